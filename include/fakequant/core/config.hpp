@@ -1,0 +1,70 @@
+// Compiler switches, and the inline namespace that keeps differently built files apart.
+#pragma once
+
+#if defined(__CUDACC__)
+#define FAKEQUANT_HOST_DEVICE __host__ __device__
+#else
+#define FAKEQUANT_HOST_DEVICE
+#endif
+
+#if defined(__GNUC__)
+#define FAKEQUANT_INLINE inline __attribute__((always_inline))
+#define FAKEQUANT_NOINLINE __attribute__((noinline))
+#else
+#define FAKEQUANT_INLINE inline
+#define FAKEQUANT_NOINLINE
+#endif
+
+// Code over a lane type. It has to be inlined: only its caller knows the instruction set.
+#define FAKEQUANT_FORMULA FAKEQUANT_HOST_DEVICE FAKEQUANT_INLINE
+
+#if defined(__cpp_exceptions) || defined(_CPPUNWIND)
+#define FAKEQUANT_HAS_EXCEPTIONS 1
+#else
+#define FAKEQUANT_HAS_EXCEPTIONS 0
+#endif
+
+#if defined(__FAST_MATH__) || defined(__RECIPROCAL_MATH__) || \
+    (defined(__FINITE_MATH_ONLY__) && __FINITE_MATH_ONLY__)
+#define FAKEQUANT_FAST_MATH 1
+#else
+#define FAKEQUANT_FAST_MATH 0
+#endif
+
+#if defined(__AVX512F__)
+#define FAKEQUANT_BASELINE avx512
+#elif defined(__AVX2__)
+#define FAKEQUANT_BASELINE avx2
+#elif defined(__AVX__)
+#define FAKEQUANT_BASELINE avx
+#elif defined(__SSE4_1__)
+#define FAKEQUANT_BASELINE sse4
+#elif defined(__ARM_FEATURE_SVE)
+#define FAKEQUANT_BASELINE sve
+#else
+#define FAKEQUANT_BASELINE base
+#endif
+
+#if defined(__CUDACC__)
+#define FAKEQUANT_DIALECT cuda
+#else
+#define FAKEQUANT_DIALECT cpp
+#endif
+
+// The linker keeps one copy of each inline function. Naming the build's flags in the symbol stops
+// it from handing a file the copy that was compiled for another CPU or other arithmetic.
+#define FAKEQUANT_JOIN_(a, b, c, d) abi_##a##_##b##_##c##d
+#define FAKEQUANT_JOIN(a, b, c, d) FAKEQUANT_JOIN_(a, b, c, d)
+#define FAKEQUANT_ABI                                                        \
+  FAKEQUANT_JOIN(FAKEQUANT_BASELINE, FAKEQUANT_DIALECT, FAKEQUANT_FAST_MATH, \
+                 FAKEQUANT_HAS_EXCEPTIONS)
+
+// Data types live outside that namespace, so that objects pass between such files. Those of their
+// members that reach a kernel carry the same name as a tag instead.
+#if defined(__GNUC__)
+#define FAKEQUANT_QUOTE_(name) #name
+#define FAKEQUANT_QUOTE(name) FAKEQUANT_QUOTE_(name)
+#define FAKEQUANT_MEMBER __attribute__((abi_tag(FAKEQUANT_QUOTE(FAKEQUANT_ABI))))
+#else
+#define FAKEQUANT_MEMBER
+#endif
