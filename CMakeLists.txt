@@ -1,0 +1,37 @@
+cmake_minimum_required(VERSION 3.18...3.31)
+project(fakequant VERSION 1.0.0 LANGUAGES CXX
+        DESCRIPTION "Header-only fake quantization for quantization-aware training")
+
+string(COMPARE EQUAL "${CMAKE_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}" fakequant_is_top_level)
+option(FAKEQUANT_BUILD_TESTS "Build the tests" OFF)
+option(FAKEQUANT_BUILD_BENCH "Build the benchmarks and the rounding comparison" OFF)
+option(FAKEQUANT_BUILD_EXAMPLES "Build the examples" OFF)
+option(FAKEQUANT_INSTALL "Generate install and CPack rules" ${fakequant_is_top_level})
+option(FAKEQUANT_WERROR "Treat warnings in the tests, benchmarks and examples as errors" OFF)
+
+include(cmake/dependencies.cmake)
+fakequant_require_eigen()
+
+add_library(fakequant INTERFACE)
+add_library(fakequant::fakequant ALIAS fakequant)
+target_include_directories(fakequant INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+target_compile_features(fakequant INTERFACE cxx_std_17)
+target_link_libraries(fakequant INTERFACE Eigen3::Eigen)
+
+if(FAKEQUANT_INSTALL)
+  include(cmake/install.cmake)
+endif()
+
+if(FAKEQUANT_BUILD_TESTS OR FAKEQUANT_BUILD_BENCH OR FAKEQUANT_BUILD_EXAMPLES)
+  include(cmake/programs.cmake)
+endif()
+if(FAKEQUANT_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()
+if(FAKEQUANT_BUILD_BENCH AND EXISTS ${PROJECT_SOURCE_DIR}/bench/CMakeLists.txt)
+  add_subdirectory(bench)
+endif()
+if(FAKEQUANT_BUILD_EXAMPLES)
+  add_subdirectory(examples)
+endif()

@@ -1,0 +1,43 @@
+# Each folder of tests is one Catch2 program, test_<folder>. The kernels are compiled once, with
+# optimisation, in support/kernels*.cpp; everything else is built for compile time.
+set(FAKEQUANT_TEST_OPTIMIZATION -O0 CACHE STRING "The optimisation flag of the test files")
+
+add_library(test_settings INTERFACE)
+target_include_directories(test_settings INTERFACE ${CMAKE_CURRENT_SOURCE_DIR})
+target_compile_definitions(test_settings INTERFACE
+  EIGEN_USE_THREADS= FAKEQUANT_TEST_DIR="${CMAKE_CURRENT_SOURCE_DIR}")
+target_link_libraries(test_settings INTERFACE
+  fakequant::fakequant Catch2::Catch2 nlohmann_json::nlohmann_json Threads::Threads)
+
+file(GENERATE OUTPUT precompiled.cpp CONTENT "")
+add_library(test_precompiled OBJECT ${CMAKE_CURRENT_BINARY_DIR}/precompiled.cpp)
+target_link_libraries(test_precompiled PRIVATE test_settings)
+target_compile_options(test_precompiled PRIVATE ${FAKEQUANT_TEST_OPTIMIZATION})
+target_precompile_headers(test_precompiled PRIVATE support/precompiled.hpp)
+
+file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
+file(GLOB kernel_sources CONFIGURE_DEPENDS support/kernels*.cpp)
+add_library(test_support STATIC ${support_sources})
+target_link_libraries(test_support PUBLIC test_settings)
+target_compile_options(test_support PRIVATE ${FAKEQUANT_TEST_OPTIMIZATION})
+target_precompile_headers(test_support REUSE_FROM test_precompiled)
+set_source_files_properties(${kernel_sources} PROPERTIES COMPILE_OPTIONS -O2)
+set_source_files_properties(${kernel_sources} support/main.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
+
+foreach(folder core ops observers quantizers formats compat io bench docs)
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  if(sources)
+    add_executable(test_${folder} ${sources})
+    target_link_libraries(test_${folder} PRIVATE test_support)
+    target_compile_options(test_${folder} PRIVATE ${FAKEQUANT_TEST_OPTIMIZATION})
+    target_precompile_headers(test_${folder} REUSE_FROM test_precompiled)
+    add_test(NAME ${folder} COMMAND test_${folder})
+  endif()
+  # A folder's own additions, such as opt-in targets.
+  include(${CMAKE_CURRENT_SOURCE_DIR}/${folder}/extra.cmake OPTIONAL)
+endforeach()
+
+if(TARGET test_bench)
+  target_include_directories(test_bench PRIVATE ${PROJECT_SOURCE_DIR}/bench)
+  target_link_libraries(test_bench PRIVATE CLI11::CLI11)
+endif()
