@@ -1,0 +1,9 @@
+# Sourced by every stage, from the root of the repository.
+set -euo pipefail
+source cmake/packages.sh
+
+# Prints the files of the repository that match the given patterns.
+tracked() { git ls-files -- "$@"; }
+
+# Runs a command once for each line of standard input, on every core.
+for_each_line() { xargs --no-run-if-empty -d '\n' -n 1 -P "$(nproc)" "$@"; }

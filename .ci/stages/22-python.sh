@@ -1,0 +1,10 @@
+# ruff on all Python, and mypy on all but the tests.
+source .ci/common.sh
+python_env lint -r .ci/requirements.txt
+tracked '*.py' | xargs -d '\n' ruff check
+tracked '*.py' | xargs -d '\n' ruff format --check
+# Folder by folder: scripts import their neighbours, and names repeat between folders.
+tracked '*.py' ':!:tests/' ':!:*/tests/*' ':!:*/test_*.py' | xargs -d '\n' dirname | sort -u |
+  while read -r folder; do
+    tracked ":(glob)$folder/*.py" ':!:*/test_*.py' | xargs -d '\n' mypy --config-file .ci/mypy.ini
+  done

@@ -1,0 +1,26 @@
+# Shell functions that install packages, shared by ./run and the CI stages.
+
+# Installs those of the named Debian packages that are missing. Elsewhere it does nothing.
+apt_install() {
+  command -v apt-get >/dev/null || return 0
+  local package missing=() as_root=(env DEBIAN_FRONTEND=noninteractive)
+  for package in "$@"; do
+    dpkg-query -W -f '${Status}\n' "$package" 2>/dev/null | grep -q 'ok installed' ||
+      missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  ((EUID == 0)) || as_root=(sudo "${as_root[@]}")
+  echo "Installing ${missing[*]}"
+  "${as_root[@]}" apt-get update -qq || echo "Some package lists could not be updated." >&2
+  "${as_root[@]}" apt-get install -qq -y --no-install-recommends "${missing[@]}"
+}
+
+# python_env NAME PIP_ARGUMENTS...: makes and activates the environment build/venv/NAME.
+python_env() {
+  local folder=${FAKEQUANT_BUILD_DIR:-build}/venv/$1
+  shift
+  python3 -c 'import ensurepip' 2>/dev/null || apt_install python3 python3-venv
+  [[ -x $folder/bin/pip ]] || python3 -m venv "$folder"
+  source "$folder/bin/activate"
+  pip install --quiet --disable-pip-version-check "$@"
+}
