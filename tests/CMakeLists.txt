@@ -1,6 +1,7 @@
 # Each folder of tests is one Catch2 program, test_<folder>. The kernels are compiled once, with
 # optimisation, in support/kernels*.cpp; everything else is built for compile time.
 set(FAKEQUANT_TEST_OPTIMIZATION -O0 CACHE STRING "The optimisation flag of the test files")
+set(FAKEQUANT_KERNEL_OPTIMIZATION -O2 CACHE STRING "The optimisation flag of the tested kernels")
 
 add_library(test_settings INTERFACE)
 target_include_directories(test_settings INTERFACE ${CMAKE_CURRENT_SOURCE_DIR})
@@ -21,7 +22,7 @@ add_library(test_support STATIC ${support_sources})
 target_link_libraries(test_support PUBLIC test_settings)
 target_compile_options(test_support PRIVATE ${FAKEQUANT_TEST_OPTIMIZATION})
 target_precompile_headers(test_support REUSE_FROM test_precompiled)
-set_source_files_properties(${kernel_sources} PROPERTIES COMPILE_OPTIONS -O2)
+set_property(SOURCE ${kernel_sources} PROPERTY COMPILE_OPTIONS ${FAKEQUANT_KERNEL_OPTIMIZATION})
 set_source_files_properties(${kernel_sources} support/main.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
 
 foreach(folder core ops observers quantizers formats compat io bench docs)
