@@ -15,9 +15,9 @@
 
 namespace fakequant::detail {
 
-inline constexpr int checkpoint_version = 1;
-inline constexpr const char* version_key = "fakequant.version";
-inline constexpr const char* checksum_key = "fakequant.checksum";
+inline constexpr int kCheckpointVersion = 1;
+inline constexpr const char* kVersionKey = "fakequant.version";
+inline constexpr const char* kChecksumKey = "fakequant.checksum";
 
 /// The 64-bit FNV-1a hash of a sequence of fields, each preceded by its length.
 class Checksum {
@@ -55,9 +55,9 @@ inline std::string state_checksum(const State& state) {
 }
 
 inline void check_checkpoint_version(const char* path, const io::Metadata& metadata) {
-  const auto found = metadata.find(version_key);
+  const auto found = metadata.find(kVersionKey);
   if (found == metadata.end()) {
-    fail(path, {"this is not a fakequant checkpoint: its metadata has no ", version_key});
+    fail(path, {"this is not a fakequant checkpoint: its metadata has no ", kVersionKey});
   }
   const std::string& text = found->second;
   int version = 0;
@@ -65,9 +65,9 @@ inline void check_checkpoint_version(const char* path, const io::Metadata& metad
   if (std::from_chars(text.data(), end, version).ptr != end || version < 1) {
     fail(path, {"the checkpoint is damaged: its version is ", quoted_name(text)});
   }
-  if (version > checkpoint_version) {
+  if (version > kCheckpointVersion) {
     fail(path, {"the checkpoint has format version ", version,
-                ", which needs a newer fakequant; this one reads up to ", checkpoint_version});
+                ", which needs a newer fakequant; this one reads up to ", kCheckpointVersion});
   }
 }
 
@@ -89,8 +89,8 @@ namespace fakequant::io {
 /// Writes `state` as safetensors. If that fails or is interrupted, the previous file stays whole.
 inline void save_checkpoint(const std::filesystem::path& path, const State& state) {
   SafetensorsWriter writer;
-  writer.set_metadata(detail::version_key, std::to_string(detail::checkpoint_version));
-  writer.set_metadata(detail::checksum_key, detail::state_checksum(state));
+  writer.set_metadata(detail::kVersionKey, std::to_string(detail::kCheckpointVersion));
+  writer.set_metadata(detail::kChecksumKey, detail::state_checksum(state));
   for (const auto& entry : state) {
     std::visit([&](const auto& values) { writer.add(entry.first, values); }, entry.second);
   }
@@ -105,7 +105,7 @@ inline State load_checkpoint(const std::filesystem::path& path) {
   for (const TensorInfo& tensor : reader.tensors()) {
     state[tensor.name] = detail::read_state_array(path.c_str(), reader, tensor);
   }
-  const auto checksum = reader.metadata().find(detail::checksum_key);
+  const auto checksum = reader.metadata().find(detail::kChecksumKey);
   if (checksum == reader.metadata().end() || checksum->second != detail::state_checksum(state)) {
     detail::fail(path.c_str(), {"the checkpoint is damaged: its arrays do not match its checksum"});
   }

@@ -49,7 +49,7 @@ struct StoredType {
 };
 
 /// In the order of `io::DType`.
-inline constexpr std::array<StoredType, 22> stored_types{{
+inline constexpr std::array<StoredType, 22> kStoredTypes{{
     {"BOOL", 8},        {"U8", 8},      {"I8", 8},          {"U16", 16},    {"I16", 16},
     {"U32", 32},        {"I32", 32},    {"U64", 64},        {"I64", 64},    {"F16", 16},
     {"BF16", 16},       {"F32", 32},    {"F64", 64},        {"C64", 64},    {"F8_E4M3", 8},
@@ -58,7 +58,7 @@ inline constexpr std::array<StoredType, 22> stored_types{{
 }};
 
 constexpr StoredType stored_type(io::DType dtype) {
-  return stored_types[static_cast<std::size_t>(dtype)];
+  return kStoredTypes[static_cast<std::size_t>(dtype)];
 }
 
 template <class T>
@@ -75,16 +75,16 @@ constexpr io::DType stored_dtype() {
   } else {
     static_assert(std::is_integral_v<T> && !std::is_same_v<T, bool> && sizeof(T) <= 8,
                   "use read_bytes or add_bytes for this element type");
-    constexpr bool is_signed = std::is_signed_v<T>;
+    constexpr bool kSigned = std::is_signed_v<T>;
     switch (sizeof(T)) {
       case 1:
-        return is_signed ? DType::int8 : DType::uint8;
+        return kSigned ? DType::int8 : DType::uint8;
       case 2:
-        return is_signed ? DType::int16 : DType::uint16;
+        return kSigned ? DType::int16 : DType::uint16;
       case 4:
-        return is_signed ? DType::int32 : DType::uint32;
+        return kSigned ? DType::int32 : DType::uint32;
       default:
-        return is_signed ? DType::int64 : DType::uint64;
+        return kSigned ? DType::int64 : DType::uint64;
     }
   }
 }

@@ -92,9 +92,9 @@ inline void sync_folder(const std::filesystem::path& folder) {
 
 /// Where the symbolic links at `path` lead, whether or not a file is there yet.
 inline std::filesystem::path follow_links(std::filesystem::path path) {
-  constexpr int max_links = 40;
+  constexpr int kMaxLinks = 40;
   std::error_code error;
-  for (int link = 0; link < max_links && std::filesystem::is_symlink(path, error); ++link) {
+  for (int link = 0; link < kMaxLinks && std::filesystem::is_symlink(path, error); ++link) {
     path = path.parent_path() / std::filesystem::read_symlink(path, error);
   }
   return path;

@@ -47,10 +47,10 @@ class SafetensorsReader {
   /// The elements, row-major. `T` must be the stored type: nothing is converted.
   template <class T>
   std::vector<T> read(const std::string& name) {
-    constexpr DType wanted = detail::stored_dtype<T>();
-    if (info(name).dtype != wanted) {
+    constexpr DType kWanted = detail::stored_dtype<T>();
+    if (info(name).dtype != kWanted) {
       file_.refuse({"tensor ", detail::quoted_name(name), " holds ", to_string(info(name).dtype),
-                    ", not ", to_string(wanted)});
+                    ", not ", to_string(kWanted)});
     }
     return read_place<T>(find(name));
   }
@@ -93,16 +93,16 @@ class SafetensorsWriter {
   void add_bytes(const TensorInfo& tensor, const void* bytes, std::size_t size) {
     const std::string& name = tensor.name;
     check_text(name);
-    if (name == detail::metadata_key || entries_.count(name) != 0) {
-      detail::fail(op, {"the name ", detail::quoted_name(name), " is already taken"});
+    if (name == detail::kMetadataKey || entries_.count(name) != 0) {
+      detail::fail(kOp, {"the name ", detail::quoted_name(name), " is already taken"});
     }
-    const std::int64_t needed = detail::stored_bytes(op, tensor);
+    const std::int64_t needed = detail::stored_bytes(kOp, tensor);
     if (size != static_cast<std::size_t>(needed)) {
-      detail::fail(op, {"the shape and dtype of tensor ", detail::quoted_name(name), " need ",
-                        needed, " bytes, got ", size});
+      detail::fail(kOp, {"the shape and dtype of tensor ", detail::quoted_name(name), " need ",
+                         needed, " bytes, got ", size});
     }
     if (size != 0 && bytes == nullptr) {
-      detail::fail(op, {"the data of tensor ", detail::quoted_name(name), " is a null pointer"});
+      detail::fail(kOp, {"the data of tensor ", detail::quoted_name(name), " is a null pointer"});
     }
     const auto* first = static_cast<const char*>(bytes);
     entries_[name] = {tensor, std::string(first, first + size)};
@@ -112,7 +112,7 @@ class SafetensorsWriter {
   template <class T>
   void add(const std::string& name, const T* values, const std::vector<std::int64_t>& shape) {
     const TensorInfo tensor{name, detail::stored_dtype<T>(), shape};
-    add_bytes(tensor, values, static_cast<std::size_t>(detail::stored_bytes(op, tensor)));
+    add_bytes(tensor, values, static_cast<std::size_t>(detail::stored_bytes(kOp, tensor)));
   }
 
   /// Adds a row-major tensor, whose shape must account for all of `values`.
@@ -139,8 +139,8 @@ class SafetensorsWriter {
     const std::vector<const Entry*> order = widest_first();
     const std::string header = header_text(order);
     const std::uint64_t length = header.size();
-    if (length > static_cast<std::uint64_t>(detail::max_header_bytes)) {
-      detail::fail(op, {"a header of ", length, " bytes is over the limit of 16 MiB"});
+    if (length > static_cast<std::uint64_t>(detail::kMaxHeaderBytes)) {
+      detail::fail(kOp, {"a header of ", length, " bytes is over the limit of 16 MiB"});
     }
     std::vector<std::string_view> pieces{{reinterpret_cast<const char*>(&length), sizeof length},
                                          header};
@@ -149,7 +149,7 @@ class SafetensorsWriter {
   }
 
  private:
-  static constexpr const char* op = "SafetensorsWriter";
+  static constexpr const char* kOp = "SafetensorsWriter";
 
   struct Entry {
     TensorInfo info;
@@ -161,7 +161,7 @@ class SafetensorsWriter {
     const nlohmann::json value = text;
     if (value.dump(-1, ' ', false, OnError::replace) !=
         value.dump(-1, ' ', false, OnError::ignore)) {
-      detail::fail(op, {detail::quoted_name(text), " is not valid UTF-8"});
+      detail::fail(kOp, {detail::quoted_name(text), " is not valid UTF-8"});
     }
   }
 
@@ -178,7 +178,7 @@ class SafetensorsWriter {
 
   std::string header_text(const std::vector<const Entry*>& order) const {
     nlohmann::json root = nlohmann::json::object();
-    if (!metadata_.empty()) root[detail::metadata_key] = metadata_;
+    if (!metadata_.empty()) root[detail::kMetadataKey] = metadata_;
     std::size_t offset = 0;
     for (const Entry* entry : order) {
       root[entry->info.name] = {{"dtype", to_string(entry->info.dtype)},

@@ -32,25 +32,25 @@ struct TensorInfo {
 
 namespace fakequant::detail {
 
-inline constexpr std::int64_t max_header_bytes = std::int64_t{16} << 20;
-inline constexpr std::size_t max_stored_rank = 64;
-inline constexpr std::int64_t max_stored_elements = std::int64_t{1} << 56;
-inline constexpr std::int64_t header_length_bytes = 8;
-inline constexpr const char* metadata_key = "__metadata__";
+inline constexpr std::int64_t kMaxHeaderBytes = std::int64_t{16} << 20;
+inline constexpr std::size_t kMaxStoredRank = 64;
+inline constexpr std::int64_t kMaxStoredElements = std::int64_t{1} << 56;
+inline constexpr std::int64_t kHeaderLengthBytes = 8;
+inline constexpr const char* kMetadataKey = "__metadata__";
 
 /// A name from a file as it can stand in a message: quoted, short, and without control characters.
 inline std::string quoted_name(const std::string& name) {
-  constexpr std::size_t longest = 200;
-  const nlohmann::json text = name.size() > longest ? name.substr(0, longest) + "..." : name;
+  constexpr std::size_t kLongest = 200;
+  const nlohmann::json text = name.size() > kLongest ? name.substr(0, kLongest) + "..." : name;
   return text.dump(-1, ' ', /*ensure_ascii=*/true, nlohmann::json::error_handler_t::replace);
 }
 
 /// The product of `shape`, unless an extent is negative or the tensor is past the limits.
 inline std::optional<std::int64_t> stored_elements(const std::vector<std::int64_t>& shape) {
-  if (shape.size() > max_stored_rank) return std::nullopt;
+  if (shape.size() > kMaxStoredRank) return std::nullopt;
   std::int64_t count = 1;
   for (const std::int64_t extent : shape) {
-    if (extent < 0 || extent > max_stored_elements / count) return std::nullopt;
+    if (extent < 0 || extent > kMaxStoredElements / count) return std::nullopt;
     count *= std::max<std::int64_t>(extent, 1);
   }
   return std::find(shape.begin(), shape.end(), 0) == shape.end() ? count : 0;
@@ -95,31 +95,31 @@ struct SafetensorsHeader {
 };
 
 inline std::string read_header_text(InputFile& file) {
-  const std::int64_t room = file.size() - header_length_bytes;
+  const std::int64_t room = file.size() - kHeaderLengthBytes;
   std::uint64_t length = 0;
-  if (room > 0) file.read(0, header_length_bytes, &length);
-  const bool opens_object = room > 0 && file.text(header_length_bytes, 1) == "{";
+  if (room > 0) file.read(0, kHeaderLengthBytes, &length);
+  const bool opens_object = room > 0 && file.text(kHeaderLengthBytes, 1) == "{";
   if (!opens_object) {
     refuse_pickles_and_pointers(file);
     if (room <= 0) file.refuse({"the file is truncated: it ends before its header"});
     file.refuse({"this is not a safetensors file: no JSON header follows the first 8 bytes"});
   }
-  if (length > static_cast<std::uint64_t>(max_header_bytes)) {
+  if (length > static_cast<std::uint64_t>(kMaxHeaderBytes)) {
     file.refuse({"a header of ", std::to_string(length), " bytes is over the limit of 16 MiB"});
   }
   if (static_cast<std::int64_t>(length) > room) {
     file.refuse({"the file is truncated: its header needs ", length, " bytes, ", room, " remain"});
   }
-  return file.text(header_length_bytes, static_cast<std::int64_t>(length));
+  return file.text(kHeaderLengthBytes, static_cast<std::int64_t>(length));
 }
 
 /// A pass that keeps nothing: the tree would hide a repeated name, and grow with deep nesting.
 inline void check_header_outline(const InputFile& file, const std::string& text) {
   using Event = nlohmann::json::parse_event_t;
-  constexpr int max_depth = 8;
+  constexpr int kMaxDepth = 8;
   std::set<std::string> names;
   const auto check = [&](int depth, Event event, nlohmann::json& value) {
-    if (depth > max_depth) file.refuse({"the header is nested too deeply"});
+    if (depth > kMaxDepth) file.refuse({"the header is nested too deeply"});
     if (event == Event::key && depth == 1 && !names.insert(value.get<std::string>()).second) {
       file.refuse({"the header names ", quoted_name(value.get<std::string>()), " twice"});
     }
@@ -157,8 +157,8 @@ inline io::DType parse_dtype(const InputFile& file, const std::string& name,
     file.refuse({"tensor ", quoted_name(name), " has no dtype"});
   }
   const auto dtype = found->get<std::string>();
-  for (std::size_t index = 0; index < stored_types.size(); ++index) {
-    if (dtype == stored_types[index].name) return static_cast<io::DType>(index);
+  for (std::size_t index = 0; index < kStoredTypes.size(); ++index) {
+    if (dtype == kStoredTypes[index].name) return static_cast<io::DType>(index);
   }
   file.refuse({"tensor ", quoted_name(name), " has the unknown dtype ", quoted_name(dtype)});
 }
@@ -198,12 +198,15 @@ inline SafetensorsHeader read_safetensors_header(InputFile& file) {
   const std::string text = read_header_text(file);
   check_header_outline(file, text);
   const auto root = nlohmann::json::parse(text, nullptr, /*allow_exceptions=*/false);
-  if (!root.is_object()) file.refuse({"the header is damaged: it is not valid JSON"});
+  // The parser takes a NUL for the end of its input.
+  if (!root.is_object() || text.find('\0') != std::string::npos) {
+    file.refuse({"the header is damaged: it is not valid JSON"});
+  }
 
   SafetensorsHeader header;
-  header.data_start = header_length_bytes + static_cast<std::int64_t>(text.size());
+  header.data_start = kHeaderLengthBytes + static_cast<std::int64_t>(text.size());
   for (const auto& item : root.items()) {
-    if (item.key() == metadata_key) {
+    if (item.key() == kMetadataKey) {
       header.metadata = parse_metadata(file, item.value());
     } else {
       header.tensors.push_back(parse_tensor(file, item.key(), item.value()));
