@@ -13,3 +13,4 @@
 #include <vector>
 
 #include "support/catch.hpp"
+#include "support/prebuilt.hpp"

@@ -1,0 +1,84 @@
+// Floats as bit patterns. Tests written this way survive -ffast-math and flush-to-zero.
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+
+#include "fakequant/core/config.hpp"
+
+namespace fakequant::detail {
+
+template <class T>
+struct FloatLayout;
+
+template <>
+struct FloatLayout<float> {
+  using Bits = std::uint32_t;
+  static constexpr int kMantissaBits = 23;
+  static constexpr int kBias = 127;
+  static constexpr Bits kSign = 0x80000000U;
+  static constexpr Bits kInfinity = 0x7F800000U;
+};
+
+template <>
+struct FloatLayout<double> {
+  using Bits = std::uint64_t;
+  static constexpr int kMantissaBits = 52;
+  static constexpr int kBias = 1023;
+  static constexpr Bits kSign = 0x8000000000000000U;
+  static constexpr Bits kInfinity = 0x7FF0000000000000U;
+};
+
+template <class T>
+using BitsOf = typename FloatLayout<T>::Bits;
+
+template <class To, class From>
+FAKEQUANT_FORMULA To bit_cast(const From& from) noexcept {
+  static_assert(sizeof(To) == sizeof(From));
+  To to;
+  std::memcpy(&to, &from, sizeof to);
+  return to;
+}
+
+template <class T>
+FAKEQUANT_FORMULA BitsOf<T> bits_of(const T& value) noexcept {
+  auto bits = bit_cast<BitsOf<T>>(value);
+#if FAKEQUANT_FAST_MATH && defined(__GNUC__) && !defined(__CUDA_ARCH__)
+  __asm__("" : "+r"(bits));
+#endif
+  return bits;
+}
+
+template <class T>
+FAKEQUANT_FORMULA bool is_finite(const T& value) noexcept {
+  return (bits_of(value) & ~FloatLayout<T>::kSign) < FloatLayout<T>::kInfinity;
+}
+
+template <class T>
+FAKEQUANT_FORMULA bool is_nan_value(const T& value) noexcept {
+  return (bits_of(value) & ~FloatLayout<T>::kSign) > FloatLayout<T>::kInfinity;
+}
+
+template <class T>
+FAKEQUANT_FORMULA bool is_positive_finite(const T& value) noexcept {
+  return bits_of(value) - 1 < FloatLayout<T>::kInfinity - 1;
+}
+
+/// 2^exponent, for an exponent in the normal range of T.
+template <class T>
+FAKEQUANT_FORMULA T power_of_two(int exponent) noexcept {
+  using Layout = FloatLayout<T>;
+  return bit_cast<T>(static_cast<BitsOf<T>>(exponent + Layout::kBias) << Layout::kMantissaBits);
+}
+
+/// floor(log2(value)), for a positive normal value.
+FAKEQUANT_FORMULA int exponent_of(double value) noexcept {
+  using Layout = FloatLayout<double>;
+  return static_cast<int>(bits_of(value) >> Layout::kMantissaBits) - Layout::kBias;
+}
+
+FAKEQUANT_FORMULA std::int64_t divide_up(std::int64_t count, std::int64_t unit) noexcept {
+  return count <= 0 ? 0 : (count - 1) / unit + 1;
+}
+
+}  // namespace fakequant::detail

@@ -1,0 +1,109 @@
+// Whether tensors share memory.
+#pragma once
+
+#include <cstdint>
+#include <cstdlib>
+#include <numeric>
+
+#include "fakequant/core/any_view.hpp"
+
+namespace fakequant::detail {
+inline namespace FAKEQUANT_ABI {
+
+/// The axes longer than one, by falling size of stride. Broadcast axes come first.
+inline Shape memory_order(const Layout& tensor) {
+  const auto weight = [&](std::int64_t axis) {
+    return static_cast<std::uint64_t>(std::abs(tensor.strides[static_cast<int>(axis)])) - 1;
+  };
+  Shape order;
+  for (int axis = 0; axis < tensor.shape.rank(); ++axis) {
+    if (tensor.shape[axis] == 1) continue;
+    int at = order.rank();
+    order.push_back(axis);
+    for (; at > 0 && weight(order[at - 1]) < weight(axis); --at) order[at] = order[at - 1];
+    order[at] = axis;
+  }
+  return order;
+}
+
+/// True unless each axis steps over all that lies inside it, as those of a slice or transpose do.
+inline bool may_overlap_itself(const Layout& tensor) {
+  const Shape order = memory_order(tensor);
+  std::int64_t reach = 0;
+  for (int i = order.rank() - 1; i >= 0; --i) {
+    const int axis = static_cast<int>(order[i]);
+    const std::int64_t stride = std::abs(tensor.strides[axis]);
+    if (stride <= reach) return true;
+    reach += stride * (tensor.shape[axis] - 1);
+  }
+  return false;
+}
+
+struct ByteRange {
+  std::intptr_t begin;
+  std::intptr_t end;
+};
+
+inline ByteRange byte_range(const Layout& tensor) {
+  const int bytes = info(tensor.type).bytes;
+  const auto start = reinterpret_cast<std::intptr_t>(tensor.data);
+  ByteRange range{start, start + bytes};
+  for (int axis = 0; axis < tensor.shape.rank(); ++axis) {
+    const std::int64_t reach = (tensor.shape[axis] - 1) * tensor.strides[axis] * bytes;
+    (reach < 0 ? range.begin : range.end) += reach;
+  }
+  return range;
+}
+
+inline bool same_geometry(const Layout& a, const Layout& b) {
+  if (a.shape != b.shape || info(a.type).bytes != info(b.type).bytes) return false;
+  for (int axis = 0; axis < a.shape.rank(); ++axis) {
+    if (a.shape[axis] > 1 && a.strides[axis] != b.strides[axis]) return false;
+  }
+  return true;
+}
+
+/// Whether `distance` separates two elements of a tensor that does not overlap itself.
+// NOLINTNEXTLINE(misc-no-recursion)
+inline bool spans(const Layout& tensor, const Shape& order, int from, std::int64_t distance) {
+  if (from == order.rank()) return distance == 0;
+  const int axis = static_cast<int>(order[from]);
+  const std::int64_t stride = std::abs(tensor.strides[axis]);
+  const std::int64_t below = distance / stride;
+  for (std::int64_t steps = below; steps <= below + 1 && steps < tensor.shape[axis]; ++steps) {
+    if (spans(tensor, order, from + 1, std::abs(distance - steps * stride))) return true;
+  }
+  return false;
+}
+
+/// Exact for tensors of one geometry, such as two blocks of a matrix; cautious for others.
+FAKEQUANT_NOINLINE inline bool interleaving_collides(const Layout& a, const Layout& b) {
+  const std::int64_t bytes = info(a.type).bytes;
+  const std::int64_t gap =
+      std::abs(reinterpret_cast<std::intptr_t>(a.data) - reinterpret_cast<std::intptr_t>(b.data));
+  if (info(b.type).bytes != bytes || gap % bytes != 0) return true;
+  if (same_geometry(a, b) && !may_overlap_itself(a)) {
+    return spans(a, memory_order(a), 0, gap / bytes);
+  }
+  std::int64_t lattice = 0;
+  for (const Layout* tensor : {&a, &b}) {
+    for (const std::int64_t axis : memory_order(*tensor)) {
+      lattice = std::gcd(lattice, tensor->strides[static_cast<int>(axis)]);
+    }
+  }
+  return lattice == 0 || gap / bytes % lattice == 0;
+}
+
+inline bool may_overlap(const Layout& a, const Layout& b) {
+  if (a.size() == 0 || b.size() == 0) return false;
+  const ByteRange first = byte_range(a);
+  const ByteRange second = byte_range(b);
+  return first.begin < second.end && second.begin < first.end && interleaving_collides(a, b);
+}
+
+inline bool same_elements(const Layout& a, const Layout& b) {
+  return a.data == b.data && same_geometry(a, b);
+}
+
+}  // namespace FAKEQUANT_ABI
+}  // namespace fakequant::detail

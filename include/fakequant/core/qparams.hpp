@@ -1,0 +1,163 @@
+// A scheme with its scales and zero points: y = (q - zero_point) * scale.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <utility>
+#include <vector>
+
+#include "fakequant/core/any_view.hpp"
+#include "fakequant/core/parameter_checks.hpp"
+
+namespace fakequant {
+namespace detail {
+
+struct QParamsWriter;
+
+/// Any tensor's elements, in row-major order.
+template <class X>
+FAKEQUANT_INLINE std::vector<float> flat_floats(const X& tensor, Shape& shape) {
+  const AnyView any(tensor);
+  const Layout& layout = any.layout();
+  shape = layout.shape;
+  std::vector<float> values(static_cast<std::size_t>(layout.size()));
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    auto rest = static_cast<std::int64_t>(i);
+    std::int64_t offset = 0;
+    for (int axis = shape.rank() - 1; axis >= 0; rest /= shape[axis--]) {
+      offset += rest % shape[axis] * layout.strides[axis];
+    }
+    values[i] = static_cast<float>(static_cast<const ElementOf<X>*>(layout.data)[offset]);
+  }
+  return values;
+}
+
+}  // namespace detail
+
+/// Owns its parameters, which are checked once and never change. They are row-major over the grid.
+class QParams {
+ public:
+  /// Empty, to be assigned to.
+  QParams() = default;
+
+  /// With no zero points, each is 0; or mid-range, for a symmetric format of one sign.
+  FAKEQUANT_MEMBER QParams(Scheme scheme, std::vector<float> scale,
+                           std::vector<float> zero_point = {}, float tensor_scale = 1)
+      : scheme_(std::move(scheme)),
+        grid_{scale.size()},
+        scale_(std::move(scale)),
+        zero_point_(std::move(zero_point)),
+        tensor_scale_(tensor_scale) {
+    check();
+  }
+
+  /// From tensors of any kind and element type. If they have two axes or more, those must match the
+  /// grid of the tensor that they are used on.
+  template <class Scales, class ZeroPoints = std::vector<float>, class = detail::ElementOf<Scales>,
+            class = detail::ElementOf<ZeroPoints>>
+  FAKEQUANT_MEMBER QParams(Scheme scheme, const Scales& scale, const ZeroPoints& zero_point = {},
+                           float tensor_scale = 1)
+      : scheme_(std::move(scheme)), tensor_scale_(tensor_scale) {
+    Shape zero_grid;
+    scale_ = detail::flat_floats(scale, grid_);
+    zero_point_ = detail::flat_floats(zero_point, zero_grid);
+    if (grid_.rank() > 1 && zero_grid.rank() > 1 && !detail::same_grid(grid_, zero_grid)) {
+      detail::fail("QParams", {"scales of shape ", to_string(grid_),
+                               " do not go with zero points of shape ", to_string(zero_grid)});
+    }
+    check();
+  }
+
+  const Scheme& scheme() const { return scheme_; }
+
+  /// The step between integer levels; for other formats, what a level is multiplied by.
+  Span<const float> scale() const { return scale_; }
+  Span<const float> zero_point() const { return zero_point_; }
+
+  /// What every scale is multiplied by: 1, except for NVFP4.
+  float tensor_scale() const { return tensor_scale_; }
+
+  /// The shape of the parameters: one axis if they were given flat.
+  const Shape& grid() const { return grid_; }
+
+  /// The same scheme and numbers, whatever shape they came in.
+  friend bool operator==(const QParams& a, const QParams& b) {
+    return a.scheme_ == b.scheme_ && a.scale_ == b.scale_ && a.zero_point_ == b.zero_point_ &&
+           a.tensor_scale_ == b.tensor_scale_;
+  }
+  friend bool operator!=(const QParams& a, const QParams& b) { return !(a == b); }
+
+ private:
+  friend detail::QParamsWriter;
+
+  FAKEQUANT_MEMBER FAKEQUANT_NOINLINE void check() {
+    constexpr const char* kOp = "QParams";
+    detail::check_scheme(kOp, scheme_);
+    const auto count = static_cast<std::int64_t>(scale_.size());
+    if (scheme_.granularity.kind == GranularityKind::tensor && count != 1) {
+      detail::fail(kOp, {"per_tensor() needs 1 scale, got ", count});
+    }
+    const auto usual = static_cast<float>(detail::default_zero_point(scheme_));
+    if (zero_point_.empty()) zero_point_.assign(scale_.size(), usual);
+    if (zero_point_.size() != scale_.size()) {
+      detail::fail(kOp, {count, " scales need as many zero points, got ", zero_point_.size()});
+    }
+    detail::check_scales(kOp, scheme_, scale_.data(), count, tensor_scale_);
+    detail::check_zero_points(kOp, scheme_, zero_point_.data(), count);
+    if (scheme_.symmetry == Symmetry::symmetric)
+      zero_point_.assign(scale_.size(), usual);  // not -0
+  }
+
+  Scheme scheme_;
+  Shape grid_{0};
+  std::vector<float> scale_;
+  std::vector<float> zero_point_;
+  float tensor_scale_ = 1;
+};
+
+/// QParams in a framework's own buffers, read and checked at each call. Scales are floats of any
+/// width; zero points are integers, floats, or left out.
+struct QParamsView {
+  Scheme scheme;
+  AnyView scale;
+  AnyView zero_point = {};
+  float tensor_scale = 1;
+};
+
+/// What ops take: a QParams or a QParamsView converts to it, for the length of the call.
+class AnyQParams {
+ public:
+  AnyQParams(const QParams& owned) : owned_(&owned) {}
+  AnyQParams(const QParamsView& viewed) : viewed_(&viewed) {}
+
+  const Scheme& scheme() const { return owned_ != nullptr ? owned_->scheme() : viewed_->scheme; }
+
+  /// For the library's own use: one of the two is null.
+  const QParams* owned() const { return owned_; }
+  const QParamsView* viewed() const { return viewed_; }
+
+ private:
+  const QParams* owned_ = nullptr;
+  const QParamsView* viewed_ = nullptr;
+};
+
+namespace detail {
+
+struct QParamsWriter {
+  /// Takes parameters that are known to be good, and reuses the target's memory.
+  template <class T>
+  static void assign(QParams& target, const Scheme& scheme, const Shape& grid, const T* scale,
+                     const T* zero_point, float tensor_scale = 1) {
+    target.scale_.assign(scale, scale + grid.elements());
+    target.zero_point_.assign(zero_point, zero_point + grid.elements());
+    target.scheme_ = scheme;
+    target.grid_ = grid;
+    target.tensor_scale_ = tensor_scale;
+  }
+
+  static void reshape(QParams& target, const Shape& grid) { target.grid_ = grid; }
+};
+
+}  // namespace detail
+}  // namespace fakequant

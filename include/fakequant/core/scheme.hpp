@@ -1,0 +1,225 @@
+// Schemes: everything about a quantizer but its scales and zero points.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "fakequant/core/format.hpp"
+#include "fakequant/core/granularity.hpp"
+
+namespace fakequant {
+
+// Checkpoints store these enumerations by value: add to their ends only.
+
+/// Which neighbouring level a value goes to.
+enum class Rounding { half_even, half_away, half_up, floor, ceil, toward_zero, stochastic };
+
+/// The order of the float operations, and where the gradient stops. It never sets the rounding.
+enum class Convention {
+  onnx,                      ///< round(x / s) + z
+  pytorch,                   ///< round(x * (1 / s)) + z
+  pytorch_float_zero_point,  ///< round(fma(x, 1 / s, z)), for any finite z
+  megengine,                 ///< round(x / s) + z, for any finite z
+  megengine_lsq,             ///< round(clamp(x / s + z)), for any finite z
+  megengine_tqt,             ///< round(x / s); the gradient passes to half a step past each end
+  mqbench_dsq,               ///< round(clamp(x / s + z))
+  paddle,                    ///< round((qmax * (1 / S)) * x), back by (q * S) / qmax; S = s * qmax
+  tensorflow,                ///< round((clamp(x, lo, hi) - lo) / s - (z - qmin))
+};
+
+enum class Symmetry {
+  symmetric,  ///< the zero point is 0, or mid-range for a format of one sign
+  affine,     ///< each group has a zero point
+};
+
+/// How a range becomes a scale.
+enum class ScaleRule {
+  fit,           ///< the smallest step that clips nothing
+  half_range,    ///< absmax / ((qmax - qmin) / 2), as in PyTorch
+  power_of_two,  ///< `fit`, raised to a power of two
+  mx_floor,      ///< MX: the exponent of absmax, less that of the highest level
+  mx_ceil,       ///< MX: one more, unless absmax is a power of two
+  mx_rceil,      ///< MX: one more if absmax would be clipped
+  mx_even,       ///< MX: one more if absmax rounds up to the next power of two
+  nvfp4,         ///< an E4M3 scale for each group, under one float scale for the tensor
+};
+
+struct Scheme {
+  Format format;
+  Granularity granularity;
+  Symmetry symmetry = Symmetry::symmetric;
+  ScaleRule scale_rule = ScaleRule::fit;
+  Rounding rounding = Rounding::half_even;
+  Convention convention = Convention::onnx;
+};
+
+inline bool operator==(const Scheme& a, const Scheme& b) {
+  return a.format == b.format && a.granularity == b.granularity && a.symmetry == b.symmetry &&
+         a.scale_rule == b.scale_rule && a.rounding == b.rounding && a.convention == b.convention;
+}
+inline bool operator!=(const Scheme& a, const Scheme& b) { return !(a == b); }
+
+namespace detail {
+
+inline constexpr const char* kRoundingNames[] = {"half_even", "half_away",   "half_up",   "floor",
+                                                 "ceil",      "toward_zero", "stochastic"};
+inline constexpr const char* kConventionNames[] = {
+    "onnx",        "pytorch",       "pytorch_float_zero_point",
+    "megengine",   "megengine_lsq", "megengine_tqt",
+    "mqbench_dsq", "paddle",        "tensorflow"};
+inline constexpr const char* kSymmetryNames[] = {"symmetric", "affine"};
+inline constexpr const char* kScaleRuleNames[] = {
+    "fit", "half_range", "power_of_two", "mx_floor", "mx_ceil", "mx_rceil", "mx_even", "nvfp4"};
+
+template <class Enum, std::size_t Count>
+constexpr bool is_named(Enum value, const char* const (&/*names*/)[Count]) {
+  return static_cast<std::size_t>(value) < Count;
+}
+
+template <class Enum, std::size_t Count>
+std::string name_of(Enum value, const char* const (&names)[Count]) {
+  if (is_named(value, names)) return names[static_cast<std::size_t>(value)];
+  return join({"unknown(", static_cast<int>(value), ")"});
+}
+
+}  // namespace detail
+
+inline std::string to_string(Rounding v) { return detail::name_of(v, detail::kRoundingNames); }
+inline std::string to_string(Convention v) { return detail::name_of(v, detail::kConventionNames); }
+inline std::string to_string(Symmetry v) { return detail::name_of(v, detail::kSymmetryNames); }
+inline std::string to_string(ScaleRule v) { return detail::name_of(v, detail::kScaleRuleNames); }
+
+FAKEQUANT_NOINLINE inline std::string to_string(const Scheme& scheme) {
+  return detail::join({to_string(scheme.symmetry), " ", to_string(scheme.format), " ",
+                       to_string(scheme.granularity), " ", to_string(scheme.scale_rule), " ",
+                       to_string(scheme.rounding), " ", to_string(scheme.convention)});
+}
+
+namespace detail {
+
+constexpr bool is_mx(ScaleRule rule) {
+  return rule >= ScaleRule::mx_floor && rule <= ScaleRule::mx_even;
+}
+
+/// Whether any positive float may be a scale.
+constexpr bool has_free_scale(ScaleRule rule) { return rule <= ScaleRule::half_range; }
+
+constexpr bool uses_reciprocal(Convention convention) {
+  return convention == Convention::pytorch || convention == Convention::pytorch_float_zero_point;
+}
+
+constexpr bool allows_any_zero_point(Convention convention) {
+  return convention >= Convention::pytorch_float_zero_point &&
+         convention <= Convention::megengine_lsq;
+}
+
+/// Whether a float cannot hold each level and each difference of two.
+constexpr bool is_wide(const IntFormat& range) {
+  constexpr std::int64_t kExact = std::int64_t{1} << 24;
+  return range.qmax >= kExact || range.qmin <= -kExact || range.qmax - range.qmin >= kExact;
+}
+
+/// The zero point of a scheme that is given none.
+inline std::int64_t default_zero_point(const Scheme& scheme) {
+  const auto [qmin, qmax] = scheme.format.codes();
+  if (scheme.format.kind() != FormatKind::integer || scheme.symmetry == Symmetry::affine ||
+      (qmin < 0 && qmax > 0)) {
+    return 0;
+  }
+  return qmin + (qmax - qmin + 1) / 2;
+}
+
+/// Why the parts of a scheme do not go together, or null.
+inline const char* conflict_in(const Scheme& scheme) {
+  if (!is_named(scheme.rounding, kRoundingNames) || !is_named(scheme.symmetry, kSymmetryNames) ||
+      !is_named(scheme.convention, kConventionNames) ||
+      !is_named(scheme.scale_rule, kScaleRuleNames)) {
+    return "one of its settings is unknown";
+  }
+  const FormatKind kind = scheme.format.kind();
+  const auto [qmin, qmax] = scheme.format.codes();
+  const ScaleRule rule = scheme.scale_rule;
+  const bool affine = scheme.symmetry == Symmetry::affine;
+  const bool centred = !affine && default_zero_point(scheme) == 0;
+  if (kind != FormatKind::integer) {
+    if (affine) return "only integer formats have zero points";
+    if (scheme.convention > Convention::pytorch) return "that convention is for integer formats";
+    if (rule == ScaleRule::half_range) return "half_range is for integer formats";
+  } else {
+    if (!affine && qmax - qmin == 1) return "symmetric 1-bit has no step; use Codebook{-1, 1}";
+    if (is_wide({qmin, qmax}) && (default_zero_point(scheme) != 0 || qmin > 0 || qmax < 0)) {
+      return "a range beyond 2^24 needs a zero point of 0 within it";
+    }
+    if (affine && rule == ScaleRule::half_range) return "half_range is for symmetric schemes";
+  }
+  if (!centred &&
+      (scheme.convention == Convention::paddle || scheme.convention == Convention::megengine_tqt)) {
+    return "that convention has no zero point";
+  }
+  if (is_mx(rule) && (!centred || kind == FormatKind::codebook || scheme.format.bits() > 16 ||
+                      scheme.format.highest() < 1 || scheme.convention > Convention::pytorch)) {
+    return "MX scales are for symmetric small floats and signed integers of up to 16 bits, in the "
+           "onnx or pytorch convention";
+  }
+  if (is_mx(rule) && kind == FormatKind::integer && scheme.convention != Convention::onnx) {
+    return "the smallest MX integer step has no reciprocal; use the onnx convention";
+  }
+  if (rule == ScaleRule::nvfp4 && kind != FormatKind::floating) {
+    return "nvfp4 scales are for small floats";
+  }
+  return nullptr;
+}
+
+inline namespace FAKEQUANT_ABI {
+
+inline const Scheme& check_scheme(const char* op, const Scheme& scheme) {
+  check_granularity(op, scheme.granularity);
+  if (const char* conflict = conflict_in(scheme)) {
+    fail(op, {"the scheme '", to_string(scheme), "' has no meaning: ", conflict});
+  }
+  return scheme;
+}
+
+}  // namespace FAKEQUANT_ABI
+}  // namespace detail
+
+inline namespace FAKEQUANT_ABI {
+
+/// Scales only.
+inline Scheme symmetric(const Format& format, const Granularity& granularity = per_tensor()) {
+  return detail::check_scheme("symmetric", {format, granularity, Symmetry::symmetric});
+}
+
+/// Scales and zero points, for an integer format.
+inline Scheme affine(const Format& format, const Granularity& granularity = per_tensor()) {
+  return detail::check_scheme("affine", {format, granularity, Symmetry::affine});
+}
+
+/// OCP microscaling of any element format: a power-of-two scale for every 32 along the last axis.
+inline Scheme mx(const Format& element, ScaleRule rule = ScaleRule::mx_floor) {
+  if (!detail::is_mx(rule)) detail::fail("mx", {"needs an mx_ scale rule, got ", to_string(rule)});
+  return detail::check_scheme("mx", {element, per_group(-1, 32), Symmetry::symmetric, rule});
+}
+
+/// MX with E4M3 elements.
+inline Scheme mxfp8(ScaleRule rule = ScaleRule::mx_floor) { return mx(float8_e4m3fn, rule); }
+
+/// MX with E2M3 elements.
+inline Scheme mxfp6(ScaleRule rule = ScaleRule::mx_floor) { return mx(float6_e2m3fn, rule); }
+
+/// MX with E2M1 elements.
+inline Scheme mxfp4(ScaleRule rule = ScaleRule::mx_floor) { return mx(float4_e2m1fn, rule); }
+
+/// MX with elements in [-127, 127]. Its scale is the step: the stored power of two over 64.
+inline Scheme mxint8(ScaleRule rule = ScaleRule::mx_floor) {
+  return mx(IntFormat{-127, 127}, rule);
+}
+
+/// E2M1 elements, an E4M3 scale for every 16 along the last axis, and a scale for the tensor.
+inline Scheme nvfp4() {
+  return {float4_e2m1fn,    per_group(-1, 16),   Symmetry::symmetric,
+          ScaleRule::nvfp4, Rounding::half_even, Convention::pytorch};
+}
+
+}  // namespace FAKEQUANT_ABI
+}  // namespace fakequant

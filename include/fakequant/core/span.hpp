@@ -1,0 +1,40 @@
+// A pointer and a count, for C++17.
+#pragma once
+
+#include <cstddef>
+#include <type_traits>
+#include <utility>
+
+namespace fakequant {
+
+/// Contiguous elements that someone else owns.
+template <class T>
+class Span {
+ public:
+  using value_type = std::remove_cv_t<T>;
+
+  constexpr Span() = default;
+  constexpr Span(T* data, std::size_t size) : data_(data), size_(size) {}
+
+  template <class Range,
+            class Element = std::remove_pointer_t<decltype(std::declval<Range&>().data())>,
+            class = decltype(std::declval<Range&>().begin()),
+            std::enable_if_t<std::is_same_v<const Element, const T> &&
+                                 std::is_convertible_v<Element*, T*>,
+                             int> = 0>
+  constexpr Span(Range&& range)  // NOLINT(bugprone-forwarding-reference-overload)
+      : data_(range.data()), size_(static_cast<std::size_t>(range.size())) {}
+
+  constexpr T* data() const { return data_; }
+  constexpr std::size_t size() const { return size_; }
+  constexpr bool empty() const { return size_ == 0; }
+  constexpr T* begin() const { return data_; }
+  constexpr T* end() const { return data_ + size_; }
+  constexpr T& operator[](std::size_t i) const { return data_[i]; }
+
+ private:
+  T* data_ = nullptr;
+  std::size_t size_ = 0;
+};
+
+}  // namespace fakequant

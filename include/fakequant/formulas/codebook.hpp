@@ -1,0 +1,69 @@
+// Rounding to the levels of a codebook.
+#pragma once
+
+#include "fakequant/formulas/rounding.hpp"
+
+namespace fakequant::detail {
+inline namespace FAKEQUANT_ABI {
+
+struct CodebookSearch {
+  const float* padded = nullptr;  // see CodebookTable
+  int size = 0;
+  int first_stride = 0;
+
+  CodebookSearch() = default;
+  explicit CodebookSearch(const Format& format)
+      : padded(format.table()->padded.data()),
+        size(static_cast<int>(format.levels().size())),
+        first_stride(1 << (format.bits() - 1)) {}
+
+  template <class V>
+  FAKEQUANT_FORMULA V level(const V& index) const noexcept {
+    return lookup(padded + 1, size, index);
+  }
+
+  /// The index of the chosen level: -1 or `size` past the ends, NaN for NaN.
+  /// Levels are neither even nor odd, so half_even sends a tie to the lower one, as an argmin does.
+  template <class V, class Source>
+  FAKEQUANT_FORMULA V round(const V& a, Rounding mode, const Source& source) const noexcept {
+    using T = typename V::Element;
+    V index(0);
+    for (int stride = first_stride; stride > 0; stride /= 2) {
+      index =
+          index + keep(lookup(padded + 1 + stride, size, index) <= a, V(static_cast<T>(stride)));
+    }
+    index = min(index, V(static_cast<T>(size - 1)));
+    const auto under = a < V(padded[1]);
+    const V below = select(under, V(padded[0]), level(index));
+    const V above = select(under, V(padded[1]), lookup(padded + 2, size, index));
+    const V chosen = index - keep(under, V(1)) + keep(goes_up(a, below, above, mode, source), V(1));
+    return select(is_nan(a), a, chosen);
+  }
+
+ private:
+  template <class V, class Source>
+  FAKEQUANT_FORMULA static typename V::Mask goes_up(const V& a, const V& below, const V& above,
+                                                    Rounding mode, const Source& source) noexcept {
+    const V risen = a - below;
+    const V left = above - a;
+    switch (mode) {
+      case Rounding::half_even:
+        return left < risen;
+      case Rounding::half_away:
+        return (left < risen) | ((left == risen) & (a >= V(0)));
+      case Rounding::half_up:
+        return left <= risen;
+      case Rounding::floor:
+        return a >= above;
+      case Rounding::ceil:
+        return a > below;
+      case Rounding::toward_zero:
+        return (a >= above) | ((a > below) & (magnitude(above) < magnitude(below)));
+      default:
+        return risen / (above - below) > source.noise();
+    }
+  }
+};
+
+}  // namespace FAKEQUANT_ABI
+}  // namespace fakequant::detail

@@ -1,0 +1,98 @@
+// Fake quantization, its straight-through gradient, and real quantization.
+#pragma once
+
+#include "fakequant/formulas/formula.hpp"
+
+namespace fakequant::detail {
+inline namespace FAKEQUANT_ABI {
+
+template <class T>
+struct FakeQuantForward : QuantizerFormula<T> {
+  using QuantizerFormula<T>::QuantizerFormula;
+  static constexpr bool kSavesMask = true;
+  static constexpr int kCommonWidth = 32;
+
+  template <bool Common, class Io>
+  FAKEQUANT_FORMULA void apply(Io& io) const noexcept {
+    const auto at = this->template level<Common>(io);
+    if (io.has_mask()) io.save(this->template inside<Common>(at, io));
+    io.output(this->template value<Common>(at.q, io));
+  }
+};
+
+/// Input 1 is dy.
+template <class T>
+struct ClippedBackward : QuantizerFormula<T> {
+  using QuantizerFormula<T>::QuantizerFormula;
+  static constexpr int kInputs = 2;
+  static constexpr int kCommonWidth = 32;
+
+  template <bool Common, class Io>
+  FAKEQUANT_FORMULA void apply(Io& io) const noexcept {
+    io.output(
+        keep(this->template inside<Common>(this->template level<Common>(io), io), io.input(1)));
+  }
+};
+
+/// Input 0 is dy. With no mask it is the identity.
+struct MaskedBackward : Formula {
+  static constexpr int kCommonWidth = 32;
+  static bool is_common() noexcept { return true; }
+
+  template <bool Common, class Io>
+  FAKEQUANT_FORMULA void apply(Io& io) const noexcept {
+    io.output(io.has_mask() ? keep(io.saved(), io.input(0)) : io.input(0));
+  }
+};
+
+/// Count 0 is of NaNs, and count 1 of clipped values.
+template <class T>
+struct Encode : QuantizerFormula<T> {
+  static constexpr int kCounts = 2;
+  static constexpr int kCommonWidth = 16;
+
+  /// Levels that T cannot hold are clamped loosely here, and exactly when they are stored.
+  Encode(const Quantizer<T>& levels, const IntFormat& codes) : QuantizerFormula<T>(levels) {
+    if (levels.kind != FormatKind::integer) return;
+    this->quantizer.lowest = round_magnitude<T>(codes.qmin, true);
+    this->quantizer.highest = round_magnitude<T>(codes.qmax, true);
+  }
+
+  template <bool Common, class Io>
+  FAKEQUANT_FORMULA void apply(Io& io) const noexcept {
+    using V = typename Io::V;
+    const Quantizer<T>& levels = this->quantizer;
+    const Level<V> at = this->template level<Common>(io);
+    const auto missing = is_nan(at.q);
+    io.count(0, missing);
+    io.count(1,
+             (at.unclamped < V(levels.lowest_inside)) | (at.unclamped > V(levels.highest_inside)));
+    if (levels.kind == FormatKind::floating) {
+      io.output(select(missing, V(levels.small_float.nan_code()), levels.small_float.encode(at.q)));
+    } else if (!Common && levels.kind == FormatKind::codebook) {
+      const V zero = levels.codebook.round(V(0), Rounding::half_even, NoNoise<V>());
+      io.output(select(missing, clamp(zero, V(0), V(levels.highest)), at.q));
+    } else {
+      const V zero = clamp(round_half_even(io.param(1)), V(levels.lowest), V(levels.highest));
+      io.output(select(missing, zero, at.q));
+    }
+  }
+};
+
+/// Input 0 is the code.
+template <class T>
+struct Decode : QuantizerFormula<T> {
+  using QuantizerFormula<T>::QuantizerFormula;
+  static constexpr int kCommonWidth = 16;
+
+  template <bool Common, class Io>
+  FAKEQUANT_FORMULA void apply(Io& io) const noexcept {
+    const auto code = io.input(0);
+    const bool floating = this->quantizer.kind == FormatKind::floating;
+    io.output(this->template value<Common>(
+        floating ? this->quantizer.small_float.decode(code) : code, io));
+  }
+};
+
+}  // namespace FAKEQUANT_ABI
+}  // namespace fakequant::detail

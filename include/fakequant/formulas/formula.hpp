@@ -1,0 +1,71 @@
+// What the map kernel asks of a formula.
+//
+// A formula is a small copyable struct with
+//
+//     template <bool Common, class Io> FAKEQUANT_FORMULA void apply(Io& io) const;
+//
+// It is run for a few neighbouring elements at a time, as lanes of type `typename Io::V`:
+//
+//     io.input(k)        element of input tensor k, for k < kInputs
+//     io.param(k)        parameter k of the element's group, for k < kParams
+//     io.noise()         uniform in [0, 1), if the call has noise
+//     io.output(v)       the element of the output tensor
+//     io.term(k, v)      a term of the group's sum k; once for each k < kSums
+//     io.count(k, mask)  adds to the tensor's count k, for k < kCounts
+//     io.save(mask)      the element's bit of the STE mask, if `io.has_mask()`
+//     io.saved()         that bit again
+#pragma once
+
+#include "fakequant/formulas/quantizer.hpp"
+
+namespace fakequant::detail {
+
+inline constexpr int kMaxInputs = 2;
+inline constexpr int kMaxParams = 5;
+inline constexpr int kMaxSums = 3;
+inline constexpr int kMaxCounts = 4;
+
+inline namespace FAKEQUANT_ABI {
+
+/// The defaults, which a formula hides with its own values.
+struct Formula {
+  static constexpr int kInputs = 1;
+  static constexpr int kParams = 0;
+  static constexpr int kSums = 0;
+  static constexpr int kCounts = 0;
+  static constexpr bool kSavesMask = false;
+
+  /// Floats at a time in the `Common` build: 8, 16 or 32; 0 for no such build.
+  /// The other build takes one register at a time.
+  static constexpr int kCommonWidth = 0;
+};
+
+/// A formula whose input 0 is x, and whose parameters 0 and 1 are the scale and the zero point.
+template <class T>
+struct QuantizerFormula : Formula {
+  static constexpr int kParams = 2;
+
+  Quantizer<T> quantizer;
+
+  explicit QuantizerFormula(const Quantizer<T>& levels) : quantizer(levels) {}
+
+  bool is_common() const noexcept { return quantizer.is_common(); }
+
+  template <bool Common, class Io>
+  FAKEQUANT_FORMULA Level<typename Io::V> level(const Io& io) const noexcept {
+    return quantizer.template level<Common>(io.input(0), io.param(0), io.param(1), io);
+  }
+
+  template <bool Common, class Io>
+  FAKEQUANT_FORMULA auto inside(const Level<typename Io::V>& at, const Io& io) const noexcept {
+    return quantizer.template inside<Common>(at, io.input(0), io.param(0), io.param(1));
+  }
+
+  template <bool Common, class Io>
+  FAKEQUANT_FORMULA auto value(const typename Io::V& q, const Io& io) const noexcept {
+    return quantizer.template value<Common>(q, io.param(0), io.param(1));
+  }
+};
+
+}  // namespace FAKEQUANT_ABI
+}  // namespace fakequant::detail

@@ -1,0 +1,129 @@
+// Small functions over any lane type, built from its primitives.
+#pragma once
+
+#include "fakequant/simd/scalar.hpp"
+
+namespace fakequant::detail {
+inline namespace FAKEQUANT_ABI {
+
+template <class V>
+using LayoutOf = FloatLayout<typename V::Element>;
+
+template <class V>
+FAKEQUANT_FORMULA V infinity() noexcept {
+  return V::from_bits(LayoutOf<V>::kInfinity);
+}
+
+template <class V>
+FAKEQUANT_FORMULA V negative_infinity() noexcept {
+  return V::from_bits(LayoutOf<V>::kInfinity | LayoutOf<V>::kSign);
+}
+
+template <class V>
+FAKEQUANT_FORMULA V quiet_nan() noexcept {
+  return V::from_bits(LayoutOf<V>::kInfinity | LayoutOf<V>::kInfinity >> 1);
+}
+
+template <class V>
+FAKEQUANT_FORMULA V magnitude(const V& a) noexcept {
+  return bit_and(a, V::from_bits(~LayoutOf<V>::kSign));
+}
+
+/// `a`, made negative wherever `sign` has its sign bit set.
+template <class V>
+FAKEQUANT_FORMULA V with_sign_of(const V& a, const V& sign) noexcept {
+  return bit_or(a, bit_and(sign, V::from_bits(LayoutOf<V>::kSign)));
+}
+
+/// NaN stays NaN.
+template <class V>
+FAKEQUANT_FORMULA V clamp(const V& a, const V& low, const V& high) noexcept {
+  return min(high, max(low, a));
+}
+
+/// The largest power of two that is at most |a|: 0 for a subnormal, infinite for NaN.
+template <class V>
+FAKEQUANT_FORMULA V power_below(const V& a) noexcept {
+  return bit_and(a, infinity<V>());
+}
+
+/// 2 / power, which unlike 1 / power is normal for every normal power of two.
+template <class V>
+FAKEQUANT_FORMULA V two_over(const V& power) noexcept {
+  return bit_subtract(infinity<V>(), power);
+}
+
+/// Added to a small whole number, it leaves that number in the low bits.
+template <class V>
+FAKEQUANT_FORMULA V integer_carrier() noexcept {
+  return V(power_of_two<typename V::Element>(LayoutOf<V>::kMantissaBits));
+}
+
+/// The exponent field of a positive value, as a number.
+template <class V>
+FAKEQUANT_FORMULA V exponent_field(const V& a) noexcept {
+  return bit_or(shift_from_exponent(a), integer_carrier<V>()) - integer_carrier<V>();
+}
+
+/// The power of two that has this exponent field.
+template <class V>
+FAKEQUANT_FORMULA V from_exponent_field(const V& field) noexcept {
+  return shift_to_exponent(field + integer_carrier<V>());
+}
+
+/// Lambert's continued fraction x / (1 + x^2 / (3 + x^2 / (5 + ...))), cut after 2 * Terms levels
+/// and multiplied out into two polynomials in x^2.
+template <int Terms>
+struct TanhFraction {
+  double above[Terms + 1] = {};
+  double below[Terms + 1] = {};
+
+  constexpr TanhFraction() {
+    below[0] = 1;
+    for (int level = 2 * Terms; level >= 1; --level) {
+      for (int i = Terms; i >= 0; --i) {
+        const double next = (2 * level - 1) * below[i] + (i > 0 ? above[i - 1] : 0);
+        above[i] = below[i];
+        below[i] = next;
+      }
+    }
+  }
+};
+
+template <int Terms, int Power, bool Above, class V>
+FAKEQUANT_FORMULA V tanh_polynomial(const V& square) noexcept {
+  constexpr TanhFraction<Terms> kFraction;
+  constexpr auto kCoefficient = static_cast<typename V::Element>(
+      (Above ? kFraction.above[Power] : kFraction.below[Power]) / kFraction.below[0]);
+  if constexpr (Power == (Above ? Terms - 1 : Terms)) {
+    return V(kCoefficient);
+  } else {
+    return fma(tanh_polynomial<Terms, Power + 1, Above>(square), square, V(kCoefficient));
+  }
+}
+
+/// tanh to a few units in the last place, for |x| <= 4. Unlike libm's, it is the same everywhere.
+template <class V>
+FAKEQUANT_FORMULA V small_tanh(const V& x) noexcept {
+  constexpr int kTerms = sizeof(typename V::Element) == 4 ? 5 : 9;
+  const V square = x * x;
+  return x * tanh_polynomial<kTerms, 0, true>(square) / tanh_polynomial<kTerms, 0, false>(square);
+}
+
+/// ln 2.
+inline constexpr double kLn2 = 0.693147180559945309417;
+
+/// The natural logarithm of a positive normal double, as a series in (m - 1) / (m + 1).
+FAKEQUANT_FORMULA double portable_log(double x) noexcept {
+  using V = One<double>;
+  const int exponent = exponent_of((V(x) * V(1.4142135623730951)).value);
+  const V mantissa = V(x) * V(power_of_two<double>(-exponent));
+  const V ratio = (mantissa - V(1)) / (mantissa + V(1));
+  const V square = ratio * ratio;
+  V series(0);
+  for (int odd = 21; odd >= 1; odd -= 2) series = series * square + V(2) / V(odd);
+  return (V(exponent) * V(kLn2) + ratio * series).value;
+}
+
+}  // namespace FAKEQUANT_ABI
+}  // namespace fakequant::detail

@@ -1,0 +1,129 @@
+// The gradients of the learned quantizers. In each, input 1 is dy and the output is dx.
+#pragma once
+
+#include "fakequant/formulas/formula.hpp"
+
+namespace fakequant::detail {
+inline namespace FAKEQUANT_ABI {
+
+/// LSQ and TQT. Sum 0 is the gradient of the scale; sum 1, times -s, that of the zero point.
+template <class T>
+struct LsqBackward : QuantizerFormula<T> {
+  using QuantizerFormula<T>::QuantizerFormula;
+  static constexpr int kInputs = 2;
+  static constexpr int kSums = 2;
+  static constexpr int kCommonWidth = 16;
+
+  template <bool Common, class Io>
+  FAKEQUANT_FORMULA void apply(Io& io) const noexcept {
+    using V = typename Io::V;
+    const Quantizer<T>& levels = this->quantizer;
+    const V x = io.input(0);
+    const V s = io.param(0);
+    const V z = io.param(1);
+    const Level<V> at = this->template level<Common>(io);
+    const auto inside = this->template inside<Common>(at, io);
+    const V steps = levels.template offset<Common>(at.q, z);
+
+    // Each framework's own order, since the two sides nearly cancel.
+    V error = steps - at.scaled;
+    if (levels.convention == Convention::pytorch) error = (steps * s - x) * (V(1) / s);
+    if (levels.template adds_zero_point_first<Common>()) error = at.q - at.scaled;
+
+    const auto counted = x == x;  // NOLINT(misc-redundant-expression): false for NaN
+    const V dy = keep(counted, io.input(1));
+    io.output(keep(inside, dy));
+    io.term(0, dy * select(inside, error, keep(counted, steps)));
+    io.term(1, select(inside, V(0), dy));
+  }
+};
+
+/// For the first step of LSQ. Sum 0 is of the finite magnitudes, and sum 1 counts them.
+struct MeanMagnitude : Formula {
+  static constexpr int kSums = 2;
+
+  template <bool Common, class Io>
+  FAKEQUANT_FORMULA void apply(Io& io) const noexcept {
+    using V = typename Io::V;
+    const V size = magnitude(io.input(0));
+    const auto finite = size < infinity<V>();
+    io.term(0, keep(finite, size * V(kShrink)));
+    io.term(1, keep(finite, V(kShrink)));
+  }
+
+  /// Keeps the sum of a batch from overflowing.
+  static constexpr float kShrink = 1.0F / 32;
+};
+
+/// PACT. Parameters 0 and 1 are the ends of the range, and sums 0 and 1 their gradients.
+struct ClipBackward : Formula {
+  static constexpr int kInputs = 2;
+  static constexpr int kParams = 2;
+  static constexpr int kSums = 2;
+
+  template <bool Common, class Io>
+  FAKEQUANT_FORMULA void apply(Io& io) const noexcept {
+    const auto x = io.input(0);
+    const auto dy = io.input(1);
+    io.output(keep((x >= io.param(0)) & (x <= io.param(1)), dy));
+    io.term(0, keep(x < io.param(0), dy));
+    io.term(1, keep(x > io.param(1), dy));
+  }
+};
+
+/// DSQ's curve through one cell: height * tanh(steepness * d) / 2, for d from -1/2 to 1/2.
+struct DsqCurve {
+  double steepness;  // ln((2 - alpha) / alpha)
+  double height;     // 1 / (1 - alpha)
+  double drift;      // -height * d steepness / d alpha
+
+  FAKEQUANT_FORMULA explicit DsqCurve(double alpha) noexcept {
+    using V = One<double>;
+    const V rest = V(2) - V(alpha);
+    steepness = portable_log((rest / V(alpha)).value);
+    height = (V(1) / (V(1) - V(alpha))).value;
+    drift = (V(2) * V(height) / (V(alpha) * rest)).value;
+  }
+};
+
+/// DSQ. Parameters 2 to 4 are those of DsqCurve. Sum 0 is the gradient of the scale; sum 1, times
+/// s, that of the zero point; sum 2, times s / 2, that of alpha.
+template <class T>
+struct DsqBackward : QuantizerFormula<T> {
+  using QuantizerFormula<T>::QuantizerFormula;
+  static constexpr int kInputs = 2;
+  static constexpr int kParams = 5;
+  static constexpr int kSums = 3;
+  static constexpr int kCommonWidth = 16;
+
+  template <bool Common, class Io>
+  FAKEQUANT_FORMULA void apply(Io& io) const noexcept {
+    using V = typename Io::V;
+    const Quantizer<T>& levels = this->quantizer;
+    const V x = io.input(0);
+    const V z = io.param(1);
+    const Level<V> at = this->template level<Common>(io);
+
+    const bool shifted = levels.template adds_zero_point_first<Common>();
+    const V position = shifted ? at.scaled - z : at.scaled;
+    const V place = shifted ? at.scaled : at.scaled + z;
+    const auto inside = (place >= V(levels.lowest)) & (place <= V(levels.highest));
+    const V d = keep(inside, at.scaled - floor(at.scaled) - V(0.5));
+
+    const V steepness = io.param(2);
+    const V height = io.param(3);
+    const V curve = small_tanh(steepness * d);
+    const V flatness = V(1) - curve * curve;
+    const V slope = keep(inside, height * steepness * V(0.5) * flatness);
+
+    const auto counted = x == x;  // NOLINT(misc-redundant-expression): false for NaN
+    const V dy = keep(counted, io.input(1));
+    io.output(keep(inside, dy * slope));
+    io.term(0, dy * keep(counted, (at.q - z) - keep(inside, slope * position)));
+    io.term(1, dy * (slope - V(1)));
+    io.term(2, keep(inside, dy * (height * height * curve - io.param(4) * d * flatness)));
+  }
+};
+
+}  // namespace FAKEQUANT_ABI
+}  // namespace fakequant::detail

@@ -1,0 +1,39 @@
+// Rounding to a whole number, in each mode.
+#pragma once
+
+#include "fakequant/core/scheme.hpp"
+#include "fakequant/formulas/lane_math.hpp"
+
+namespace fakequant::detail {
+inline namespace FAKEQUANT_ABI {
+
+template <class V>
+FAKEQUANT_FORMULA V round_half_away(const V& a) noexcept {
+  using T = typename V::Element;
+  // Adding a whole half would carry the float just below a half up to one.
+  const T almost_half = T(0.5) - power_of_two<T>(-LayoutOf<V>::kMantissaBits - 2);
+  return trunc(a + with_sign_of(V(almost_half), a));
+}
+
+/// Stands in for a source of noise where the rounding is known not to be stochastic.
+template <class V>
+struct NoNoise {
+  FAKEQUANT_FORMULA V noise() const noexcept { return V(0); }
+};
+
+/// A zero result has the sign of `a`. `source.noise()` is uniform in [0, 1).
+template <class V, class Source>
+FAKEQUANT_FORMULA V round_whole(const V& a, Rounding mode, const Source& source) noexcept {
+  if (mode == Rounding::half_even) return round_half_even(a);
+  if (mode == Rounding::half_away) return round_half_away(a);
+  if (mode == Rounding::ceil) return ceil(a);
+  if (mode == Rounding::toward_zero) return trunc(a);
+  const V below = floor(a);
+  if (mode == Rounding::floor) return below;
+  const V fraction = a - below;
+  const auto up = mode == Rounding::half_up ? fraction >= V(0.5) : fraction > source.noise();
+  return with_sign_of(below + keep(up, V(1)), a);
+}
+
+}  // namespace FAKEQUANT_ABI
+}  // namespace fakequant::detail

@@ -1,0 +1,89 @@
+// Small floats: rounding to their values, and their bit patterns.
+#pragma once
+
+#include "fakequant/formulas/rounding.hpp"
+
+namespace fakequant::detail {
+inline namespace FAKEQUANT_ABI {
+
+/// Within a binade, a small float is an integer format: `unit` steps make up its lower end.
+template <class T>
+struct SmallFloat {
+  T least_normal = 0;
+  T top_binade = 0;
+  T unit = 0;  // 2^mantissa_bits
+  T half_unit = 0;
+  T step = 0;  // 1 / unit
+  T sign_code = 0;
+  T top_code = 0;  // of the largest finite value
+  FloatSpecials specials = FloatSpecials::none;
+
+  SmallFloat() = default;
+  explicit SmallFloat(const FloatFormat& format)
+      : least_normal(power_of_two<T>(1 - format.bias)),
+        top_binade(power_of_two<T>(std::max(largest_code(format) >> format.mantissa_bits, 1) -
+                                   format.bias)),
+        unit(power_of_two<T>(format.mantissa_bits)),
+        half_unit(power_of_two<T>(format.mantissa_bits - 1)),
+        step(power_of_two<T>(-format.mantissa_bits)),
+        sign_code(power_of_two<T>(format.exponent_bits + format.mantissa_bits)),
+        top_code(static_cast<T>(largest_code(format))),
+        specials(format.specials) {}
+
+  /// Subnormals count as the lowest binade, and all that overflows as the highest.
+  template <class V>
+  FAKEQUANT_FORMULA V binade(const V& a) const noexcept {
+    return min(max(power_below(a), V(least_normal)), V(top_binade));
+  }
+
+  template <class V>
+  FAKEQUANT_FORMULA V to_steps(const V& a, const V& binade) const noexcept {
+    return a * two_over(binade) * V(half_unit);
+  }
+
+  template <class V>
+  FAKEQUANT_FORMULA V from_steps(const V& steps, const V& binade) const noexcept {
+    return steps * V(step) * binade;
+  }
+
+  /// Rounds, and does not saturate.
+  template <class V, class Source>
+  FAKEQUANT_FORMULA V round(const V& a, Rounding mode, const Source& source) const noexcept {
+    const V lower_end = binade(a);
+    return from_steps(round_whole(to_steps(a, lower_end), mode, source), lower_end);
+  }
+
+  /// The bit pattern of one of the format's finite values.
+  template <class V>
+  FAKEQUANT_FORMULA V encode(const V& level) const noexcept {
+    const V lower_end = binade(level);
+    const V binades = exponent_field(lower_end) - exponent_field(V(least_normal));
+    const V sign = keep(with_sign_of(V(1), level) < V(0), V(sign_code));
+    return binades * V(unit) + to_steps(magnitude(level), lower_end) + sign;
+  }
+
+  /// The code of NaN, or 0 if there is none.
+  FAKEQUANT_FORMULA T nan_code() const noexcept {
+    if (specials == FloatSpecials::fnuz) return sign_code;
+    if (specials == FloatSpecials::fn) return top_code + 1;
+    return specials == FloatSpecials::ieee && unit > 1 ? top_code + 1 + half_unit : 0;
+  }
+
+  template <class V>
+  FAKEQUANT_FORMULA V decode(const V& code) const noexcept {
+    const auto negative = code >= V(sign_code);
+    const V size = code - keep(negative, V(sign_code));
+    const V binades = max(floor(size * V(step)) - V(1), V(0));
+    V value = from_steps(size - binades * V(unit),
+                         from_exponent_field(binades + exponent_field(V(least_normal))));
+    value = select(size > V(top_code), quiet_nan<V>(), value);
+    if (specials == FloatSpecials::ieee)
+      value = select(size == V(top_code + 1), infinity<V>(), value);
+    if (specials == FloatSpecials::fnuz)
+      value = select(code == V(sign_code), quiet_nan<V>(), value);
+    return with_sign_of(value, keep(negative, V(-1)));
+  }
+};
+
+}  // namespace FAKEQUANT_ABI
+}  // namespace fakequant::detail

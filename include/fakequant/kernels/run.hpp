@@ -1,0 +1,116 @@
+// Running a job over a whole tensor, on the caller's threads.
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <cstdint>
+
+#include "fakequant/kernels/totals.hpp"
+#include "fakequant/simd/environment.hpp"
+
+namespace fakequant::detail {
+inline namespace FAKEQUANT_ABI {
+
+inline constexpr std::int64_t kLeastChunk = 64 * kTile;
+inline constexpr std::int64_t kMostChunks = 256;
+
+/// The size of a chunk, the unit of work and of summation. It depends on the plan alone.
+inline std::int64_t chunk_size(const Plan& plan, bool has_totals) {
+  std::int64_t size = std::max(kLeastChunk, plan.size / kMostChunks + 1);
+  // A chunk has its own totals for each group that it may meet: keep that a small part of its work.
+  if (has_totals) size = std::max({size, 64 * plan.slab_groups(), 256 * plan.period});
+  return divide_up(size, kTile) * kTile;
+}
+
+/// The groups that positions [begin, end) may belong to.
+struct GroupRange {
+  std::int64_t first;
+  std::int64_t count;
+
+  GroupRange(const Plan& plan, std::int64_t begin, std::int64_t end)
+      : first(begin / plan.slab_size() * plan.slab_groups()),
+        count(divide_up(end, plan.slab_size()) * plan.slab_groups() - first) {}
+};
+
+template <class T, class Rule>
+Counts run_in_chunks(const Plan& plan, const Job<T>& job, const Totals<Rule>& totals,
+                     std::int64_t size, Arena& arena) {
+  const std::int64_t chunks = divide_up(plan.size, size);
+  const auto end_of = [&](std::int64_t chunk) { return std::min(plan.size, (chunk + 1) * size); };
+  const auto groups_of = [&](std::int64_t chunk) {
+    return GroupRange(plan, chunk * size, end_of(chunk));
+  };
+
+  // Clearing a chunk's totals may run a batch over their end.
+  std::int64_t offsets[kMostChunks + 1] = {};
+  for (std::int64_t chunk = 0; totals.count > 0 && chunk < chunks; ++chunk) {
+    offsets[chunk + 1] = offsets[chunk] + groups_of(chunk).count + kBatch;
+  }
+  const Totals<Rule> partial(totals.count, offsets[chunks], arena);
+
+  std::atomic<std::int64_t> counts[kMaxCounts] = {};
+  const auto run_chunks = [&](std::int64_t first, std::int64_t last) {
+    const StandardFloats floats;
+    Arena own_arena;
+    Worker<T, Rule> worker(plan, job, own_arena);
+    for (std::int64_t chunk = first; chunk < last; ++chunk) {
+      const GroupRange groups = groups_of(chunk);
+      Totals<Rule> own = partial;
+      own.first_group = groups.first;
+      for (int k = 0; k < own.count; ++k) own.arrays[k] += offsets[chunk];
+      own.clear(groups.count);
+      worker.run(chunk * size, end_of(chunk), own);
+    }
+    for (int k = 0; k < kMaxCounts; ++k) counts[k] += worker.counts().values[k];
+  };
+  job.executor->run(chunks, Task(run_chunks));
+
+  for (int k = 0; k < totals.count; ++k) {
+    for (std::int64_t chunk = 0; chunk < chunks; ++chunk) {
+      const GroupRange groups = groups_of(chunk);
+      typename Rule::Value* total = totals.arrays[k] + groups.first;
+      const typename Rule::Value* part = partial.arrays[k] + offsets[chunk];
+      for (std::int64_t i = 0; i < groups.count; ++i)
+        total[i] = Rule::combine(k, total[i], part[i]);
+    }
+  }
+  Counts result;
+  for (int k = 0; k < kMaxCounts; ++k) result.values[k] = counts[k];
+  return result;
+}
+
+/// Fills `totals`, in the order of traversal.
+template <class T, class Rule>
+Counts run_job(const Plan& plan, const Job<T>& job, const Totals<Rule>& totals, Arena& arena) {
+  if (totals.count > 0) totals.clear(plan.groups);
+  if (plan.size == 0) return {};
+  if (plan.size > kLeastChunk &&
+      (!job.executor->is_serial() || (Rule::kOrderMatters && totals.count > 0))) {
+    const std::int64_t size = chunk_size(plan, totals.count > 0);
+    if (size < plan.size) return run_in_chunks(plan, job, totals, size, arena);
+  }
+  Arena own_arena;
+  Worker<T, Rule> worker(plan, job, own_arena);
+  worker.run(0, plan.size, totals);
+  return worker.counts();
+}
+
+/// Values for each group, from row-major order to that of the traversal.
+template <class T>
+const T* in_traversal_order(const Plan& plan, const T* values, Arena& arena) {
+  if (!plan.permuted) return values;
+  T* traversed = arena.take<T>(plan.groups);
+  plan.reorder(Strided::Copy::gather, const_cast<T*>(values), sizeof(T), traversed);
+  return traversed;
+}
+
+template <class T>
+T* in_row_major_order(const Plan& plan, T* traversed, Arena& arena) {
+  if (!plan.permuted) return traversed;
+  T* values = arena.take<T>(plan.groups);
+  plan.reorder(Strided::Copy::scatter, values, sizeof(T), traversed);
+  return values;
+}
+
+}  // namespace FAKEQUANT_ABI
+}  // namespace fakequant::detail

@@ -1,0 +1,130 @@
+// Carrying what a kernel gathered for each cell to the total of that cell's group.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+#include "fakequant/kernels/walker.hpp"
+
+namespace fakequant::detail {
+inline namespace FAKEQUANT_ABI {
+
+struct Summing {
+  using Value = double;
+  static constexpr bool kOrderMatters = true;
+  static double identity(int /*k*/) { return 0; }
+  static double combine(int /*k*/, double a, double b) {
+    return (One<double>(a) + One<double>(b)).value;
+  }
+};
+
+/// Total 0 is the least value and total 1 the greatest.
+template <class T>
+struct Bounding {
+  using Value = T;
+  static constexpr bool kOrderMatters = false;
+  static T identity(int k) {
+    return (k == 0 ? infinity<One<T>>() : negative_infinity<One<T>>()).value;
+  }
+  static T combine(int k, T a, T b) {
+    return (k == 0 ? min(One<T>(a), One<T>(b)) : max(One<T>(a), One<T>(b))).value;
+  }
+};
+
+/// Arrays of totals, for the groups from `first_group` on.
+template <class Rule>
+struct Totals {
+  using Value = typename Rule::Value;
+
+  int count = 0;
+  std::int64_t first_group = 0;
+  Value* arrays[kMaxSums] = {};
+
+  Totals() = default;
+  Totals(int array_count, std::int64_t groups, Arena& arena) : count(array_count) {
+    for (int k = 0; k < count; ++k) arrays[k] = arena.take<Value>(groups);
+  }
+
+  FAKEQUANT_NOINLINE void clear(std::int64_t groups) const {
+    for (int k = 0; k < count; ++k) fill(Rule::identity(k), groups, arrays[k]);
+  }
+
+  /// Takes in one value of `cells` for each of the positions [first, first + length) of `map`.
+  FAKEQUANT_NOINLINE void collect(const Totals& cells, const GroupMap& map, std::int64_t first,
+                                  std::int64_t length) const {
+    const std::int64_t block = map.inner().block;
+    map.for_each_segment(first, length, [&](const GroupMap::Segment& segment) {
+      for (int k = 0; k < count; ++k) {
+        const Value* from = cells.arrays[k] + segment.done;
+        Value* total = arrays[k] + (segment.group - first_group);
+        for (std::int64_t i = 0, end = block - segment.phase; i < segment.length;
+             end += block, ++total) {
+          Value value = *total;
+          for (; i < std::min(end, segment.length); ++i) value = Rule::combine(k, value, from[i]);
+          *total = value;
+        }
+      }
+    });
+  }
+
+  /// Lays the first `length` values of each array over its first `period`.
+  FAKEQUANT_NOINLINE void fold(std::int64_t length, std::int64_t period) const {
+    for (int k = 0; k < count; ++k) {
+      for (std::int64_t i = length - 1; i >= period; --i) {
+        arrays[k][i - period] = Rule::combine(k, arrays[k][i - period], arrays[k][i]);
+      }
+    }
+  }
+};
+
+/// Runs a job's kernel over stretches of a traversal, on one thread.
+template <class T, class Rule>
+class Worker {
+ public:
+  Worker(const Plan& plan, const Job<T>& job, Arena& arena)
+      : plan_(plan), job_(job), arena_(arena), walker_(plan, job, arena) {}
+
+  const Counts& counts() const { return walker_.counts; }
+
+  /// Adds to `totals`. The job's parameters start at `first_param`.
+  FAKEQUANT_NOINLINE void run(std::int64_t begin, std::int64_t end, const Totals<Rule>& totals,
+                              std::int64_t first_param = 0) {
+    const std::int64_t ring_length = walker_.ring() + kBatch;
+    const bool has_ring = walker_.ring() > 0 && totals.count > 0;
+    if (has_ring) clear(ring_, totals.count, ring_length, ring_length);
+    for (walker_.seek(begin, end, first_param); walker_.next();) {
+      const Window& window = walker_.window;
+      const bool staged = window.kind == Window::staged && totals.count > 0;
+      if (staged)
+        clear(staged_, totals.count, walker_.staged_capacity(),
+              std::max<std::int64_t>(window.count, kBatch));
+      for (int k = 0; k < totals.count; ++k) {
+        walker_.tile.totals[k] = window.kind == Window::direct
+                                     ? totals.arrays[k] + (window.group - totals.first_group)
+                                     : (staged ? staged_ : ring_).arrays[k];
+      }
+      job_.kernel(job_.formula, &walker_.tile);
+      if (staged) totals.collect(staged_, *window.map, window.first, window.count);
+    }
+    if (has_ring) {
+      ring_.fold(ring_length, plan_.period);
+      totals.collect(ring_, plan_.cells, 0, plan_.period);
+    }
+  }
+
+ private:
+  void clear(Totals<Rule>& cells, int count, std::int64_t capacity, std::int64_t length) {
+    if (cells.count == 0) cells = Totals<Rule>(count, capacity, arena_);
+    cells.clear(length);
+  }
+
+  const Plan& plan_;
+  const Job<T>& job_;
+  Arena& arena_;
+  Walker<T> walker_;
+  Totals<Rule> ring_;
+  Totals<Rule> staged_;
+};
+
+}  // namespace FAKEQUANT_ABI
+}  // namespace fakequant::detail

@@ -1,0 +1,73 @@
+// Exponential moving averages of each step's extremes.
+#pragma once
+
+#include <cstddef>
+#include <vector>
+
+#include "fakequant/observers/range_observer.hpp"
+
+namespace fakequant {
+
+/// average = decay * average + (1 - decay) * extreme, seeded by a group's first finite values.
+/// With a decay of 0 it follows the last step alone.
+class MovingAverageObserver : public detail::RangeObserver<MovingAverageObserver> {
+ public:
+  FAKEQUANT_MEMBER explicit MovingAverageObserver(const Scheme& scheme, double decay = 0.9)
+      : RangeObserver(scheme), decay_(detail::check_decay(kName, decay)) {}
+
+  double decay() const { return decay_; }
+
+  /// Ends the step, and moves the averages once.
+  FAKEQUANT_MEMBER void commit() {
+    const detail::StandardFloats floats;
+    for (std::size_t i = 0; i < step_.size(); ++i) {
+      if (!step_.has(i)) continue;
+      const double decay = range_.has(i) ? decay_ : 0;
+      range_.most[i] = detail::moving_average(range_.most[i], step_.most[i], decay);
+      range_.least[i] =
+          std::min(detail::moving_average(range_.least[i], step_.least[i], decay), range_.most[i]);
+    }
+    range_.non_finite += step_.non_finite;
+    step_.clear(step_.size());
+  }
+
+  /// Takes in the other's current step. Averages cannot be merged exactly, so the two must have
+  /// committed the same, or one of them nothing: accumulate, merge, then commit.
+  FAKEQUANT_MEMBER void merge(const MovingAverageObserver& other) {
+    check_same_decay(other.decay_);
+    if (!check_merge(other)) return;
+    if (ready() && other.ready() &&
+        (range_.least != other.range_.least || range_.most != other.range_.most)) {
+      detail::misuse(
+          kName, {"cannot merge averages that differ; call accumulate(), merge(), then commit()"});
+    }
+    adopt(other.grid_);
+    if (!ready() && other.ready()) range_ = other.range_;
+    step_.widen(other.step_);
+  }
+
+  FAKEQUANT_MEMBER State state() const {
+    State state = range_state();
+    state["decay"] = std::vector<double>{decay_};
+    return state;
+  }
+
+  FAKEQUANT_MEMBER void load_state(const State& state) {
+    detail::check_state_of(kName, state, kName, scheme_);
+    check_same_decay(detail::state_array<double>(kName, state, "decay", 1)[0]);
+    load_range_state(state);
+  }
+
+ private:
+  friend RangeObserver;
+  static constexpr const char* kName = "MovingAverageObserver";
+
+  FAKEQUANT_MEMBER void check_same_decay(double other) const {
+    if (other != decay_)
+      detail::fail(kName, {"its decay is ", decay_, ", but the other's is ", other});
+  }
+
+  double decay_;
+};
+
+}  // namespace fakequant

@@ -1,0 +1,187 @@
+// What observers of extremes share. `accumulate` gathers a step's extremes, and `commit` turns them
+// into the range that `qparams` uses.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "fakequant/core/scheme_state.hpp"
+#include "fakequant/ops/call.hpp"
+
+namespace fakequant::detail {
+
+/// The ends of each group; +inf and -inf for a group that has none yet.
+struct Bounds {
+  std::vector<double> least;
+  std::vector<double> most;
+  std::int64_t non_finite = 0;
+
+  std::size_t size() const { return least.size(); }
+  bool has(std::size_t group) const { return is_finite(least[group]); }
+
+  void clear(std::size_t groups) {
+    least.assign(groups, bit_cast<double>(FloatLayout<double>::kInfinity));
+    most.assign(groups,
+                bit_cast<double>(FloatLayout<double>::kInfinity | FloatLayout<double>::kSign));
+    non_finite = 0;
+  }
+
+  template <class T>
+  FAKEQUANT_MEMBER void widen(const T* other_least, const T* other_most,
+                              std::int64_t other_non_finite) {
+    for (std::size_t i = 0; i < size(); ++i) {
+      least[i] = Bounding<double>::combine(0, least[i], other_least[i]);
+      most[i] = Bounding<double>::combine(1, most[i], other_most[i]);
+    }
+    non_finite += other_non_finite;
+  }
+
+  FAKEQUANT_MEMBER void widen(const Bounds& other) {
+    const StandardFloats floats;
+    widen(other.least.data(), other.most.data(), other.non_finite);
+  }
+
+  void save(State& state, const std::string& prefix) const {
+    state[prefix + "min"] = least;
+    state[prefix + "max"] = most;
+    state[prefix + "non_finite"] = std::vector<std::int64_t>{non_finite};
+  }
+
+  FAKEQUANT_MEMBER void load(const char* op, const State& state, const std::string& prefix,
+                             std::size_t groups) {
+    const auto& saved_least = state_array<double>(op, state, (prefix + "min").c_str(), groups);
+    const auto& saved_most = state_array<double>(op, state, (prefix + "max").c_str(), groups);
+    clear(groups);
+    for (std::size_t i = 0; i < groups; ++i) {
+      const bool none = bits_of(saved_least[i]) == bits_of(least[i]) &&
+                        bits_of(saved_most[i]) == bits_of(most[i]);
+      if (!none && !(is_finite(saved_least[i]) && is_finite(saved_most[i]) &&
+                     saved_least[i] <= saved_most[i])) {
+        fail(op, {"group ", i, " of the state has the range [", saved_least[i], ", ", saved_most[i],
+                  "]"});
+      }
+    }
+    least = saved_least;
+    most = saved_most;
+    non_finite = state_array<std::int64_t>(op, state, (prefix + "non_finite").c_str(), 1)[0];
+    if (non_finite < 0 || non_finite > INT64_MAX / 4)
+      fail(op, {"the state has a count of ", non_finite});
+  }
+};
+
+/// `Derived` has `kName` and `commit()`.
+template <class Derived>
+class RangeObserver {
+ public:
+  const Scheme& scheme() const { return scheme_; }
+
+  /// Adds a tensor to the current step. NaNs and infinities are skipped and counted.
+  template <class X>
+  FAKEQUANT_MEMBER void accumulate(const X& x, const Options& options = {}) {
+    const AnyView input(x);
+    Call<RealOf<X>> call(Derived::kName, input.layout(), scheme_.granularity, options);
+    if (call.empty()) return;
+    check_same_grid(Derived::kName, grid_, call.grid());
+    const auto ranges = call.ranges();
+    adopt(call.grid());
+    step_.widen(ranges.least, ranges.most, ranges.non_finite);
+  }
+
+  /// `accumulate`, then `commit`.
+  template <class X>
+  FAKEQUANT_MEMBER void observe(const X& x, const Options& options = {}) {
+    accumulate(x, options);
+    static_cast<Derived*>(this)->commit();
+  }
+
+  /// Whether a finite value has been committed, so that `qparams` can be called.
+  bool ready() const {
+    for (std::size_t i = 0; i < range_.size(); ++i) {
+      if (range_.has(i)) return true;
+    }
+    return false;
+  }
+
+  FAKEQUANT_MEMBER QParams qparams() const {
+    QParams q;
+    qparams(q);
+    return q;
+  }
+
+  /// The same, reusing the memory of `target`.
+  FAKEQUANT_MEMBER void qparams(QParams& target) const {
+    if (!ready())
+      misuse(Derived::kName, {"no finite value has been observed yet; ask ready() first"});
+    const StandardFloats floats;
+    Arena arena;
+    const Fitted fitted =
+        fit_scheme(scheme_, range_.least.data(), range_.most.data(), grid_.elements(), arena);
+    QParamsWriter::assign(target, scheme_, grid_, fitted.scale, fitted.zero_point,
+                          fitted.tensor_scale);
+  }
+
+  /// The committed range of each group, before it is widened to hold 0.
+  Span<const double> min() const { return range_.least; }
+  Span<const double> max() const { return range_.most; }
+
+  std::int64_t non_finite_count() const { return range_.non_finite + step_.non_finite; }
+
+  /// Forgets all that was seen, and the grid.
+  FAKEQUANT_MEMBER void reset() {
+    grid_ = no_grid();
+    range_.clear(0);
+    step_.clear(0);
+  }
+
+ protected:
+  FAKEQUANT_MEMBER explicit RangeObserver(const Scheme& scheme)
+      : scheme_(check_scheme(Derived::kName, scheme)) {}
+
+  bool has_grid() const { return grid_.elements() != 0; }
+
+  void adopt(const Shape& grid) {
+    if (has_grid()) return;
+    range_.clear(static_cast<std::size_t>(grid.elements()));
+    step_.clear(range_.size());
+    grid_ = grid;
+  }
+
+  /// False if the other has nothing to give.
+  FAKEQUANT_MEMBER bool check_merge(const RangeObserver& other) const {
+    if (other.scheme_ != scheme_) {
+      fail(Derived::kName,
+           {"cannot merge '", to_string(other.scheme_), "' into '", to_string(scheme_), "'"});
+    }
+    if (other.has_grid()) check_same_grid(Derived::kName, grid_, other.grid_);
+    return other.has_grid();
+  }
+
+  FAKEQUANT_MEMBER State range_state() const {
+    State state = state_of(Derived::kName, scheme_);
+    save_grid(state, grid_);
+    range_.save(state, "");
+    step_.save(state, "step_");
+    return state;
+  }
+
+  /// Changes nothing if it fails.
+  FAKEQUANT_MEMBER void load_range_state(const State& state) {
+    check_state_of(Derived::kName, state, Derived::kName, scheme_);
+    const Shape grid = load_grid(Derived::kName, state, scheme_, grid_);
+    Bounds range;
+    Bounds step;
+    range.load(Derived::kName, state, "", static_cast<std::size_t>(grid.elements()));
+    step.load(Derived::kName, state, "step_", range.size());
+    grid_ = grid;
+    range_ = std::move(range);
+    step_ = std::move(step);
+  }
+
+  Scheme scheme_;
+  Shape grid_ = no_grid();
+  Bounds range_;
+  Bounds step_;
+};
+
+}  // namespace fakequant::detail

@@ -1,0 +1,220 @@
+// Fake quantization with parameters that come from the tensor itself. They get no gradient.
+#pragma once
+
+#include <utility>
+
+#include "fakequant/ops/fake_quant.hpp"
+
+namespace fakequant {
+
+/// What a dynamic op can write besides y. Each may be left out.
+struct DynamicBuffers {
+  AnyOutput scale = {};
+  AnyOutput zero_point = {};
+  AnyOutput tensor_scale = {};
+  SteMask mask = SteMask();
+};
+
+/// A dynamic op's result, and the parameters that it used.
+template <class Tensor>
+struct DynamicResult {
+  Tensor y;
+  QParams qparams;
+};
+
+/// The caller's moving average of each group's largest magnitude. Start it at zero: the first
+/// value that is not zero replaces that. A decay of 1 leaves a started average as it is.
+struct MovingAbsMax {
+  AnyOutput abs_max;
+  double decay = 0.9;
+};
+
+namespace detail {
+inline namespace FAKEQUANT_ABI {
+
+template <class T>
+void check_dynamic(Call<T>& call, const Scheme& scheme, const Layout& y,
+                   const DynamicBuffers& buffers) {
+  const Layout& zero_point = buffers.zero_point.layout();
+  const Layout& tensor_scale = buffers.tensor_scale.layout();
+  call.use_rounding(scheme.rounding);
+  call.output(y, "y");
+  call.group_output(buffers.scale.layout(), "scales");
+  call.group_output(zero_point, "zero points");
+  call.other_output(tensor_scale, "the tensor scale");
+  check_float_or_double(call.op(), buffers.scale.layout(), "scales");
+  check_float_or_double(call.op(), tensor_scale, "the tensor scale");
+  if (is_real(zero_point.type)) {
+    check_float_or_double(call.op(), zero_point, "zero points that are not integers");
+  } else {
+    check_holds(call.op(), zero_point, "zero points", scheme.format.codes());
+  }
+  if (tensor_scale.given && tensor_scale.size() != 1) {
+    fail(call.op(), {"the tensor scale is 1 value, got room for ", tensor_scale.size()});
+  }
+  if (buffers.mask.data() != nullptr) call.use_mask(buffers.mask, Footprint::kWrite);
+}
+
+template <class T>
+void deliver(Call<T>& call, const Scheme& scheme, const Fitted& fitted,
+             const DynamicBuffers& buffers, QParams* qparams) {
+  write_values(fitted.scale, buffers.scale.layout(), call.arena());
+  write_values(fitted.zero_point, buffers.zero_point.layout(), call.arena());
+  write_values(&fitted.tensor_scale, buffers.tensor_scale.layout(), call.arena());
+  if (qparams == nullptr) return;
+  QParamsWriter::assign(*qparams, scheme, call.grid(), fitted.scale, fitted.zero_point,
+                        fitted.tensor_scale);
+}
+
+template <class T>
+void dynamic_op(const Layout& x, const Scheme& scheme, const Layout& y,
+                const DynamicBuffers& buffers, QParams* qparams, const Options& options) {
+  constexpr const char* kOp = "dynamic_fake_quant";
+  Call<T> call(kOp, x, check_scheme(kOp, scheme).granularity, options);
+  check_dynamic(call, scheme, y, buffers);
+  const bool keep =
+      qparams != nullptr || buffers.scale.layout().given || buffers.zero_point.layout().given;
+  deliver(call, scheme, call.template run_dynamic<FakeQuantForward<T>>(scheme, keep), buffers,
+          qparams);
+}
+
+template <class T>
+void dynamic_backward_op(const Layout& dy, const Layout& x, const Scheme& scheme,
+                         const Gradient& dx, const Options& options) {
+  constexpr const char* kOp = "dynamic_fake_quant_backward";
+  Call<T> call(kOp, x, check_scheme(kOp, scheme).granularity, options);
+  call.input(dy, "dy");
+  call.output(dx, "dx");
+  if (options.ste == Ste::identity) return pass_op<T>(kOp, dy, nullptr, dx, options);
+  call.use_rounding(scheme.rounding);
+  call.template run_dynamic<ClippedBackward<T>>(scheme, false);
+}
+
+template <class T>
+void moving_average_op(const Layout& x, const Scheme& scheme, const MovingAbsMax& state,
+                       const Layout& y, const DynamicBuffers& buffers, QParams* qparams,
+                       const Options& options) {
+  constexpr const char* kOp = "moving_average_fake_quant";
+  const Layout& held = state.abs_max.layout();
+  Call<T> call(kOp, x, check_scheme(kOp, scheme).granularity, options);
+  if (scheme.symmetry != Symmetry::symmetric) {
+    fail(kOp, {"an abs-max needs a symmetric scheme; use MovingAverageObserver for an affine one"});
+  }
+  if (!held.given) fail(kOp, {"the averages are missing"});
+  check_decay(kOp, state.decay);
+  check_dynamic(call, scheme, y, buffers);
+  check_float_or_double(kOp, held, "averages");
+  if (!call.empty()) call.group_output(held, "averages");
+  if (held.size() != call.groups()) return;
+
+  const double* before = read_values<double>(held, call.arena());
+  const Ranges<T> ranges = call.ranges();
+  auto* most = call.arena().template take<double>(call.groups());
+  auto* least = call.arena().template take<double>(call.groups());
+  for (std::int64_t i = 0; i < call.groups(); ++i) {
+    if (!is_finite(before[i]) || before[i] < 0) {
+      fail(kOp, {"average ", i, " must be finite and not negative, got ", before[i]});
+    }
+    most[i] = before[i];
+    if (is_finite(ranges.most[i])) {
+      const double now = std::max(std::abs(ranges.least[i]), std::abs(ranges.most[i]));
+      most[i] = before[i] == 0 ? now : moving_average(before[i], now, state.decay);
+    }
+    if (held.type == ElementType::float32) most[i] = range_end(most[i]);
+    least[i] = -most[i];
+  }
+  const Fitted fitted = fit_scheme<double>(scheme, least, most, call.groups(), call.arena());
+  call.run(FakeQuantForward<T>(
+      call.use_params(scheme, fitted.scale, fitted.zero_point, fitted.tensor_scale)));
+  write_values(most, held, call.arena());
+  deliver(call, scheme, fitted, buffers, qparams);
+}
+
+}  // namespace FAKEQUANT_ABI
+}  // namespace detail
+
+inline namespace FAKEQUANT_ABI {
+
+/// The parameters that fit each group's finite values.
+template <class X>
+QParams dynamic_qparams(const X& x, const Scheme& scheme, const Options& options = {}) {
+  constexpr const char* kOp = "dynamic_qparams";
+  const AnyView input(x);
+  detail::Call<detail::RealOf<X>> call(kOp, input.layout(),
+                                       detail::check_scheme(kOp, scheme).granularity, options);
+  const auto ranges = call.ranges();
+  QParams q;
+  detail::deliver(
+      call, scheme,
+      detail::fit_scheme(scheme, ranges.least, ranges.most, call.groups(), call.arena()), {}, &q);
+  return q;
+}
+
+/// `fake_quant` with `dynamic_qparams`; in one pass over memory where the groups are small.
+template <class X>
+void dynamic_fake_quant(const X& x, const Scheme& scheme, const AnyOutput& y,
+                        const DynamicBuffers& buffers, const Options& options = {}) {
+  detail::dynamic_op<detail::RealOf<X>>(AnyView(x).layout(), scheme, y.layout(), buffers, nullptr,
+                                        options);
+}
+
+/// The same, without the parameters.
+template <class X>
+void dynamic_fake_quant(const X& x, const Scheme& scheme, const AnyOutput& y,
+                        const Options& options = {}) {
+  dynamic_fake_quant(x, scheme, y, DynamicBuffers(), options);
+}
+
+/// The same, into a new tensor.
+template <class X>
+DynamicResult<detail::Owning<X>> dynamic_fake_quant(const X& x, const Scheme& scheme,
+                                                    const Options& options = {}) {
+  QParams q;
+  auto y = detail::filled_like<detail::ElementOf<X>>(x, [&](const detail::Layout& in, auto& out) {
+    detail::dynamic_op<detail::RealOf<X>>(in, scheme, detail::Layout(out), {}, &q, options);
+  });
+  return {std::move(y), std::move(q)};
+}
+
+/// `fake_quant_backward` with `dynamic_qparams`, for a caller who did not keep them.
+template <class X>
+void dynamic_fake_quant_backward(const AnyView& dy, const X& x, const Scheme& scheme,
+                                 const Gradient& dx, const Options& options = {}) {
+  detail::dynamic_backward_op<detail::RealOf<X>>(dy.layout(), AnyView(x).layout(), scheme, dx,
+                                                 options);
+}
+
+/// The same, into a new tensor like x.
+template <class X>
+detail::Owning<X> dynamic_fake_quant_backward(const AnyView& dy, const X& x, const Scheme& scheme,
+                                              const Options& options = {}) {
+  return detail::filled_like<detail::ElementOf<X>>(x, [&](const detail::Layout& in, auto& dx) {
+    detail::dynamic_backward_op<detail::RealOf<X>>(dy.layout(), in, scheme, dx, options);
+  });
+}
+
+/// Moves the averages toward x's, then fake-quantizes x with them. Its backward is
+/// `fake_quant_backward`, with the mask or the parameters from `buffers`.
+template <class X>
+void moving_average_fake_quant(const X& x, const Scheme& scheme, const MovingAbsMax& state,
+                               const AnyOutput& y, const DynamicBuffers& buffers = {},
+                               const Options& options = {}) {
+  detail::moving_average_op<detail::RealOf<X>>(AnyView(x).layout(), scheme, state, y.layout(),
+                                               buffers, nullptr, options);
+}
+
+/// The same, into a new tensor.
+template <class X>
+DynamicResult<detail::Owning<X>> moving_average_fake_quant(const X& x, const Scheme& scheme,
+                                                           const MovingAbsMax& state,
+                                                           const Options& options = {}) {
+  QParams q;
+  auto y = detail::filled_like<detail::ElementOf<X>>(x, [&](const detail::Layout& in, auto& out) {
+    detail::moving_average_op<detail::RealOf<X>>(in, scheme, state, detail::Layout(out), {}, &q,
+                                                 options);
+  });
+  return {std::move(y), std::move(q)};
+}
+
+}  // namespace FAKEQUANT_ABI
+}  // namespace fakequant

@@ -1,0 +1,169 @@
+// Learned step size quantization (Esser et al., 2020), and LSQ+ with a learned zero point.
+#pragma once
+
+#include <cmath>
+#include <optional>
+#include <vector>
+
+#include "fakequant/ops/learned.hpp"
+
+namespace fakequant {
+
+/// The step in use is max(|scale|, 2^-23). The zero point in use is rounded and clamped to the
+/// format. Gradients pass straight through the floor, the rounding and the clamp.
+struct LsqParams {
+  Scheme scheme;
+  AnyView scale;
+  AnyView zero_point = {};  ///< for LSQ+, with an affine scheme
+  /// Multiplies both parameter gradients. By default 1 / sqrt(group size * highest level).
+  std::optional<double> gradient_scale = {};
+};
+
+struct LsqGradientBuffers {
+  Gradient x = {};
+  Gradient scale = {};
+  Gradient zero_point = {};
+};
+
+template <class Tensor>
+struct LsqGradients {
+  Tensor x;
+  std::vector<detail::ComputeOf<Tensor>> scale;
+  std::vector<detail::ComputeOf<Tensor>> zero_point;
+};
+
+namespace detail {
+
+template <>
+struct Learned<LsqParams> {
+  FAKEQUANT_INLINE static const Scheme& scheme(const char* op, const LsqParams& params) {
+    if (params.zero_point.layout().size() > 0 && !has_zero_point(params.scheme)) {
+      fail(op, {"'", to_string(params.scheme), "' has no zero point to learn"});
+    }
+    return check_learnable(op, params.scheme);
+  }
+
+  static const AnyView& lead(const LsqParams& params) { return params.scale; }
+
+  template <class T>
+  static Mapped<T> map(const RawReader<T>& reader, const Scheme& scheme, const LsqParams& params) {
+    const T* raw_scale = reader.read(params.scale, "scales");
+    T* scale = reader.room();
+    for (std::int64_t i = 0; i < reader.groups(); ++i) {
+      scale[i] = max(magnitude(One<T>(raw_scale[i])), One<T>(kLeastScale)).value;
+    }
+    T* zero_point = reader.constant(static_cast<T>(fixed_zero_point(scheme)));
+    if (params.zero_point.layout().size() == 0) return {scale, zero_point};
+    const T* raw_zero_point = reader.read(params.zero_point, "zero points");
+    const One<T> lowest(static_cast<T>(scheme.format.lowest()));
+    const One<T> highest(static_cast<T>(scheme.format.highest()));
+    for (std::int64_t i = 0; i < reader.groups(); ++i) {
+      zero_point[i] =
+          (clamp(round_half_even(One<T>(raw_zero_point[i])), lowest, highest) + One<T>(0)).value;
+    }
+    return {scale, zero_point};
+  }
+};
+
+inline namespace FAKEQUANT_ABI {
+
+inline double check_gradient_scale(const char* op, double factor) {
+  if (!is_finite(factor)) fail(op, {"the gradient scale must be finite, got ", factor});
+  return factor;
+}
+
+template <class T>
+double lsq_gradient_scale(const Call<T>& call, const LsqParams& params) {
+  if (params.gradient_scale) return check_gradient_scale(call.op(), *params.gradient_scale);
+  const Shape& whole = call.options().shard ? call.options().shard->whole : call.shape();
+  std::int64_t size = 1;
+  for (int axis = 0; axis < whole.rank(); ++axis) size *= std::min(whole[axis], call.block()[axis]);
+  const double steps =
+      params.scheme.format.highest() - static_cast<double>(default_zero_point(params.scheme));
+  return (One<double>(1) /
+          One<double>(std::sqrt(std::max(1.0, static_cast<double>(size) * std::max(steps, 1.0)))))
+      .value;
+}
+
+template <class T>
+void lsq_backward_op(const Layout& dy, const Layout& x, const LsqParams& params,
+                     const LsqGradientBuffers& gradients, const Options& options) {
+  using V = One<double>;
+  LearnedCall<T, LsqParams> learned("lsq_backward", x, params, options);
+  const LsqBackward<T> formula(learned.quantizer());
+  const V factor(lsq_gradient_scale(learned.call, params));
+  learned.backward(dy, gradients.x);
+  learned.gradient(gradients.scale, "scale gradients", params.scale);
+  learned.gradient(gradients.zero_point, "zero point gradients", params.zero_point);
+  const T* raw = read_values<T>(params.scale.layout(), learned.call.arena());
+
+  const Results results = learned.call.run(formula);
+  learned.write(gradients.scale, [&](std::int64_t i) {
+    return V(results.sums[0][i]) * V(raw[i] < 0 ? -factor.value : factor.value);
+  });
+  learned.write(gradients.zero_point, [&](std::int64_t i) {
+    return (V(0) - V(results.sums[1][i])) * V(learned.mapped.scale[i]) * factor;
+  });
+}
+
+}  // namespace FAKEQUANT_ABI
+}  // namespace detail
+
+inline namespace FAKEQUANT_ABI {
+
+/// Writes the paper's first step, 2 mean|x| / sqrt(highest level), for each group. If asked for
+/// zero points, it places them as min-max calibration would, and counts levels from there.
+template <class X>
+void lsq_initialize(const X& x, const Scheme& scheme, const AnyOutput& scale,
+                    const AnyOutput& zero_point = {}, const Options& options = {}) {
+  constexpr const char* kOp = "lsq_initialize";
+  const AnyView input(x);
+  detail::Call<detail::RealOf<X>> call(kOp, input.layout(),
+                                       detail::check_learnable(kOp, scheme).granularity, options);
+  if (call.empty()) return;
+  const bool shifts = zero_point.layout().size() > 0;
+  detail::initial_output(call, scale.layout(), "scales");
+  if (shifts) detail::initial_output(call, zero_point.layout(), "zero points");
+  const detail::Start start =
+      detail::starting_point(call, scheme, shifts && detail::has_zero_point(scheme));
+  detail::write_values(start.scale, scale.layout(), call.arena());
+  detail::write_values(start.zero_point, zero_point.layout(), call.arena());
+}
+
+/// `fake_quant` with `to_qparams(params)`.
+template <class X>
+void lsq(const X& x, const LsqParams& params, const AnyOutput& y, const Options& options = {}) {
+  detail::learned_forward_op<detail::RealOf<X>>("lsq", AnyView(x).layout(), params, y.layout(),
+                                                options);
+}
+
+/// The same, into a new tensor.
+template <class X>
+detail::Owning<X> lsq(const X& x, const LsqParams& params, const Options& options = {}) {
+  return detail::learned_forward("lsq", x, params, options);
+}
+
+/// All gradients in one pass. Inside the range: dx = dy, dy/ds = round(x / s) - x / s, dy/dz = 0.
+/// Outside it: dx = 0, dy/ds = q - z, dy/dz = -s.
+template <class X>
+void lsq_backward(const AnyView& dy, const X& x, const LsqParams& params,
+                  const LsqGradientBuffers& gradients, const Options& options = {}) {
+  detail::lsq_backward_op<detail::RealOf<X>>(dy.layout(), AnyView(x).layout(), params, gradients,
+                                             options);
+}
+
+/// The same, into new arrays.
+template <class X>
+LsqGradients<detail::Owning<X>> lsq_backward(const AnyView& dy, const X& x, const LsqParams& params,
+                                             const Options& options = {}) {
+  const AnyView input(x);
+  LsqGradients<detail::Owning<X>> result{detail::make_like<X>(input.shape()),
+                                         detail::gradient_for<X>(params.scale),
+                                         detail::gradient_for<X>(params.zero_point)};
+  detail::lsq_backward_op<detail::RealOf<X>>(dy.layout(), input.layout(), params,
+                                             {result.x, result.scale, result.zero_point}, options);
+  return result;
+}
+
+}  // namespace FAKEQUANT_ABI
+}  // namespace fakequant

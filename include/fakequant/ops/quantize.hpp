@@ -1,0 +1,123 @@
+// Real quantization: values to integer codes and back.
+#pragma once
+
+#include <cstdint>
+#include <utility>
+
+#include "fakequant/ops/fake_quant.hpp"
+
+namespace fakequant {
+
+/// What `quantize` could not keep.
+struct QuantizeCounts {
+  std::int64_t nan = 0;      ///< written as the format's NaN, or else as the code of zero
+  std::int64_t clipped = 0;  ///< written as the nearest end
+};
+
+/// Codes, and the parameters that give them values.
+template <class Codes>
+struct QuantizedTensor {
+  Codes codes;
+  QParams qparams;
+  QuantizeCounts counts = {};
+};
+
+template <class Codes>
+QuantizedTensor(Codes, QParams) -> QuantizedTensor<Codes>;
+
+namespace detail {
+inline namespace FAKEQUANT_ABI {
+
+template <class T>
+QuantizeCounts quantize_op(const Layout& x, const AnyQParams& q, const Layout& codes,
+                           const Options& options) {
+  const Scheme& scheme = q.scheme();
+  Call<T> call("quantize", x, scheme.granularity, options);
+  const Encode<T> formula(call.use_params(q), scheme.format.codes());
+  call.use_rounding(scheme.rounding);
+  call.output_codes(codes, "codes", scheme.format.codes());
+  const Counts counts = call.run(formula).counts;
+  return {counts.values[0], counts.values[1]};
+}
+
+template <class Code>
+void check_codes(const char* op, const Layout& codes, const Format& format) {
+  static_assert(std::is_integral_v<Code>, "fakequant: codes are integers");
+  const IntFormat range = format.codes();
+  const ElementInfo& type = info(codes.type);
+  if (codes.size() == 0 || (type.lowest >= range.qmin && type.highest <= range.qmax)) return;
+  const Strided walk(codes.shape, codes.strides, memory_order(codes));
+  const std::int64_t stride = walk.inner_stride();
+  const auto width = static_cast<std::uint64_t>(range.qmax - range.qmin);
+  walk.for_each_run(
+      0, codes.size(), [&](std::int64_t /*done*/, std::int64_t offset, std::int64_t length) {
+        const Code* run = static_cast<const Code*>(codes.data) + offset;
+        for (std::int64_t i = 0; i < length; ++i) {
+          const auto code = static_cast<std::int64_t>(+run[i * stride]);
+          if (static_cast<std::uint64_t>(code) - static_cast<std::uint64_t>(range.qmin) <= width)
+            continue;
+          fail(op, {"the codes of ", to_string(format), " lie in [", range.qmin, ",", range.qmax,
+                    "], got ", code});
+        }
+      });
+}
+
+template <class T, class Code>
+void dequantize_op(const Layout& codes, const AnyQParams& q, const Layout& y,
+                   const Options& options) {
+  Call<T> call("dequantize", codes, q.scheme().granularity, options, "the codes");
+  const Decode<T> formula(call.use_params(q));
+  call.output(y, "y");
+  check_codes<Code>(call.op(), codes, q.scheme().format);
+  call.run(formula);
+}
+
+}  // namespace FAKEQUANT_ABI
+}  // namespace detail
+
+inline namespace FAKEQUANT_ABI {
+
+/// Writes each element's code: an integer level, a small float's bits, or a codebook index.
+template <class X>
+QuantizeCounts quantize(const X& x, const AnyQParams& q, const AnyOutput& codes,
+                        const Options& options = {}) {
+  return detail::quantize_op<detail::RealOf<X>>(AnyView(x).layout(), q, codes.layout(), options);
+}
+
+/// The same, into a new tensor of `Code`.
+template <class Code = std::int32_t, class X>
+QuantizedTensor<detail::Owning<X, Code>> quantize(const X& x, const QParams& q,
+                                                  const Options& options = {}) {
+  QuantizeCounts counts;
+  auto codes = detail::filled_like<Code>(x, [&](const detail::Layout& in, auto& out) {
+    counts = detail::quantize_op<detail::RealOf<X>>(in, q, detail::Layout(out), options);
+  });
+  return {std::move(codes), q, counts};
+}
+
+/// Writes each code's value: the bits that `fake_quant` gives.
+template <class Codes, class Y, class = detail::ElementOf<Codes>, class = detail::Writable<Y>>
+void dequantize(const Codes& codes, const AnyQParams& q, Y&& y, const Options& options = {}) {
+  detail::dequantize_op<detail::RealOf<Y>, detail::ElementOf<Codes>>(
+      AnyView(codes).layout(), q, AnyOutput(y).layout(), options);
+}
+
+/// The same, into a new tensor of `Real`.
+template <class Real = float, class Codes>
+detail::Owning<Codes, Real> dequantize(const Codes& codes, const AnyQParams& q,
+                                       const Options& options = {}) {
+  return detail::filled_like<Real>(codes, [&](const detail::Layout& in, auto& y) {
+    detail::dequantize_op<detail::ComputeType<Real>, detail::ElementOf<Codes>>(
+        in, q, detail::Layout(y), options);
+  });
+}
+
+/// The same, with the tensor's own parameters.
+template <class Real = float, class Codes>
+detail::Owning<Codes, Real> dequantize(const QuantizedTensor<Codes>& tensor,
+                                       const Options& options = {}) {
+  return dequantize<Real>(tensor.codes, tensor.qparams, options);
+}
+
+}  // namespace FAKEQUANT_ABI
+}  // namespace fakequant

@@ -1,0 +1,130 @@
+// An observer and `fake_quant`, as a layer.
+#pragma once
+
+#include <type_traits>
+#include <utility>
+
+#include "fakequant/observers/moving_average.hpp"
+#include "fakequant/quantizers/quantizer_base.hpp"
+
+namespace fakequant {
+namespace detail {
+
+template <class Observer, class = void>
+inline constexpr bool kFillsQParams = false;
+template <class Observer>
+inline constexpr bool kFillsQParams<
+    Observer,
+    std::void_t<decltype(std::declval<const Observer&>().qparams(std::declval<QParams&>()))>> =
+    true;
+
+}  // namespace detail
+
+/// In training, a forward observes x and then quantizes it.
+///
+/// An observer of your own needs `scheme()`, `observe(View<const T>, const Options&)`, `ready()`
+/// and `qparams()`; and `state()` and `load_state()`, if the quantizer is to be saved.
+template <class Observer = MovingAverageObserver>
+class FakeQuantize : public detail::QuantizerBase<FakeQuantize<Observer>> {
+ public:
+  explicit FakeQuantize(Observer observer) : observer_(std::move(observer)) {}
+  FAKEQUANT_MEMBER explicit FakeQuantize(const Scheme& scheme) : observer_(scheme) {}
+
+  decltype(auto) scheme() const { return observer_.scheme(); }
+  Observer& observer() { return observer_; }
+  const Observer& observer() const { return observer_; }
+
+  /// When off, the parameters stay as they are.
+  void set_observing(bool on) { observing_ = on; }
+  bool is_observing() const { return observing_; }
+
+  bool ready() const { return observer_.ready(); }
+  FAKEQUANT_MEMBER QParams qparams() const { return observer_.qparams(); }
+
+  /// The straight-through gradient of the context's forward.
+  template <class X>
+  FAKEQUANT_MEMBER void backward(const AnyView& dy, const X& x, const Context& context,
+                                 const Gradient& dx, const Options& options = {}) const {
+    backward_into<detail::RealOf<X>>(dy.layout(), AnyView(x).layout(), context, dx, options);
+  }
+
+  /// The same, into a new tensor like x.
+  template <class X>
+  FAKEQUANT_MEMBER detail::Owning<X> backward(const AnyView& dy, const X& x, const Context& context,
+                                              const Options& options = {}) const {
+    return detail::filled_like<detail::ElementOf<X>>(x, [&](const detail::Layout& in, auto& dx) {
+      backward_into<detail::RealOf<X>>(dy.layout(), in, context, dx, options);
+    });
+  }
+
+  FAKEQUANT_MEMBER State state() const {
+    State state = detail::state_of(kName, scheme());
+    this->save_switches(state);
+    state["observing"] = std::vector<std::int64_t>{observing_ ? 1 : 0};
+    insert_state(state, "observer", observer_.state());
+    return state;
+  }
+
+  /// Changes nothing if it fails.
+  FAKEQUANT_MEMBER void load_state(const State& state) {
+    detail::check_state_of(kName, state, kName, scheme());
+    FakeQuantize loaded = *this;
+    loaded.load_switches(state);
+    loaded.observing_ = Base::load_switch(state, "observing");
+    loaded.observer_.load_state(extract_state(state, "observer"));
+    *this = std::move(loaded);
+  }
+
+ private:
+  using Base = detail::QuantizerBase<FakeQuantize>;
+  friend Base;
+  static constexpr const char* kName = "FakeQuantize";
+
+  template <class T>
+  FAKEQUANT_MEMBER bool prepare(const View<const T>& x, detail::ForwardRecord& record,
+                                const Options& options) {
+    const bool observes = observing_ && this->is_training();
+    if (observes) observer_.observe(x, options);
+    // A first batch with no finite value gives no range, and passes through.
+    if (!this->is_quantizing() || (observes && !ready())) return false;
+    if (!ready())
+      detail::misuse(kName, {"it cannot quantize before it has observed a tensor in training"});
+    if constexpr (detail::kFillsQParams<Observer>) {
+      observer_.qparams(record.qparams);
+    } else {
+      record.qparams = observer_.qparams();
+    }
+    return true;
+  }
+
+  template <class T>
+  FAKEQUANT_MEMBER void backward_into(const detail::Layout& dy, const detail::Layout& x,
+                                      const Context& context, const Gradient& dx,
+                                      const Options& options) const {
+    const detail::ForwardRecord& record = Base::recorded(context, x.shape);
+    if (!record.quantized) return Base::template pass_back<T>(dy, context, dx, options);
+    Base::with_noise(record, options, [&](const Options& own) {
+      detail::fake_quant_backward_op<T>(dy, x, record.qparams, dx, own, kName);
+    });
+  }
+
+  Observer observer_;
+  bool observing_ = true;
+};
+
+FakeQuantize(const Scheme&)->FakeQuantize<>;
+
+inline namespace FAKEQUANT_ABI {
+
+/// For weights: symmetric, with a scale for each channel that follows the present weights.
+inline FakeQuantize<> weight_fake_quantize(const Format& format = qint8, int channel_axis = 0) {
+  return FakeQuantize<>(MovingAverageObserver(symmetric(format, per_channel(channel_axis)), 0));
+}
+
+/// For activations: affine, with one scale from a moving average.
+inline FakeQuantize<> activation_fake_quantize(const Format& format = quint8) {
+  return FakeQuantize<>(format.kind() == FormatKind::integer ? affine(format) : symmetric(format));
+}
+
+}  // namespace FAKEQUANT_ABI
+}  // namespace fakequant

@@ -1,0 +1,297 @@
+// Sums, products and concatenations whose results are fake-quantized, as in a residual connection.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "fakequant/quantizers/fake_quantize.hpp"
+#include "fakequant/quantizers/functional_ops.hpp"
+
+namespace fakequant {
+
+/// In place of a quantizer: results are neither observed nor quantized.
+struct NoQuantizer {};
+
+struct OperandGradientBuffers {
+  Gradient a = {};
+  Gradient b = {};
+};
+
+/// `add`, `add_relu`, `mul` and `cat` pass their result through the quantizer; the scalar ops do
+/// not. Operands broadcast as in NumPy. Each backward takes the operands and the context of its
+/// forward.
+template <class Quantizer = FakeQuantize<>>
+class FloatFunctional {
+ public:
+  FloatFunctional() = default;
+  explicit FloatFunctional(Quantizer quantizer) : quantizer_(std::move(quantizer)) {}
+
+  Quantizer& quantizer() { return quantizer_; }
+  const Quantizer& quantizer() const { return quantizer_; }
+
+  /// y = a + b. `y` may be an operand, if no backward follows.
+  template <class A>
+  FAKEQUANT_MEMBER void add(const A& a, const AnyView& b, const AnyOutput& y, Context& context,
+                            const Options& options = {}) {
+    binary<detail::ElementOf<A>>("add", Operation::add, a, b, y, context, options);
+  }
+
+  /// y = max(a + b, 0).
+  template <class A>
+  FAKEQUANT_MEMBER void add_relu(const A& a, const AnyView& b, const AnyOutput& y, Context& context,
+                                 const Options& options = {}) {
+    binary<detail::ElementOf<A>>("add_relu", Operation::add_relu, a, b, y, context, options);
+  }
+
+  /// y = a * b.
+  template <class A>
+  FAKEQUANT_MEMBER void mul(const A& a, const AnyView& b, const AnyOutput& y, Context& context,
+                            const Options& options = {}) {
+    binary<detail::ElementOf<A>>("mul", Operation::mul, a, b, y, context, options);
+  }
+
+  /// Joins a braced list or a container of AnyView along `axis`.
+  template <class Y, class = detail::Writable<Y>>
+  FAKEQUANT_MEMBER void cat(detail::List<AnyView> parts, int axis, Y&& y, Context& context,
+                            const Options& options = {}) {
+    using T = detail::RealOf<Y>;
+    const detail::Concatenation joined = detail::concatenation_of("cat", parts, axis);
+    finish<T>("cat", joined.shape(), y, context, options, [&](const Layout& result) {
+      detail::cat_op<T>("cat", parts, joined, result, options);
+    });
+  }
+
+  /// y = a + scalar.
+  template <class A>
+  FAKEQUANT_MEMBER static void add_scalar(const A& a, double scalar, const AnyOutput& y,
+                                          const Options& options = {}) {
+    detail::scalar_op<detail::RealOf<A>>("add_scalar", Operation::add, AnyView(a).layout(), scalar,
+                                         y.layout(), options);
+  }
+
+  /// y = a * scalar.
+  template <class A>
+  FAKEQUANT_MEMBER static void mul_scalar(const A& a, double scalar, const AnyOutput& y,
+                                          const Options& options = {}) {
+    detail::scalar_op<detail::RealOf<A>>("mul_scalar", Operation::mul, AnyView(a).layout(), scalar,
+                                         y.layout(), options);
+  }
+
+  /// The same six, into a new tensor of the first operand's kind.
+  template <class A>
+  FAKEQUANT_MEMBER detail::Owning<A> add(const A& a, const AnyView& b, Context& context,
+                                         const Options& options = {}) {
+    return new_binary<A>("add", Operation::add, a, b, context, options);
+  }
+  template <class A>
+  FAKEQUANT_MEMBER detail::Owning<A> add_relu(const A& a, const AnyView& b, Context& context,
+                                              const Options& options = {}) {
+    return new_binary<A>("add_relu", Operation::add_relu, a, b, context, options);
+  }
+  template <class A>
+  FAKEQUANT_MEMBER detail::Owning<A> mul(const A& a, const AnyView& b, Context& context,
+                                         const Options& options = {}) {
+    return new_binary<A>("mul", Operation::mul, a, b, context, options);
+  }
+  template <class X>
+  FAKEQUANT_MEMBER detail::Owning<X> cat(const std::vector<X>& parts, int axis, Context& context,
+                                         const Options& options = {}) {
+    const std::vector<AnyView> views(parts.begin(), parts.end());
+    auto y = detail::make_like<X>(detail::concatenation_of("cat", views, axis).shape());
+    cat(views, axis, y, context, options);
+    return y;
+  }
+  template <class A>
+  FAKEQUANT_MEMBER static detail::Owning<A> add_scalar(const A& a, double scalar,
+                                                       const Options& options = {}) {
+    return new_scalar("add_scalar", Operation::add, a, scalar, options);
+  }
+  template <class A>
+  FAKEQUANT_MEMBER static detail::Owning<A> mul_scalar(const A& a, double scalar,
+                                                       const Options& options = {}) {
+    return new_scalar("mul_scalar", Operation::mul, a, scalar, options);
+  }
+
+  // A learned quantizer adds to its own gradients in backward, so these four are not const.
+
+  /// The gradient of an operand that was broadcast is summed to its shape.
+  template <class A>
+  FAKEQUANT_MEMBER void add_backward(const AnyView& dy, const A& a, const AnyView& b,
+                                     const Context& context,
+                                     const OperandGradientBuffers& gradients,
+                                     const Options& options = {}) {
+    binary_backward<detail::ElementOf<A>>("add_backward", Operation::add, dy, a, b, context,
+                                          gradients, options);
+  }
+
+  /// The gradient is 0 where a + b <= 0.
+  template <class A>
+  FAKEQUANT_MEMBER void add_relu_backward(const AnyView& dy, const A& a, const AnyView& b,
+                                          const Context& context,
+                                          const OperandGradientBuffers& gradients,
+                                          const Options& options = {}) {
+    binary_backward<detail::ElementOf<A>>("add_relu_backward", Operation::add_relu, dy, a, b,
+                                          context, gradients, options);
+  }
+
+  /// The gradients may not overlap the operands.
+  template <class A>
+  FAKEQUANT_MEMBER void mul_backward(const AnyView& dy, const A& a, const AnyView& b,
+                                     const Context& context,
+                                     const OperandGradientBuffers& gradients,
+                                     const Options& options = {}) {
+    binary_backward<detail::ElementOf<A>>("mul_backward", Operation::mul, dy, a, b, context,
+                                          gradients, options);
+  }
+
+  /// Takes one Gradient for each part.
+  template <class Dy>
+  FAKEQUANT_MEMBER void cat_backward(const Dy& dy, detail::List<AnyView> parts, int axis,
+                                     const Context& context, detail::List<Gradient> gradients,
+                                     const Options& options = {}) {
+    using T = detail::RealOf<Dy>;
+    constexpr const char* kOp = "cat_backward";
+    const detail::Concatenation joined = detail::concatenation_of(kOp, parts, axis);
+    if (gradients.size() != parts.size()) {
+      detail::fail(kOp, {parts.size(), " parts need as many gradients, got ", gradients.size()});
+    }
+    for (std::size_t i = 0; i < parts.size(); ++i) {
+      detail::check_gradient<T>(kOp, gradients[i], parts[i].layout());
+      for (std::size_t j = 0; j < i; ++j) detail::check_apart(kOp, gradients[j], gradients[i]);
+    }
+    const AnyView upstream(dy);
+    detail::check_shape_is(kOp, upstream.layout(), "dy", joined.shape());
+    detail::Arena arena;
+    const View<T> result = detail::scratch_like<T>(upstream.layout(), arena);
+    if constexpr (kQuantizes) detail::cat_op<T>(kOp, parts, joined, Layout(result), options);
+    through_quantizer(kOp, upstream, result, context, result, options);
+    std::int64_t offset = 0;
+    for (std::size_t i = 0; i < parts.size(); ++i) {
+      detail::pass_op<T>(kOp, joined.slice(Layout(result), offset, parts[i].shape()), nullptr,
+                         gradients[i], options);
+      offset += parts[i].shape()[joined.axis()];
+    }
+  }
+
+  /// da = dy.
+  template <class Dy>
+  FAKEQUANT_MEMBER static void add_scalar_backward(const Dy& dy, const Gradient& da,
+                                                   const Options& options = {}) {
+    detail::pass_op<detail::RealOf<Dy>>("add_scalar_backward", AnyView(dy).layout(), nullptr, da,
+                                        options);
+  }
+
+  /// da = dy * scalar.
+  template <class Dy>
+  FAKEQUANT_MEMBER static void mul_scalar_backward(const Dy& dy, double scalar, const Gradient& da,
+                                                   const Options& options = {}) {
+    detail::scalar_op<detail::RealOf<Dy>>("mul_scalar_backward", Operation::mul,
+                                          AnyView(dy).layout(), scalar, da, options);
+  }
+
+  /// The quantizer's.
+  FAKEQUANT_MEMBER State state() const { return quantizer_.state(); }
+  FAKEQUANT_MEMBER void load_state(const State& state) { quantizer_.load_state(state); }
+
+ private:
+  using Layout = detail::Layout;
+  using Operation = detail::Operation;
+  static constexpr bool kQuantizes = !std::is_same_v<Quantizer, NoQuantizer>;
+
+  /// `compute(result)` fills scratch memory, so that y is untouched if the quantizer refuses.
+  template <class Element, class Compute>
+  FAKEQUANT_MEMBER void finish(const char* op, const Shape& shape, const AnyOutput& y,
+                               Context& context, const Options& options, Compute compute) {
+    detail::check_shape_is(op, y.layout(), "y", shape);
+    if constexpr (kQuantizes) {
+      detail::Arena arena;
+      const View<Element> result = detail::scratch_like<Element>(y.layout(), arena);
+      compute(Layout(result));
+      quantizer_.forward(result, y, context, options);
+    } else {
+      compute(y.layout());
+    }
+  }
+
+  template <class Element>
+  FAKEQUANT_MEMBER void binary(const char* op, Operation operation, const AnyView& a,
+                               const AnyView& b, const AnyOutput& y, Context& context,
+                               const Options& options) {
+    const Shape shape = detail::broadcast_shape(op, a.layout(), b.layout());
+    finish<Element>(op, shape, y, context, options, [&](const Layout& result) {
+      detail::arithmetic_op<detail::RealOf<View<Element>>>(op, operation, a.layout(), b.layout(),
+                                                           result, options);
+    });
+  }
+
+  template <class A>
+  FAKEQUANT_MEMBER detail::Owning<A> new_binary(const char* op, Operation operation,
+                                                const AnyView& a, const AnyView& b,
+                                                Context& context, const Options& options) {
+    auto y = detail::make_like<A>(detail::broadcast_shape(op, a.layout(), b.layout()));
+    binary<detail::ElementOf<A>>(op, operation, a, b, y, context, options);
+    return y;
+  }
+
+  template <class A>
+  FAKEQUANT_MEMBER static detail::Owning<A> new_scalar(const char* op, Operation operation,
+                                                       const A& a, double scalar,
+                                                       const Options& options) {
+    return detail::filled_like<detail::ElementOf<A>>(a, [&](const Layout& in, auto& y) {
+      detail::scalar_op<detail::RealOf<A>>(op, operation, in, scalar, Layout(y), options);
+    });
+  }
+
+  /// From the gradient of y to g, that of the result before it was quantized.
+  template <class Element, class T>
+  FAKEQUANT_MEMBER void through_quantizer(const char* op, const AnyView& dy,
+                                          const View<Element>& result, const Context& context,
+                                          const View<T>& g, const Options& options) {
+    if constexpr (kQuantizes) {
+      quantizer_.backward(dy, result, context, g, options);
+    } else {
+      detail::copy_op<T>(op, dy.layout(), Layout(g), options);
+    }
+  }
+
+  template <class Element>
+  FAKEQUANT_MEMBER void binary_backward(const char* op, Operation operation, const AnyView& dy,
+                                        const AnyView& a, const AnyView& b, const Context& context,
+                                        const OperandGradientBuffers& gradients,
+                                        const Options& options) {
+    using T = detail::RealOf<View<Element>>;
+    detail::check_operand<T>(op, dy.layout(), "dy",
+                             detail::broadcast_shape(op, a.layout(), b.layout()));
+    detail::check_operand<T>(op, b.layout(), "b", b.shape());
+    detail::check_gradient<T>(op, gradients.a, a.layout());
+    detail::check_gradient<T>(op, gradients.b, b.layout());
+    detail::check_apart(op, gradients.a, gradients.b);
+    if (operation == Operation::mul)
+      detail::check_factors_survive(op, a.layout(), b.layout(), gradients.a, gradients.b);
+
+    detail::Arena arena;
+    const View<Element> result = detail::scratch_like<Element>(dy.layout(), arena);
+    const View<T> gradient = detail::scratch_like<T>(dy.layout(), arena);
+    const Layout g(gradient);
+    if (kQuantizes || operation == Operation::add_relu) {
+      detail::arithmetic_op<T>(op, operation, a.layout(), b.layout(), Layout(result), options);
+    }
+    through_quantizer(op, dy, result, context, gradient, options);
+    if (operation == Operation::add_relu)
+      detail::arithmetic_op<T>(op, Operation::gate, g, Layout(result), g, options);
+    const bool product = operation == Operation::mul;
+    const Operation slope = product ? Operation::mul : Operation::first;
+    detail::operand_gradient<T>(op, slope, g, product ? b.layout() : g, gradients.a, options);
+    detail::operand_gradient<T>(op, slope, g, product ? a.layout() : g, gradients.b, options);
+  }
+
+  Quantizer quantizer_;
+};
+
+/// The same ops, with nothing observed or quantized. It ignores the contexts.
+using PlainFunctional = FloatFunctional<NoQuantizer>;
+
+}  // namespace fakequant

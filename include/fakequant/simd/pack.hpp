@@ -1,0 +1,168 @@
+// The wide lane type: several registers side by side, so that one branch serves them all.
+// scalar.hpp says what each function means.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <utility>
+
+#include "fakequant/core/bits.hpp"
+#include "fakequant/simd/native.hpp"
+
+#if defined(FAKEQUANT_SIMD)
+
+namespace fakequant::detail {
+inline namespace FAKEQUANT_ABI {
+
+alignas(32) inline constexpr float kLaneNumbers[32] = {0,  1,  2,  3,  4,  5,  6,  7,  8,  9,  10,
+                                                       11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21,
+                                                       22, 23, 24, 25, 26, 27, 28, 29, 30, 31};
+
+#define FAKEQUANT_UNARY(name) \
+  FAKEQUANT_SIMD friend Pack name(const Pack& a) noexcept { return {kRaw, R::name(a.r[I])...}; }
+#define FAKEQUANT_BINARY(name, primitive)                                  \
+  FAKEQUANT_SIMD friend Pack name(const Pack& a, const Pack& b) noexcept { \
+    return {kRaw, R::primitive(a.r[I], b.r[I])...};                        \
+  }
+
+template <class T, std::size_t... I>
+struct Pack {
+  using Element = T;
+  using Mask = Pack;
+  using R = Register<T>;
+  static constexpr int kStep = kRegisterBytes / sizeof(T);
+  static constexpr int kWidth = kStep * sizeof...(I);
+  enum Raw { kRaw };
+  template <std::size_t>
+  using Part = const typename R::Type&;
+
+  typename R::Type r[sizeof...(I)];
+
+  Pack() = default;
+  FAKEQUANT_SIMD Pack(Raw /*tag*/, Part<I>... parts) noexcept : r{parts...} {}
+  FAKEQUANT_SIMD explicit Pack(T element) noexcept : r{((void)I, R::broadcast(element))...} {}
+  FAKEQUANT_SIMD Pack(const Pack& other) noexcept : r{other.r[I]...} {}
+  // With a copy constructor of its own, a pack is passed through memory. In registers, it would be
+  // lost between a function that is built for the instruction set and one that is not.
+  // NOLINTNEXTLINE(bugprone-unhandled-self-assignment)
+  FAKEQUANT_SIMD Pack& operator=(const Pack& other) noexcept {
+    ((r[I] = other.r[I]), ...);
+    return *this;
+  }
+
+  template <class Source>
+  FAKEQUANT_SIMD static Pack load(const Source* from) noexcept {
+    return {kRaw, R::load(from + I * kStep)...};
+  }
+  FAKEQUANT_SIMD void store(T* to) const noexcept { (R::store(to + I * kStep, r[I]), ...); }
+  FAKEQUANT_SIMD static Pack from_bits(BitsOf<T> bits) noexcept {
+    return {kRaw, ((void)I, R::from_bits(bits))...};
+  }
+  FAKEQUANT_SIMD static Pack iota() noexcept {
+    return {kRaw, R::load(kLaneNumbers + I * kStep)...};
+  }
+
+  FAKEQUANT_SIMD static Mask from_bitset(std::uint32_t bits) noexcept {
+    return {kRaw, R::from_bitset(bits, I * kStep)...};
+  }
+  FAKEQUANT_SIMD friend std::uint32_t bitset(const Mask& a) noexcept {
+    return ((R::bitset(a.r[I]) << (I * kStep)) | ...);
+  }
+
+  FAKEQUANT_BINARY(operator+, add)
+  FAKEQUANT_BINARY(operator-, subtract)
+  FAKEQUANT_BINARY(operator*, multiply)
+  FAKEQUANT_BINARY(operator/, divide)
+  FAKEQUANT_BINARY(operator<, less)
+  FAKEQUANT_BINARY(operator<=, less_equal)
+  FAKEQUANT_BINARY(operator==, equal)
+  FAKEQUANT_BINARY(operator&, bit_and)
+  FAKEQUANT_BINARY(operator|, bit_or)
+  FAKEQUANT_BINARY(keep, bit_and)
+  FAKEQUANT_BINARY(min, min)
+  FAKEQUANT_BINARY(max, max)
+  FAKEQUANT_BINARY(bit_and, bit_and)
+  FAKEQUANT_BINARY(bit_or, bit_or)
+  FAKEQUANT_BINARY(bit_subtract, bit_subtract)
+  FAKEQUANT_UNARY(shift_to_exponent)
+  FAKEQUANT_UNARY(shift_from_exponent)
+  FAKEQUANT_UNARY(round_half_even)
+  FAKEQUANT_UNARY(floor)
+  FAKEQUANT_UNARY(ceil)
+  FAKEQUANT_UNARY(trunc)
+  FAKEQUANT_UNARY(round_to_float)
+
+  FAKEQUANT_SIMD friend Mask operator>(const Pack& a, const Pack& b) noexcept {
+    return {kRaw, R::less(b.r[I], a.r[I])...};
+  }
+  FAKEQUANT_SIMD friend Mask operator>=(const Pack& a, const Pack& b) noexcept {
+    return {kRaw, R::less_equal(b.r[I], a.r[I])...};
+  }
+  FAKEQUANT_SIMD friend Mask is_nan(const Pack& a) noexcept {
+    return {kRaw, R::unordered(a.r[I], a.r[I])...};
+  }
+  FAKEQUANT_SIMD friend Pack fma(const Pack& a, const Pack& b, const Pack& c) noexcept {
+    return {kRaw, R::fma(a.r[I], b.r[I], c.r[I])...};
+  }
+  FAKEQUANT_SIMD friend Pack select(const Mask& mask, const Pack& a, const Pack& b) noexcept {
+    return {kRaw, R::select(mask.r[I], a.r[I], b.r[I])...};
+  }
+  FAKEQUANT_SIMD friend Pack lookup(const float* table, int size, const Pack& index) noexcept {
+    return {kRaw, R::lookup(table, size, index.r[I])...};
+  }
+
+  FAKEQUANT_SIMD friend T lowest_lane(const Pack& a) noexcept {
+    typename R::Type lowest = a.r[0];
+    ((lowest = I == 0 ? lowest : R::min(lowest, a.r[I])), ...);
+    return R::lowest_lane(lowest);
+  }
+  FAKEQUANT_SIMD friend T highest_lane(const Pack& a) noexcept {
+    typename R::Type highest = a.r[0];
+    ((highest = I == 0 ? highest : R::max(highest, a.r[I])), ...);
+    return R::highest_lane(highest);
+  }
+
+  // Other element types, for float lanes.
+  FAKEQUANT_SIMD static Pack load_half(const std::uint16_t* from) noexcept {
+    return {kRaw, R::load_half(from + I * kStep)...};
+  }
+  FAKEQUANT_SIMD static Pack load_bfloat16(const std::uint16_t* from) noexcept {
+    return {kRaw, R::load_bfloat16(from + I * kStep)...};
+  }
+  FAKEQUANT_SIMD static Pack load_bytes(const std::uint8_t* from, bool is_signed) noexcept {
+    return {kRaw, R::load_bytes(from + I * kStep, is_signed)...};
+  }
+  FAKEQUANT_SIMD void store_half(std::uint16_t* to) const noexcept {
+    (R::store_half(to + I * kStep, r[I]), ...);
+  }
+  FAKEQUANT_SIMD void store_bfloat16(std::uint16_t* to) const noexcept {
+    (R::store_bfloat16(to + I * kStep, r[I]), ...);
+  }
+  FAKEQUANT_SIMD void store_bytes(std::uint8_t* to) const noexcept {
+    (R::store_bytes(to + I * kStep, r[I]), ...);
+  }
+};
+
+#undef FAKEQUANT_UNARY
+#undef FAKEQUANT_BINARY
+
+template <class T, std::size_t... I>
+Pack<T, I...> pack_of(std::index_sequence<I...>);
+
+/// The machine's own vector instructions.
+struct SimdIsa {
+  /// At least one register.
+  template <class T, int Width>
+  using Lanes = decltype(pack_of<T>(
+      std::make_index_sequence<(Width * sizeof(T) + kRegisterBytes - 1) / kRegisterBytes>()));
+
+  template <class Body, class... Arguments>
+  FAKEQUANT_SIMD __attribute__((flatten)) static void enter(Arguments... arguments) noexcept {
+    Body::template run<SimdIsa>(arguments...);
+  }
+};
+
+}  // namespace FAKEQUANT_ABI
+}  // namespace fakequant::detail
+
+#endif

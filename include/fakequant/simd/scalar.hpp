@@ -1,0 +1,206 @@
+// The one-lane type: the fallback, and the definition that every wider type must match.
+//
+// A lane type V has `Element`, `Mask` and `kWidth`; V(element); `load`, `store`, `from_bits`,
+// `iota`; arithmetic that rounds once, as IEEE 754 says; ordered comparisons; and the functions
+// below.
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+#include <type_traits>
+
+#include "fakequant/core/bits.hpp"
+
+namespace fakequant::detail {
+inline namespace FAKEQUANT_ABI {
+
+/// Hides a value from the optimizer, which could otherwise fuse or regroup the operations around
+/// it.
+template <class T>
+FAKEQUANT_FORMULA T fenced(T value) noexcept {
+#if defined(__GNUC__) && !defined(__CUDA_ARCH__)
+#if defined(__SSE2_MATH__)
+#define FAKEQUANT_FLOAT_REGISTER "+x"
+#elif defined(__aarch64__)
+#define FAKEQUANT_FLOAT_REGISTER "+w"
+#else
+#define FAKEQUANT_FLOAT_REGISTER "+m"
+#endif
+#if FAKEQUANT_FAST_MATH
+  __asm__ volatile("" : FAKEQUANT_FLOAT_REGISTER(value));
+#else
+  __asm__("" : FAKEQUANT_FLOAT_REGISTER(value));
+#endif
+#undef FAKEQUANT_FLOAT_REGISTER
+#endif
+  return value;
+}
+
+/// `fenced`, where only -ffast-math could change the result.
+template <class T>
+FAKEQUANT_FORMULA T exact(T value) noexcept {
+  return FAKEQUANT_FAST_MATH ? fenced(value) : value;
+}
+
+struct OneMask {
+  bool set;
+
+  FAKEQUANT_FORMULA static OneMask from_bitset(std::uint32_t bits) noexcept {
+    return {(bits & 1U) != 0};
+  }
+  FAKEQUANT_FORMULA friend std::uint32_t bitset(OneMask a) noexcept { return a.set ? 1 : 0; }
+  FAKEQUANT_FORMULA friend OneMask operator&(OneMask a, OneMask b) noexcept {
+    return {(bitset(a) & bitset(b)) != 0};
+  }
+  FAKEQUANT_FORMULA friend OneMask operator|(OneMask a, OneMask b) noexcept {
+    return {(bitset(a) | bitset(b)) != 0};
+  }
+};
+
+template <class T>
+struct One {
+  using Element = T;
+  using Mask = OneMask;
+  using Bits = BitsOf<T>;
+  static constexpr int kWidth = 1;
+
+  T value;
+
+  One() = default;
+  FAKEQUANT_FORMULA explicit One(T element) noexcept : value(element) {}
+
+  /// From T, or from float to double.
+  template <class Source>
+  FAKEQUANT_FORMULA static One load(const Source* from) noexcept {
+    return One(static_cast<T>(*from));
+  }
+  FAKEQUANT_FORMULA void store(T* to) const noexcept { *to = value; }
+  FAKEQUANT_FORMULA static One from_bits(Bits bits) noexcept {
+    return One(exact(bit_cast<T>(bits)));
+  }
+
+  /// The number of each lane.
+  FAKEQUANT_FORMULA static One iota() noexcept { return One(0); }
+
+  FAKEQUANT_FORMULA friend One operator+(One a, One b) noexcept {
+    return One(exact(exact(a.value) + exact(b.value)));
+  }
+  FAKEQUANT_FORMULA friend One operator-(One a, One b) noexcept {
+    return One(exact(exact(a.value) - exact(b.value)));
+  }
+  FAKEQUANT_FORMULA friend One operator*(One a, One b) noexcept {
+#if defined(__CUDA_ARCH__)
+    if constexpr (std::is_same_v<T, float>)
+      return One(__fmul_rn(a.value, b.value));
+    else
+      return One(__dmul_rn(a.value, b.value));
+#else
+    return One(fenced(exact(a.value) * exact(b.value)));
+#endif
+  }
+  FAKEQUANT_FORMULA friend One operator/(One a, One b) noexcept {
+    return One(exact(exact(a.value) / exact(b.value)));
+  }
+  FAKEQUANT_FORMULA friend One fma(One a, One b, One c) noexcept {
+#if FAKEQUANT_FAST_MATH && !defined(__CUDA_ARCH__)
+    // A compiler that sees the call may split it into a product and a sum.
+    T (*volatile fused)(T, T, T) = std::fma;
+    return One(fused(a.value, b.value, c.value));
+#else
+    return One(std::fma(a.value, b.value, c.value));
+#endif
+  }
+
+  FAKEQUANT_FORMULA friend Mask operator<(One a, One b) noexcept {
+    return {comparable(a, b) && exact(a.value) < exact(b.value)};
+  }
+  FAKEQUANT_FORMULA friend Mask operator<=(One a, One b) noexcept {
+    return {comparable(a, b) && exact(a.value) <= exact(b.value)};
+  }
+  FAKEQUANT_FORMULA friend Mask operator==(One a, One b) noexcept {
+    return {comparable(a, b) && exact(a.value) == exact(b.value)};
+  }
+  FAKEQUANT_FORMULA friend Mask operator>(One a, One b) noexcept { return b < a; }
+  FAKEQUANT_FORMULA friend Mask operator>=(One a, One b) noexcept { return b <= a; }
+  FAKEQUANT_FORMULA friend Mask is_nan(One a) noexcept { return {is_nan_value(a.value)}; }
+
+  FAKEQUANT_FORMULA friend One select(Mask mask, One a, One b) noexcept { return mask.set ? a : b; }
+  /// `a` where the mask is set, else +0.
+  FAKEQUANT_FORMULA friend One keep(Mask mask, One a) noexcept {
+    return from_bits(bits_of(a.value) & (Bits{0} - bitset(mask)));
+  }
+  /// These two give `b` if the operands are equal or either is NaN.
+  FAKEQUANT_FORMULA friend One min(One a, One b) noexcept { return select(a < b, a, b); }
+  FAKEQUANT_FORMULA friend One max(One a, One b) noexcept { return select(a > b, a, b); }
+
+  FAKEQUANT_FORMULA friend One bit_and(One a, One b) noexcept {
+    return from_bits(bits_of(a.value) & bits_of(b.value));
+  }
+  FAKEQUANT_FORMULA friend One bit_or(One a, One b) noexcept {
+    return from_bits(bits_of(a.value) | bits_of(b.value));
+  }
+  FAKEQUANT_FORMULA friend One bit_subtract(One a, One b) noexcept {
+    return from_bits(bits_of(a.value) - bits_of(b.value));
+  }
+  /// These two move the bits by the width of the mantissa.
+  FAKEQUANT_FORMULA friend One shift_to_exponent(One a) noexcept {
+    return from_bits(bits_of(a.value) << FloatLayout<T>::kMantissaBits);
+  }
+  FAKEQUANT_FORMULA friend One shift_from_exponent(One a) noexcept {
+    return from_bits(bits_of(a.value) >> FloatLayout<T>::kMantissaBits);
+  }
+
+  /// These four keep the sign of a zero result.
+  FAKEQUANT_FORMULA friend One round_half_even(One a) noexcept {
+    const One whole(power_of_two<T>(FloatLayout<T>::kMantissaBits));
+    const One size = bit_and(a, from_bits(~FloatLayout<T>::kSign));
+    return signed_like(select(size < whole, (size + whole) - whole, size), a);
+  }
+  FAKEQUANT_FORMULA friend One floor(One a) noexcept {
+    const One nearest = round_half_even(a);
+    return nearest - keep(nearest > a, One(1));
+  }
+  FAKEQUANT_FORMULA friend One ceil(One a) noexcept {
+    const One nearest = round_half_even(a);
+    return signed_like(nearest + keep(nearest < a, One(1)), a);
+  }
+  FAKEQUANT_FORMULA friend One trunc(One a) noexcept {
+    return signed_like(floor(bit_and(a, from_bits(~FloatLayout<T>::kSign))), a);
+  }
+
+  FAKEQUANT_FORMULA friend One round_to_float(One a) noexcept {
+    return One(fenced(static_cast<float>(a.value)));
+  }
+
+  /// table[index], for whole indices below `size`. At least 16 entries must be readable.
+  FAKEQUANT_FORMULA friend One lookup(const float* table, int /*size*/, One index) noexcept {
+    return One(table[static_cast<int>(index.value)]);
+  }
+
+  /// Over all lanes, none of which may be NaN.
+  FAKEQUANT_FORMULA friend T lowest_lane(One a) noexcept { return a.value; }
+  FAKEQUANT_FORMULA friend T highest_lane(One a) noexcept { return a.value; }
+
+ private:
+  FAKEQUANT_FORMULA static bool comparable(One a, One b) noexcept {
+    return !FAKEQUANT_FAST_MATH || !(is_nan_value(a.value) || is_nan_value(b.value));
+  }
+  FAKEQUANT_FORMULA static One signed_like(One size, One sign) noexcept {
+    return bit_or(size, bit_and(sign, from_bits(FloatLayout<T>::kSign)));
+  }
+};
+
+/// The instruction set that every machine has.
+struct ScalarIsa {
+  template <class T, int Width>
+  using Lanes = One<T>;
+
+  /// The function through which code over this set's lanes is entered.
+  template <class Body, class... Arguments>
+  static void enter(Arguments... arguments) noexcept {
+    Body::template run<ScalarIsa>(arguments...);
+  }
+};
+
+}  // namespace FAKEQUANT_ABI
+}  // namespace fakequant::detail

@@ -1,0 +1,3 @@
+#include "support/prebuilt.hpp"
+
+FAKEQUANT_TEST_KERNELS(template, double)
