@@ -99,7 +99,7 @@ def hard_inputs(
 
 def stack_channels(channels: Sequence[np.ndarray], shape: Sequence[int], axis: int) -> np.ndarray:
     """An array of `shape` whose slice `i` along `axis` holds the elements of `channels[i]`."""
-    others = np.delete(shape, axis)
+    others = [*shape[:axis], *shape[axis:][1:]]
     return np.ascontiguousarray(np.stack([c.reshape(others) for c in channels], axis))
 
 
