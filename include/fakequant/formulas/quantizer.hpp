@@ -132,6 +132,7 @@ struct Quantizer {
 
   template <bool Common, class V>
   FAKEQUANT_FORMULA V value(const V& q, const V& s, const V& z) const noexcept {
+    if (follows<Common>(Convention::pytorch_float_zero_point)) return value_in_double(q, s, z);
     const V steps = offset<Common>(q, z);
     if (follows<Common>(Convention::paddle)) return steps * threshold(s) / V(highest);
     const V y = steps * (has_tensor_scale ? s * V(tensor_scale) : s);
@@ -142,6 +143,20 @@ struct Quantizer {
   }
 
  private:
+  /// (q - z) * s with one rounding to T, which shows where z has a fraction. Never -0.
+  template <class V>
+  FAKEQUANT_FORMULA static V value_in_double(const V& q, const V& s, const V& z) noexcept {
+    using D = One<double>;
+    T lanes[3][V::kWidth];
+    (q + V(0)).store(lanes[0]);
+    z.store(lanes[1]);
+    s.store(lanes[2]);
+    for (int i = 0; i < V::kWidth; ++i) {
+      lanes[0][i] = static_cast<T>(((D(lanes[0][i]) - D(lanes[1][i])) * D(lanes[2][i])).value);
+    }
+    return V::load(lanes[0]);
+  }
+
   template <class V>
   FAKEQUANT_FORMULA V threshold(const V& s) const noexcept {
     return s * V(highest);
