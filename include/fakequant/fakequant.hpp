@@ -3,6 +3,7 @@
 
 #include "fakequant/observers/min_max.hpp"
 #include "fakequant/observers/moving_average.hpp"
+#include "fakequant/ops/bias.hpp"
 #include "fakequant/ops/dsq.hpp"
 #include "fakequant/ops/dynamic.hpp"
 #include "fakequant/ops/estimator.hpp"
@@ -13,4 +14,6 @@
 #include "fakequant/ops/quantize.hpp"
 #include "fakequant/ops/tqt.hpp"
 #include "fakequant/quantizers/fake_quantize.hpp"
+#include "fakequant/quantizers/functional.hpp"
 #include "fakequant/quantizers/learned.hpp"
+#include "fakequant/quantizers/qfunctional.hpp"
