@@ -122,8 +122,8 @@ def pact_module(r: Recorder, settings: dict) -> None:
         values = np.concatenate([on_bounds, r.rng.uniform(-9, 9, 30).astype(np.float32)])
         y = x = leaf(abs(values) if step == 3 else values)
         alpha, n_alpha = leaf(bounds[:1]), leaf(bounds[1:])
+        floor = torch.zeros(1) if x.min() >= 0 else -alpha if symmetric else n_alpha
         if observer_on:
-            floor = torch.zeros(1) if x.min() >= 0 else -alpha if symmetric else n_alpha
             y = torch.where(x > alpha, alpha, torch.where(x < floor, floor, x))
             scale, zero = qparams(floor.detach(), alpha.detach(), settings)
         if fake_quant_on:
@@ -131,8 +131,10 @@ def pact_module(r: Recorder, settings: dict) -> None:
             y = torch.fake_quantize_per_tensor_affine(y, scale.item(), zero.item(), *limits)
         dy = torch.tensor(gradients(r.rng, values))
         found = torch.autograd.grad(y, (x, alpha, n_alpha), dy, materialize_grads=True)
+        above, below = (dy.abs()[beyond].sum()[None] for beyond in (x > alpha, x < floor))
         fields = {"x": x, "alpha": alpha, "n_alpha": n_alpha, "y": y, "dy": dy}
         fields.update(zip(["dx", "dalpha", "dn_alpha"], found), scale=scale, zero_point=zero)
+        fields.update(alpha_terms=above + below * symmetric, n_alpha_terms=below * (not symmetric))
         steps.append(fields)
     switches = {"observer_on": OBSERVING, "fake_quant_on": FAKE_QUANT_ON}
     r.add("pact", **switches, **stacked(steps), **settings)

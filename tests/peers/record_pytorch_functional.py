@@ -29,6 +29,16 @@ def call(module: torch.nn.Module, op: str, operands: list, arguments: dict) -> t
     return getattr(module, op)(*operands, *arguments.values())
 
 
+def summed_magnitudes(op: str, operands: list, dy: torch.Tensor) -> dict[str, torch.Tensor]:
+    """Those of the terms of each broadcast operand's gradient, before any is masked."""
+    a, b = operands
+    return {
+        name: (dy * other if op == "mul" else dy).abs().sum_to_size(own.shape)
+        for name, own, other in [("da_terms", a, b), ("db_terms", b, a)]
+        if own.shape != dy.shape
+    }
+
+
 def float_op(r: Recorder, op: str, shapes: tuple, **arguments: float) -> None:
     observed = FloatFunctional()
     observed.activation_post_process = default_fake_quant()
@@ -41,6 +51,8 @@ def float_op(r: Recorder, op: str, shapes: tuple, **arguments: float) -> None:
             fields = {"y": y, "dy": dy}
             fields.update(zip("ab", operands))
             fields.update(zip(["da", "db"], torch.autograd.grad(y, operands, dy)))
+            if op != "cat" and len(set(shapes)) > 1:
+                fields.update(summed_magnitudes(op, operands, dy))
             steps.append(fields)
         about = dict(arguments)
         if module is observed and "scalar" not in op:

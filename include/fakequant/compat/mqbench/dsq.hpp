@@ -1,0 +1,161 @@
+// MQBench's DSQ: alpha is a constant, and only x gets a gradient.
+#pragma once
+
+#include <cstdint>
+#include <utility>
+
+#include "fakequant/compat/mqbench/observers.hpp"
+#include "fakequant/ops/dsq.hpp"
+#include "fakequant/quantizers/fake_quantize.hpp"
+
+namespace fakequant::detail {
+inline namespace FAKEQUANT_ABI {
+
+inline double check_mqbench_alpha(const char* op, double alpha) {
+  if (!is_finite(alpha) || alpha < 0x1p-10 || alpha > 1 - 0x1p-10) {
+    fail(op, {"alpha must be in [2^-10, 1 - 2^-10], got ", alpha});
+  }
+  return alpha;
+}
+
+inline Scheme mqbench_dsq_scheme(const char* op, const IntFormat& range,
+                                 const Granularity& granularity, double alpha) {
+  check_mqbench_alpha(op, alpha);
+  Scheme scheme = affine(range, granularity);
+  scheme.convention = Convention::mqbench_dsq;
+  return scheme;
+}
+
+inline QParams mqbench_dsq_params(const char* op, const IntFormat& range, float scale,
+                                  std::int64_t zero_point, double alpha) {
+  return {mqbench_dsq_scheme(op, range, per_tensor(), alpha),
+          {scale},
+          {static_cast<float>(zero_point)}};
+}
+
+template <class T>
+void mqbench_dsq_backward(const char* op, const Layout& dy, const Layout& x, const AnyQParams& q,
+                          double alpha, const Gradient& dx, const Options& options) {
+  Call<T> call(op, x, q.scheme().granularity, options);
+  const DsqBackward<T> formula(call.use_params(q));
+  const auto narrowed = static_cast<T>(alpha);
+  use_dsq_curves(call, &narrowed, 1);
+  call.input(dy, "dy");
+  call.output(dx, "dx");
+  call.run(formula);
+}
+
+}  // namespace FAKEQUANT_ABI
+}  // namespace fakequant::detail
+
+namespace fakequant::compat::mqbench {
+inline namespace FAKEQUANT_ABI {
+
+/// (round(clamp(x / scale + zero_point, quant_min, quant_max)) - zero_point) * scale.
+template <class X>
+detail::Owning<X> dsq_function_per_tensor(const X& x, float scale, std::int64_t zero_point,
+                                          std::int64_t quant_min, std::int64_t quant_max,
+                                          double alpha, const Options& options = {}) {
+  return fake_quant(x,
+                    detail::mqbench_dsq_params("dsq_function_per_tensor", {quant_min, quant_max},
+                                               scale, zero_point, alpha),
+                    options);
+}
+
+/// dy times the slope of the tanh through x's cell; 0 strictly outside the range.
+template <class X>
+detail::Owning<X> dsq_function_per_tensor_backward(const AnyView& dy, const X& x, float scale,
+                                                   std::int64_t zero_point, std::int64_t quant_min,
+                                                   std::int64_t quant_max, double alpha,
+                                                   const Options& options = {}) {
+  constexpr const char* kOp = "dsq_function_per_tensor_backward";
+  const QParams q =
+      detail::mqbench_dsq_params(kOp, {quant_min, quant_max}, scale, zero_point, alpha);
+  return detail::filled_like<detail::ElementOf<X>>(x, [&](const detail::Layout& in, auto& dx) {
+    detail::mqbench_dsq_backward<detail::RealOf<X>>(kOp, dy.layout(), in, q, alpha, dx, options);
+  });
+}
+
+/// The same two, with a scale and a zero point for each index along `ch_axis`.
+template <class X>
+detail::Owning<X> dsq_function_per_channel(const X& x, const AnyView& scale,
+                                           const AnyView& zero_point, std::int64_t quant_min,
+                                           std::int64_t quant_max, int ch_axis, double alpha,
+                                           const Options& options = {}) {
+  const Scheme scheme = detail::mqbench_dsq_scheme(
+      "dsq_function_per_channel", {quant_min, quant_max}, per_channel(ch_axis), alpha);
+  return fake_quant(x, QParamsView{scheme, scale, zero_point}, options);
+}
+
+template <class X>
+detail::Owning<X> dsq_function_per_channel_backward(const AnyView& dy, const X& x,
+                                                    const AnyView& scale, const AnyView& zero_point,
+                                                    std::int64_t quant_min, std::int64_t quant_max,
+                                                    int ch_axis, double alpha,
+                                                    const Options& options = {}) {
+  constexpr const char* kOp = "dsq_function_per_channel_backward";
+  const QParamsView q{
+      detail::mqbench_dsq_scheme(kOp, {quant_min, quant_max}, per_channel(ch_axis), alpha), scale,
+      zero_point};
+  return detail::filled_like<detail::ElementOf<X>>(x, [&](const detail::Layout& in, auto& dx) {
+    detail::mqbench_dsq_backward<detail::RealOf<X>>(kOp, dy.layout(), in, q, alpha, dx, options);
+  });
+}
+
+}  // namespace FAKEQUANT_ABI
+
+/// Observes in training, and only then: it has no switch for its observer.
+template <class Observer>
+class DSQFakeQuantize : protected fakequant::FakeQuantize<Observer> {
+  using Main = fakequant::FakeQuantize<Observer>;
+
+ public:
+  FAKEQUANT_MEMBER explicit DSQFakeQuantize(Observer observer, double alpha = 0.4)
+      : Main(std::move(observer)), alpha_(detail::check_mqbench_alpha(kName, alpha)) {
+    this->observer().use_convention(Convention::mqbench_dsq);
+  }
+
+  using Main::eval;
+  using Main::forward;
+  using Main::is_training;
+  using Main::load_state;
+  using Main::qparams;
+  using Main::replay;
+  using Main::state;
+  using Main::train;
+
+  double alpha() const { return alpha_; }
+  FAKEQUANT_MEMBER QParams calculate_qparams() const { return qparams(); }
+  const Observer& activation_post_process() const { return this->observer(); }
+
+  void enable_fake_quant(bool enabled = true) { this->set_quantizing(enabled); }
+  void disable_fake_quant() { enable_fake_quant(false); }
+  bool fake_quant_enabled() const { return this->is_quantizing(); }
+
+  /// The gradient of the context's forward.
+  template <class X>
+  FAKEQUANT_MEMBER void backward(const AnyView& dy, const X& x, const Context& context,
+                                 const Gradient& dx, const Options& options = {}) const {
+    if (!context.quantized()) return Main::backward(dy, x, context, dx, options);
+    const AnyView input(x);
+    Main::recorded(context, input.shape());
+    detail::mqbench_dsq_backward<detail::RealOf<X>>(kName, dy.layout(), input.layout(),
+                                                    context.qparams(), alpha_, dx, options);
+  }
+
+  /// The same, into a new tensor like x.
+  template <class X>
+  FAKEQUANT_MEMBER detail::Owning<X> backward(const AnyView& dy, const X& x, const Context& context,
+                                              const Options& options = {}) const {
+    auto dx = detail::make_like<X>(AnyView(x).shape());
+    backward(dy, x, context, dx, options);
+    return dx;
+  }
+
+ private:
+  static constexpr const char* kName = "DSQFakeQuantize";
+
+  double alpha_;
+};
+
+}  // namespace fakequant::compat::mqbench

@@ -1,0 +1,204 @@
+// MQBench's PACT: a learned clip, followed by PyTorch's fake quantization of the clipped range.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <utility>
+#include <vector>
+
+#include "fakequant/compat/mqbench/observers.hpp"
+#include "fakequant/ops/fake_quant.hpp"
+
+namespace fakequant::detail {
+
+/// What one forward does. An end that does not clip is infinite.
+struct MqbenchClip {
+  float lower = 0;
+  float upper = 0;
+  bool quantizes = false;
+};
+
+inline namespace FAKEQUANT_ABI {
+
+/// Backward, input 1 is dy, and sums 0 and 1 are the gradients of the lower and upper end.
+template <class T, bool Backward>
+struct MqbenchPact : QuantizerFormula<T> {
+  static constexpr int kInputs = Backward ? 2 : 1;
+  static constexpr int kSums = Backward ? 2 : 0;
+
+  MqbenchClip clip;
+
+  MqbenchPact(const Quantizer<T>& levels, const MqbenchClip& ends)
+      : QuantizerFormula<T>(levels), clip(ends) {}
+
+  template <bool Common, class Io>
+  FAKEQUANT_FORMULA void apply(Io& io) const noexcept {
+    using V = typename Io::V;
+    const V x = io.input(0);
+    const V lower(clip.lower);
+    const V upper(clip.upper);
+    const V clipped = clamp(x, lower, upper);
+    const Level<V> at =
+        this->quantizer.template level<Common>(clipped, io.param(0), io.param(1), io);
+    if constexpr (Backward) {
+      const V dy =
+          clip.quantizes ? keep(this->template inside<Common>(at, io), io.input(1)) : io.input(1);
+      io.output(select((x < lower) | (x > upper), V(0), dy));
+      io.term(0, keep(x < lower, dy));
+      io.term(1, keep(x > upper, dy));
+    } else {
+      io.output(clip.quantizes ? this->template value<Common>(at.q, io) : clipped);
+    }
+  }
+};
+
+}  // namespace FAKEQUANT_ABI
+}  // namespace fakequant::detail
+
+namespace fakequant::compat::mqbench {
+
+/// What one forward of a PACTFakeQuantize did, for its backward.
+class PactContext {
+  friend class PACTFakeQuantize;
+
+  bool filled_ = false;
+  Shape shape_;
+  QParams qparams_;
+  detail::MqbenchClip clip_;
+};
+
+/// The gradients of the two parameters. That of `n_alpha` is 0 under a symmetric qscheme.
+struct AlphaGradients {
+  float alpha;
+  float n_alpha;
+};
+
+/// Per tensor. It clips, and so learns, only while its observer is enabled. The lower end is 0 for
+/// a batch with no negative value; otherwise `n_alpha`, or `-alpha` under a symmetric qscheme.
+class PACTFakeQuantize {
+ public:
+  /// The learned ends, for the optimizer to update.
+  float alpha;
+  float n_alpha;
+
+  FAKEQUANT_MEMBER explicit PACTFakeQuantize(const ObserverArgs& args = {}, float initial_alpha = 6)
+      : alpha(initial_alpha),
+        n_alpha(-initial_alpha),
+        range_(kName, with_no_memory(args), detail::TorchUpdate::blend) {
+    if (range_.scheme().granularity != per_tensor())
+      detail::fail(kName, {"needs a per-tensor qscheme"});
+    check_ends(n_alpha, alpha);
+  }
+
+  void enable_observer(bool enabled = true) { observing_ = enabled; }
+  void disable_observer() { enable_observer(false); }
+  bool observer_enabled() const { return observing_; }
+
+  void enable_fake_quant(bool enabled = true) { quantizing_ = enabled; }
+  void disable_fake_quant() { enable_fake_quant(false); }
+  bool fake_quant_enabled() const { return quantizing_; }
+
+  /// From the ends of the last forward that clipped.
+  FAKEQUANT_MEMBER QParams calculate_qparams() const { return range_.qparams(); }
+
+  /// Clips and fake-quantizes x into y, which may be x, and fills the context.
+  template <class X>
+  FAKEQUANT_MEMBER void forward(const X& x, const AnyOutput& y, PactContext& context,
+                                const Options& options = {}) {
+    using T = detail::RealOf<X>;
+    const AnyView input(x);
+    detail::Call<T> call(kName, input.layout(), per_tensor(), options);
+    call.output(y.layout(), "y");
+    const float far = detail::infinity<detail::One<float>>().value;
+    detail::MqbenchClip clip{-far, far, quantizing_};
+    if (observing_ && !call.empty()) {
+      const detail::Ranges<T> batch = call.ranges();
+      const bool negative = batch.least[0] < 0;
+      const float lower = range_.is_symmetric() ? -alpha : n_alpha;
+      check_ends(lower, alpha);
+      range_.observe(std::array<float, 2>{negative ? lower : 0, alpha});
+      clip = {negative ? lower : -far, alpha, quantizing_};
+    }
+    range_.qparams(context.qparams_);
+    context.clip_ = clip;
+    context.shape_ = input.shape();
+    context.filled_ = true;
+    call.run(detail::MqbenchPact<T, false>(call.use_params(context.qparams_), clip));
+  }
+
+  /// The same, into a new tensor.
+  template <class X>
+  FAKEQUANT_MEMBER detail::Owning<X> forward(const X& x, PactContext& context,
+                                             const Options& options = {}) {
+    auto y = detail::make_like<X>(AnyView(x).shape());
+    forward(x, y, context, options);
+    return y;
+  }
+
+  /// Writes dx. Each end gets the gradient of the values that it replaced.
+  template <class X>
+  FAKEQUANT_MEMBER AlphaGradients backward(const AnyView& dy, const X& x,
+                                           const PactContext& context, const Gradient& dx,
+                                           const Options& options = {}) const {
+    using T = detail::RealOf<X>;
+    const AnyView input(x);
+    if (!context.filled_) detail::misuse(kName, {"no forward has filled this context"});
+    if (context.shape_ != input.shape()) {
+      detail::fail(kName, {"the context is that of a ", to_string(context.shape_), " tensor, got ",
+                           to_string(input.shape())});
+    }
+    detail::Call<T> call(kName, input.layout(), per_tensor(), options);
+    const detail::MqbenchPact<T, true> formula(call.use_params(context.qparams_), context.clip_);
+    call.input(dy.layout(), "dy");
+    call.output(dx, "dx");
+    const detail::Results results = call.run(formula);
+    const double below = results.sums[0][0];
+    const double above = results.sums[1][0];
+    if (range_.is_symmetric()) return {static_cast<float>(above - below), 0};
+    return {static_cast<float>(above), static_cast<float>(below)};
+  }
+
+  FAKEQUANT_MEMBER State state() const {
+    State state = range_.state();
+    state["alpha"] = std::vector<float>{alpha};
+    state["n_alpha"] = std::vector<float>{n_alpha};
+    state["observer_enabled"] = std::vector<std::int64_t>{observing_ ? 1 : 0};
+    state["fake_quant_enabled"] = std::vector<std::int64_t>{quantizing_ ? 1 : 0};
+    return state;
+  }
+
+  /// Changes nothing if it fails.
+  FAKEQUANT_MEMBER void load_state(const State& state) {
+    PACTFakeQuantize loaded = *this;
+    loaded.range_.load_state(state);
+    loaded.alpha = detail::state_array<float>(kName, state, "alpha", 1)[0];
+    loaded.n_alpha = detail::state_array<float>(kName, state, "n_alpha", 1)[0];
+    check_ends(range_.is_symmetric() ? -loaded.alpha : loaded.n_alpha, loaded.alpha);
+    loaded.observing_ =
+        detail::state_array<std::int64_t>(kName, state, "observer_enabled", 1)[0] != 0;
+    loaded.quantizing_ =
+        detail::state_array<std::int64_t>(kName, state, "fake_quant_enabled", 1)[0] != 0;
+    *this = std::move(loaded);
+  }
+
+ private:
+  static constexpr const char* kName = "mqbench::PACTFakeQuantize";
+
+  static ObserverArgs with_no_memory(ObserverArgs args) {
+    args.ema_ratio = 0;
+    return args;
+  }
+
+  FAKEQUANT_MEMBER static void check_ends(float lower, float upper) {
+    if (!detail::is_finite(lower) || !detail::is_finite(upper) || upper < 0 || lower > upper) {
+      detail::fail(kName, {"its ends must be finite and in order, with alpha >= 0, got [", lower,
+                           ", ", upper, "]"});
+    }
+  }
+
+  detail::MqbenchObserver range_;
+  bool observing_ = true;
+  bool quantizing_ = true;
+};
+
+}  // namespace fakequant::compat::mqbench

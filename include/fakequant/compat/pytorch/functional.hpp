@@ -1,0 +1,97 @@
+// PyTorch's FloatFunctional, FXFloatFunctional and QFunctional.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "fakequant/compat/pytorch/fake_quantize.hpp"
+#include "fakequant/compat/pytorch/ops.hpp"
+#include "fakequant/quantizers/qfunctional.hpp"
+
+namespace fakequant::compat::pytorch {
+
+/// Its quantizer is PyTorch's `activation_post_process`: `FloatFunctional f(default_fake_quant())`.
+using fakequant::FloatFunctional;
+
+using FXFloatFunctional = PlainFunctional;
+
+/// The main API's QFunctional, but a result has the format of the first operand.
+class QFunctional {
+ public:
+  double scale = 1;
+  std::int64_t zero_point = 0;
+
+  template <class Quantizer>
+  FAKEQUANT_MEMBER static QFunctional from_float(const FloatFunctional<Quantizer>& trained) {
+    const QParams q = detail::check_one_scale(kName, trained.quantizer().calculate_qparams());
+    return {q.scale()[0], static_cast<std::int64_t>(q.zero_point()[0])};
+  }
+
+  template <class A, class B>
+  FAKEQUANT_MEMBER QuantizedTensor<detail::Owning<A>> add(const QuantizedTensor<A>& x,
+                                                          const QuantizedTensor<B>& y,
+                                                          const Options& options = {}) const {
+    return writing_like(x.qparams).add(x, y, options);
+  }
+
+  template <class A, class B>
+  FAKEQUANT_MEMBER QuantizedTensor<detail::Owning<A>> add_relu(const QuantizedTensor<A>& x,
+                                                               const QuantizedTensor<B>& y,
+                                                               const Options& options = {}) const {
+    return writing_like(x.qparams).add_relu(x, y, options);
+  }
+
+  template <class A, class B>
+  FAKEQUANT_MEMBER QuantizedTensor<detail::Owning<A>> mul(const QuantizedTensor<A>& x,
+                                                          const QuantizedTensor<B>& y,
+                                                          const Options& options = {}) const {
+    return writing_like(x.qparams).mul(x, y, options);
+  }
+
+  template <class Codes>
+  FAKEQUANT_MEMBER QuantizedTensor<detail::Owning<Codes>> cat(
+      const std::vector<QuantizedTensor<Codes>>& x, int dim = 0,
+      const Options& options = {}) const {
+    if (x.empty()) detail::fail("cat", {"needs at least one tensor"});
+    return writing_like(x[0].qparams).cat(x, dim, options);
+  }
+
+  template <class Codes>
+  FAKEQUANT_MEMBER static QuantizedTensor<detail::Owning<Codes>> add_scalar(
+      const QuantizedTensor<Codes>& x, double y, const Options& options = {}) {
+    return fakequant::QFunctional::add_scalar(x, y, options);
+  }
+
+  template <class Codes>
+  FAKEQUANT_MEMBER static QuantizedTensor<detail::Owning<Codes>> mul_scalar(
+      const QuantizedTensor<Codes>& x, double y, const Options& options = {}) {
+    return fakequant::QFunctional::mul_scalar(x, y, options);
+  }
+
+  /// The two arrays of PyTorch's state dict.
+  State state() const {
+    return {{"scale", std::vector<float>{static_cast<float>(scale)}},
+            {"zero_point", std::vector<std::int64_t>{zero_point}}};
+  }
+
+  /// Changes nothing if it fails.
+  FAKEQUANT_MEMBER void load_state(const State& state) {
+    const float saved = detail::state_array<float>(kName, state, "scale", 1)[0];
+    if (!detail::is_positive_finite(saved))
+      detail::fail(kName, {"the scale must be positive and finite, got ", saved});
+    zero_point = detail::state_array<std::int64_t>(kName, state, "zero_point", 1)[0];
+    scale = saved;
+  }
+
+ private:
+  static constexpr const char* kName = "pytorch::QFunctional";
+
+  FAKEQUANT_MEMBER fakequant::QFunctional writing_like(const QParams& operand) const {
+    const Format& format = operand.scheme().format;
+    if (format.kind() != FormatKind::integer)
+      detail::fail(kName, {"needs an integer format, got ", to_string(format)});
+    return fakequant::QFunctional(detail::torch_tensor_params(format.codes(), scale, zero_point));
+  }
+};
+
+}  // namespace fakequant::compat::pytorch
