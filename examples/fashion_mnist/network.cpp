@@ -33,6 +33,13 @@ Network::Network(const Weights& weights) {
   for (int i = 0; i < layer_count; ++i) layers[i].master = layers[i].gradient = weights[i];
 }
 
+Network::Network(const Weights& weights, Method method, int bits) : Network(weights) {
+  for (int i = 0; i < layer_count; ++i) {
+    layers[i].weight_quantizer = weight_quantizer(method, bits);
+    if (i > 0) layers[i].input_quantizer = activation_quantizer(method, bits);
+  }
+}
+
 Matrix Network::forward(Matrix images) {
   Matrix y = std::move(images);
   for (Layer& layer : layers) {

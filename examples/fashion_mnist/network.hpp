@@ -41,6 +41,9 @@ class Network {
  public:
   explicit Network(const Weights& weights);
 
+  /// Quantizes every weight matrix and both hidden activations.
+  Network(const Weights& weights, Method method, int bits);
+
   /// Returns the logits of a batch of images.
   Matrix forward(Matrix images);
 

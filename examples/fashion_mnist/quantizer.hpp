@@ -1,12 +1,16 @@
-// What the network asks of a quantizer.
+// The library's quantizers behind one interface, so that the network can hold any of them.
 #pragma once
 
+#include <fakequant/core/qparams.hpp>
+#include <memory>
 #include <vector>
 
 #include "adam.hpp"
 #include "dataset.hpp"
 
 namespace fashion {
+
+namespace fq = fakequant;
 
 class Quantizer {
  public:
@@ -20,6 +24,15 @@ class Quantizer {
 
   virtual void set_training(bool training) = 0;
   virtual std::vector<Parameter> parameters() = 0;
+  virtual fq::QParams qparams() const = 0;
 };
+
+enum class Method { ste, lsq, dsq };
+
+/// Signed and symmetric, with a scale for each output channel.
+std::unique_ptr<Quantizer> weight_quantizer(Method method, int bits);
+
+/// Unsigned, with one scale.
+std::unique_ptr<Quantizer> activation_quantizer(Method method, int bits);
 
 }  // namespace fashion
