@@ -1,0 +1,21 @@
+// What the file built for AVX2 offers to the one built for any x86-64.
+#pragma once
+
+#include <fakequant/fakequant.hpp>
+#include <vector>
+
+namespace avx2 {
+
+using Floats = std::vector<float>;
+using Op = void (*)(const Floats&, const fakequant::AnyQParams&, const fakequant::AnyOutput&,
+                    const fakequant::Options&);
+
+/// This file's copy of `fake_quant`.
+Op fake_quant();
+
+fakequant::MinMaxObserver observed(const fakequant::Scheme& scheme, const Floats& x);
+
+/// Keeps the first observer, so that this file frees what the other allocated.
+fakequant::QParams merged(fakequant::MinMaxObserver first, const fakequant::MinMaxObserver& second);
+
+}  // namespace avx2
