@@ -1,0 +1,39 @@
+// A libFuzzer target for the .npy, safetensors and checkpoint readers. Each must read its input or
+// refuse it with std::invalid_argument.
+#include <cstddef>
+#include <cstdint>
+#include <cstdlib>
+#include <stdexcept>
+#include <string>
+
+#include "fakequant/io/checkpoint.hpp"
+#include "io/scratch.hpp"
+#include "rounding/sources.hpp"
+
+namespace {
+
+void read_as_tensors(const std::string& path) {
+  for (const rounding::Source& source : rounding::open_file(path)) {
+    if (!source.load) continue;
+    const auto size = static_cast<std::int64_t>(source.load().size());
+    if (size != rounding::elements(source.shape)) std::abort();
+  }
+}
+
+void read_as_checkpoint(const std::string& path) { fakequant::io::load_checkpoint(path); }
+
+}  // namespace
+
+extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
+  static const fakequant::test::Scratch scratch;
+  const std::string bytes(data, data + size);
+  const std::string path = scratch.write("input", bytes);
+  for (const auto read : {read_as_tensors, read_as_checkpoint}) {
+    try {
+      read(path);
+    } catch (const std::invalid_argument& error) {
+      rounding::plain_text(error.what());
+    }
+  }
+  return 0;
+}
