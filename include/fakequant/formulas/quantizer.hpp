@@ -74,7 +74,8 @@ struct Quantizer {
   }
 
   bool is_common() const noexcept {
-    return kind != FormatKind::codebook && convention <= Convention::pytorch;
+    return kind != FormatKind::codebook && convention <= Convention::pytorch &&
+           small_float.unit != 1;
   }
 
   template <bool Common>
@@ -186,6 +187,9 @@ struct Quantizer {
   FAKEQUANT_FORMULA V round(V scaled, const Source& source) const noexcept {
     if constexpr (!Common) {
       if (kind == FormatKind::codebook) return codebook.round(scaled, rounding, source);
+      if (small_float.unit == 1 && rounding == Rounding::half_even) {
+        return small_float.round_to_even_exponent(scaled);
+      }
       if (convention == Convention::tensorflow && rounding == Rounding::half_up) {
         return floor(scaled + V(0.5));
       }

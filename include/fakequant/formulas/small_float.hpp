@@ -53,6 +53,16 @@ struct SmallFloat {
     return from_steps(round_whole(to_steps(a, lower_end), mode, source), lower_end);
   }
 
+  /// half_even for a format with no mantissa, where the even neighbour has the even exponent field.
+  template <class V>
+  FAKEQUANT_FORMULA V round_to_even_exponent(const V& a) const noexcept {
+    const V lower_end = binade(a);
+    const V binades = exponent_field(lower_end) - exponent_field(V(least_normal));
+    const V odd = binades - floor(binades * V(0.5)) * V(2);
+    const V steps = round_half_even(to_steps(magnitude(a), lower_end) - odd) + odd;
+    return with_sign_of(from_steps(steps, lower_end), a);
+  }
+
   /// The bit pattern of one of the format's finite values.
   template <class V>
   FAKEQUANT_FORMULA V encode(const V& level) const noexcept {
