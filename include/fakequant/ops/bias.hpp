@@ -1,0 +1,114 @@
+// The bias of a layer as an integer accumulator holds it: int32, at input scale times weight scale.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <utility>
+#include <vector>
+
+#include "fakequant/ops/fake_quant.hpp"
+
+namespace fakequant {
+
+/// Give `qparams` to `fake_quant_backward` for the gradient, and to `quantize` for the codes.
+template <class Tensor>
+struct BiasResult {
+  Tensor y;
+  QParams qparams;
+  std::int64_t overflows;  ///< how many values lay outside int32, and were saturated
+};
+
+namespace detail {
+inline namespace FAKEQUANT_ABI {
+
+/// Count 0 is of clipped values.
+template <class T>
+struct CountingForward : QuantizerFormula<T> {
+  using QuantizerFormula<T>::QuantizerFormula;
+  static constexpr int kCounts = 1;
+
+  template <bool Common, class Io>
+  FAKEQUANT_FORMULA void apply(Io& io) const noexcept {
+    using V = typename Io::V;
+    const Level<V> at = this->template level<Common>(io);
+    io.count(0, (at.unclamped < V(this->quantizer.lowest_inside)) |
+                    (at.unclamped > V(this->quantizer.highest_inside)));
+    io.output(this->template value<Common>(at.q, io));
+  }
+};
+
+inline Scheme bias_scheme(const char* op, const Shape& bias, const QParams& input,
+                          const QParams& weight) {
+  const Scheme& like = weight.scheme();
+  for (const Format* format : {&input.scheme().format, &like.format}) {
+    if (format->kind() == FormatKind::integer) continue;
+    fail(op, {"an int32 bias goes with integer formats, got ", to_string(*format)});
+  }
+  if (input.scale().size() != 1) fail(op, {"the input needs 1 scale, got ", input.scale().size()});
+  if (like.granularity.kind > GranularityKind::token || weight.scale().empty()) {
+    fail(op, {"the weight needs 1 scale, or 1 for each output channel, got ", weight.scale().size(),
+              " ", to_string(like.granularity)});
+  }
+  Scheme scheme{qint32, per_tensor()};
+  if (like.granularity.kind != GranularityKind::tensor) {
+    const auto longest = std::max_element(bias.begin(), bias.end());
+    scheme.granularity = per_channel(static_cast<int>(longest - bias.begin()));
+  }
+  if (like.rounding != Rounding::stochastic) scheme.rounding = like.rounding;
+  if (uses_reciprocal(like.convention)) scheme.convention = Convention::pytorch;
+  return scheme;
+}
+
+template <class T>
+std::int64_t bias_op(const Layout& bias, const QParams& input, const QParams& weight,
+                     const Layout& y, QParams* qparams, const Options& options) {
+  constexpr const char* kOp = "fake_quant_bias";
+  const Scheme scheme = bias_scheme(kOp, bias.shape, input, weight);
+  Call<T> call(kOp, bias, scheme.granularity, options, "the bias");
+  const auto count = static_cast<std::int64_t>(weight.scale().size());
+  call.check_fits({count}, "weight scales");
+  call.output(y, "y");
+  auto* scale = call.arena().template take<float>(count);
+  for (std::int64_t i = 0; i < count; ++i) {
+    const float factor = weight.scale()[static_cast<std::size_t>(i)];
+    scale[i] = (One<float>(input.scale()[0]) * One<float>(factor)).value;
+    if (!is_positive_finite(scale[i]) || scale[i] < 0x1p-126F) {
+      fail(kOp, {"the product of the scales ", input.scale()[0], " and ", factor,
+                 " is outside the range of float"});
+    }
+  }
+  if (qparams != nullptr) *qparams = QParams(scheme, std::vector<float>(scale, scale + count));
+  const CountingForward<T> formula(call.template use_params<float>(scheme, scale, nullptr));
+  return call.run(formula).counts.values[0];
+}
+
+}  // namespace FAKEQUANT_ABI
+}  // namespace detail
+
+inline namespace FAKEQUANT_ABI {
+
+/// Rounds a bias as its layer's weight is rounded (stochastic becomes half_even), and returns how
+/// many values overflowed. A weight's channels go along the longest axis of the bias.
+template <class X>
+std::int64_t fake_quant_bias(const X& bias, const QParams& input, const QParams& weight,
+                             const AnyOutput& y, const Options& options = {}) {
+  return detail::bias_op<detail::RealOf<X>>(AnyView(bias).layout(), input, weight, y.layout(),
+                                            nullptr, options);
+}
+
+/// The same, into a new tensor.
+template <class X>
+BiasResult<detail::Owning<X>> fake_quant_bias(const X& bias, const QParams& input,
+                                              const QParams& weight, const Options& options = {}) {
+  QParams q;
+  std::int64_t overflows = 0;
+  auto y = detail::filled_like<detail::ElementOf<X>>(bias, [&](const auto& in, auto& out) {
+    overflows =
+        detail::bias_op<detail::RealOf<X>>(in, input, weight, detail::Layout(out), &q, options);
+  });
+  return {std::move(y), std::move(q), overflows};
+}
+
+}  // namespace FAKEQUANT_ABI
+}  // namespace fakequant
