@@ -1,6 +1,6 @@
 """Records QuantizeLinear, DequantizeLinear and DynamicQuantizeLinear, and ONNX's packing.
 
-ONNX Runtime runs them. It has no FP4 kernel for the CPU, so ONNX's reference runs that type.
+ONNX Runtime runs them. ONNX's reference runs FP4 and bfloat16.
 """
 
 from itertools import product
@@ -65,7 +65,7 @@ def float_inputs(code_type, step, count, dtype):
     return np.concatenate([fixed.astype(dtype), near])[:count]
 
 
-def linear_pair(name, dtype, shape, scale_shape, attributes):
+def linear_pair(name, dtype, shape, scale_shape, attributes, **precision):
     code = getattr(TensorProto, name)
     code_type = helper.tensor_dtype_to_np_dtype(code)
     exponent = rng.uniform(-9, -2, scale_shape)
@@ -83,18 +83,20 @@ def linear_pair(name, dtype, shape, scale_shape, attributes):
         else:
             x[group == i] = float_inputs(code_type, s, count, dtype)
     nodes = [
-        helper.make_node("QuantizeLinear", ["x", "s", "z"], ["q"], **attributes),
+        helper.make_node("QuantizeLinear", ["x", "s", "z"], ["q"], **attributes, **precision),
         helper.make_node("DequantizeLinear", ["q", "s", "z"], ["y"], **attributes),
         helper.make_node("Cast", ["q"], ["levels"], to=TensorProto.FLOAT),
     ]
     constants = {"s": scale, "z": zero_point.astype(code_type)}
-    levels, y = run(nodes, x, constants, ["levels", "y"], reference=name == "FLOAT4E2M1")
+    reference = name == "FLOAT4E2M1" or dtype == ml_dtypes.bfloat16
+    levels, y = run(nodes, x, constants, ["levels", "y"], reference)
     typed = levels.astype(code_type)
     arrays = {"codes": levels.astype(np.int32) if name in INTEGERS else typed.view(np.uint8)}
     if name[-1] in "24" and name in INTEGERS or name == "FLOAT4E2M1":
         arrays["packed"] = np.frombuffer(numpy_helper.from_array(typed).raw_data, np.uint8)
-    arrays.update(x=x, y=y, scale=scale, zero_point=zero_point)
-    record.add("linear_pair", type=name, half=dtype == np.float16, **arrays, **attributes)
+    arrays.update(x=x.astype("f4"), y=y.astype("f4"), scale=scale.astype("f4"))
+    settings = {"type": name, "real": x.dtype.name, **attributes, **precision}
+    record.add("linear_pair", zero_point=zero_point, **arrays, **settings)
 
 
 def dynamic_quantize_linear():
@@ -113,5 +115,7 @@ for type_name, layout in product(INTEGERS + FLOATS, LAYOUTS):
     linear_pair(type_name, np.float32, *layout)
 for type_name, layout in product(("UINT8", "INT4", "FLOAT8E4M3FN"), LAYOUTS):
     linear_pair(type_name, np.float16, *layout)
+    linear_pair(type_name, np.float16, *layout, precision=TensorProto.FLOAT)
+    linear_pair(type_name, ml_dtypes.bfloat16, *layout)
 dynamic_quantize_linear()
 record.save()

@@ -1,0 +1,174 @@
+// Paddle's ops whose threshold follows the batches: a window or a moving average. In training, a
+// batch updates the state and is then quantized with it.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "fakequant/compat/paddle/call.hpp"
+
+namespace fakequant {
+namespace compat::paddle {
+
+/// The state of `fake_quantize_range_abs_max`.
+struct Window {
+  float scale = 0.001F;
+  std::int64_t iter = 0;           ///< batches so far; the op counts them
+  std::vector<float> scales = {};  ///< the last batches' largest magnitudes; sized by the first
+};
+
+}  // namespace compat::paddle
+
+namespace detail {
+inline namespace FAKEQUANT_ABI {
+
+inline void check_window(const char* op, const compat::paddle::Window& window, std::int64_t size) {
+  constexpr std::int64_t kLargest = 1 << 24;
+  if (size < 1 || size > kLargest) fail(op, {"window_size must be from 1 to 2^24, got ", size});
+  if (window.iter < 0 || window.iter == INT64_MAX)
+    fail(op, {"iter is out of range: ", window.iter});
+  if (!window.scales.empty() && static_cast<std::int64_t>(window.scales.size()) != size) {
+    fail(op, {"window_size is ", size, ", but the window holds ", window.scales.size(), " scales"});
+  }
+  check_not_negative(op, "a scale", window.scale);
+}
+
+/// The scale once `abs_max` has taken the place of the oldest entry. The window is searched again
+/// only if that entry was the scale, and while it fills, the search leaves out the newest.
+inline float next_window_scale(const compat::paddle::Window& window, float abs_max) {
+  if (abs_max > window.scale) return abs_max;
+  const auto iter = static_cast<std::size_t>(window.iter);
+  const std::size_t slot = iter % window.scales.size();
+  const double gap = (One<float>(window.scales[slot]) - One<float>(window.scale)).value;
+  if (std::abs(gap) >= 1e-6) return window.scale;
+  float largest = 0;
+  for (std::size_t i = 0; i < std::clamp<std::size_t>(iter, 1, window.scales.size()); ++i) {
+    largest = std::max(largest, i == slot ? abs_max : window.scales[i]);
+  }
+  return largest;
+}
+
+template <class T>
+void paddle_range(const Layout& x, compat::paddle::Window& window, const Layout& out,
+                  const compat::paddle::Attributes& attributes, const Options& options) {
+  constexpr const char* kOp = "fake_quantize_range_abs_max";
+  const PaddleLevels levels = paddle_levels(kOp, attributes);
+  PaddleCall<T> call(kOp, x, per_tensor(), out, options);
+  if (attributes.is_test || call.empty())
+    return call.quantize(window.scale, levels, PaddleOutput::levels);
+  check_window(kOp, window, attributes.window_size);
+  window.scales.resize(static_cast<std::size_t>(attributes.window_size));
+  const float abs_max = range_end(*call.abs_max());
+  const float scale = next_window_scale(window, abs_max);
+  call.quantize(scale, levels, PaddleOutput::levels);
+  window.scale = scale;
+  window.scales[static_cast<std::size_t>(window.iter++ % attributes.window_size)] = abs_max;
+}
+
+template <class T>
+void paddle_moving(const char* op, PaddleOutput output, const Layout& x,
+                   compat::paddle::MovingAverage& average, const Layout& out,
+                   const compat::paddle::Attributes& attributes, const Options& options) {
+  const PaddleLevels levels = paddle_levels(op, attributes);
+  PaddleCall<T> call(op, x, per_tensor(), out, options);
+  if (attributes.is_test) return call.quantize(average.scale, levels, output);
+  call.quantize_with_average(average, attributes.moving_rate, levels, output);
+}
+
+}  // namespace FAKEQUANT_ABI
+}  // namespace detail
+
+namespace compat::paddle {
+inline namespace FAKEQUANT_ABI {
+
+/// Writes the levels, under the largest magnitude of the last `window_size` batches.
+template <class X>
+void fake_quantize_range_abs_max(const X& x, Window& window, const AnyOutput& out,
+                                 const Attributes& attributes = {}, const Options& options = {}) {
+  detail::paddle_range<detail::RealOf<X>>(AnyView(x).layout(), window, out.layout(), attributes,
+                                          options);
+}
+
+/// The same, into a new tensor.
+template <class X>
+detail::Owning<X> fake_quantize_range_abs_max(const X& x, Window& window,
+                                              const Attributes& attributes = {},
+                                              const Options& options = {}) {
+  return detail::filled_like<detail::ElementOf<X>>(x, [&](const detail::Layout& in, auto& out) {
+    detail::paddle_range<detail::RealOf<X>>(in, window, detail::Layout(out), attributes, options);
+  });
+}
+
+/// Writes the levels, under a moving average of the batches' largest magnitudes.
+template <class X>
+void fake_quantize_moving_average_abs_max(const X& x, MovingAverage& average, const AnyOutput& out,
+                                          const Attributes& attributes = {},
+                                          const Options& options = {}) {
+  detail::paddle_moving<detail::RealOf<X>>(__func__, detail::PaddleOutput::levels,
+                                           AnyView(x).layout(), average, out.layout(), attributes,
+                                           options);
+}
+
+/// The same, into a new tensor.
+template <class X>
+detail::Owning<X> fake_quantize_moving_average_abs_max(const X& x, MovingAverage& average,
+                                                       const Attributes& attributes = {},
+                                                       const Options& options = {}) {
+  const char* const op = __func__;
+  return detail::filled_like<detail::ElementOf<X>>(x, [&](const detail::Layout& in, auto& out) {
+    detail::paddle_moving<detail::RealOf<X>>(op, detail::PaddleOutput::levels, in, average,
+                                             detail::Layout(out), attributes, options);
+  });
+}
+
+/// Writes the values of those levels.
+template <class X>
+void fake_quantize_dequantize_moving_average_abs_max(const X& x, MovingAverage& average,
+                                                     const AnyOutput& out,
+                                                     const Attributes& attributes = {},
+                                                     const Options& options = {}) {
+  detail::paddle_moving<detail::RealOf<X>>(__func__, detail::PaddleOutput::values,
+                                           AnyView(x).layout(), average, out.layout(), attributes,
+                                           options);
+}
+
+/// The same, into a new tensor.
+template <class X>
+detail::Owning<X> fake_quantize_dequantize_moving_average_abs_max(const X& x,
+                                                                  MovingAverage& average,
+                                                                  const Attributes& attributes = {},
+                                                                  const Options& options = {}) {
+  const char* const op = __func__;
+  return detail::filled_like<detail::ElementOf<X>>(x, [&](const detail::Layout& in, auto& out) {
+    detail::paddle_moving<detail::RealOf<X>>(op, detail::PaddleOutput::values, in, average,
+                                             detail::Layout(out), attributes, options);
+  });
+}
+
+/// Moves the average, and copies x.
+template <class X>
+void moving_average_abs_max_scale(const X& x, MovingAverage& average, const AnyOutput& out,
+                                  const Attributes& attributes = {}, const Options& options = {}) {
+  detail::paddle_moving<detail::RealOf<X>>(__func__, detail::PaddleOutput::copy,
+                                           AnyView(x).layout(), average, out.layout(), attributes,
+                                           options);
+}
+
+/// The same, into a new tensor.
+template <class X>
+detail::Owning<X> moving_average_abs_max_scale(const X& x, MovingAverage& average,
+                                               const Attributes& attributes = {},
+                                               const Options& options = {}) {
+  const char* const op = __func__;
+  return detail::filled_like<detail::ElementOf<X>>(x, [&](const detail::Layout& in, auto& out) {
+    detail::paddle_moving<detail::RealOf<X>>(op, detail::PaddleOutput::copy, in, average,
+                                             detail::Layout(out), attributes, options);
+  });
+}
+
+}  // namespace FAKEQUANT_ABI
+}  // namespace compat::paddle
+}  // namespace fakequant

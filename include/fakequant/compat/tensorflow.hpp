@@ -1,0 +1,215 @@
+// TensorFlow's fake_quant_with_min_max ops and their gradients.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "fakequant/compat/tensorflow/nudge.hpp"
+
+namespace fakequant::compat::tensorflow {
+
+struct GradientBuffers {
+  Gradient inputs = {};
+  Gradient min = {};
+  Gradient max = {};
+};
+
+template <class Tensor>
+struct Gradients {
+  Tensor inputs;
+  std::vector<detail::ComputeOf<Tensor>> min;
+  std::vector<detail::ComputeOf<Tensor>> max;
+};
+
+}  // namespace fakequant::compat::tensorflow
+
+namespace fakequant::detail {
+inline namespace FAKEQUANT_ABI {
+
+template <class T>
+void tensorflow_forward(const Layout& x, const TensorFlowRange& range, const Layout& y,
+                        const Options& options) {
+  LearnedCall<T, TensorFlowRange> learned(range.name(false), x, range, options);
+  const NudgedRange<T>& nudged = learned.mapped;
+  Call<T>& call = learned.call;
+  call.output(y, "outputs");
+  for (const T* values :
+       {nudged.low, nudged.high, nudged.scale, nudged.inverse, nudged.steps_to_zero}) {
+    call.param(values);
+  }
+  call.run(TensorFlowForward(range.op == TensorFlowOp::vars));
+}
+
+template <class X>
+Owning<X> tensorflow_forward_like(const X& x, const TensorFlowRange& range,
+                                  const Options& options) {
+  return filled_like<ElementOf<X>>(x, [&](const Layout& in, auto& y) {
+    tensorflow_forward<RealOf<X>>(in, range, Layout(y), options);
+  });
+}
+
+template <class T>
+void tensorflow_backward(const Layout& dy, const Layout& x, const TensorFlowRange& range,
+                         const compat::tensorflow::GradientBuffers& buffers,
+                         const Options& options) {
+  LearnedCall<T, TensorFlowRange> learned(range.name(true), x, range, options);
+  learned.backward(dy, buffers.inputs);
+  learned.gradient(buffers.min, "min gradients", range.min);
+  learned.gradient(buffers.max, "max gradients", range.max);
+  learned.call.param(learned.mapped.passes_from);
+  learned.call.param(learned.mapped.passes_to);
+  const Results results = learned.call.run(ClipBackward());
+  learned.write(buffers.min, [&](std::int64_t i) { return One<double>(results.sums[0][i]); });
+  learned.write(buffers.max, [&](std::int64_t i) { return One<double>(results.sums[1][i]); });
+}
+
+template <class X>
+compat::tensorflow::Gradients<Owning<X>> tensorflow_backward_like(const AnyView& dy, const X& x,
+                                                                  const TensorFlowRange& range,
+                                                                  const Options& options) {
+  const AnyView input(x);
+  compat::tensorflow::Gradients<Owning<X>> result{
+      make_like<X>(input.shape()), gradient_for<X>(range.min), gradient_for<X>(range.max)};
+  tensorflow_backward<RealOf<X>>(dy.layout(), input.layout(), range,
+                                 {result.inputs, result.min, result.max}, options);
+  return result;
+}
+
+/// Refers to `min` and `max`.
+inline TensorFlowRange scalar_range(TensorFlowOp op, const float& min, const float& max,
+                                    const compat::tensorflow::Attributes& attributes) {
+  return {op, Span<const float>(&min, 1), Span<const float>(&max, 1), attributes};
+}
+
+}  // namespace FAKEQUANT_ABI
+}  // namespace fakequant::detail
+
+namespace fakequant::compat::tensorflow {
+inline namespace FAKEQUANT_ABI {
+
+/// The nudged range as QParams, with which `fake_quant` is `fake_quant_with_min_max_vars`.
+inline QParams qparams(float min, float max, const Attributes& attributes = {}) {
+  return to_qparams(detail::scalar_range(detail::TensorFlowOp::vars, min, max, attributes));
+}
+
+/// Rounds to a fixed range, which is first nudged so that zero is a level. Ties go up.
+template <class X>
+void fake_quant_with_min_max_args(const X& inputs, float min, float max, const AnyOutput& outputs,
+                                  const Attributes& attributes = {}, const Options& options = {}) {
+  const auto range = detail::scalar_range(detail::TensorFlowOp::args, min, max, attributes);
+  detail::tensorflow_forward<detail::RealOf<X>>(AnyView(inputs).layout(), range, outputs.layout(),
+                                                options);
+}
+
+/// The same, into a new tensor.
+template <class X>
+detail::Owning<X> fake_quant_with_min_max_args(const X& inputs, float min = -6, float max = 6,
+                                               const Attributes& attributes = {},
+                                               const Options& options = {}) {
+  const auto range = detail::scalar_range(detail::TensorFlowOp::args, min, max, attributes);
+  return detail::tensorflow_forward_like(inputs, range, options);
+}
+
+/// The gradient passes within the nudged range, ends included.
+template <class X>
+void fake_quant_with_min_max_args_gradient(const AnyView& gradients, const X& inputs, float min,
+                                           float max, const Gradient& backprops,
+                                           const Attributes& attributes = {},
+                                           const Options& options = {}) {
+  const auto range = detail::scalar_range(detail::TensorFlowOp::args, min, max, attributes);
+  detail::tensorflow_backward<detail::RealOf<X>>(gradients.layout(), AnyView(inputs).layout(),
+                                                 range, {backprops}, options);
+}
+
+/// The same, into a new tensor.
+template <class X>
+detail::Owning<X> fake_quant_with_min_max_args_gradient(const AnyView& gradients, const X& inputs,
+                                                        float min = -6, float max = 6,
+                                                        const Attributes& attributes = {},
+                                                        const Options& options = {}) {
+  const auto range = detail::scalar_range(detail::TensorFlowOp::args, min, max, attributes);
+  return detail::tensorflow_backward_like(gradients, inputs, range, options).inputs;
+}
+
+/// Rounds to a trained range. A range of [0, 0] gives zeros.
+template <class X>
+void fake_quant_with_min_max_vars(const X& inputs, float min, float max, const AnyOutput& outputs,
+                                  const Attributes& attributes = {}, const Options& options = {}) {
+  const auto range = detail::scalar_range(detail::TensorFlowOp::vars, min, max, attributes);
+  detail::tensorflow_forward<detail::RealOf<X>>(AnyView(inputs).layout(), range, outputs.layout(),
+                                                options);
+}
+
+/// The same, into a new tensor.
+template <class X>
+detail::Owning<X> fake_quant_with_min_max_vars(const X& inputs, float min, float max,
+                                               const Attributes& attributes = {},
+                                               const Options& options = {}) {
+  const auto range = detail::scalar_range(detail::TensorFlowOp::vars, min, max, attributes);
+  return detail::tensorflow_forward_like(inputs, range, options);
+}
+
+/// Each end gets the gradients of the inputs beyond it. A range of [0, 0] passes them all on.
+template <class X>
+void fake_quant_with_min_max_vars_gradient(const AnyView& gradients, const X& inputs, float min,
+                                           float max, const GradientBuffers& backprops,
+                                           const Attributes& attributes = {},
+                                           const Options& options = {}) {
+  const auto range = detail::scalar_range(detail::TensorFlowOp::vars, min, max, attributes);
+  detail::tensorflow_backward<detail::RealOf<X>>(gradients.layout(), AnyView(inputs).layout(),
+                                                 range, backprops, options);
+}
+
+/// The same, into new arrays.
+template <class X>
+Gradients<detail::Owning<X>> fake_quant_with_min_max_vars_gradient(
+    const AnyView& gradients, const X& inputs, float min, float max,
+    const Attributes& attributes = {}, const Options& options = {}) {
+  const auto range = detail::scalar_range(detail::TensorFlowOp::vars, min, max, attributes);
+  return detail::tensorflow_backward_like(gradients, inputs, range, options);
+}
+
+/// Rounds to a trained range for each index along the last axis.
+template <class X>
+void fake_quant_with_min_max_vars_per_channel(const X& inputs, const AnyView& min,
+                                              const AnyView& max, const AnyOutput& outputs,
+                                              const Attributes& attributes = {},
+                                              const Options& options = {}) {
+  const detail::TensorFlowRange range{detail::TensorFlowOp::per_channel, min, max, attributes};
+  detail::tensorflow_forward<detail::RealOf<X>>(AnyView(inputs).layout(), range, outputs.layout(),
+                                                options);
+}
+
+/// The same, into a new tensor.
+template <class X>
+detail::Owning<X> fake_quant_with_min_max_vars_per_channel(const X& inputs, const AnyView& min,
+                                                           const AnyView& max,
+                                                           const Attributes& attributes = {},
+                                                           const Options& options = {}) {
+  const detail::TensorFlowRange range{detail::TensorFlowOp::per_channel, min, max, attributes};
+  return detail::tensorflow_forward_like(inputs, range, options);
+}
+
+/// `fake_quant_with_min_max_vars_gradient` for each channel.
+template <class X>
+void fake_quant_with_min_max_vars_per_channel_gradient(const AnyView& gradients, const X& inputs,
+                                                       const AnyView& min, const AnyView& max,
+                                                       const GradientBuffers& backprops,
+                                                       const Attributes& attributes = {},
+                                                       const Options& options = {}) {
+  const detail::TensorFlowRange range{detail::TensorFlowOp::per_channel, min, max, attributes};
+  detail::tensorflow_backward<detail::RealOf<X>>(gradients.layout(), AnyView(inputs).layout(),
+                                                 range, backprops, options);
+}
+
+/// The same, into new arrays.
+template <class X>
+Gradients<detail::Owning<X>> fake_quant_with_min_max_vars_per_channel_gradient(
+    const AnyView& gradients, const X& inputs, const AnyView& min, const AnyView& max,
+    const Attributes& attributes = {}, const Options& options = {}) {
+  const detail::TensorFlowRange range{detail::TensorFlowOp::per_channel, min, max, attributes};
+  return detail::tensorflow_backward_like(gradients, inputs, range, options);
+}
+
+}  // namespace FAKEQUANT_ABI
+}  // namespace fakequant::compat::tensorflow
