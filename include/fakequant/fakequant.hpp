@@ -1,8 +1,13 @@
 // Everything that needs only Eigen, but for the frameworks' own names under compat/.
 #pragma once
 
+#include "fakequant/observers/abs_max.hpp"
+#include "fakequant/observers/buffer.hpp"
+#include "fakequant/observers/fixed_range.hpp"
+#include "fakequant/observers/histogram.hpp"
 #include "fakequant/observers/min_max.hpp"
 #include "fakequant/observers/moving_average.hpp"
+#include "fakequant/observers/sliding_window.hpp"
 #include "fakequant/ops/bias.hpp"
 #include "fakequant/ops/dsq.hpp"
 #include "fakequant/ops/dynamic.hpp"

@@ -10,18 +10,10 @@ class MinMaxObserver : public detail::RangeObserver<MinMaxObserver> {
   FAKEQUANT_MEMBER explicit MinMaxObserver(const Scheme& scheme) : RangeObserver(scheme) {}
 
   /// Ends the step.
-  FAKEQUANT_MEMBER void commit() {
-    range_.widen(step_);
-    step_.clear(step_.size());
-  }
+  FAKEQUANT_MEMBER void commit() { commit_extremes(); }
 
   /// As if this observer had also seen the other's tensors.
-  FAKEQUANT_MEMBER void merge(const MinMaxObserver& other) {
-    if (!check_merge(other)) return;
-    adopt(other.grid_);
-    range_.widen(other.range_);
-    step_.widen(other.step_);
-  }
+  FAKEQUANT_MEMBER void merge(const MinMaxObserver& other) { merge_extremes(other); }
 
   FAKEQUANT_MEMBER State state() const { return range_state(); }
   FAKEQUANT_MEMBER void load_state(const State& state) { load_range_state(state); }

@@ -27,7 +27,7 @@ class MovingAverageObserver : public detail::RangeObserver<MovingAverageObserver
       range_.least[i] =
           std::min(detail::moving_average(range_.least[i], step_.least[i], decay), range_.most[i]);
     }
-    range_.non_finite += step_.non_finite;
+    range_.non_finite = detail::add_counts(range_.non_finite, step_.non_finite);
     step_.clear(step_.size());
   }
 
@@ -42,7 +42,9 @@ class MovingAverageObserver : public detail::RangeObserver<MovingAverageObserver
           kName, {"cannot merge averages that differ; call accumulate(), merge(), then commit()"});
     }
     adopt(other.grid_);
-    if (!ready() && other.ready()) range_ = other.range_;
+    const std::int64_t non_finite = std::max(range_.non_finite, other.range_.non_finite);
+    if (!ready()) range_ = other.range_;
+    range_.non_finite = non_finite;
     step_.widen(other.step_);
   }
 

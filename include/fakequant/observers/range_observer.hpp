@@ -2,14 +2,38 @@
 // into the range that `qparams` uses.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <string>
+#include <utility>
 #include <vector>
 
 #include "fakequant/core/scheme_state.hpp"
 #include "fakequant/ops/call.hpp"
 
 namespace fakequant::detail {
+
+/// No count is larger, so that two can always be added.
+inline constexpr std::int64_t kMostCount = INT64_MAX / 4;
+
+inline std::int64_t add_counts(std::int64_t a, std::int64_t b) {
+  return std::min(a + b, kMostCount);
+}
+
+inline namespace FAKEQUANT_ABI {
+
+inline std::int64_t load_count(const char* op, const State& state, const std::string& name) {
+  const std::int64_t count = state_array<std::int64_t>(op, state, name.c_str(), 1)[0];
+  if (count < 0 || count > kMostCount) fail(op, {"the state has a count of ", count});
+  return count;
+}
+
+inline void check_same_scheme(const char* op, const Scheme& own, const Scheme& other) {
+  if (other != own) fail(op, {"cannot merge '", to_string(other), "' into '", to_string(own), "'"});
+}
+
+}  // namespace FAKEQUANT_ABI
 
 /// The ends of each group; +inf and -inf for a group that has none yet.
 struct Bounds {
@@ -20,6 +44,13 @@ struct Bounds {
   std::size_t size() const { return least.size(); }
   bool has(std::size_t group) const { return is_finite(least[group]); }
 
+  bool has_any() const {
+    for (std::size_t i = 0; i < size(); ++i) {
+      if (has(i)) return true;
+    }
+    return false;
+  }
+
   void clear(std::size_t groups) {
     least.assign(groups, bit_cast<double>(FloatLayout<double>::kInfinity));
     most.assign(groups,
@@ -27,14 +58,16 @@ struct Bounds {
     non_finite = 0;
   }
 
+  FAKEQUANT_MEMBER void widen_group(std::size_t group, double other_least, double other_most) {
+    least[group] = Bounding<double>::combine(0, least[group], other_least);
+    most[group] = Bounding<double>::combine(1, most[group], other_most);
+  }
+
   template <class T>
   FAKEQUANT_MEMBER void widen(const T* other_least, const T* other_most,
                               std::int64_t other_non_finite) {
-    for (std::size_t i = 0; i < size(); ++i) {
-      least[i] = Bounding<double>::combine(0, least[i], other_least[i]);
-      most[i] = Bounding<double>::combine(1, most[i], other_most[i]);
-    }
-    non_finite += other_non_finite;
+    for (std::size_t i = 0; i < size(); ++i) widen_group(i, other_least[i], other_most[i]);
+    non_finite = add_counts(non_finite, other_non_finite);
   }
 
   FAKEQUANT_MEMBER void widen(const Bounds& other) {
@@ -42,14 +75,18 @@ struct Bounds {
     widen(other.least.data(), other.most.data(), other.non_finite);
   }
 
-  void save(State& state, const std::string& prefix) const {
+  void save_ends(State& state, const std::string& prefix) const {
     state[prefix + "min"] = least;
     state[prefix + "max"] = most;
+  }
+
+  void save(State& state, const std::string& prefix) const {
+    save_ends(state, prefix);
     state[prefix + "non_finite"] = std::vector<std::int64_t>{non_finite};
   }
 
-  FAKEQUANT_MEMBER void load(const char* op, const State& state, const std::string& prefix,
-                             std::size_t groups) {
+  FAKEQUANT_MEMBER void load_ends(const char* op, const State& state, const std::string& prefix,
+                                  std::size_t groups) {
     const auto& saved_least = state_array<double>(op, state, (prefix + "min").c_str(), groups);
     const auto& saved_most = state_array<double>(op, state, (prefix + "max").c_str(), groups);
     clear(groups);
@@ -64,13 +101,16 @@ struct Bounds {
     }
     least = saved_least;
     most = saved_most;
-    non_finite = state_array<std::int64_t>(op, state, (prefix + "non_finite").c_str(), 1)[0];
-    if (non_finite < 0 || non_finite > INT64_MAX / 4)
-      fail(op, {"the state has a count of ", non_finite});
+  }
+
+  FAKEQUANT_MEMBER void load(const char* op, const State& state, const std::string& prefix,
+                             std::size_t groups) {
+    load_ends(op, state, prefix, groups);
+    non_finite = load_count(op, state, prefix + "non_finite");
   }
 };
 
-/// `Derived` has `kName` and `commit()`.
+/// `Derived` has `kName` and `commit()`. It may hide `accumulate` and `chosen`.
 template <class Derived>
 class RangeObserver {
  public:
@@ -91,17 +131,12 @@ class RangeObserver {
   /// `accumulate`, then `commit`.
   template <class X>
   FAKEQUANT_MEMBER void observe(const X& x, const Options& options = {}) {
-    accumulate(x, options);
+    static_cast<Derived*>(this)->accumulate(x, options);
     static_cast<Derived*>(this)->commit();
   }
 
   /// Whether a finite value has been committed, so that `qparams` can be called.
-  bool ready() const {
-    for (std::size_t i = 0; i < range_.size(); ++i) {
-      if (range_.has(i)) return true;
-    }
-    return false;
-  }
+  bool ready() const { return range_.has_any(); }
 
   FAKEQUANT_MEMBER QParams qparams() const {
     QParams q;
@@ -114,16 +149,17 @@ class RangeObserver {
     if (!ready())
       misuse(Derived::kName, {"no finite value has been observed yet; ask ready() first"});
     const StandardFloats floats;
+    const Bounds& range = derived().chosen();
     Arena arena;
     const Fitted fitted =
-        fit_scheme(scheme_, range_.least.data(), range_.most.data(), grid_.elements(), arena);
+        fit_scheme(scheme_, range.least.data(), range.most.data(), grid_.elements(), arena);
     QParamsWriter::assign(target, scheme_, grid_, fitted.scale, fitted.zero_point,
                           fitted.tensor_scale);
   }
 
-  /// The committed range of each group, before it is widened to hold 0.
-  Span<const double> min() const { return range_.least; }
-  Span<const double> max() const { return range_.most; }
+  /// The range that `qparams` fits for each group, before it is widened to hold 0.
+  FAKEQUANT_MEMBER Span<const double> min() const { return derived().chosen().least; }
+  FAKEQUANT_MEMBER Span<const double> max() const { return derived().chosen().most; }
 
   std::int64_t non_finite_count() const { return range_.non_finite + step_.non_finite; }
 
@@ -138,6 +174,9 @@ class RangeObserver {
   FAKEQUANT_MEMBER explicit RangeObserver(const Scheme& scheme)
       : scheme_(check_scheme(Derived::kName, scheme)) {}
 
+  const Derived& derived() const { return static_cast<const Derived&>(*this); }
+  const Bounds& chosen() const { return range_; }
+
   bool has_grid() const { return grid_.elements() != 0; }
 
   void adopt(const Shape& grid) {
@@ -149,12 +188,21 @@ class RangeObserver {
 
   /// False if the other has nothing to give.
   FAKEQUANT_MEMBER bool check_merge(const RangeObserver& other) const {
-    if (other.scheme_ != scheme_) {
-      fail(Derived::kName,
-           {"cannot merge '", to_string(other.scheme_), "' into '", to_string(scheme_), "'"});
-    }
+    check_same_scheme(Derived::kName, scheme_, other.scheme_);
     if (other.has_grid()) check_same_grid(Derived::kName, grid_, other.grid_);
     return other.has_grid();
+  }
+
+  FAKEQUANT_MEMBER void commit_extremes() {
+    range_.widen(step_);
+    step_.clear(step_.size());
+  }
+
+  FAKEQUANT_MEMBER void merge_extremes(const RangeObserver& other) {
+    if (!check_merge(other)) return;
+    adopt(other.grid_);
+    range_.widen(other.range_);
+    step_.widen(other.step_);
   }
 
   FAKEQUANT_MEMBER State range_state() const {

@@ -1,0 +1,133 @@
+// Counting the values of a tensor into bins.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <cstring>
+#include <initializer_list>
+#include <mutex>
+
+#include "fakequant/formulas/histogram.hpp"
+#include "fakequant/kernels/map.hpp"
+#include "fakequant/kernels/run.hpp"
+
+namespace fakequant::detail {
+inline namespace FAKEQUANT_ABI {
+
+/// One thread's 32-bit counts. Neighbouring values go to different copies of the table, so that a
+/// run of equal ones, such as a ReLU's zeros, does not wait on one counter.
+template <class T>
+class Tally {
+ public:
+  /// How many values it may be given between `clear` and `add_to`.
+  static constexpr std::int64_t kCapacity = std::int64_t{1} << 31;
+
+  /// One copy has to do where four would not stay in cache, or would cost more than the values.
+  Tally(std::int64_t counts, std::int64_t values, Arena& arena)
+      : counts_(counts),
+        spacing_(counts < kMostCopied && values > kCopies * counts ? counts + 1 : 0),
+        table_(arena.take<std::uint32_t>(size())) {}
+
+  void clear() { std::fill_n(table_, size(), 0U); }
+
+  /// Takes the outputs of a binning formula.
+  void count(const Tile<T>& tile) {
+    const T* const outputs = tile.output;
+    if (tile.valid != ~std::uint32_t{0}) {
+      for (int i = 0; i < count_bits(tile.valid); ++i) ++table_[slot(outputs + i)];
+      return;
+    }
+    std::uint32_t* const copies[kCopies] = {table_, table_ + spacing_, table_ + 2 * spacing_,
+                                            table_ + 3 * spacing_};
+    const auto count_four = [&](const T* four) {
+      ++copies[0][slot(four)];
+      ++copies[1][slot(four + 1)];
+      ++copies[2][slot(four + 2)];
+      ++copies[3][slot(four + 3)];
+    };
+    const std::int64_t size = tile.size;
+    const T* const next_tile = tile.inputs[0] + size;
+    for (std::int64_t i = 0; i < size; i += 16) {
+      prefetch(next_tile, i);
+      count_four(outputs + i);
+      count_four(outputs + i + 4);
+      count_four(outputs + i + 8);
+      count_four(outputs + i + 12);
+    }
+  }
+
+  void add_to(std::int64_t* totals) const {
+    for (int copy = 0; copy < (spacing_ > 0 ? kCopies : 1); ++copy) {
+      const std::uint32_t* const counted = table_ + copy * spacing_ + 1;
+      for (std::int64_t i = 0; i < counts_; ++i) totals[i] += counted[i];
+    }
+  }
+
+ private:
+  static constexpr int kCopies = 4;
+  static constexpr std::int64_t kMostCopied = 1 << 18;
+
+  std::int64_t size() const { return (kCopies - 1) * spacing_ + counts_ + 1; }
+
+  FAKEQUANT_INLINE static BitsOf<T> slot(const T* output) {
+    BitsOf<T> bits;
+    std::memcpy(&bits, output, sizeof bits);
+    return bits;
+  }
+
+  /// Memory would otherwise stand idle while a tile is counted. The address may be past the tensor.
+  FAKEQUANT_INLINE static void prefetch([[maybe_unused]] const T* values,
+                                        [[maybe_unused]] std::int64_t index) {
+#if defined(__GNUC__)
+    __builtin_prefetch(values + index);
+#endif
+  }
+
+  std::int64_t counts_;
+  std::int64_t spacing_;
+  std::uint32_t* table_;
+};
+
+/// Adds the values of x to `counts`, where a binning formula puts them. Each of its `params` has a
+/// value for each group of `block`, in row-major order.
+template <class T, class F>
+void count_bins(const F& formula, const Layout& x, const Shape& block,
+                std::initializer_list<const T*> params, Span<std::int64_t> counts,
+                const Executor& executor) {
+  const Plan plan(x.shape, block, memory_order(x));
+  if (plan.size == 0) return;
+  Arena arena;
+  const Layout left_in_the_tile;
+  Job<T> job;
+  job.kernel = map_kernel<T>(formula);
+  job.inputs[job.input_count++] = &x;
+  job.output = &left_in_the_tile;
+  for (const T* values : params) {
+    job.params[job.param_count++] = {in_traversal_order(plan, values, arena), false};
+  }
+
+  // A chunk must be worth a table of its own.
+  const auto table = static_cast<std::int64_t>(counts.size());
+  const std::int64_t chunk = divide_up(std::max(chunk_size(plan, false), 8 * table), kTile) * kTile;
+  std::mutex adding;
+  const auto count_chunks = [&](std::int64_t first, std::int64_t last) {
+    const StandardFloats floats;
+    const std::int64_t end = std::min(plan.size, last * chunk);
+    Arena own_arena;
+    Tally<T> tally(table, end - first * chunk, own_arena);
+    Walker<T> walker(plan, job, own_arena);
+    for (std::int64_t begin = first * chunk; begin < end; begin += Tally<T>::kCapacity) {
+      tally.clear();
+      for (walker.seek(begin, std::min(end, begin + Tally<T>::kCapacity)); walker.next();) {
+        job.kernel(&formula, &walker.tile);
+        tally.count(walker.tile);
+      }
+      const std::lock_guard<std::mutex> lock(adding);
+      tally.add_to(counts.data());
+    }
+  };
+  executor.run(divide_up(plan.size, chunk), Task(count_chunks));
+}
+
+}  // namespace FAKEQUANT_ABI
+}  // namespace fakequant::detail

@@ -1,0 +1,167 @@
+// Merging the observers of several workers, through buffers that any collective can carry.
+//
+// A buffer holds a State in 64-bit words: a mark, the number of arrays, and for each its name, its
+// type and its values. A name or an array is its length and then one word for each element.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <iterator>
+#include <string>
+#include <type_traits>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include "fakequant/core/bits.hpp"
+#include "fakequant/core/span.hpp"
+#include "fakequant/core/state.hpp"
+
+namespace fakequant {
+namespace detail {
+
+inline constexpr std::int64_t kBufferMark = 0x4651'4F42'5300'0001;  // "FQOBS", version 1
+
+inline namespace FAKEQUANT_ABI {
+
+template <class Sequence>
+void append_words(const Sequence& values, std::vector<std::int64_t>& words) {
+  words.push_back(static_cast<std::int64_t>(values.size()));
+  for (const auto value : values) {
+    if constexpr (std::is_floating_point_v<decltype(value)>) {
+      words.push_back(static_cast<std::int64_t>(bits_of(value)));
+    } else {
+      words.push_back(value);
+    }
+  }
+}
+
+/// Reads buffers that lie one after another, with any number of zeros between them.
+template <class Word>
+class BufferReader {
+ public:
+  BufferReader(const char* op, Span<const Word> words) : op_(op), words_(words) {
+    if (!has_next()) fail(op, {"it was given no buffer"});
+  }
+
+  bool has_next() {
+    while (at_ < words_.size() && words_[at_] == 0) ++at_;
+    return at_ < words_.size();
+  }
+
+  State next() {
+    if (word() != kBufferMark)
+      fail(op_, {"word ", at_ - 1, " does not start a buffer of this version"});
+    State state;
+    for (std::size_t arrays = length(); arrays > 0; --arrays) {
+      StateArray& array = state[sequence<std::string>()];
+      const Word type = word();
+      if (type == 0) array = sequence<std::vector<float>>();
+      if (type == 1) array = sequence<std::vector<double>>();
+      if (type == 2) array = sequence<std::vector<std::int64_t>>();
+      if (type < 0 || type > 2) fail(op_, {"a buffer has an array of the unknown type ", type});
+    }
+    return state;
+  }
+
+ private:
+  Word word() {
+    if (at_ == words_.size()) fail(op_, {"a buffer is cut short"});
+    return words_[at_++];
+  }
+
+  std::size_t length() {
+    const auto count = static_cast<std::uint64_t>(word());
+    if (count > words_.size() - at_) fail(op_, {"a buffer is cut short"});
+    return static_cast<std::size_t>(count);
+  }
+
+  template <class Sequence>
+  Sequence sequence() {
+    using Element = typename Sequence::value_type;
+    Sequence values(length(), Element{});
+    for (Element& value : values) {
+      if constexpr (std::is_floating_point_v<Element>) {
+        value = bit_cast<Element>(static_cast<BitsOf<Element>>(word()));
+      } else {
+        value = static_cast<Element>(word());
+      }
+    }
+    return values;
+  }
+
+  const char* op_;
+  Span<const Word> words_;
+  std::size_t at_ = 0;
+};
+
+/// One observer with the settings of `like`, and all that the buffers hold. Each worker that has
+/// seen anything has its state passed to `visit` first.
+template <class Observer, class Visit>
+Observer merged_buffers(const char* op, const Observer& like, Span<const std::int64_t> buffers,
+                        Visit visit) {
+  Observer blank = like;
+  blank.reset();
+  const State nothing = blank.state();
+  Observer merged = blank;
+  for (BufferReader<std::int64_t> reader(op, buffers); reader.has_next();) {
+    State state = reader.next();
+    Observer worker = blank;
+    worker.load_state(state);
+    if (state != nothing) visit(std::move(state));
+    merged.merge(worker);
+  }
+  return merged;
+}
+
+}  // namespace FAKEQUANT_ABI
+}  // namespace detail
+
+inline namespace FAKEQUANT_ABI {
+
+/// An observer's state as plain words. Workers that hold the same grid, and have taken as many
+/// steps, give buffers of one length.
+template <class Observer>
+std::vector<std::int64_t> to_buffer(const Observer& observer) {
+  const State state = observer.state();
+  std::vector<std::int64_t> words{detail::kBufferMark, static_cast<std::int64_t>(state.size())};
+  for (const auto& [name, array] : state) {
+    detail::append_words(name, words);
+    words.push_back(static_cast<std::int64_t>(array.index()));
+    std::visit([&words](const auto& values) { detail::append_words(values, words); }, array);
+  }
+  return words;
+}
+
+/// Replaces the observer by the merge of the buffers of all workers, its own among them. They come
+/// in any order, and may be padded with zeros. It changes nothing if it fails.
+template <class Observer>
+void merge_buffers(Observer& observer, Span<const std::int64_t> buffers) {
+  observer = detail::merged_buffers("merge_buffers", observer, buffers, [](const State&) {});
+}
+
+/// The same for the current step alone, between `accumulate` and `commit`. What the workers have
+/// committed must be the same, and is kept once: so this can be called at every step.
+template <class Observer>
+void merge_steps(Observer& observer, Span<const std::int64_t> buffers) {
+  constexpr const char* kOp = "merge_steps";
+  State committed;
+  Observer merged = detail::merged_buffers(kOp, observer, buffers, [&](State state) {
+    for (auto array = state.begin(); array != state.end();) {
+      const bool shared = array->first.rfind("step_", 0) != 0 && array->first != "grid";
+      array = shared ? std::next(array) : state.erase(array);
+    }
+    if (!committed.empty() && state != committed) {
+      detail::misuse(kOp, {"the workers have committed different values; call accumulate(), "
+                           "merge_steps(), then commit()"});
+    }
+    committed = std::move(state);
+  });
+  State state = merged.state();
+  for (auto& [name, array] : committed) state[name] = std::move(array);
+  merged.load_state(state);
+  observer = std::move(merged);
+}
+
+}  // namespace FAKEQUANT_ABI
+}  // namespace fakequant

@@ -1,0 +1,121 @@
+// A range that is known beforehand, such as that of a sigmoid or a ReLU6.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <utility>
+#include <vector>
+
+#include "fakequant/observers/range_observer.hpp"
+
+namespace fakequant {
+
+/// Always ready. Observing moves nothing: it only counts the values that are not finite.
+class FixedRangeObserver {
+ public:
+  /// For a scheme with one group.
+  FAKEQUANT_MEMBER FixedRangeObserver(const Scheme& scheme, double lower, double upper)
+      : FixedRangeObserver(scheme, std::vector<double>{lower}, std::vector<double>{upper}) {}
+
+  /// One range for each group, in row-major order.
+  FAKEQUANT_MEMBER FixedRangeObserver(const Scheme& scheme, std::vector<double> lower,
+                                      std::vector<double> upper)
+      : range_{std::move(lower), std::move(upper)} {
+    const detail::StandardFloats floats;
+    check_ranges(detail::check_scheme(kName, scheme));
+    detail::Arena arena;
+    const auto groups = static_cast<std::int64_t>(range_.size());
+    const detail::Fitted fitted =
+        detail::fit_scheme(scheme, range_.least.data(), range_.most.data(), groups, arena);
+    detail::QParamsWriter::assign(qparams_, scheme, {groups}, fitted.scale, fitted.zero_point,
+                                  fitted.tensor_scale);
+  }
+
+  const Scheme& scheme() const { return qparams_.scheme(); }
+
+  template <class X>
+  FAKEQUANT_MEMBER void accumulate(const X& x, const Options& options = {}) {
+    const AnyView input(x);
+    detail::Call<detail::RealOf<X>> call(kName, input.layout(), scheme().granularity, options);
+    call.check_fits(qparams_.grid(), "ranges");
+    step_non_finite_ = detail::add_counts(step_non_finite_, call.ranges().non_finite);
+  }
+
+  void commit() {
+    range_.non_finite = detail::add_counts(range_.non_finite, std::exchange(step_non_finite_, 0));
+  }
+
+  template <class X>
+  FAKEQUANT_MEMBER void observe(const X& x, const Options& options = {}) {
+    accumulate(x, options);
+    commit();
+  }
+
+  static bool ready() { return true; }
+  QParams qparams() const { return qparams_; }
+  void qparams(QParams& target) const { target = qparams_; }
+
+  Span<const double> min() const { return range_.least; }
+  Span<const double> max() const { return range_.most; }
+  std::int64_t non_finite_count() const { return range_.non_finite + step_non_finite_; }
+
+  /// Adds the counts of an observer of the same range.
+  FAKEQUANT_MEMBER void merge(const FixedRangeObserver& other) {
+    detail::check_same_scheme(kName, scheme(), other.scheme());
+    check_same_range(other.range_);
+    range_.non_finite = detail::add_counts(range_.non_finite, other.range_.non_finite);
+    step_non_finite_ = detail::add_counts(step_non_finite_, other.step_non_finite_);
+  }
+
+  /// Keeps the range.
+  void reset() { range_.non_finite = step_non_finite_ = 0; }
+
+  FAKEQUANT_MEMBER State state() const {
+    State state = detail::state_of(kName, scheme());
+    range_.save(state, "");
+    state["step_non_finite"] = std::vector<std::int64_t>{step_non_finite_};
+    return state;
+  }
+
+  /// Changes nothing if it fails.
+  FAKEQUANT_MEMBER void load_state(const State& state) {
+    detail::check_state_of(kName, state, kName, scheme());
+    detail::Bounds range;
+    range.load(kName, state, "", range_.size());
+    check_same_range(range);
+    step_non_finite_ = detail::load_count(kName, state, "step_non_finite");
+    range_.non_finite = range.non_finite;
+  }
+
+ private:
+  static constexpr const char* kName = "FixedRangeObserver";
+
+  FAKEQUANT_MEMBER void check_ranges(const Scheme& scheme) const {
+    const auto& [lower, upper, non_finite] = range_;
+    if (lower.empty() || lower.size() != upper.size()) {
+      detail::fail(kName, {"needs a lower and an upper end for each group, got ", lower.size(),
+                           " and ", upper.size()});
+    }
+    if (scheme.granularity.kind == GranularityKind::tensor && lower.size() != 1) {
+      detail::fail(kName, {"per_tensor() needs 1 range, got ", lower.size()});
+    }
+    for (std::size_t i = 0; i < lower.size(); ++i) {
+      if (!detail::is_finite(lower[i]) || !detail::is_finite(upper[i]) || lower[i] > upper[i]) {
+        detail::fail(kName, {"range ", i, " must be finite, with lower <= upper, got [", lower[i],
+                             ", ", upper[i], "]"});
+      }
+    }
+  }
+
+  FAKEQUANT_MEMBER void check_same_range(const detail::Bounds& other) const {
+    if (other.least != range_.least || other.most != range_.most) {
+      detail::fail(kName, {"the other's fixed range differs from its own"});
+    }
+  }
+
+  detail::Bounds range_;
+  std::int64_t step_non_finite_ = 0;
+  QParams qparams_;
+};
+
+}  // namespace fakequant
