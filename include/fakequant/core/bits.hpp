@@ -77,6 +77,15 @@ FAKEQUANT_FORMULA int exponent_of(double value) noexcept {
   return static_cast<int>(bits_of(value) >> Layout::kMantissaBits) - Layout::kBias;
 }
 
+/// Lays the code out for a condition that is seldom true.
+FAKEQUANT_FORMULA bool rarely(bool condition) noexcept {
+#if defined(__GNUC__)
+  return __builtin_expect(static_cast<long>(condition), 0) != 0;
+#else
+  return condition;
+#endif
+}
+
 FAKEQUANT_FORMULA std::int64_t divide_up(std::int64_t count, std::int64_t unit) noexcept {
   return count <= 0 ? 0 : (count - 1) / unit + 1;
 }

@@ -11,6 +11,7 @@
 //     io.noise()         uniform in [0, 1), if the call has noise
 //     io.output(v)       the element of the output tensor
 //     io.term(k, v)      a term of the group's sum k; once for each k < kSums
+//     io.wants_term(k)   false if that term may be left out
 //     io.count(k, mask)  adds to the tensor's count k, for k < kCounts
 //     io.save(mask)      the element's bit of the STE mask, if `io.has_mask()`
 //     io.saved()         that bit again

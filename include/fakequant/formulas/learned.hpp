@@ -26,15 +26,17 @@ struct LsqBackward : QuantizerFormula<T> {
     const V steps = levels.template offset<Common>(at.q, z);
 
     // Each framework's own order, since the two sides nearly cancel.
-    V error = steps - at.scaled;
-    if (levels.convention == Convention::pytorch) error = (steps * s - x) * (V(1) / s);
-    if (levels.template adds_zero_point_first<Common>()) error = at.q - at.scaled;
+    V slope = steps - keep(inside, at.scaled);
+    if (rarely(levels.convention == Convention::pytorch))
+      slope = select(inside, (steps * s - x) * (V(1) / s), steps);
+    if (levels.template adds_zero_point_first<Common>())
+      slope = select(inside, at.q - at.scaled, steps);
 
     const auto counted = x == x;  // NOLINT(misc-redundant-expression): false for NaN
-    const V dy = keep(counted, io.input(1));
+    const V dy = io.input(1);
     io.output(keep(inside, dy));
-    io.term(0, dy * select(inside, error, keep(counted, steps)));
-    io.term(1, select(inside, V(0), dy));
+    io.term(0, keep(counted, dy * slope));
+    if (io.wants_term(1)) io.term(1, select(inside, V(0), keep(counted, dy)));
   }
 };
 
@@ -60,6 +62,8 @@ struct ClipBackward : Formula {
   static constexpr int kInputs = 2;
   static constexpr int kParams = 2;
   static constexpr int kSums = 2;
+  static constexpr int kCommonWidth = 16;
+  static bool is_common() noexcept { return true; }
 
   template <bool Common, class Io>
   FAKEQUANT_FORMULA void apply(Io& io) const noexcept {

@@ -28,8 +28,8 @@ T round_magnitude(std::int64_t whole, bool outward) {
   return bit_cast<T>(outward ? bits_of(nearest) + 1 : bits_of(nearest) - 1);
 }
 
-/// A scheme as constants. Its functions come in two builds: `Common` leaves out codebooks and the
-/// rarer conventions, and so is small enough to be unrolled.
+/// A scheme as constants. Its functions come in two builds: `Common` leaves out codebooks, very
+/// wide formats, tensor scales and the rarer conventions, and so is small enough to be unrolled.
 template <class T>
 struct Quantizer {
   FormatKind kind;
@@ -74,8 +74,11 @@ struct Quantizer {
   }
 
   bool is_common() const noexcept {
-    return kind != FormatKind::codebook && convention <= Convention::pytorch &&
-           small_float.unit != 1;
+    const bool exact_ends =
+        highest - lowest < T(0x1p24) && highest < T(0x1p24) && lowest > T(-0x1p24);
+    return convention <= Convention::pytorch && !has_tensor_scale &&
+           (kind == FormatKind::integer ? exact_ends
+                                        : kind == FormatKind::floating && small_float.is_narrow());
   }
 
   template <bool Common>
@@ -98,8 +101,7 @@ struct Quantizer {
   FAKEQUANT_FORMULA Level<V> level(const V& x, const V& s, const V& z,
                                    const Source& source) const noexcept {
     const V scaled = scale_down<Common>(x, s, z);
-    V unclamped = round<Common>(scaled, source);
-    if (adds_zero_point && !adds_zero_point_first<Common>()) unclamped = unclamped + z;
+    const V unclamped = round<Common>(scaled, z, source);
     return {scaled, unclamped, clamp(unclamped, V(lowest), V(highest))};
   }
 
@@ -107,7 +109,9 @@ struct Quantizer {
   template <bool Common, class V>
   FAKEQUANT_FORMULA typename V::Mask inside(const Level<V>& at, const V& x, const V& s,
                                             const V& z) const noexcept {
-    if constexpr (!Common) {
+    if constexpr (Common) {
+      return at.unclamped == at.q;
+    } else {
       if (clamps_first<Common>()) return (at.scaled >= V(lowest)) & (at.scaled <= V(highest));
       if (convention == Convention::megengine_tqt) {
         return (at.scaled >= V(lowest) - V(0.5)) & (at.scaled <= V(highest) + V(0.5));
@@ -115,8 +119,8 @@ struct Quantizer {
       if (convention == Convention::tensorflow) {
         return (x >= (V(lowest) - z) * s) & (x <= (V(highest) - z) * s);
       }
+      return (at.unclamped >= V(lowest_inside)) & (at.unclamped <= V(highest_inside));
     }
-    return (at.unclamped >= V(lowest_inside)) & (at.unclamped <= V(highest_inside));
   }
 
   /// The value of level q in units of the scale.
@@ -136,7 +140,7 @@ struct Quantizer {
     if (follows<Common>(Convention::pytorch_float_zero_point)) return value_in_double(q, s, z);
     const V steps = offset<Common>(q, z);
     if (follows<Common>(Convention::paddle)) return steps * threshold(s) / V(highest);
-    const V y = steps * (has_tensor_scale ? s * V(tensor_scale) : s);
+    const V y = steps * full_scale<Common>(s);
     if constexpr (std::is_same_v<T, double>) {
       if (rounds_to_float) return round_to_float(y);
     }
@@ -144,6 +148,11 @@ struct Quantizer {
   }
 
  private:
+  template <bool Common, class V>
+  FAKEQUANT_FORMULA V full_scale(const V& s) const noexcept {
+    return !Common && has_tensor_scale ? s * V(tensor_scale) : s;
+  }
+
   /// (q - z) * s with one rounding to T, which shows where z has a fraction. Never -0.
   template <class V>
   FAKEQUANT_FORMULA static V value_in_double(const V& q, const V& s, const V& z) noexcept {
@@ -165,7 +174,8 @@ struct Quantizer {
 
   template <bool Common, class V>
   FAKEQUANT_FORMULA V scale_down(const V& x, const V& s, const V& z) const noexcept {
-    if (convention == Convention::pytorch) return x * round_to_float(V(inverse_tensor_scale) / s);
+    if (rarely(convention == Convention::pytorch))
+      return x * round_to_float(V(inverse_tensor_scale) / s);
     if constexpr (!Common) {
       if (convention == Convention::pytorch_float_zero_point) {
         return round_to_float(fma(x, round_to_float(V(1) / s), z));
@@ -180,23 +190,37 @@ struct Quantizer {
       }
       if (clamps_first<Common>()) return x / s + z;
     }
-    return x / (has_tensor_scale ? s * V(tensor_scale) : s);
+    return x / full_scale<Common>(s);
   }
 
   template <bool Common, class V, class Source>
-  FAKEQUANT_FORMULA V round(V scaled, const Source& source) const noexcept {
-    if constexpr (!Common) {
-      if (kind == FormatKind::codebook) return codebook.round(scaled, rounding, source);
-      if (small_float.unit == 1 && rounding == Rounding::half_even) {
+  FAKEQUANT_FORMULA V round_small_float(const V& scaled, const Source& source) const noexcept {
+    if constexpr (Common) {
+      return small_float.round_narrow(scaled, rounding, source);
+    } else {
+      if (small_float.unit == 1 && rounding == Rounding::half_even)
         return small_float.round_to_even_exponent(scaled);
-      }
-      if (convention == Convention::tensorflow && rounding == Rounding::half_up) {
-        return floor(scaled + V(0.5));
-      }
-      if (clamps_first<Common>()) scaled = clamp(scaled, V(lowest), V(highest));
+      return small_float.round(scaled, rounding, source);
     }
-    if (kind == FormatKind::floating) return small_float.round(scaled, rounding, source);
-    return round_whole(scaled, rounding, source);
+  }
+
+  /// Adds the zero point too, unless `scaled` has it.
+  template <bool Common, class V, class Source>
+  FAKEQUANT_FORMULA V round(V scaled, const V& z, const Source& source) const noexcept {
+    if (rarely(kind == FormatKind::floating)) {
+      const V rounded = round_small_float<Common>(scaled, source);
+      return adds_zero_point ? rounded + z : rounded;
+    }
+    if constexpr (Common) {
+      return round_whole<false>(scaled, rounding, source) + z;
+    } else {
+      if (kind == FormatKind::codebook) return codebook.round(scaled, rounding, source);
+      if (convention == Convention::tensorflow && rounding == Rounding::half_up)
+        return floor(scaled + V(0.5)) + z;
+      if (clamps_first<Common>()) scaled = clamp(scaled, V(lowest), V(highest));
+      const V rounded = round_whole(scaled, rounding, source);
+      return adds_zero_point && !adds_zero_point_first<Common>() ? rounded + z : rounded;
+    }
   }
 };
 

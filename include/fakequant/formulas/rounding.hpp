@@ -21,18 +21,20 @@ struct NoNoise {
   FAKEQUANT_FORMULA V noise() const noexcept { return V(0); }
 };
 
-/// A zero result has the sign of `a`. `source.noise()` is uniform in [0, 1).
-template <class V, class Source>
+/// With `SignedZero`, a zero result has the sign of `a`. `source.noise()` is uniform in [0, 1).
+template <bool SignedZero = true, class V, class Source>
 FAKEQUANT_FORMULA V round_whole(const V& a, Rounding mode, const Source& source) noexcept {
-  if (mode == Rounding::half_even) return round_half_even(a);
+  if (!rarely(mode != Rounding::half_even)) return round_half_even(a);
   if (mode == Rounding::half_away) return round_half_away(a);
-  if (mode == Rounding::ceil) return ceil(a);
-  if (mode == Rounding::toward_zero) return trunc(a);
-  const V below = floor(a);
-  if (mode == Rounding::floor) return below;
-  const V fraction = a - below;
-  const auto up = mode == Rounding::half_up ? fraction >= V(0.5) : fraction > source.noise();
-  return with_sign_of(below + keep(up, V(1)), a);
+  if (mode == Rounding::half_up || mode == Rounding::stochastic) {
+    const V below = floor(a);
+    const V fraction = a - below;
+    const auto up = mode == Rounding::half_up ? fraction >= V(0.5) : fraction > source.noise();
+    const V rounded = below + keep(up, V(1));
+    return SignedZero ? with_sign_of(rounded, a) : rounded;
+  }
+  if (mode == Rounding::floor) return floor(a);
+  return mode == Rounding::ceil ? ceil(a) : trunc(a);
 }
 
 }  // namespace FAKEQUANT_ABI

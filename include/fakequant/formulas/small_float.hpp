@@ -63,6 +63,20 @@ struct SmallFloat {
     return with_sign_of(from_steps(steps, lower_end), a);
   }
 
+  /// Whether it has a mantissa, and normal steps with normal inverses, as `round_narrow` needs.
+  bool is_narrow() const noexcept {
+    return unit > 1 && least_normal >= T(0x1p-100) && least_normal <= 1 && top_binade <= T(0x1p100);
+  }
+
+  /// `round`, with the steps taken from the binade's exponent by integer arithmetic.
+  template <class V, class Source>
+  FAKEQUANT_FORMULA V round_narrow(const V& a, Rounding mode, const Source& source) const noexcept {
+    const V lower_end = binade(a);
+    const V steps = a * bit_subtract(V::from_bits(bits_of(unit) + bits_of(T(1))), lower_end);
+    return round_whole(steps, mode, source) *
+           bit_subtract(lower_end, V::from_bits(bits_of(unit) - bits_of(T(1))));
+  }
+
   /// The bit pattern of one of the format's finite values.
   template <class V>
   FAKEQUANT_FORMULA V encode(const V& level) const noexcept {

@@ -33,6 +33,7 @@ void run_fused(const Plan& plan, const Job<T>& job, const RangeToScale& rule, co
   const std::int64_t size = fused_piece(plan);
   const std::int64_t capacity = GroupRange(plan, 0, size).count;
   const std::int64_t pieces_in_chunk = divide_up(chunk_size(plan, false), size);
+  const Plan measuring_plan = plan.with_short_runs();
   const Job<T> measuring = extremes_job<T>(*job.inputs[0], *job.executor);
 
   const auto run_chunks = [&](std::int64_t first, std::int64_t last) {
@@ -44,7 +45,7 @@ void run_fused(const Plan& plan, const Job<T>& job, const RangeToScale& rule, co
     Job<T> mapping = job;
     mapping.param_count = 2;
     mapping.params[0] = mapping.params[1] = {nullptr, false};
-    Worker<T, Bounding<T>> measurer(plan, measuring, arena);
+    Worker<T, Bounding<T>> measurer(measuring_plan, measuring, arena);
     Worker<T, Summing> mapper(plan, mapping, arena);
 
     const std::int64_t stop = std::min(plan.size, last * pieces_in_chunk * size);

@@ -1,10 +1,9 @@
-// The loop that runs a formula over a tile, with its sums.
+// The loop that runs a formula over a tile.
 #pragma once
 
-#include <cstddef>
 #include <cstdint>
 #include <cstring>
-#include <utility>
+#include <type_traits>
 
 #include "fakequant/kernels/dispatch.hpp"
 #include "fakequant/kernels/tile.hpp"
@@ -12,98 +11,69 @@
 namespace fakequant::detail {
 inline namespace FAKEQUANT_ABI {
 
-/// What a formula leaves behind for one batch.
-template <class T, class F>
-struct Batch {
-  T terms[F::kSums + 1][kBatch];
+/// The bits that a formula leaves behind for one batch.
+template <class F>
+struct BatchBits {
   std::uint32_t counted[F::kCounts + 1];
   std::uint32_t mask;
 };
 
+/// The parameters of a batch that lies within one cell.
+template <class V>
+struct UniformParams {
+  const Tile<typename V::Element>& tile;
+  std::int64_t cell;
+
+  FAKEQUANT_FORMULA V at(int k, int /*lane*/) const noexcept { return V(tile.params[k][cell]); }
+};
+
+/// The parameters of each lane of a batch.
+template <class V>
+struct LaneParams {
+  const typename V::Element* arrays[kMaxParams];
+  std::int64_t first;
+
+  FAKEQUANT_FORMULA V at(int k, int lane) const noexcept {
+    return V::load(arrays[k] + first + lane);
+  }
+};
+
 /// A formula's view of a few lanes of a batch: see formula.hpp.
-template <class Lanes, class F>
+template <class Lanes, class F, class Params>
 struct LaneIo {
   using V = Lanes;
   using T = typename V::Element;
   using Mask = typename V::Mask;
 
   const Tile<T>& tile;
-  Batch<T, F>& batch;
+  const Params& params;
+  BatchBits<F>& bits;
   std::int64_t at;  // in the tile
   int lane;         // in the batch
-  V params[F::kParams + 1];
-
-  template <std::size_t... K>
-  FAKEQUANT_FORMULA LaneIo(const Tile<T>& whole, Batch<T, F>& results, const CellCursor& cursor,
-                           std::int64_t start, int first_lane,
-                           std::index_sequence<K...> /*params*/) noexcept
-      : tile(whole), batch(results), at(start + first_lane), lane(first_lane) {
-    if constexpr (sizeof...(K) > 0) {
-      if (cursor.left >= kBatch) {
-        ((params[K] = V(tile.params[K][cursor.cell])), ...);
-      } else if (cursor.is_per_lane()) {
-        ((params[K] = V::load(tile.params[K] + cursor.cell + lane)), ...);
-      } else {
-        const Mask early = V::iota() < V(static_cast<T>(cursor.left - lane));
-        ((params[K] =
-              select(early, V(tile.params[K][cursor.cell]), V(tile.params[K][cursor.cell + 1]))),
-         ...);
-      }
-    }
-  }
 
   FAKEQUANT_FORMULA V input(int k) const noexcept { return V::load(tile.inputs[k] + at); }
-  FAKEQUANT_FORMULA const V& param(int k) const noexcept { return params[k]; }
+  FAKEQUANT_FORMULA V param(int k) const noexcept { return params.at(k, lane); }
   FAKEQUANT_FORMULA V noise() const noexcept { return V::load(tile.noise + at); }
   FAKEQUANT_FORMULA void output(V value) const noexcept {
-    if (tile.accumulates) value = V::load(tile.output + at) + value;
+    if (rarely(tile.accumulates)) value = V::load(tile.output + at) + value;
     value.store(tile.output + at);
   }
+  FAKEQUANT_FORMULA bool wants_term(int k) const noexcept { return k < tile.sums; }
   FAKEQUANT_FORMULA void term(int k, const V& value) const noexcept {
-    value.store(batch.terms[k] + lane);
+    value.store(tile.terms[k] + at);
   }
   FAKEQUANT_FORMULA void count(int k, const Mask& mask) const noexcept {
-    batch.counted[k] |= bitset(mask) << lane;
+    bits.counted[k] |= bitset(mask) << lane;
   }
-  FAKEQUANT_FORMULA bool has_mask() const noexcept { return tile.mask != nullptr; }
+  FAKEQUANT_FORMULA bool has_mask() const noexcept { return rarely(tile.mask != nullptr); }
   FAKEQUANT_FORMULA void save(const Mask& mask) const noexcept {
-    batch.mask |= bitset(mask) << lane;
+    bits.mask |= bitset(mask) << lane;
   }
   FAKEQUANT_FORMULA Mask saved() const noexcept {
-    std::uint32_t bits = 0;
-    std::memcpy(&bits, tile.mask + (at - lane) / 8, sizeof bits);
-    return Mask::from_bitset(bits >> lane);
+    std::uint32_t word = 0;
+    std::memcpy(&word, tile.mask + (at - lane) / 8, sizeof word);
+    return Mask::from_bitset(word >> lane);
   }
-};
-
-/// The sum of a run's terms, in an order that no instruction set changes: each batch is folded to
-/// eight lanes, and those go into four doubles.
-template <class Isa, class T>
-class RunSum {
- public:
-  FAKEQUANT_FORMULA void add(const T* terms) noexcept {
-    using V = typename Isa::template Lanes<T, 8>;
-    using D = typename Isa::template Lanes<double, 4>;
-    T folded[8];
-    for (int i = 0; i < 8; i += V::kWidth) {
-      ((V::load(terms + i) + V::load(terms + i + 8)) +
-       (V::load(terms + i + 16) + V::load(terms + i + 24)))
-          .store(folded + i);
-    }
-    for (int i = 0; i < 4; i += D::kWidth) {
-      (D::load(lanes_ + i) + (D::load(folded + i) + D::load(folded + i + 4))).store(lanes_ + i);
-    }
-  }
-
-  FAKEQUANT_FORMULA void move_to(double& total) noexcept {
-    using D = typename Isa::template Lanes<double, 4>;
-    using S = One<double>;
-    total = (S(total) + ((S(lanes_[0]) + S(lanes_[2])) + (S(lanes_[1]) + S(lanes_[3])))).value;
-    for (int i = 0; i < 4; i += D::kWidth) D(0).store(lanes_ + i);
-  }
-
- private:
-  double lanes_[4] = {};
 };
 
 template <class T, class F, bool Common>
@@ -115,58 +85,60 @@ struct MapLoop {
     const F formula = *static_cast<const F*>(erased);
     const Tile<T> tile = *shared;
     CellCursor cursor = tile.cursor;
-    RunSum<Isa, T> sums[F::kSums + 1];
+    T mixed[F::kParams + 1][kBatch];
 
-    for (std::int64_t start = 0; start < tile.size; start += kBatch) {
-      Batch<T, F> batch;
-      batch.mask = 0;
-      for (int k = 0; k < F::kCounts; ++k) batch.counted[k] = 0;
-      for (int lane = 0; lane < kBatch; lane += V::kWidth) {
-        LaneIo<V, F> io(tile, batch, cursor, start, lane, std::make_index_sequence<F::kParams>());
-        formula.template apply<Common>(io);
+    for (std::int64_t start = 0; start < tile.size;) {
+      // Only the unrolled build is worth a second copy of the formula.
+      if constexpr (Common) {
+        for (; cursor.left >= kBatch; cursor.consume_batch()) {
+          map_batch<V>(formula, tile, UniformParams<V>{tile, cursor.cell}, start);
+          if ((start += kBatch) == tile.size) return;
+        }
       }
-      if (F::kSavesMask && tile.mask != nullptr) {
-        std::memcpy(tile.mask + start / 8, &batch.mask, sizeof batch.mask);
+      const bool per_lane = cursor.is_per_lane();
+      LaneParams<V> params;
+#pragma GCC unroll 8
+      for (int k = 0; k < F::kParams; ++k) {
+        if (!per_lane) mix<Isa>(tile.params[k] + cursor.cell, cursor.left, mixed[k]);
+        params.arrays[k] = per_lane ? tile.params[k] : mixed[k];
       }
-      for (int k = 0; k < F::kCounts; ++k)
-        tile.counts[k] += count_bits(batch.counted[k] & tile.valid);
-      for (int k = 0; k < F::kSums; ++k) {
-        add_terms(batch.terms[k], cursor, sums[k],
-                  static_cast<double*>(tile.totals[k]) + cursor.cell);
-      }
-      if (cursor.is_per_lane()) {
-        cursor.advance(kBatch);
-      } else if ((cursor.left -= kBatch) <= 0) {
-        cursor.left += cursor.run;
-        cursor.advance(1);
-      }
+      // Up to the end of the ring, of the cell's whole batches, or of the batch that the cell ends
+      // in.
+      const std::int64_t reach = per_lane ? cursor.ring - cursor.cell : cursor.left - (kBatch - 1);
+      const std::int64_t stop = reach < tile.size - start ? start + reach : tile.size;
+      const std::int64_t first = start;
+      params.first = per_lane ? cursor.cell : 0;
+      do {
+        map_batch<V>(formula, tile, params, start);
+        params.first += per_lane ? kBatch : 0;
+      } while ((start += kBatch) < stop);
+      cursor.consume(start - first);
     }
-    if (cursor.is_per_lane() || cursor.left == cursor.run) return;
-    for (int k = 0; k < F::kSums; ++k)
-      sums[k].move_to(static_cast<double*>(tile.totals[k])[cursor.cell]);
   }
 
+  template <class V, class Params>
+  FAKEQUANT_FORMULA static void map_batch(const F& formula, const Tile<T>& tile,
+                                          const Params& params, std::int64_t start) noexcept {
+    BatchBits<F> bits{};
+    for (int lane = 0; lane < kBatch; lane += V::kWidth) {
+      LaneIo<V, F, Params> io{tile, params, bits, start + lane, lane};
+      formula.template apply<Common>(io);
+    }
+    if (F::kSavesMask && rarely(tile.mask != nullptr)) {
+      std::memcpy(tile.mask + start / 8, &bits.mask, sizeof bits.mask);
+    }
+#pragma GCC unroll 8
+    for (int k = 0; k < F::kCounts; ++k) tile.counts[k] += count_bits(bits.counted[k] & tile.valid);
+  }
+
+  /// The cell's value for the `left` lanes that it has of a batch, and the next cell's for others.
   template <class Isa>
-  FAKEQUANT_FORMULA static void add_terms(T* terms, const CellCursor& cursor, RunSum<Isa, T>& sum,
-                                          double* totals) noexcept {
-    if (cursor.left >= kBatch) {
-      sum.add(terms);
-      if (cursor.left == kBatch) sum.move_to(*totals);
-    } else if (cursor.is_per_lane()) {
-      using D = typename Isa::template Lanes<double, 16>;
-      for (int i = 0; i < kBatch; i += D::kWidth)
-        (D::load(totals + i) + D::load(terms + i)).store(totals + i);
-    } else {
-      using V = typename Isa::template Lanes<T, 8>;
-      T early[kBatch];
-      for (int i = 0; i < kBatch; i += V::kWidth) {
-        const V boundary(static_cast<T>(cursor.left - i));
-        keep(V::iota() < boundary, V::load(terms + i)).store(early + i);
-        keep(V::iota() >= boundary, V::load(terms + i)).store(terms + i);
-      }
-      sum.add(early);
-      sum.move_to(*totals);
-      sum.add(terms);
+  FAKEQUANT_FORMULA static void mix(const T* cell, std::int64_t left, T* lanes) noexcept {
+    using V = typename Isa::template Lanes<T, 8>;
+    const V boundary(static_cast<T>(left));
+    const V next(cell[left < kBatch ? 1 : 0]);
+    for (int i = 0; i < kBatch; i += V::kWidth) {
+      select(V::load(kLaneNumbers + i) < boundary, V(*cell), next).store(lanes + i);
     }
   }
 };

@@ -46,17 +46,14 @@ struct Plan {
       permuted = permuted || axis < previous;
       previous = axis;
     }
-    cells = elements;
-    const GroupMap::Axis& inner = elements.inner();
-    if (inner.block >= kBatch &&
-        (elements.rank() == 1 || inner.groups * inner.block == inner.extent)) {
-      run = inner.block;
-      cells.collapse_inner_blocks();
-    }
-    if (cells.rank() > 1 && cells.outer().groups == 1 && cells.outer().extent >= 4) {
-      period = size / run / cells.outer().extent;
-      if (period > 64 * kTile) period = 0;
-    }
+    cut_cells(kBatch);
+  }
+
+  /// The plan for a kernel that takes runs of any length, where that beats a cell for each element.
+  Plan with_short_runs() const {
+    Plan plan = *this;
+    if (size > 0 && run == 1 && period == 0) plan.cut_cells(4);
+    return plan;
   }
 
   /// The length of a ring of parameters: whole periods, and enough for sums not to wait on each
@@ -75,6 +72,21 @@ struct Plan {
   void reorder(Strided::Copy direction, void* row_major, int bytes, void* traversed) const {
     Strided(grid, row_major_strides(grid), order)
         .copy(direction, row_major, bytes, 0, groups, traversed);
+  }
+
+ private:
+  void cut_cells(std::int64_t least_run) {
+    cells = elements;
+    const GroupMap::Axis& inner = elements.inner();
+    if (inner.block >= least_run &&
+        (elements.rank() == 1 || inner.groups * inner.block == inner.extent)) {
+      run = inner.block;
+      cells.collapse_inner_blocks();
+    }
+    if (cells.rank() > 1 && cells.outer().groups == 1 && cells.outer().extent >= 4) {
+      period = size / run / cells.outer().extent;
+      if (period > 64 * kTile) period = 0;
+    }
   }
 };
 

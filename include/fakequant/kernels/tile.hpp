@@ -12,6 +12,10 @@
 namespace fakequant::detail {
 inline namespace FAKEQUANT_ABI {
 
+inline constexpr float kLaneNumbers[kBatch] = {0,  1,  2,  3,  4,  5,  6,  7,  8,  9,  10,
+                                               11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21,
+                                               22, 23, 24, 25, 26, 27, 28, 29, 30, 31};
+
 /// Steps through a tile's cells, a batch at a time. Cells index its parameters and totals.
 struct CellCursor {
   std::int64_t run;  // elements in a cell; 1 gives each lane a cell of its own
@@ -24,6 +28,21 @@ struct CellCursor {
   FAKEQUANT_FORMULA void advance(std::int64_t cells) noexcept {
     cell += cells;
     if (cell >= ring) cell -= ring;
+  }
+
+  /// Moves on by whole batches, of which only the last may reach the next cell or pass the ring.
+  FAKEQUANT_FORMULA void consume(std::int64_t elements) noexcept {
+    if (is_per_lane()) return advance(elements);
+    left -= elements - kBatch;
+    consume_batch();
+  }
+
+  /// The same for one batch, where `run` is not 1.
+  FAKEQUANT_FORMULA void consume_batch() noexcept {
+    left -= kBatch;
+    if (left > 0) return;
+    left += run;
+    if (rarely(++cell == ring)) cell = 0;
   }
 };
 
@@ -39,6 +58,8 @@ struct Tile {
   const T* noise;
   unsigned char* mask;  // four bytes a batch, or null
   const T* params[kMaxParams];
+  int sums;  // how many of the formula's sums are wanted
+  T* terms[kMaxSums];
   void* totals[kMaxSums];
   std::int64_t* counts;
 };
@@ -61,6 +82,7 @@ struct Job {
   const Executor* executor = nullptr;
   int input_count = 0;
   int param_count = 0;
+  int term_count = 0;
   const Layout* inputs[kMaxInputs];
   Param<T> params[kMaxParams];
   const Layout* output = nullptr;  // one that is not given is computed and dropped

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "fakequant/kernels/sum.hpp"
 #include "fakequant/kernels/walker.hpp"
 
 namespace fakequant::detail {
@@ -103,7 +104,12 @@ class Worker {
                                      ? totals.arrays[k] + (window.group - totals.first_group)
                                      : (staged ? staged_ : ring_).arrays[k];
       }
+      walker_.tile.sums = totals.count;
       job_.kernel(job_.formula, &walker_.tile);
+      if constexpr (std::is_same_v<Rule, Summing>) {
+        for (int k = 0; k < totals.count; ++k)
+          entry<SumLoop, const Tile<T>*, int>()(&walker_.tile, k);
+      }
       if (staged) totals.collect(staged_, *window.map, window.first, window.count);
     }
     if (has_ring) {

@@ -75,7 +75,8 @@ class Walker {
   FAKEQUANT_NOINLINE Walker(const Plan& plan, const Job<T>& job, Arena& arena)
       : plan_(plan), job_(job), arena_(arena), ring_(plan.period > 0 ? plan.ring() : 0) {
     const std::int64_t capacity = std::min(kTile, plan.size);
-    bool direct = job.noise == nullptr;
+    bool direct = job.noise == nullptr && job.term_count == 0;
+    for (int k = 0; k < job.term_count; ++k) tile.terms[k] = arena.take<T>(capacity);
     for (int k = 0; k < job.input_count; ++k) {
       inputs_[k].open(*job.inputs[k], plan.order, capacity);
       direct = direct && inputs_[k].is_direct();
@@ -89,7 +90,7 @@ class Walker {
       direct = false;
     }
     longest_ = kTile;
-    if (direct && plan.run > 1) longest_ = kBatch * (kTile - 1);
+    if (direct && plan.run > 1) longest_ = std::min<std::int64_t>(plan.run, kBatch) * (kTile - 1);
     if (direct && ring_ > 0) longest_ = plan.size;
     tile.noise = noise_ = job.noise != nullptr ? arena.take<T>(capacity) : nullptr;
     tile.accumulates = job.accumulates && keeps_output();

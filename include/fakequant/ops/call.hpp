@@ -159,9 +159,11 @@ class Call {
     saves_mask_ = use == Footprint::kWrite;
   }
 
+  /// Only the formula's first `sums` sums are added up.
   template <class F>
-  Results run(const F& formula) {
-    return run_kernel(map_kernel<T>(formula), &formula, F::kSums);
+  Results run(const F& formula, int sums = F::kSums) {
+    job_.term_count = F::kSums;
+    return run_kernel(map_kernel<T>(formula), &formula, sums);
   }
 
   /// Runs the formula with parameters 0 and 1 fitted to x itself; and, if `keep`, returns those.
@@ -216,7 +218,8 @@ class Call {
   FAKEQUANT_NOINLINE Ranges<T> ranges() {
     const Totals<Bounding<T>> totals(2, groups(), arena_);
     const Counts counts =
-        run_job(plan_, extremes_job<T>(*job_.inputs[0], options_.executor), totals, arena_);
+        run_job(plan_.with_short_runs(), extremes_job<T>(*job_.inputs[0], options_.executor),
+                totals, arena_);
     return {in_row_major_order(plan_, totals.arrays[0], arena_),
             in_row_major_order(plan_, totals.arrays[1], arena_), counts.values[0]};
   }

@@ -97,7 +97,8 @@ void lsq_backward_op(const Layout& dy, const Layout& x, const LsqParams& params,
   learned.gradient(gradients.zero_point, "zero point gradients", params.zero_point);
   const T* raw = read_values<T>(params.scale.layout(), learned.call.arena());
 
-  const Results results = learned.call.run(formula);
+  const Results results =
+      learned.call.run(formula, gradients.zero_point.layout().size() > 0 ? 2 : 1);
   learned.write(gradients.scale, [&](std::int64_t i) {
     return V(results.sums[0][i]) * V(raw[i] < 0 ? -factor.value : factor.value);
   });

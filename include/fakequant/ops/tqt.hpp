@@ -69,7 +69,7 @@ void tqt_backward_op(const Layout& dy, const Layout& x, const TqtParams& params,
   const LsqBackward<T> formula(learned.quantizer());
   learned.backward(dy, gradients.x);
   learned.gradient(gradients.log2_threshold, "threshold gradients", params.log2_threshold);
-  const Results results = learned.call.run(formula);
+  const Results results = learned.call.run(formula, 1);
   learned.write(gradients.log2_threshold, [&](std::int64_t i) {
     return V(results.sums[0][i]) * V(learned.mapped.scale[i]) * V(kLn2);
   });

@@ -14,10 +14,6 @@
 namespace fakequant::detail {
 inline namespace FAKEQUANT_ABI {
 
-alignas(32) inline constexpr float kLaneNumbers[32] = {0,  1,  2,  3,  4,  5,  6,  7,  8,  9,  10,
-                                                       11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21,
-                                                       22, 23, 24, 25, 26, 27, 28, 29, 30, 31};
-
 #define FAKEQUANT_UNARY(name) \
   FAKEQUANT_SIMD friend Pack name(const Pack& a) noexcept { return {kRaw, R::name(a.r[I])...}; }
 #define FAKEQUANT_BINARY(name, primitive)                                  \
@@ -57,9 +53,6 @@ struct Pack {
   FAKEQUANT_SIMD void store(T* to) const noexcept { (R::store(to + I * kStep, r[I]), ...); }
   FAKEQUANT_SIMD static Pack from_bits(BitsOf<T> bits) noexcept {
     return {kRaw, ((void)I, R::from_bits(bits))...};
-  }
-  FAKEQUANT_SIMD static Pack iota() noexcept {
-    return {kRaw, R::load(kLaneNumbers + I * kStep)...};
   }
 
   FAKEQUANT_SIMD static Mask from_bitset(std::uint32_t bits) noexcept {

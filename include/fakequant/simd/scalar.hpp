@@ -1,8 +1,7 @@
 // The one-lane type: the fallback, and the definition that every wider type must match.
 //
-// A lane type V has `Element`, `Mask` and `kWidth`; V(element); `load`, `store`, `from_bits`,
-// `iota`; arithmetic that rounds once, as IEEE 754 says; ordered comparisons; and the functions
-// below.
+// A lane type V has `Element`, `Mask` and `kWidth`; V(element); `load`, `store`, `from_bits`;
+// arithmetic that rounds once, as IEEE 754 says; ordered comparisons; and the functions below.
 #pragma once
 
 #include <cmath>
@@ -78,9 +77,6 @@ struct One {
   FAKEQUANT_FORMULA static One from_bits(Bits bits) noexcept {
     return One(exact(bit_cast<T>(bits)));
   }
-
-  /// The number of each lane.
-  FAKEQUANT_FORMULA static One iota() noexcept { return One(0); }
 
   FAKEQUANT_FORMULA friend One operator+(One a, One b) noexcept {
     return One(exact(exact(a.value) + exact(b.value)));

@@ -1,0 +1,93 @@
+// The loop that adds a tile's terms to the totals of their cells.
+#pragma once
+
+#include <cstdint>
+
+#include "fakequant/kernels/dispatch.hpp"
+#include "fakequant/kernels/tile.hpp"
+
+namespace fakequant::detail {
+inline namespace FAKEQUANT_ABI {
+
+/// The sum of a cell's terms, in an order that no instruction set changes: each batch is folded to
+/// eight lanes, and those go into four doubles.
+template <class Isa, class T>
+class CellSum {
+ public:
+  FAKEQUANT_FORMULA CellSum() noexcept { clear(); }
+
+  FAKEQUANT_FORMULA void add(const T* terms) noexcept {
+    T folded[8];
+    for (int i = 0; i < 8; i += V::kWidth) {
+      ((V::load(terms + i) + V::load(terms + i + 8)) +
+       (V::load(terms + i + 16) + V::load(terms + i + 24)))
+          .store(folded + i);
+    }
+    for (int i = 0; i < 4; i += D::kWidth)
+      lanes_[i] = lanes_[i] + (D::load(folded + i) + D::load(folded + i + 4));
+  }
+
+  /// Adds the lanes [begin, end) of a batch.
+  FAKEQUANT_FORMULA void add(const T* terms, std::int64_t begin, std::int64_t end) noexcept {
+    T kept[kBatch];
+    for (int i = 0; i < kBatch; i += V::kWidth) {
+      const V lane = V::load(kLaneNumbers + i);
+      keep((lane >= V(static_cast<T>(begin))) & (lane < V(static_cast<T>(end))), V::load(terms + i))
+          .store(kept + i);
+    }
+    add(kept);
+  }
+
+  FAKEQUANT_FORMULA void move_to(double& total) noexcept {
+    using S = One<double>;
+    double parts[4];
+    for (int i = 0; i < 4; i += D::kWidth) lanes_[i].store(parts + i);
+    total = (S(total) + ((S(parts[0]) + S(parts[2])) + (S(parts[1]) + S(parts[3])))).value;
+    clear();
+  }
+
+ private:
+  using V = typename Isa::template Lanes<T, 8>;
+  using D = typename Isa::template Lanes<double, 4>;
+
+  FAKEQUANT_FORMULA void clear() noexcept {
+    for (int i = 0; i < 4; i += D::kWidth) lanes_[i] = D(0);
+  }
+
+  D lanes_[4 / D::kWidth];  // one for each double, or one for all four
+};
+
+struct SumLoop {
+  template <class Isa, class T>
+  FAKEQUANT_FORMULA static void run(const Tile<T>* tile, int k) noexcept {
+    const T* terms = tile->terms[k];
+    const T* const end = terms + tile->size;
+    auto* const totals = static_cast<double*>(tile->totals[k]);
+    CellCursor cursor = tile->cursor;
+
+    if (cursor.is_per_lane()) {
+      using D = typename Isa::template Lanes<double, kBatch>;
+      for (; terms < end; terms += kBatch, cursor.advance(kBatch)) {
+        double* const lanes = totals + cursor.cell;
+        for (int i = 0; i < kBatch; i += D::kWidth)
+          (D::load(lanes + i) + D::load(terms + i)).store(lanes + i);
+      }
+      return;
+    }
+    CellSum<Isa, T> sum;
+    for (; terms < end; terms += kBatch, cursor.consume_batch()) {
+      if (rarely(cursor.left < kBatch)) {
+        sum.add(terms, 0, cursor.left);
+        sum.move_to(totals[cursor.cell]);
+        sum.add(terms, cursor.left, kBatch);
+      } else {
+        sum.add(terms);
+        if (cursor.left == kBatch) sum.move_to(totals[cursor.cell]);
+      }
+    }
+    if (cursor.left != cursor.run) sum.move_to(totals[cursor.cell]);
+  }
+};
+
+}  // namespace FAKEQUANT_ABI
+}  // namespace fakequant::detail
