@@ -65,8 +65,7 @@ struct Encode : QuantizerFormula<T> {
     const Level<V> at = this->template level<Common>(io);
     const auto missing = is_nan(at.q);
     io.count(0, missing);
-    io.count(1,
-             (at.unclamped < V(levels.lowest_inside)) | (at.unclamped > V(levels.highest_inside)));
+    io.count(1, clipped<Common>(at, io));
     if (levels.kind == FormatKind::floating) {
       io.output(select(missing, V(levels.small_float.nan_code()), levels.small_float.encode(at.q)));
     } else if (!Common && levels.kind == FormatKind::codebook) {
@@ -75,6 +74,17 @@ struct Encode : QuantizerFormula<T> {
     } else {
       const V zero = clamp(round_half_even(io.param(1)), V(levels.lowest), V(levels.highest));
       io.output(select(missing, zero, at.q));
+    }
+  }
+
+  /// Where the gradient stops, NaNs aside. Some conventions clamp before they round.
+  template <bool Common, class V, class Io>
+  FAKEQUANT_FORMULA auto clipped(const Level<V>& at, const Io& io) const noexcept {
+    if constexpr (Common) {
+      return (at.unclamped < V(this->quantizer.lowest_inside)) |
+             (at.unclamped > V(this->quantizer.highest_inside));
+    } else {
+      return keep(this->template inside<Common>(at, io) | is_nan(at.q), V(1)) == V(0);
     }
   }
 };
