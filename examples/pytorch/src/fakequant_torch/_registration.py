@@ -1,0 +1,78 @@
+"""Loads the C++ ops, and tells torch.compile their results' shapes and autograd their gradients."""
+
+from __future__ import annotations
+
+from importlib.resources import files
+from typing import Any, Callable
+
+import torch
+from torch import Tensor
+
+from .scheme import decode_granularity
+
+torch.ops.load_library(str(files(__package__) / "_C.abi3.so"))
+ops = torch.ops.fakequant
+
+
+def save_inputs(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+    """Every op takes its tensors, then the scheme (its only list), then any other settings."""
+    tensors = [type(value) for value in inputs].index(list)
+    ctx.save_for_backward(*inputs[:tensors])
+    ctx.settings = inputs[tensors:]
+
+
+def only_needed(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
+    """One entry for each input, from the gradients of the first few."""
+    padded = [*gradients, *[None] * len(ctx.needs_input_grad)]
+    return tuple(g if needed else None for g, needed in zip(padded, ctx.needs_input_grad))
+
+
+def register(op: Any, fake: Callable[..., Any], backward: Callable[..., Any]) -> None:
+    torch.library.register_fake(op.default, fake)
+    torch.library.register_autograd(op.default, backward, setup_context=save_inputs)
+
+
+def like_x(x: Tensor, *_: Any) -> Tensor:
+    return torch.empty_like(x)
+
+
+def register_straight_through(forward_op: Any, backward_op: Any) -> None:
+    """Only x gets a gradient. The backward masks dy, and so is its own derivative."""
+
+    def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
+        return only_needed(ctx, backward_op(dy, *ctx.saved_tensors, *ctx.settings))
+
+    def double_backward(ctx: Any, ddx: Tensor) -> tuple[Tensor | None, ...]:
+        return only_needed(ctx, backward_op(ddx, *ctx.saved_tensors[1:], *ctx.settings))
+
+    register(forward_op, like_x, backward)
+    register(backward_op, lambda dy, x, *_: torch.empty_like(x), double_backward)
+
+
+def register_learned(forward_op: Any, backward_op: Any, parameters: int) -> None:
+    """x and the parameters after it get gradients, all from one pass."""
+
+    def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
+        return only_needed(ctx, *backward_op(dy, *ctx.saved_tensors, *ctx.settings))
+
+    def fake_gradients(dy: Tensor, x: Tensor, *rest: Any) -> tuple[Tensor, ...]:
+        shapes = [(0,) if p is None else p.shape for p in rest[:parameters]]
+        return torch.empty_like(x), *(x.new_empty(s, dtype=torch.float32) for s in shapes)
+
+    def double_backward(*_: Any) -> None:
+        raise NotImplementedError(f"{forward_op} has no second derivative")
+
+    register(forward_op, like_x, backward)
+    register(backward_op, fake_gradients, double_backward)
+
+
+register_straight_through(ops.fake_quant, ops.fake_quant_backward)
+register_straight_through(ops.dynamic_fake_quant, ops.dynamic_fake_quant_backward)
+register_learned(ops.lsq, ops.lsq_backward, parameters=2)
+register_learned(ops.dsq, ops.dsq_backward, parameters=3)
+
+
+@torch.library.register_fake(ops.dynamic_qparams.default)
+def fake_qparams(x: Tensor, scheme: list[int]) -> tuple[Tensor, Tensor]:
+    scale = x.new_empty(decode_granularity(scheme).grid_shape(x.shape), dtype=torch.float32)
+    return scale, torch.empty_like(scale)
