@@ -179,6 +179,9 @@ void map_to_qparams(const Params& params, QParams& target) {
   const Scheme scheme = Learned<Params>::scheme(kOp, params);
   const Layout& lead = Learned<Params>::lead(params).layout();
   if (!lead.given) fail(kOp, {"the parameters are missing"});
+  if (scheme.granularity.kind == GranularityKind::tensor && lead.size() != 1) {
+    fail(kOp, {"per_tensor() needs 1 scale, got ", lead.size()});
+  }
   const Mapped<float> mapped =
       Learned<Params>::map(RawReader<float>(kOp, lead, arena, nullptr), scheme, params);
   QParamsWriter::assign(target, scheme, lead.shape, mapped.scale, mapped.zero_point);
