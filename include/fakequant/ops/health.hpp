@@ -1,0 +1,122 @@
+// How well a quantizer suits a tensor.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "fakequant/formulas/health.hpp"
+#include "fakequant/ops/call.hpp"
+
+namespace fakequant {
+
+/// All but `non_finite` are of the finite values, and the shares are from 0 to 1.
+struct Health {
+  double sqnr_db = 0;            ///< 10 log10(sum x^2 / sum (y - x)^2); +inf if nothing is lost
+  double clipped_low = 0;        ///< the share below the range, where the clipped gradient is 0
+  double clipped_high = 0;       ///< the share above it
+  double flushed = 0;            ///< the share that was not zero and became zero
+  std::int64_t levels_used = 0;  ///< different levels, in all groups together
+  std::int64_t non_finite = 0;   ///< NaNs and infinities
+};
+
+namespace detail {
+inline namespace FAKEQUANT_ABI {
+
+/// How many different whole numbers there are, NaNs aside. It may reorder them.
+template <class T>
+std::int64_t count_levels(std::vector<T>& numbers, const Format& format) {
+  const auto end =
+      std::remove_if(numbers.begin(), numbers.end(), [](T each) { return is_nan_value(each); });
+  if (format.bits() > 16) {
+    std::sort(numbers.begin(), end);
+    return std::unique(numbers.begin(), end) - numbers.begin();
+  }
+  // Level numbers are consecutive, so that their low bits tell them apart.
+  std::vector<unsigned char> used(std::size_t{1} << format.bits());
+  const std::size_t low_bits = used.size() - 1;
+  unsigned char* const flags = used.data();
+  std::for_each(numbers.begin(), end, [=](T each) {
+    flags[static_cast<std::size_t>(static_cast<std::int64_t>(each)) & low_bits] = 1;
+  });
+  return std::count(used.begin(), used.end(), 1);
+}
+
+/// Strides under which a dense tensor is traversed in the order of x's memory.
+inline Shape dense_strides_like(const Layout& x) {
+  const Shape order = memory_order(x);
+  Shape strides = row_major_strides(x.shape);
+  std::int64_t stride = 1;
+  for (int i = order.rank() - 1; i >= 0; --i) {
+    strides[static_cast<int>(order[i])] = stride;
+    stride *= x.shape[static_cast<int>(order[i])];
+  }
+  return strides;
+}
+
+/// A power of two that brings a group's values near 1. It is bounded, since a tiny value may be
+/// rounded to a level that is not tiny.
+template <class T>
+T unit_for(T least, T most) {
+  using V = One<T>;
+  const V reach = max(V(0) - V(least), V(most));
+  const V smallest(power_of_two<T>(sizeof(T) == sizeof(float) ? -75 : -480));
+  return select(reach > V(0), two_over(power_below(max(reach, smallest))), V(1)).value;
+}
+
+/// Each group's sums are in units of the square of `1 / unit[group]`.
+template <class T>
+double sqnr_db(const double* signals, const double* noises, const T* unit, std::int64_t groups) {
+  using V = One<double>;
+  const V least_unit(groups > 0 ? *std::min_element(unit, unit + groups) : 1);
+  V signal(0);
+  V noise(0);
+  for (std::int64_t i = 0; i < groups; ++i) {
+    const V weight = least_unit / V(unit[i]);
+    signal = signal + V(signals[i]) * weight * weight;
+    noise = noise + V(noises[i]) * weight * weight;
+  }
+  return noise.value == 0 ? infinity<V>().value : 10 * std::log10((signal / noise).value);
+}
+
+template <class T>
+Health health_op(const Layout& x, const AnyQParams& q, const Options& options) {
+  using Terms = HealthTerms<T>;
+  Call<T> call("health", x, q.scheme().granularity, options);
+  const Terms formula(call.use_params(q));
+  call.use_rounding(q.scheme().rounding);
+  const Ranges<T> ranges = call.ranges();
+  T* unit = call.arena().template take<T>(call.groups());
+  for (std::int64_t i = 0; i < call.groups(); ++i)
+    unit[i] = unit_for(ranges.least[i], ranges.most[i]);
+  call.param(unit);
+  std::vector<T> numbers(static_cast<std::size_t>(x.size()));
+  const Layout levels(View<T>(numbers.data(), x.shape, dense_strides_like(x)));
+  call.output(levels, "the levels");
+  const Results results = call.run(formula);
+
+  const auto finite = static_cast<double>(std::max<std::int64_t>(x.size() - ranges.non_finite, 1));
+  const auto share = [&](int k) { return static_cast<double>(results.counts.values[k]) / finite; };
+  return {sqnr_db(results.sums[Terms::kSignal], results.sums[Terms::kNoise], unit, call.groups()),
+          share(Terms::kClippedLow),
+          share(Terms::kClippedHigh),
+          share(Terms::kFlushed),
+          count_levels(numbers, q.scheme().format),
+          ranges.non_finite};
+}
+
+}  // namespace FAKEQUANT_ABI
+}  // namespace detail
+
+inline namespace FAKEQUANT_ABI {
+
+/// What `fake_quant(x, q)` would lose. It allocates a float or a double for each element.
+template <class X>
+Health health(const X& x, const AnyQParams& q, const Options& options = {}) {
+  return detail::health_op<detail::RealOf<X>>(AnyView(x).layout(), q, options);
+}
+
+}  // namespace FAKEQUANT_ABI
+}  // namespace fakequant
