@@ -157,7 +157,7 @@ class Divergence {
   T operator()(const TrialLevels<T>& levels) const {
     const Kept kept = place_bins(levels);
     // With more levels than bins, the histogram cannot show what rounding loses.
-    if (kept.first > kept.last ||
+    if (kept.first >= kept.last ||
         numbers_[kept.last] - numbers_[kept.first] > static_cast<T>(kept.last - kept.first)) {
       return DBL_MAX;
     }
