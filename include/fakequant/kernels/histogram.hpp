@@ -7,6 +7,7 @@
 #include <initializer_list>
 #include <mutex>
 
+#include "fakequant/core/overlap.hpp"
 #include "fakequant/formulas/histogram.hpp"
 #include "fakequant/kernels/map.hpp"
 #include "fakequant/kernels/run.hpp"

@@ -97,8 +97,9 @@ Health health_op(const Layout& x, const AnyQParams& q, const Options& options) {
   call.output(levels, "the levels");
   const Results results = call.run(formula);
 
-  const auto finite = static_cast<double>(std::max<std::int64_t>(x.size() - ranges.non_finite, 1));
-  const auto share = [&](int k) { return static_cast<double>(results.counts.values[k]) / finite; };
+  const auto real = [](std::int64_t count) { return One<double>(static_cast<double>(count)); };
+  const auto finite = real(std::max<std::int64_t>(x.size() - ranges.non_finite, 1));
+  const auto share = [&](int k) { return (real(results.counts.values[k]) / finite).value; };
   return {sqnr_db(results.sums[Terms::kSignal], results.sums[Terms::kNoise], unit, call.groups()),
           share(Terms::kClippedLow),
           share(Terms::kClippedHigh),
