@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <array>
 #include <cstddef>
+#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -87,8 +88,14 @@ class LearnedQuantizer : public QuantizerBase<Derived> {
 
   /// The same, into a new tensor like x.
   template <class X>
+  FAKEQUANT_MEMBER Owning<X> backward(const AnyView& dy, const X& x, const Context& context) {
+    return backward(dy, x, context, Options());
+  }
+
+  /// The same, with options. Their type is deduced, so that `{}` always means "no dx".
+  template <class X, class Given, std::enable_if_t<std::is_same_v<Given, Options>, int> = 0>
   FAKEQUANT_MEMBER Owning<X> backward(const AnyView& dy, const X& x, const Context& context,
-                                      const Options& options = {}) {
+                                      const Given& options) {
     return filled_like<ElementOf<X>>(x, [&](const Layout& in, auto& dx) {
       backward_into<RealOf<X>>(dy.layout(), in, context, dx, options);
     });
