@@ -1,0 +1,168 @@
+// The learned quantizers as layers.
+#include "support/harness.hpp"
+
+namespace fakequant::test {
+namespace {
+
+/// One field of each of a quantizer's parameters, end to end.
+Values joined(const std::vector<Parameter>& parameters, Span<float> Parameter::*field) {
+  Values all;
+  for (const Parameter& parameter : parameters) {
+    all.insert(all.end(), (parameter.*field).begin(), (parameter.*field).end());
+  }
+  return all;
+}
+
+/// The gradients that the op of each quantizer gives, end to end.
+Values joined(std::initializer_list<Floats> arrays) {
+  Values all;
+  for (const Floats& array : arrays) all.insert(all.end(), array.begin(), array.end());
+  return all;
+}
+
+using Tensor = NdArray<float>;
+
+Values op_gradients(LsqQuantizer& quantizer, const Tensor& dy, const Tensor& x) {
+  const auto p = quantizer.parameters();
+  const auto g = lsq_backward(dy, x, {quantizer.scheme(), p[0].values, p[1].values});
+  return joined({g.scale, g.zero_point});
+}
+
+Values op_gradients(TqtQuantizer& quantizer, const Tensor& dy, const Tensor& x) {
+  return joined(
+      {tqt_backward(dy, x, {quantizer.scheme(), quantizer.parameters()[0].values}).log2_threshold});
+}
+
+Values op_gradients(PactQuantizer& quantizer, const Tensor& dy, const Tensor& x) {
+  const auto p = quantizer.parameters();
+  const auto g = pact_backward(dy, x, {quantizer.scheme(), p[0].values, p[1].values});
+  return joined({g.upper, g.lower});
+}
+
+Values op_gradients(DsqQuantizer& quantizer, const Tensor& dy, const Tensor& x) {
+  const auto p = quantizer.parameters();
+  const auto g = dsq_backward(dy, x, {quantizer.scheme(), p[0].values, p[1].values, p[2].values});
+  return joined({g.alpha, g.upper, g.lower});
+}
+
+/// Writes the gradient of half the mean squared error over y, and returns that error.
+double squared_error(Tensor& y, const Tensor& x) {
+  double sum = 0;
+  for (std::size_t i = 0; i < x.size(); ++i) {
+    const float error = y[i] - x[i];
+    sum += error * error;
+    y[i] = error / static_cast<float>(x.size());
+  }
+  return sum / static_cast<double>(x.size());
+}
+
+/// Moves each parameter by 0.01 against the sign of its gradient.
+void descend(const std::vector<Parameter>& parameters) {
+  for (const Parameter& parameter : parameters) {
+    for (std::size_t i = 0; i < parameter.values.size(); ++i) {
+      if (parameter.gradients[i] != 0)
+        parameter.values[i] -= std::copysign(0.01F, parameter.gradients[i]);
+    }
+  }
+}
+
+TEMPLATE_TEST_CASE("a learned quantizer", "", LsqQuantizer, TqtQuantizer, PactQuantizer,
+                   DsqQuantizer) {
+  const Scheme scheme = affine(qint(3), per_channel(0));
+  const Tensor x({2, 200}, Dice(12).normals(400));
+  const Tensor dy({2, 200}, Dice(13).normals(400));
+  TestType quantizer(scheme);
+  Context context;
+
+  SECTION("takes its parameters from the first forward in training, and deploys what it trains") {
+    CHECK_MISUSE("no parameters before", quantizer.parameters());
+    quantizer.eval();
+    CHECK_MISUSE("no parameters before", quantizer.forward(x));
+    quantizer.train();
+    const Tensor y = quantizer.forward(x);
+    CHECK(same_bits(values_of(y), values_of(dequantize(quantize(x, quantizer.qparams())))));
+    const State before = quantizer.state();
+    quantizer.forward(dy);
+    CHECK_REFUSED("cannot become 3", quantizer.forward(Tensor({3, 200})));
+    CHECK(quantizer.state() == before);
+  }
+  SECTION("adds up the gradients of its op, at the parameters of each forward") {
+    quantizer.forward(x, context);
+    Values want = op_gradients(quantizer, dy, x);
+    quantizer.backward(dy, x, context, {});
+    CHECK(joined(quantizer.parameters(), &Parameter::gradients) == want);
+    const Span<float> values = quantizer.parameters()[0].values;
+    for (float& value : values) value += 1;
+    quantizer.backward(dy, x, context, {});
+    for (double& gradient : want) gradient *= 2;
+    CHECK(joined(quantizer.parameters(), &Parameter::gradients) == want);
+    quantizer.zero_gradients();
+    CHECK(joined(quantizer.parameters(), &Parameter::gradients) == Values(want.size()));
+  }
+  SECTION("passes x and dy through when it is switched off") {
+    quantizer.set_quantizing(false);
+    CHECK(values_of(quantizer.forward(x, context)) == values_of(x));
+    CHECK(values_of(quantizer.backward(dy, x, context)) == values_of(dy));
+  }
+  SECTION("trains a range that starts far too narrow") {
+    Tensor small = x;
+    for (float& value : small) value /= 16;
+    quantizer.initialize(small);
+    double error = 0;
+    for (int step = 0; step < 400; ++step) {
+      Tensor y = quantizer.forward(x, context);
+      error = squared_error(y, x);
+      if (step == 0) CHECK(error > 0.5);
+      quantizer.zero_gradients();
+      quantizer.backward(y, x, context, {});
+      descend(quantizer.parameters());
+    }
+    // The best uniform 8 levels leave a normal variable an error of 0.037; a step of 1, of 1 / 12.
+    CHECK(error < 0.1);
+  }
+  SECTION("resumes from its state, and refuses one that does not fit") {
+    quantizer.forward(x, context);
+    quantizer.backward(dy, x, context, {});
+    TestType resumed(scheme);
+    resumed.initialize(dy);
+    const std::vector<Parameter> held = resumed.parameters();
+    resumed.load_state(quantizer.state());
+    CHECK(joined(held, &Parameter::values) == joined(quantizer.parameters(), &Parameter::values));
+    CHECK(joined(held, &Parameter::gradients) ==
+          joined(quantizer.parameters(), &Parameter::gradients));
+
+    State damaged = quantizer.state();
+    damaged[held[0].name] = Floats{1, kNaN};
+    CHECK_REFUSED("holds nan", resumed.load_state(damaged));
+    CHECK_REFUSED("not that of a", resumed.load_state(weight_fake_quantize().state()));
+    CHECK(resumed.state() == quantizer.state());
+  }
+}
+
+TEST_CASE("a symmetric scheme has no zero point or lower end to learn") {
+  const auto names = [](auto quantizer) {
+    quantizer.initialize(Floats{1});
+    std::string all;
+    for (const Parameter& parameter : quantizer.parameters())
+      all += std::string(parameter.name) + " ";
+    return all;
+  };
+  CHECK(names(LsqQuantizer(symmetric(float4_e2m1fn))) == "scale ");
+  CHECK(names(LsqQuantizer(affine(quint4))) == "scale zero_point ");
+  CHECK(names(PactQuantizer(symmetric(qint4))) == "upper ");
+  CHECK(names(DsqQuantizer(symmetric(qint4))) == "alpha upper ");
+}
+
+TEST_CASE("a learned quantizer refuses bad settings, and parameters that have diverged") {
+  CHECK_REFUSED("alpha must lie between 0 and 1", DsqQuantizer(affine(quint4), 1));
+  CHECK_REFUSED("gradient scale must be finite", LsqQuantizer(affine(quint4), kNaN));
+  LsqQuantizer quantizer(symmetric(qint4));
+  Floats x{1.1F};
+  quantizer.initialize(x);
+  quantizer.parameters()[0].values[0] = kInf;
+  CHECK_REFUSED("scales must be finite", quantizer.forward(x, x));
+  CHECK(x == Floats{1.1F});
+}
+
+}  // namespace
+}  // namespace fakequant::test
