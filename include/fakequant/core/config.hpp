@@ -10,13 +10,24 @@
 #if defined(__GNUC__)
 #define FAKEQUANT_INLINE inline __attribute__((always_inline))
 #define FAKEQUANT_NOINLINE __attribute__((noinline))
+#define FAKEQUANT_COLD __attribute__((noinline, cold))
 #else
 #define FAKEQUANT_INLINE inline
 #define FAKEQUANT_NOINLINE
+#define FAKEQUANT_COLD
 #endif
 
 // Code over a lane type. It has to be inlined: only its caller knows the instruction set.
 #define FAKEQUANT_FORMULA FAKEQUANT_HOST_DEVICE FAKEQUANT_INLINE
+
+// Before a loop in device code. An array stays in registers only if its loops are unrolled.
+#if defined(__CUDA_ARCH__)
+#define FAKEQUANT_UNROLLED _Pragma("unroll")
+#define FAKEQUANT_ROLLED _Pragma("unroll 1")
+#else
+#define FAKEQUANT_UNROLLED
+#define FAKEQUANT_ROLLED
+#endif
 
 #if defined(__cpp_exceptions) || defined(_CPPUNWIND)
 #define FAKEQUANT_HAS_EXCEPTIONS 1

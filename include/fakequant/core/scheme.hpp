@@ -89,15 +89,15 @@ inline std::string to_string(Convention v) { return detail::name_of(v, detail::k
 inline std::string to_string(Symmetry v) { return detail::name_of(v, detail::kSymmetryNames); }
 inline std::string to_string(ScaleRule v) { return detail::name_of(v, detail::kScaleRuleNames); }
 
-FAKEQUANT_NOINLINE inline std::string to_string(const Scheme& scheme) {
-  return detail::join({to_string(scheme.symmetry), " ", to_string(scheme.format), " ",
-                       to_string(scheme.granularity), " ", to_string(scheme.scale_rule), " ",
-                       to_string(scheme.rounding), " ", to_string(scheme.convention)});
+FAKEQUANT_COLD inline std::string to_string(const Scheme& scheme) {
+  return detail::join({scheme.symmetry, " ", scheme.format, " ",
+                       scheme.granularity, " ", scheme.scale_rule, " ",
+                       scheme.rounding, " ", scheme.convention});
 }
 
 namespace detail {
 
-constexpr bool is_mx(ScaleRule rule) {
+FAKEQUANT_HOST_DEVICE constexpr bool is_mx(ScaleRule rule) {
   return rule >= ScaleRule::mx_floor && rule <= ScaleRule::mx_even;
 }
 
@@ -175,7 +175,7 @@ inline namespace FAKEQUANT_ABI {
 inline const Scheme& check_scheme(const char* op, const Scheme& scheme) {
   check_granularity(op, scheme.granularity);
   if (const char* conflict = conflict_in(scheme)) {
-    fail(op, {"the scheme '", to_string(scheme), "' has no meaning: ", conflict});
+    fail(op, {"the scheme '", scheme, "' has no meaning: ", conflict});
   }
   return scheme;
 }
@@ -197,7 +197,7 @@ inline Scheme affine(const Format& format, const Granularity& granularity = per_
 
 /// OCP microscaling of any element format: a power-of-two scale for every 32 along the last axis.
 inline Scheme mx(const Format& element, ScaleRule rule = ScaleRule::mx_floor) {
-  if (!detail::is_mx(rule)) detail::fail("mx", {"needs an mx_ scale rule, got ", to_string(rule)});
+  if (!detail::is_mx(rule)) detail::fail("mx", {"needs an mx_ scale rule, got ", rule});
   return detail::check_scheme("mx", {element, per_group(-1, 32), Symmetry::symmetric, rule});
 }
 

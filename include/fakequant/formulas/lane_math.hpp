@@ -35,6 +35,12 @@ FAKEQUANT_FORMULA V with_sign_of(const V& a, const V& sign) noexcept {
   return bit_or(a, bit_and(sign, V::from_bits(LayoutOf<V>::kSign)));
 }
 
+/// Infinities become NaN, which min and max drop from their first operand. Zeros become +0.
+template <class V>
+FAKEQUANT_FORMULA V nan_unless_finite(const V& a) noexcept {
+  return a + (a - a);  // NOLINT(misc-redundant-expression)
+}
+
 /// NaN stays NaN.
 template <class V>
 FAKEQUANT_FORMULA V clamp(const V& a, const V& low, const V& high) noexcept {

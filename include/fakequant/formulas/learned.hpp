@@ -2,9 +2,32 @@
 #pragma once
 
 #include "fakequant/formulas/formula.hpp"
+#include "fakequant/formulas/scale.hpp"
 
 namespace fakequant::detail {
 inline namespace FAKEQUANT_ABI {
+
+/// The step and the zero point that LSQ's raw parameters stand for.
+template <class V>
+FAKEQUANT_FORMULA V lsq_step(const V& raw) noexcept {
+  return max(magnitude(raw), V(kLeastScale));
+}
+
+template <class V>
+FAKEQUANT_FORMULA V lsq_zero_point(const V& raw, const V& lowest, const V& highest) noexcept {
+  return clamp(round_half_even(raw), lowest, highest) + V(0);
+}
+
+/// The gradients of those raw parameters, from the sums of LsqBackward.
+FAKEQUANT_FORMULA One<double> lsq_step_gradient(double sum, double raw, double factor) noexcept {
+  return One<double>(sum) * One<double>(raw < 0 ? -factor : factor);
+}
+
+FAKEQUANT_FORMULA One<double> lsq_zero_point_gradient(double sum, double step,
+                                                      double factor) noexcept {
+  using V = One<double>;
+  return (V(0) - V(sum)) * V(step) * V(factor);
+}
 
 /// LSQ and TQT. Sum 0 is the gradient of the scale; sum 1, times -s, that of the zero point.
 template <class T>

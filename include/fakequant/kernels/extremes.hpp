@@ -51,12 +51,10 @@ struct ExtremesLoop {
     tile->counts[0] += skipped;
   }
 
-  /// Infinities become NaN, which min and max drop from their first operand. Zeros become +0.
   template <class V>
   FAKEQUANT_FORMULA static V finite_or_nan(const T* from, std::int64_t& skipped,
                                            std::uint32_t lanes = ~std::uint32_t{0}) noexcept {
-    const V x = V::load(from);
-    const V value = x + (x - x);  // NOLINT(misc-redundant-expression)
+    const V value = nan_unless_finite(V::load(from));
     skipped += count_bits(bitset(is_nan(value)) & lanes);
     return value;
   }

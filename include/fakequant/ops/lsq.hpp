@@ -38,7 +38,7 @@ template <>
 struct Learned<LsqParams> {
   FAKEQUANT_INLINE static const Scheme& scheme(const char* op, const LsqParams& params) {
     if (params.zero_point.layout().size() > 0 && !has_zero_point(params.scheme)) {
-      fail(op, {"'", to_string(params.scheme), "' has no zero point to learn"});
+      fail(op, {"'", params.scheme, "' has no zero point to learn"});
     }
     return check_learnable(op, params.scheme);
   }
@@ -50,7 +50,7 @@ struct Learned<LsqParams> {
     const T* raw_scale = reader.read(params.scale, "scales");
     T* scale = reader.room();
     for (std::int64_t i = 0; i < reader.groups(); ++i) {
-      scale[i] = max(magnitude(One<T>(raw_scale[i])), One<T>(kLeastScale)).value;
+      scale[i] = lsq_step(One<T>(raw_scale[i])).value;
     }
     T* zero_point = reader.constant(static_cast<T>(fixed_zero_point(scheme)));
     if (params.zero_point.layout().size() == 0) return {scale, zero_point};
@@ -58,8 +58,7 @@ struct Learned<LsqParams> {
     const One<T> lowest(static_cast<T>(scheme.format.lowest()));
     const One<T> highest(static_cast<T>(scheme.format.highest()));
     for (std::int64_t i = 0; i < reader.groups(); ++i) {
-      zero_point[i] =
-          (clamp(round_half_even(One<T>(raw_zero_point[i])), lowest, highest) + One<T>(0)).value;
+      zero_point[i] = lsq_zero_point(One<T>(raw_zero_point[i]), lowest, highest).value;
     }
     return {scale, zero_point};
   }
@@ -72,12 +71,11 @@ inline double check_gradient_scale(const char* op, double factor) {
   return factor;
 }
 
-template <class T>
-double lsq_gradient_scale(const Call<T>& call, const LsqParams& params) {
-  if (params.gradient_scale) return check_gradient_scale(call.op(), *params.gradient_scale);
-  const Shape& whole = call.options().shard ? call.options().shard->whole : call.shape();
+inline double lsq_gradient_scale(const char* op, const LsqParams& params, const Shape& whole,
+                                 const Shape& block) {
+  if (params.gradient_scale) return check_gradient_scale(op, *params.gradient_scale);
   std::int64_t size = 1;
-  for (int axis = 0; axis < whole.rank(); ++axis) size *= std::min(whole[axis], call.block()[axis]);
+  for (int axis = 0; axis < whole.rank(); ++axis) size *= std::min(whole[axis], block[axis]);
   const double steps =
       params.scheme.format.highest() - static_cast<double>(default_zero_point(params.scheme));
   return (One<double>(1) /
@@ -88,10 +86,11 @@ double lsq_gradient_scale(const Call<T>& call, const LsqParams& params) {
 template <class T>
 void lsq_backward_op(const Layout& dy, const Layout& x, const LsqParams& params,
                      const LsqGradientBuffers& gradients, const Options& options) {
-  using V = One<double>;
   LearnedCall<T, LsqParams> learned("lsq_backward", x, params, options);
   const LsqBackward<T> formula(learned.quantizer());
-  const V factor(lsq_gradient_scale(learned.call, params));
+  const double factor =
+      lsq_gradient_scale(learned.call.op(), params, options.shard ? options.shard->whole : x.shape,
+                         learned.call.block());
   learned.backward(dy, gradients.x);
   learned.gradient(gradients.scale, "scale gradients", params.scale);
   learned.gradient(gradients.zero_point, "zero point gradients", params.zero_point);
@@ -100,10 +99,10 @@ void lsq_backward_op(const Layout& dy, const Layout& x, const LsqParams& params,
   const Results results =
       learned.call.run(formula, gradients.zero_point.layout().size() > 0 ? 2 : 1);
   learned.write(gradients.scale, [&](std::int64_t i) {
-    return V(results.sums[0][i]) * V(raw[i] < 0 ? -factor.value : factor.value);
+    return lsq_step_gradient(results.sums[0][i], raw[i], factor);
   });
   learned.write(gradients.zero_point, [&](std::int64_t i) {
-    return (V(0) - V(results.sums[1][i])) * V(learned.mapped.scale[i]) * factor;
+    return lsq_zero_point_gradient(results.sums[1][i], learned.mapped.scale[i], factor);
   });
 }
 

@@ -24,13 +24,24 @@ FAKEQUANT_FORMULA std::uint16_t to_bfloat16(float value) noexcept {
 inline constexpr std::uint32_t kHalfRebias = (127U - 15U) << 23;
 
 FAKEQUANT_FORMULA float from_half(std::uint16_t bits) noexcept {
+#if defined(__CUDA_ARCH__)
+  float value;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
+  return value;
+#else
   const std::uint32_t magnitude = bits & 0x7FFFU;
   std::uint32_t wide = (magnitude << 13) + (magnitude >= 0x7C00 ? 2 * kHalfRebias : kHalfRebias);
   if (magnitude < 0x400) wide = bits_of(static_cast<float>(magnitude) * 0x1p-24F);
   return bit_cast<float>(wide | (bits & 0x8000U) << 16);
+#endif
 }
 
 FAKEQUANT_FORMULA std::uint16_t to_half(float value) noexcept {
+#if defined(__CUDA_ARCH__)
+  std::uint16_t bits;
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+  return bits;
+#else
   const std::uint32_t bits = bits_of(value);
   const std::uint32_t magnitude = bits & 0x7FFFFFFFU;
   const int exponent = static_cast<int>(magnitude >> 23) - 127;
@@ -43,6 +54,7 @@ FAKEQUANT_FORMULA std::uint16_t to_half(float value) noexcept {
     narrow = shift_right_to_even((magnitude & 0x7FFFFFU) | 0x800000U, -1 - exponent);
   }
   return static_cast<std::uint16_t>(narrow | ((bits >> 16) & 0x8000U));
+#endif
 }
 
 }  // namespace fakequant::detail

@@ -95,7 +95,14 @@ struct One {
 #endif
   }
   FAKEQUANT_FORMULA friend One operator/(One a, One b) noexcept {
+#if defined(__CUDA_ARCH__)
+    if constexpr (std::is_same_v<T, float>)
+      return One(__fdiv_rn(a.value, b.value));
+    else
+      return One(__ddiv_rn(a.value, b.value));
+#else
     return One(exact(exact(a.value) / exact(b.value)));
+#endif
   }
   FAKEQUANT_FORMULA friend One fma(One a, One b, One c) noexcept {
 #if FAKEQUANT_FAST_MATH && !defined(__CUDA_ARCH__)
@@ -147,20 +154,24 @@ struct One {
   }
 
   /// These four keep the sign of a zero result.
-  FAKEQUANT_FORMULA friend One round_half_even(One a) noexcept {
+  FAKEQUANT_HOST_DEVICE friend One round_half_even(One a) noexcept {
+#if defined(__CUDA_ARCH__)
+    return One(std::rint(a.value));
+#else
     const One whole(power_of_two<T>(FloatLayout<T>::kMantissaBits));
     const One size = bit_and(a, from_bits(~FloatLayout<T>::kSign));
     return signed_like(select(size < whole, (size + whole) - whole, size), a);
+#endif
   }
-  FAKEQUANT_FORMULA friend One floor(One a) noexcept {
+  FAKEQUANT_HOST_DEVICE friend One floor(One a) noexcept {
     const One nearest = round_half_even(a);
     return nearest - keep(nearest > a, One(1));
   }
-  FAKEQUANT_FORMULA friend One ceil(One a) noexcept {
+  FAKEQUANT_HOST_DEVICE friend One ceil(One a) noexcept {
     const One nearest = round_half_even(a);
     return signed_like(nearest + keep(nearest < a, One(1)), a);
   }
-  FAKEQUANT_FORMULA friend One trunc(One a) noexcept {
+  FAKEQUANT_HOST_DEVICE friend One trunc(One a) noexcept {
     return signed_like(floor(bit_and(a, from_bits(~FloatLayout<T>::kSign))), a);
   }
 
