@@ -1,0 +1,143 @@
+// Choosing the kernels of one call, and their room in the workspace.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+
+#include "fakequant/cuda/kernels.hpp"
+
+namespace fakequant::detail::gpu {
+inline namespace FAKEQUANT_ABI {
+
+/// Partial totals; the parameters of groups that have at least two; a codebook; and alignment.
+inline constexpr std::size_t kWorkspaceBytes =
+    kMostPartials * (sizeof(Sums) + sizeof(float)) + 4096;
+
+template <class Element, class Queue>
+class Launcher {
+ public:
+  using T = ComputeType<Element>;
+
+  Launcher(const char* op, const Queue& queue, const Geometry& geometry, const Operands& operands)
+      : op_(op),
+        queue_(queue),
+        geometry_(geometry),
+        operands_(operands),
+        room_(queue.workspace().data()),
+        room_bytes_(queue.workspace().size()) {}
+
+  Quantizer<T> quantizer(const Scheme& scheme, float tensor_scale = 1) {
+    Quantizer<T> levels(scheme, tensor_scale);
+    if (levels.kind != FormatKind::codebook) return levels;
+    TableKernel kernel{{}, take<float>(TableKernel::kSize)};
+    std::copy_n(levels.codebook.padded, TableKernel::kSize, kernel.values);
+    queue_.for_each(TableKernel::kSize, kernel);
+    levels.codebook.padded = kernel.table;
+    return levels;
+  }
+
+  template <class F>
+  void map(const F& formula, const DeviceParams& params) {
+    on_path(formula.is_common(), [&](auto path, const Tour& tour) {
+      using P = decltype(path);
+      queue_.for_each(tour.threads(), MapKernel<P, F>{tour, {{formula, operands_}, params}});
+    });
+  }
+
+  template <class F, class Sink>
+  void map_and_sum(const F& formula, const DeviceParams& params, const Sink& sink) {
+    on_path(formula.is_common(), [&](auto path, const Tour& tour) {
+      using P = decltype(path);
+      this->template reduce<P>(tour, MapSource<P, F>{{formula, operands_}, params}, sink);
+    });
+  }
+
+  template <class Sink>
+  void measure(const Sink& sink) {
+    on_path(true, [&](auto path, const Tour& tour) {
+      using P = decltype(path);
+      this->template reduce<P>(tour, MeasureSource<P>{operands_.inputs[0]}, sink);
+    });
+  }
+
+  /// One kernel for small groups. Large ones pass their parameters on through memory, to `params`.
+  template <class F>
+  void fit_and_map(const F& formula, WriteFit fitter, DeviceParams params) {
+    on_path(formula.is_common(), [&](auto path, const Tour& tour) {
+      using P = decltype(path);
+      const MapPass<P, F> pass{formula, operands_};
+      if (tour.parts() == 1) {
+        return queue_.reduce(tour.threads(), tour.team(), FusedKernel<P, F>{tour, pass, fitter});
+      }
+      if (fitter.scale == nullptr) fitter.scale = take<float>(tour.groups());
+      if (fitter.zero_point.data == nullptr)
+        fitter.zero_point = {take<float>(tour.groups()), false};
+      params.scale = fitter.scale;
+      params.zero_point = fitter.zero_point;
+      this->template reduce<P>(tour, MeasureSource<P>{operands_.inputs[0]}, fitter);
+      queue_.for_each(tour.threads(), MapKernel<P, F>{tour, {pass, params}});
+    });
+  }
+
+ private:
+  template <class Use>
+  void on_path(bool common, Use use) {
+    using Along = Path<Element, Access::along>;
+    if (!common || !operands_.are_aligned() || !geometry_.divides_into(Along::kWidth)) {
+      on<Path<Element, Access::single>>(use);
+    } else if (geometry_.is_across()) {
+      on<Path<Element, Access::across>>(use);
+    } else {
+      on<Along>(use);
+    }
+  }
+
+  template <class P, class Use>
+  void on(Use use) {
+    const Tour tour(geometry_, P::kWidth, P::kBurst);
+    if (divide_up(tour.threads(), kBlockThreads) > INT32_MAX) {
+      fail(op_, {"the tensor has too many groups for one launch: ", tour.groups()});
+    }
+    if (tour.threads() > 0) use(P(), tour);
+  }
+
+  template <class P, class Source, class Sink>
+  void reduce(const Tour& tour, const Source& source, const Sink& sink) {
+    using Total = typename Source::Total;
+    const int parts = tour.parts();
+    Total* partials = parts > 1 ? take<Total>(tour.groups() * parts) : nullptr;
+    queue_.reduce(tour.threads(), tour.team(),
+                  ReduceKernel<P, Source, Sink>{tour, source, sink, partials});
+    if (parts == 1) return;
+    int team = 1;
+    while (team < kBlockThreads && 4 * team < parts) team *= 2;
+    queue_.reduce(
+        tour.groups() * team, team,
+        PartsKernel<Total, Sink>{partials, static_cast<int>(tour.groups()), parts, team, sink});
+  }
+
+  template <class U>
+  U* take(std::int64_t count) {
+    const std::size_t bytes = static_cast<std::size_t>(count) * sizeof(U);
+    if (std::align(kPacketBytes, bytes, room_, room_bytes_) == nullptr) {
+      fail(op_, {"needs a workspace of up to ", kWorkspaceBytes,
+                 " bytes (cuda::workspace_bytes), got ", queue_.workspace().size()});
+    }
+    auto* taken = static_cast<U*>(room_);
+    room_ = taken + count;
+    room_bytes_ -= bytes;
+    return taken;
+  }
+
+  const char* op_;
+  const Queue& queue_;
+  Geometry geometry_;
+  Operands operands_;
+  void* room_;
+  std::size_t room_bytes_;
+};
+
+}  // namespace FAKEQUANT_ABI
+}  // namespace fakequant::detail::gpu

@@ -1,0 +1,170 @@
+// The two passes of a GPU thread over its elements: mapping them and measuring them.
+#pragma once
+
+#include <cstdint>
+
+#include "fakequant/cuda/groups.hpp"
+#include "fakequant/cuda/packet.hpp"
+#include "fakequant/formulas/fake_quant.hpp"
+#include "fakequant/formulas/noise.hpp"
+
+namespace fakequant::detail::gpu {
+inline namespace FAKEQUANT_ABI {
+
+/// The tensors of a call, which share one dense layout.
+struct Operands {
+  const void* inputs[kMaxInputs] = {};
+  void* output = nullptr;
+  bool accumulates = false;
+  std::uint64_t noise_key = 0;
+
+  bool are_aligned() const {
+    const auto address = [](const void* data) { return reinterpret_cast<std::uintptr_t>(data); };
+    return (address(inputs[0]) | address(inputs[1]) | address(output)) % kPacketBytes == 0;
+  }
+};
+
+/// What a formula sees of one element; see formulas/formula.hpp.
+template <class T>
+struct ElementIo {
+  using V = One<T>;
+
+  V inputs[kMaxInputs];
+  V params[2];
+  V uniform;
+  V result;
+  V terms[2];
+
+  FAKEQUANT_FORMULA V input(int k) const { return inputs[k]; }
+  FAKEQUANT_FORMULA V param(int k) const { return params[k]; }
+  FAKEQUANT_FORMULA V noise() const { return uniform; }
+  FAKEQUANT_FORMULA void output(V value) { result = value; }
+  FAKEQUANT_FORMULA void term(int k, V value) { terms[k] = value; }
+  FAKEQUANT_FORMULA static bool wants_term(int /*k*/) { return true; }
+  FAKEQUANT_FORMULA static bool has_mask() { return false; }
+  FAKEQUANT_FORMULA static void save(OneMask /*inside*/) {}
+};
+
+/// Both straight-through estimators in one kernel.
+template <class T>
+struct SteBackward : ClippedBackward<T> {
+  bool clips;
+
+  SteBackward(const Quantizer<T>& levels, Ste ste)
+      : ClippedBackward<T>(levels), clips(ste == Ste::clipped) {}
+
+  template <bool Common, class Io>
+  FAKEQUANT_FORMULA void apply(Io& io) const noexcept {
+    io.output(io.input(1));
+    if (clips) ClippedBackward<T>::template apply<Common>(io);
+  }
+};
+
+template <class P, class F>
+struct MapPass {
+  using T = typename P::T;
+  using V = One<T>;
+  using Packet = typename P::Packet;
+  static_assert(F::kParams == 2 && F::kSums <= 2 && F::kCounts == 0);
+
+  F formula;
+  Operands operands;
+
+  /// The terms of a burst are added as T, and the bursts as double.
+  FAKEQUANT_FORMULA void run(const Tour& tour, const Place& place, const Group* groups,
+                             Sums* sums) const {
+    V terms[P::kGroups][2] = {};
+    const auto visit = [&](const Spot& spot, const Packet* inputs) {
+      map_packet(tour, spot, inputs, groups, terms);
+    };
+    const auto pause = [&] {
+      if constexpr (F::kSums > 0) {
+        FAKEQUANT_UNROLLED
+        for (int g = 0; g < P::kGroups; ++g) {
+          sums[g].merge({terms[g][0].value, terms[g][1].value});
+          terms[g][0] = terms[g][1] = V(0);
+        }
+      }
+    };
+    P::template walk<F::kInputs>(tour, place, operands.inputs, visit, pause);
+  }
+
+ private:
+  FAKEQUANT_FORMULA void map_packet(const Tour& tour, const Spot& spot, const Packet* inputs,
+                                    const Group* groups, V (*terms)[2]) const {
+    float noise[P::kWidth] = {};
+    if (formula.quantizer.rounding == Rounding::stochastic) {
+      FAKEQUANT_UNROLLED
+      for (int lane = 0; lane < P::kWidth; ++lane) {
+        noise[lane] = uniform_noise(operands.noise_key, tour.index_of(spot, lane));
+      }
+    }
+    V results[P::kWidth];
+    FAKEQUANT_UNROLLED
+    for (int lane = 0; lane < P::kWidth; ++lane) {
+      const int g = lane % P::kGroups;
+      const V scale(groups[g].scale.value);
+      ElementIo<T> io{{V(inputs[0].get(lane)), V(inputs[F::kInputs - 1].get(lane))},
+                      {scale, V(groups[g].zero_point.value)},
+                      V(noise[lane]),
+                      V(0),
+                      {V(0), V(0)}};
+      formula.template apply<P::kCommon>(io);
+      results[lane] = select(is_nan(scale), scale, io.result);
+      FAKEQUANT_UNROLLED
+      for (int k = 0; k < 2; ++k) terms[g][k] = terms[g][k] + io.terms[k];
+    }
+    if (operands.output != nullptr) write(spot, results);
+  }
+
+  FAKEQUANT_FORMULA void write(const Spot& spot, V* results) const {
+    if (F::kInputs > 1 && operands.accumulates) {
+      const Packet before = P::load(operands.output, spot);
+      FAKEQUANT_UNROLLED
+      for (int lane = 0; lane < P::kWidth; ++lane)
+        results[lane] = V(before.get(lane)) + results[lane];
+    }
+    Packet packet;
+    FAKEQUANT_UNROLLED
+    for (int lane = 0; lane < P::kWidth; ++lane) packet.set(lane, results[lane].value);
+    P::store(operands.output, spot, packet);
+  }
+};
+
+// A source adds a thread's elements to one total for each of its groups.
+
+template <class P>
+struct MeasureSource {
+  using Total = Extremes<typename P::T>;
+
+  const void* x;
+
+  FAKEQUANT_FORMULA void operator()(const Tour& tour, const Place& place, Total* ranges) const {
+    const auto visit = [&](const Spot& /*spot*/, const typename P::Packet* inputs) {
+      FAKEQUANT_UNROLLED
+      for (int lane = 0; lane < P::kWidth; ++lane) {
+        const auto value = nan_unless_finite(One<typename P::T>(inputs[0].get(lane))).value;
+        ranges[lane % P::kGroups].merge({value, value});
+      }
+    };
+    P::template walk<1>(tour, place, &x, visit, [] {});
+  }
+};
+
+template <class P, class F>
+struct MapSource {
+  using Total = Sums;
+
+  MapPass<P, F> pass;
+  DeviceParams params;
+
+  FAKEQUANT_FORMULA void operator()(const Tour& tour, const Place& place, Total* sums) const {
+    Group groups[P::kGroups];
+    FAKEQUANT_UNROLLED
+    for (int g = 0; g < P::kGroups; ++g) groups[g] = params(tour.group_of(place, g));
+    pass.run(tour, place, groups, sums);
+  }
+};
+
+}  // namespace FAKEQUANT_ABI
+}  // namespace fakequant::detail::gpu
