@@ -1,12 +1,12 @@
 #include "fakequant/compat/mqbench.hpp"
 
 #include "compat/pytorch_settings.hpp"
+#include "support/harness.hpp"
 #include "support/records.hpp"
 
 namespace fq = fakequant;
 namespace mq = fq::compat::mqbench;
 using namespace fq::test;
-using Floats = std::vector<float>;
 
 namespace {
 
@@ -69,74 +69,84 @@ void replay_dsq_module(const Case& c) {
 }  // namespace
 
 TEST_CASE("mqbench: per-tensor DSQ has MQBench's values and gradient") {
-  for (const Case& c : cases("mqbench", "dsq_per_tensor")) {
-    INFO(c.label());
-    const Floats x = c.array<float>("x").values;
-    const float scale = c.array<float>("scale").values[0];
-    const int zero = c.array<int>("zero_point").values[0];
-    const auto low = c.integer("quant_min");
-    const auto high = c.integer("quant_max");
-    check_same_bits(mq::dsq_function_per_tensor(x, scale, zero, low, high, c.real("alpha")),
-                    c.array<float>("y").values);
-    check_soft_gradient(mq::dsq_function_per_tensor_backward(c.array<float>("dy").values, x, scale,
-                                                             zero, low, high, c.real("alpha")),
-                        c.array<float>("dx").values);
-  }
+  for_each_instruction_set([] {
+    for (const Case& c : cases("mqbench", "dsq_per_tensor")) {
+      INFO(c.label());
+      const Floats x = c.array<float>("x").values;
+      const float scale = c.array<float>("scale").values[0];
+      const int zero = c.array<int>("zero_point").values[0];
+      const auto low = c.integer("quant_min");
+      const auto high = c.integer("quant_max");
+      check_same_bits(mq::dsq_function_per_tensor(x, scale, zero, low, high, c.real("alpha")),
+                      c.array<float>("y").values);
+      check_soft_gradient(
+          mq::dsq_function_per_tensor_backward(c.array<float>("dy").values, x, scale, zero, low,
+                                               high, c.real("alpha")),
+          c.array<float>("dx").values);
+    }
+  });
 }
 
 TEST_CASE("mqbench: per-channel DSQ has MQBench's values and gradient") {
-  for (const Case& c : cases("mqbench", "dsq_per_channel")) {
-    INFO(c.label());
-    const auto x = c.array<float>("x");
-    const auto scale = c.array<float>("scale").values;
-    const auto zero = c.array<int>("zero_point").values;
-    const auto low = c.integer("quant_min");
-    const auto high = c.integer("quant_max");
-    const auto axis = static_cast<int>(c.integer("ch_axis"));
-    check_same_bits(
-        mq::dsq_function_per_channel(x.view(), scale, zero, low, high, axis, c.real("alpha")),
-        c.array<float>("y").values);
-    check_soft_gradient(
-        mq::dsq_function_per_channel_backward(c.array<float>("dy").view(), x.view(), scale, zero,
-                                              low, high, axis, c.real("alpha")),
-        c.array<float>("dx").values);
-  }
+  for_each_instruction_set([] {
+    for (const Case& c : cases("mqbench", "dsq_per_channel")) {
+      INFO(c.label());
+      const auto x = c.array<float>("x");
+      const auto scale = c.array<float>("scale").values;
+      const auto zero = c.array<int>("zero_point").values;
+      const auto low = c.integer("quant_min");
+      const auto high = c.integer("quant_max");
+      const auto axis = static_cast<int>(c.integer("ch_axis"));
+      check_same_bits(
+          mq::dsq_function_per_channel(x.view(), scale, zero, low, high, axis, c.real("alpha")),
+          c.array<float>("y").values);
+      check_soft_gradient(
+          mq::dsq_function_per_channel_backward(c.array<float>("dy").view(), x.view(), scale, zero,
+                                                low, high, axis, c.real("alpha")),
+          c.array<float>("dx").values);
+    }
+  });
 }
 
 TEST_CASE("mqbench: DSQFakeQuantize observes only in training") {
-  for (const Case& c : cases("mqbench", "dsq_min_max")) replay_dsq_module<mq::MinMaxObserver>(c);
-  for (const Case& c : cases("mqbench", "dsq_ema_min_max"))
-    replay_dsq_module<mq::EMAMinMaxObserver>(c);
+  for_each_instruction_set([] {
+    for (const Case& c : cases("mqbench", "dsq_min_max")) replay_dsq_module<mq::MinMaxObserver>(c);
+    for (const Case& c : cases("mqbench", "dsq_ema_min_max"))
+      replay_dsq_module<mq::EMAMinMaxObserver>(c);
+  });
 }
 
 TEST_CASE("mqbench: PACTFakeQuantize has MQBench's values and gradients") {
-  for (const Case& c : cases("mqbench", "pact")) {
-    INFO(c.label());
-    const mq::PACTFakeQuantize fresh(arguments_of(c));
-    auto module = fresh;
-    for (std::int64_t step = 0; step < c.array<float>("x").shape[0]; ++step) {
-      INFO("step " << step);
-      if (step > 0) {
-        module.alpha = at_step(c, "alpha", step)[0];
-        module.n_alpha = at_step(c, "n_alpha", step)[0];
-      }
-      module.enable_observer(at_step(c, "observer_on", step)[0] != 0);
-      module.enable_fake_quant(at_step(c, "fake_quant_on", step)[0] != 0);
-      reload(module, fresh);
-      const Floats x = at_step(c, "x", step);
-      mq::PactContext context;
-      check_same_bits(module.forward(x, context), at_step(c, "y", step));
-      check_qparams(c, step, module.calculate_qparams());
+  for_each_instruction_set([] {
+    for (const Case& c : cases("mqbench", "pact")) {
+      INFO(c.label());
+      const mq::PACTFakeQuantize fresh(arguments_of(c));
+      auto module = fresh;
+      for (std::int64_t step = 0; step < c.array<float>("x").shape[0]; ++step) {
+        INFO("step " << step);
+        if (step > 0) {
+          module.alpha = at_step(c, "alpha", step)[0];
+          module.n_alpha = at_step(c, "n_alpha", step)[0];
+        }
+        module.enable_observer(at_step(c, "observer_on", step)[0] != 0);
+        module.enable_fake_quant(at_step(c, "fake_quant_on", step)[0] != 0);
+        reload(module, fresh);
+        const Floats x = at_step(c, "x", step);
+        mq::PactContext context;
+        check_same_bits(module.forward(x, context), at_step(c, "y", step));
+        check_qparams(c, step, module.calculate_qparams());
 
-      Floats dx(x.size());
-      const mq::AlphaGradients gradients = module.backward(at_step(c, "dy", step), x, context, dx);
-      check_same_values(dx, at_step(c, "dx", step));
-      check_sums(Floats{gradients.alpha}, at_step(c, "dalpha", step),
-                 at_step(c, "alpha_terms", step));
-      check_sums(Floats{gradients.n_alpha}, at_step(c, "dn_alpha", step),
-                 at_step(c, "n_alpha_terms", step));
+        Floats dx(x.size());
+        const mq::AlphaGradients gradients =
+            module.backward(at_step(c, "dy", step), x, context, dx);
+        check_same_values(dx, at_step(c, "dx", step));
+        check_sums(Floats{gradients.alpha}, at_step(c, "dalpha", step),
+                   at_step(c, "alpha_terms", step));
+        check_sums(Floats{gradients.n_alpha}, at_step(c, "dn_alpha", step),
+                   at_step(c, "n_alpha_terms", step));
+      }
     }
-  }
+  });
 }
 
 TEST_CASE("mqbench: a given range is not reduced") {

@@ -1,11 +1,11 @@
 #include "compat/pytorch_settings.hpp"
 #include "fakequant/compat/pytorch.hpp"
+#include "support/harness.hpp"
 #include "support/records.hpp"
 
 namespace fq = fakequant;
 namespace pt = fq::compat::pytorch;
 using namespace fq::test;
-using Floats = Array<float>;
 using Quantized = fq::QuantizedTensor<fq::NdArray<std::int32_t>>;
 
 namespace {
@@ -13,10 +13,10 @@ namespace {
 constexpr const char* kOps[] = {"add", "add_relu", "mul", "cat", "add_scalar", "mul_scalar"};
 
 struct Step {
-  Floats a, b, dy;
-  Floats y = like(dy);
-  Floats da = like(a);
-  Floats db = like(b);
+  Array<float> a, b, dy;
+  Array<float> y = like(dy);
+  Array<float> da = like(a);
+  Array<float> db = like(b);
 };
 
 template <class Functional>
@@ -48,7 +48,8 @@ void forward_and_backward(Functional& f, const std::string& op, const Case& c, S
 }
 
 /// The gradient of a broadcast operand is a sum, with recorded magnitudes; any other is exact.
-void check_gradient(const Case& c, const std::string& name, std::int64_t step, const Floats& got) {
+void check_gradient(const Case& c, const std::string& name, std::int64_t step,
+                    const Array<float>& got) {
   const auto want = c.array<float>(name).step(step).values;
   if (c.has(name + "_terms")) {
     check_sums(got.values, want, c.array<float>(name + "_terms").step(step).values);
@@ -93,39 +94,45 @@ Quantized run_quantized(const pt::QFunctional& f, const std::string& op, const C
 
 TEST_CASE(
     "pytorch: FloatFunctional has PyTorch's values and gradients, and converts to its scale") {
-  for (const std::string op : kOps) {
-    for (const Case& c : cases("pytorch_functional", "float_" + op)) {
-      pt::FloatFunctional f(pt::default_fake_quant());
-      replay_float(f, op, c);
-      if (c.has("other")) {
-        CHECK(f.state() == pt::default_fake_quant().state());
-      } else {
-        const auto converted = pt::QFunctional::from_float(f);
-        CHECK(converted.scale == c.real("scale"));
-        CHECK(converted.zero_point == c.integer("zero_point"));
+  for_each_instruction_set([] {
+    for (const std::string op : kOps) {
+      for (const Case& c : cases("pytorch_functional", "float_" + op)) {
+        pt::FloatFunctional f(pt::default_fake_quant());
+        replay_float(f, op, c);
+        if (c.has("other")) {
+          CHECK(f.state() == pt::default_fake_quant().state());
+        } else {
+          const auto converted = pt::QFunctional::from_float(f);
+          CHECK(converted.scale == c.real("scale"));
+          CHECK(converted.zero_point == c.integer("zero_point"));
+        }
       }
     }
-  }
+  });
 }
 
 TEST_CASE("pytorch: FXFloatFunctional has PyTorch's values and gradients") {
-  pt::FXFloatFunctional f;
-  for (const std::string op : kOps) {
-    for (const Case& c : cases("pytorch_functional", "fx_" + op)) replay_float(f, op, c);
-  }
+  for_each_instruction_set([] {
+    pt::FXFloatFunctional f;
+    for (const std::string op : kOps) {
+      for (const Case& c : cases("pytorch_functional", "fx_" + op)) replay_float(f, op, c);
+    }
+  });
 }
 
 TEST_CASE("pytorch: QFunctional has PyTorch's codes, scales and zero points") {
-  for (const std::string op : kOps) {
-    for (const Case& c : cases("pytorch_functional", "quantized_" + op)) {
-      INFO(c.label());
-      const Quantized want = quantized(c, "y");
-      const Quantized got = run_quantized({c.real("y_scale"), c.integer("y_zero_point")}, op, c);
-      CHECK(got.codes.shape() == want.codes.shape());
-      check_same_bits(got.codes, want.codes);
-      CHECK(got.qparams == want.qparams);
+  for_each_instruction_set([] {
+    for (const std::string op : kOps) {
+      for (const Case& c : cases("pytorch_functional", "quantized_" + op)) {
+        INFO(c.label());
+        const Quantized want = quantized(c, "y");
+        const Quantized got = run_quantized({c.real("y_scale"), c.integer("y_zero_point")}, op, c);
+        CHECK(got.codes.shape() == want.codes.shape());
+        check_same_bits(got.codes, want.codes);
+        CHECK(got.qparams == want.qparams);
+      }
     }
-  }
+  });
 }
 
 TEST_CASE("pytorch: QFunctional keeps its scale and zero point in its state") {

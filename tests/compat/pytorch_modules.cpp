@@ -1,19 +1,15 @@
-#include <limits>
-
 #include "compat/pytorch_settings.hpp"
 #include "fakequant/compat/pytorch.hpp"
+#include "support/harness.hpp"
 #include "support/records.hpp"
 
 namespace fq = fakequant;
 namespace pt = fq::compat::pytorch;
 using namespace fq::test;
-using Floats = std::vector<float>;
 using pt::DType;
 using pt::QScheme;
 
 namespace {
-
-constexpr float kInf = std::numeric_limits<float>::infinity();
 
 pt::ObserverArgs arguments_of(const Case& c) {
   pt::ObserverArgs args;
@@ -83,57 +79,63 @@ pt::ObserverArgs with_range(DType dtype, std::int64_t low, std::int64_t high) {
 }  // namespace
 
 TEST_CASE("pytorch: FakeQuantize trains as PyTorch's does, with each observer") {
-  replay_observers<pt::MinMaxObserver, pt::PerChannelMinMaxObserver>("min_max");
-  replay_observers<pt::MovingAverageMinMaxObserver, pt::MovingAveragePerChannelMinMaxObserver>(
-      "moving_average");
+  for_each_instruction_set([] {
+    replay_observers<pt::MinMaxObserver, pt::PerChannelMinMaxObserver>("min_max");
+    replay_observers<pt::MovingAverageMinMaxObserver, pt::MovingAveragePerChannelMinMaxObserver>(
+        "moving_average");
+  });
 }
 
 TEST_CASE("pytorch: the presets are PyTorch's") {
-  std::map<std::string, Case> presets;
-  for (const char* op : {"preset", "fused_preset"}) {
-    for (const Case& c : cases("pytorch_modules", op)) presets[c.text("name")] = c;
-  }
-  replay(presets.at("default_fake_quant"), pt::default_fake_quant());
-  replay(presets.at("default_weight_fake_quant"), pt::default_weight_fake_quant());
-  replay(presets.at("default_per_channel_weight_fake_quant"),
-         pt::default_per_channel_weight_fake_quant());
-  replay(presets.at("default_embedding_fake_quant"), pt::default_embedding_fake_quant());
-  replay(presets.at("default_fused_act_fake_quant"), pt::default_fused_act_fake_quant());
-  replay(presets.at("default_fused_wt_fake_quant"), pt::default_fused_wt_fake_quant());
-  replay(presets.at("default_fused_per_channel_wt_fake_quant"),
-         pt::default_fused_per_channel_wt_fake_quant());
+  for_each_instruction_set([] {
+    std::map<std::string, Case> presets;
+    for (const char* op : {"preset", "fused_preset"}) {
+      for (const Case& c : cases("pytorch_modules", op)) presets[c.text("name")] = c;
+    }
+    replay(presets.at("default_fake_quant"), pt::default_fake_quant());
+    replay(presets.at("default_weight_fake_quant"), pt::default_weight_fake_quant());
+    replay(presets.at("default_per_channel_weight_fake_quant"),
+           pt::default_per_channel_weight_fake_quant());
+    replay(presets.at("default_embedding_fake_quant"), pt::default_embedding_fake_quant());
+    replay(presets.at("default_fused_act_fake_quant"), pt::default_fused_act_fake_quant());
+    replay(presets.at("default_fused_wt_fake_quant"), pt::default_fused_wt_fake_quant());
+    replay(presets.at("default_fused_per_channel_wt_fake_quant"),
+           pt::default_fused_per_channel_wt_fake_quant());
+  });
 }
 
 TEST_CASE("pytorch: the fused module and the fused op train as PyTorch's do") {
-  for (const Case& c : cases("pytorch_modules", "fused")) {
-    const pt::ObserverArgs args = arguments_of(c);
-    replay(c, pt::FusedMovingAvgObsFakeQuantize(args));
+  for_each_instruction_set([] {
+    for (const Case& c : cases("pytorch_modules", "fused")) {
+      const pt::ObserverArgs args = arguments_of(c);
+      replay(c, pt::FusedMovingAvgObsFakeQuantize(args));
 
-    INFO(c.label());
-    const std::size_t channels = c.array<float>("min_val").values.size();
-    Floats least(channels, kInf);
-    Floats most(channels, -kInf);
-    Floats scale(channels, 1);
-    std::vector<std::int32_t> zero_point(channels);
-    const bool symmetric = args.qscheme == QScheme::per_tensor_symmetric ||
-                           args.qscheme == QScheme::per_channel_symmetric;
-    const auto x = c.array<float>("x");
-    for (std::int64_t step = 0; step < x.shape[0]; ++step) {
-      const auto result = pt::fused_moving_avg_obs_fake_quant(
-          x.step(step).view(), at_step(c, "observer_on", step)[0] != 0,
-          at_step(c, "fake_quant_on", step)[0] != 0, least, most, scale, zero_point,
-          args.averaging_constant, *args.quant_min, *args.quant_max, 0, is_per_channel(c),
-          symmetric);
-      check_same_bits(result.output, at_step(c, "y", step));
-      check_same_values(pt::fake_quantize_per_tensor_affine_cachemask_backward(
-                            c.array<float>("dy").step(step).view(), result.mask),
-                        at_step(c, "dx", step));
-      check_same_bits(scale, at_step(c, "scale", step));
-      check_same_bits(zero_point, at_step(c, "zero_point", step));
+      INFO(c.label());
+      const std::size_t channels = c.array<float>("min_val").values.size();
+      Floats least(channels, kInf);
+      Floats most(channels, -kInf);
+      Floats scale(channels, 1);
+      std::vector<std::int32_t> zero_point(channels);
+      const bool symmetric = args.qscheme == QScheme::per_tensor_symmetric ||
+                             args.qscheme == QScheme::per_channel_symmetric;
+      const auto x = c.array<float>("x");
+      for (std::int64_t step = 0; step < x.shape[0]; ++step) {
+        const auto result = pt::fused_moving_avg_obs_fake_quant(
+            x.step(step).view(), at_step(c, "observer_on", step)[0] != 0,
+            at_step(c, "fake_quant_on", step)[0] != 0, least, most, scale, zero_point,
+            args.averaging_constant, *args.quant_min, *args.quant_max, 0, is_per_channel(c),
+            symmetric);
+        check_same_bits(result.output, at_step(c, "y", step));
+        check_same_values(pt::fake_quantize_per_tensor_affine_cachemask_backward(
+                              c.array<float>("dy").step(step).view(), result.mask),
+                          at_step(c, "dx", step));
+        check_same_bits(scale, at_step(c, "scale", step));
+        check_same_bits(zero_point, at_step(c, "zero_point", step));
+      }
+      check_same_values(least, at_step(c, "min_val", 0));
+      check_same_values(most, at_step(c, "max_val", 0));
     }
-    check_same_values(least, at_step(c, "min_val", 0));
-    check_same_values(most, at_step(c, "max_val", 0));
-  }
+  });
 }
 
 TEST_CASE("pytorch: the fused op checks its arrays before it changes one") {
@@ -176,7 +178,7 @@ TEST_CASE("pytorch: before it has observed, FakeQuantize has a scale of 1 and a 
 TEST_CASE("pytorch: observers skip what is not finite, and survive the widest range") {
   pt::MovingAverageMinMaxObserver observer;
   observer.observe(Floats{});
-  observer.observe(Floats{std::numeric_limits<float>::quiet_NaN()});
+  observer.observe(Floats{kNaN});
   observer.observe(Floats{-1, kInf, 2});
   check_same_bits(observer.min_val(), Floats{-1});
   check_same_bits(observer.max_val(), Floats{2});

@@ -1,12 +1,10 @@
-#include <limits>
-
 #include "fakequant/compat/pytorch.hpp"
+#include "support/harness.hpp"
 #include "support/records.hpp"
 
 namespace fq = fakequant;
 namespace pt = fq::compat::pytorch;
 using namespace fq::test;
-using Floats = std::vector<float>;
 
 namespace {
 
@@ -73,97 +71,104 @@ void check_quantized(const Case& c, const Quantized& q) {
 }  // namespace
 
 TEST_CASE("pytorch: per-tensor affine has PyTorch's values, mask and gradient") {
-  for (const Case& c : cases("pytorch", "per_tensor_affine")) {
-    with_element_type(c, [&](auto element) {
-      using T = decltype(element);
-      const auto x = c.array<T>("x");
-      const auto scale = c.real("scale");
-      const auto zero = c.integer("zero_point");
-      const auto low = c.integer("quant_min");
-      const auto high = c.integer("quant_max");
-      check_same_bits(pt::fake_quantize_per_tensor_affine(x.view(), scale, zero, low, high),
-                      c.array<T>("y").values);
-      const auto result =
-          pt::fake_quantize_per_tensor_affine_cachemask(x.view(), scale, zero, low, high);
-      check_masked(c, result);
-      const auto dy = c.array<T>("dy");
-      check_same_values(
-          pt::fake_quantize_per_tensor_affine_cachemask_backward(dy.view(), result.mask),
-          c.array<T>("dx").values);
+  for_each_instruction_set([] {
+    for (const Case& c : cases("pytorch", "per_tensor_affine")) {
+      with_element_type(c, [&](auto element) {
+        using T = decltype(element);
+        const auto x = c.array<T>("x");
+        const auto scale = c.real("scale");
+        const auto zero = c.integer("zero_point");
+        const auto low = c.integer("quant_min");
+        const auto high = c.integer("quant_max");
+        check_same_bits(pt::fake_quantize_per_tensor_affine(x.view(), scale, zero, low, high),
+                        c.array<T>("y").values);
+        const auto result =
+            pt::fake_quantize_per_tensor_affine_cachemask(x.view(), scale, zero, low, high);
+        check_masked(c, result);
+        const auto dy = c.array<T>("dy");
+        check_same_values(
+            pt::fake_quantize_per_tensor_affine_cachemask_backward(dy.view(), result.mask),
+            c.array<T>("dx").values);
 
-      const fq::QParams q(pt::scheme({low, high}), {static_cast<float>(scale)},
-                          {static_cast<float>(zero)});
-      check_same_values(fq::fake_quant_backward(dy.view(), x.view(), q), c.array<T>("dx").values);
-    });
-  }
+        const fq::QParams q(pt::scheme({low, high}), {static_cast<float>(scale)},
+                            {static_cast<float>(zero)});
+        check_same_values(fq::fake_quant_backward(dy.view(), x.view(), q), c.array<T>("dx").values);
+      });
+    }
+  });
 }
 
 TEST_CASE("pytorch: per-channel affine has PyTorch's values, mask and gradient") {
-  for (const Case& c : cases("pytorch", "per_channel_affine")) replay_per_channel<std::int32_t>(c);
-  for (const Case& c : cases("pytorch", "per_channel_affine_float")) replay_per_channel<float>(c);
+  for_each_instruction_set([] {
+    for (const Case& c : cases("pytorch", "per_channel_affine"))
+      replay_per_channel<std::int32_t>(c);
+    for (const Case& c : cases("pytorch", "per_channel_affine_float")) replay_per_channel<float>(c);
+  });
 }
 
 TEST_CASE("pytorch: the learnable pair has PyTorch's values and gradients") {
-  for (const char* op : {"learnable_per_tensor", "learnable_per_channel"}) {
-    for (const Case& c : cases("pytorch", op)) {
-      INFO(c.label());
-      const auto x = c.array<float>("x");
-      const auto scale = c.array<float>("scale").values;
-      const auto zero = c.array<float>("zero_point").values;
-      const auto axis = static_cast<int>(c.integer("axis"));
-      const auto low = c.integer("quant_min");
-      const auto high = c.integer("quant_max");
-      const double factor = c.real("grad_factor");
-      const bool per_tensor = scale.size() == 1;
-      check_same_bits(per_tensor ? pt::fake_quantize_learnable_per_tensor_affine(x.view(), scale,
-                                                                                 zero, low, high)
-                                 : pt::fake_quantize_learnable_per_channel_affine(
-                                       x.view(), scale, zero, axis, low, high),
-                      c.array<float>("y").values);
-      check_learnable_backward(c, [&](const fq::AnyView& dy) {
-        return per_tensor ? pt::fake_quantize_learnable_per_tensor_affine_backward(
-                                dy, x.view(), scale, zero, low, high, factor)
-                          : pt::fake_quantize_learnable_per_channel_affine_backward(
-                                dy, x.view(), scale, zero, axis, low, high, factor);
-      });
+  for_each_instruction_set([] {
+    for (const char* op : {"learnable_per_tensor", "learnable_per_channel"}) {
+      for (const Case& c : cases("pytorch", op)) {
+        INFO(c.label());
+        const auto x = c.array<float>("x");
+        const auto scale = c.array<float>("scale").values;
+        const auto zero = c.array<float>("zero_point").values;
+        const auto axis = static_cast<int>(c.integer("axis"));
+        const auto low = c.integer("quant_min");
+        const auto high = c.integer("quant_max");
+        const double factor = c.real("grad_factor");
+        const bool per_tensor = scale.size() == 1;
+        check_same_bits(per_tensor ? pt::fake_quantize_learnable_per_tensor_affine(x.view(), scale,
+                                                                                   zero, low, high)
+                                   : pt::fake_quantize_learnable_per_channel_affine(
+                                         x.view(), scale, zero, axis, low, high),
+                        c.array<float>("y").values);
+        check_learnable_backward(c, [&](const fq::AnyView& dy) {
+          return per_tensor ? pt::fake_quantize_learnable_per_tensor_affine_backward(
+                                  dy, x.view(), scale, zero, low, high, factor)
+                            : pt::fake_quantize_learnable_per_channel_affine_backward(
+                                  dy, x.view(), scale, zero, axis, low, high, factor);
+        });
+      }
     }
-  }
+  });
 }
 
 TEST_CASE("pytorch: quantized tensors have PyTorch's codes and values") {
-  using pt::DType;
-  for (const Case& c : cases("pytorch", "quantize_per_tensor")) {
-    INFO(c.label());
-    const auto x = c.array<float>("x");
-    const auto scale = c.real("scale");
-    const auto zero = c.integer("zero_point");
-    if (c.text("dtype") == "quint8") {
-      check_quantized(c, pt::quantize_per_tensor<DType::quint8>(x.view(), scale, zero));
-    } else if (c.text("dtype") == "qint8") {
-      check_quantized(c, pt::quantize_per_tensor<DType::qint8>(x.view(), scale, zero));
-    } else {
-      check_quantized(c, pt::quantize_per_tensor<DType::qint32>(x.view(), scale, zero));
+  for_each_instruction_set([] {
+    using pt::DType;
+    for (const Case& c : cases("pytorch", "quantize_per_tensor")) {
+      INFO(c.label());
+      const auto x = c.array<float>("x");
+      const auto scale = c.real("scale");
+      const auto zero = c.integer("zero_point");
+      if (c.text("dtype") == "quint8") {
+        check_quantized(c, pt::quantize_per_tensor<DType::quint8>(x.view(), scale, zero));
+      } else if (c.text("dtype") == "qint8") {
+        check_quantized(c, pt::quantize_per_tensor<DType::qint8>(x.view(), scale, zero));
+      } else {
+        check_quantized(c, pt::quantize_per_tensor<DType::qint32>(x.view(), scale, zero));
+      }
     }
-  }
-  for (const Case& c : cases("pytorch", "quantize_per_channel")) {
-    INFO(c.label());
-    const auto x = c.array<float>("x");
-    const auto scale = c.array<double>("scale").values;
-    const auto zero = c.array<std::int64_t>("zero_point").values;
-    const auto axis = static_cast<int>(c.integer("axis"));
-    if (c.text("dtype") == "quint8") {
-      check_quantized(c, pt::quantize_per_channel<DType::quint8>(x.view(), scale, zero, axis));
-    } else {
-      check_quantized(c, pt::quantize_per_channel<DType::qint8>(x.view(), scale, zero, axis));
+    for (const Case& c : cases("pytorch", "quantize_per_channel")) {
+      INFO(c.label());
+      const auto x = c.array<float>("x");
+      const auto scale = c.array<double>("scale").values;
+      const auto zero = c.array<std::int64_t>("zero_point").values;
+      const auto axis = static_cast<int>(c.integer("axis"));
+      if (c.text("dtype") == "quint8") {
+        check_quantized(c, pt::quantize_per_channel<DType::quint8>(x.view(), scale, zero, axis));
+      } else {
+        check_quantized(c, pt::quantize_per_channel<DType::qint8>(x.view(), scale, zero, axis));
+      }
     }
-  }
+  });
 }
 
 TEST_CASE("pytorch: NaN stays NaN and large values saturate, per channel too") {
-  constexpr float kInf = std::numeric_limits<float>::infinity();
-  constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
-  const Floats x{kNan, kInf, -kInf, 1e30F};
-  const Floats want{kNan, 7, -8, 7};
+  const Floats x{kNaN, kInf, -kInf, 1e30F};
+  const Floats want{kNaN, 7, -8, 7};
   check_same_bits(pt::fake_quantize_per_tensor_affine(x, 1, 0, -8, 7), want);
   const auto result = pt::fake_quantize_per_channel_affine_cachemask(
       fq::view(x.data(), {1, 4}), Floats{1}, std::vector<int>{0}, 0, -8, 7);
