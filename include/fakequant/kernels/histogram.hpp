@@ -58,9 +58,10 @@ class Tally {
   }
 
   void add_to(std::int64_t* totals) const {
-    for (int copy = 0; copy < (spacing_ > 0 ? kCopies : 1); ++copy) {
-      const std::uint32_t* const counted = table_ + copy * spacing_ + 1;
-      for (std::int64_t i = 0; i < counts_; ++i) totals[i] += counted[i];
+    const std::int64_t spacing = spacing_;
+    const std::uint32_t* const end = table_ + 1 + counts_;
+    for (const std::uint32_t* at = table_ + 1; at < end; ++at) {
+      *totals++ += spacing == 0 ? *at : *at + at[spacing] + at[2 * spacing] + at[3 * spacing];
     }
   }
 
