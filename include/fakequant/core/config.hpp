@@ -20,10 +20,13 @@
 // Code over a lane type. It has to be inlined: only its caller knows the instruction set.
 #define FAKEQUANT_FORMULA FAKEQUANT_HOST_DEVICE FAKEQUANT_INLINE
 
-// Before a loop in device code. An array stays in registers only if its loops are unrolled.
+// Before a short loop. An array stays in registers only if its loops are unrolled.
 #if defined(__CUDA_ARCH__)
 #define FAKEQUANT_UNROLLED _Pragma("unroll")
 #define FAKEQUANT_ROLLED _Pragma("unroll 1")
+#elif defined(__GNUC__) && !defined(__CUDACC__)
+#define FAKEQUANT_UNROLLED _Pragma("GCC unroll 8")
+#define FAKEQUANT_ROLLED
 #else
 #define FAKEQUANT_UNROLLED
 #define FAKEQUANT_ROLLED

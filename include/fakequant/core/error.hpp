@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <cinttypes>
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>
@@ -9,6 +10,7 @@
 #include <stdexcept>
 #include <string>
 #include <type_traits>
+#include <utility>
 
 #include "fakequant/core/config.hpp"
 
@@ -21,42 +23,60 @@ namespace detail {
 
 inline std::atomic<ErrorHandler> error_handler{nullptr};
 
-/// One piece of a message. It only points at its text, so that a check costs its caller little.
+/// One piece of a message. It is put into words only if the message is, so that a check costs its
+/// caller little code.
 class Word {
  public:
-  Word(const char* text) : text_(text) {}
-  Word(const std::string& text) : text_(text.c_str()) {}
-  Word(double real) : real_(real), is_real_(true) {}
+  Word(const char* text) : object_(text), write_(&write_text) {}
+  Word(const std::string& text) : Word(text.c_str()) {}
+  Word(double real) : real_(real), write_(&write_real) {}
   template <class Integer, std::enable_if_t<std::is_integral_v<Integer>, int> = 0>
-  Word(Integer whole) : whole_(static_cast<std::int64_t>(whole)) {}
+  Word(Integer whole) : whole_(static_cast<std::int64_t>(whole)), write_(&write_whole) {}
+  template <class T, std::enable_if_t<!std::is_arithmetic_v<T>, int> = 0,
+            class = decltype(to_string(std::declval<const T&>()))>
+  Word(const T& object) : object_(&object), write_(&write_object<T>) {}
 
-  std::string str() const {
-    if (text_ != nullptr) return text_;
-    if (!is_real_) return std::to_string(whole_);
-    char digits[32];
-    std::snprintf(digits, sizeof digits, "%g", real_);
-    return digits;
-  }
+  void append_to(std::string& text) const { write_(*this, text); }
 
  private:
-  const char* text_ = nullptr;
-  double real_ = 0;
-  std::int64_t whole_ = 0;
-  bool is_real_ = false;
+  static void write_text(const Word& word, std::string& text) {
+    text += static_cast<const char*>(word.object_);
+  }
+  static void write_real(const Word& word, std::string& text) {
+    char digits[32];
+    std::snprintf(digits, sizeof digits, "%g", word.real_);
+    text += digits;
+  }
+  static void write_whole(const Word& word, std::string& text) {
+    char digits[32];
+    std::snprintf(digits, sizeof digits, "%" PRId64, word.whole_);
+    text += digits;
+  }
+  template <class T>
+  static void write_object(const Word& word, std::string& text) {
+    text += to_string(*static_cast<const T*>(word.object_));
+  }
+
+  union {
+    const void* object_;
+    double real_;
+    std::int64_t whole_;
+  };
+  void (*write_)(const Word&, std::string&);
 };
 
 using Words = std::initializer_list<Word>;
 
-FAKEQUANT_NOINLINE inline std::string join(Words words) {
+FAKEQUANT_COLD inline std::string join(Words words) {
   std::string text;
-  for (const Word& word : words) text += word.str();
+  for (const Word& word : words) word.append_to(text);
   return text;
 }
 
 inline namespace FAKEQUANT_ABI {
 
 template <class Error>
-[[noreturn]] FAKEQUANT_NOINLINE void raise(const char* op, Words words) {
+[[noreturn]] FAKEQUANT_COLD void raise(const char* op, Words words) {
   const std::string message = join({op, ": ", join(words)});
 #if FAKEQUANT_HAS_EXCEPTIONS
   throw Error(message);

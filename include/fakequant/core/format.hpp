@@ -249,7 +249,7 @@ inline bool operator==(const Format& a, const Format& b) {
 inline bool operator!=(const Format& a, const Format& b) { return !(a == b); }
 
 /// "int[-8,7]", "e4m3fn" or "codebook[16]".
-FAKEQUANT_NOINLINE inline std::string to_string(const Format& format) {
+FAKEQUANT_COLD inline std::string to_string(const Format& format) {
   const auto [qmin, qmax] = format.codes();
   if (format.kind() == FormatKind::integer) return detail::join({"int[", qmin, ",", qmax, "]"});
   if (format.kind() == FormatKind::codebook) return detail::join({"codebook[", qmax + 1, "]"});

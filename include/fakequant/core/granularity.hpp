@@ -23,7 +23,7 @@ inline bool operator==(const Granularity& a, const Granularity& b) {
 }
 inline bool operator!=(const Granularity& a, const Granularity& b) { return !(a == b); }
 
-FAKEQUANT_NOINLINE inline std::string to_string(const Granularity& granularity) {
+FAKEQUANT_COLD inline std::string to_string(const Granularity& granularity) {
   switch (granularity.kind) {
     case GranularityKind::tensor:
       return "per_tensor()";
@@ -34,7 +34,7 @@ FAKEQUANT_NOINLINE inline std::string to_string(const Granularity& granularity) 
     case GranularityKind::group:
       return detail::join({"per_group(", granularity.axis, ", ", granularity.block[0], ")"});
     default:
-      return detail::join({"per_block(", to_string(granularity.block), ")"});
+      return detail::join({"per_block(", granularity.block, ")"});
   }
 }
 
@@ -52,7 +52,7 @@ inline const Granularity& check_granularity(const char* op, const Granularity& g
   }
   bool sized = kind < GranularityKind::group || granularity.block.rank() > 0;
   for (const std::int64_t extent : granularity.block) sized = sized && extent > 0;
-  if (!sized) fail(op, {"group sizes must be positive, got ", to_string(granularity)});
+  if (!sized) fail(op, {"group sizes must be positive, got ", granularity});
   return granularity;
 }
 
@@ -68,7 +68,7 @@ inline Shape block_shape(const char* op, const Granularity& granularity, const S
   if (kind == GranularityKind::token) axis = -1;
   if (kind == GranularityKind::block) axis = -granularity.block.rank();
   if (axis < -rank || axis >= rank) {
-    fail(op, {to_string(granularity), " names an axis that a ", to_string(shape), " tensor lacks"});
+    fail(op, {granularity, " names an axis that a ", shape, " tensor lacks"});
   }
   if (axis < 0) axis += rank;
   if (kind == GranularityKind::block) {
@@ -90,7 +90,7 @@ inline Shape count_blocks(const Shape& shape, const Shape& block) {
 }
 
 /// Grids of one rank must be equal. Across ranks, axes of extent 1 do not count.
-inline bool same_grid(const Shape& a, const Shape& b) {
+FAKEQUANT_NOINLINE inline bool same_grid(const Shape& a, const Shape& b) {
   if (a.rank() == b.rank()) return a == b;
   const auto squeezed = [](const Shape& grid) {
     Shape kept;

@@ -11,7 +11,7 @@ namespace fakequant::detail {
 inline namespace FAKEQUANT_ABI {
 
 /// The axes longer than one, by falling size of stride. Broadcast axes come first.
-inline Shape memory_order(const Layout& tensor) {
+FAKEQUANT_NOINLINE inline Shape memory_order(const Layout& tensor) {
   const auto weight = [&](std::int64_t axis) {
     return static_cast<std::uint64_t>(std::abs(tensor.strides[static_cast<int>(axis)])) - 1;
   };
@@ -65,7 +65,8 @@ inline bool same_geometry(const Layout& a, const Layout& b) {
 
 /// Whether `distance` separates two elements of a tensor that does not overlap itself.
 // NOLINTNEXTLINE(misc-no-recursion)
-inline bool spans(const Layout& tensor, const Shape& order, int from, std::int64_t distance) {
+FAKEQUANT_COLD inline bool spans(const Layout& tensor, const Shape& order, int from,
+                                 std::int64_t distance) {
   if (from == order.rank()) return distance == 0;
   const int axis = static_cast<int>(order[from]);
   const std::int64_t stride = std::abs(tensor.strides[axis]);
@@ -77,7 +78,7 @@ inline bool spans(const Layout& tensor, const Shape& order, int from, std::int64
 }
 
 /// Exact for tensors of one geometry, such as two blocks of a matrix; cautious for others.
-FAKEQUANT_NOINLINE inline bool interleaving_collides(const Layout& a, const Layout& b) {
+FAKEQUANT_COLD inline bool interleaving_collides(const Layout& a, const Layout& b) {
   const std::int64_t bytes = info(a.type).bytes;
   const std::int64_t gap =
       std::abs(reinterpret_cast<std::intptr_t>(a.data) - reinterpret_cast<std::intptr_t>(b.data));

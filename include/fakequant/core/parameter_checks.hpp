@@ -20,7 +20,8 @@ inline bool is_whole(double value) {
 }
 
 /// What a positive finite scale lacks, or null.
-inline const char* fault_of_scale(const Scheme& scheme, double scale, double tensor_scale) {
+FAKEQUANT_NOINLINE inline const char* fault_of_scale(const Scheme& scheme, double scale,
+                                                     double tensor_scale) {
   const ScaleRule rule = scheme.scale_rule;
   if (rule == ScaleRule::nvfp4) {
     const int exponent = std::max(exponent_of(scale), -6);
@@ -50,7 +51,7 @@ void check_scales(const char* op, const Scheme& scheme, const T* scales, std::in
     }
     if (is_free && scales[i] >= T(0x1p-126)) continue;
     if (const char* fault = fault_of_scale(scheme, exact_double(scales[i]), tensor_scale)) {
-      fail(op, {"scale ", i, " of '", to_string(scheme), "' must be ", fault, ", got ", scales[i]});
+      fail(op, {"scale ", i, " of '", scheme, "' must be ", fault, ", got ", scales[i]});
     }
   }
 }
@@ -68,8 +69,7 @@ void check_zero_points(const char* op, const Scheme& scheme, const T* zero_point
     if (!is_finite(z)) fail(op, {"zero point ", i, " must be finite, got ", z});
     if (fixed && z != static_cast<double>(usual)) {
       fail(op, {"zero point ", i, " must be ", usual, " for ",
-                symmetric ? "symmetric " : "a range beyond 2^24, ", to_string(scheme.format),
-                ", got ", z});
+                symmetric ? "symmetric " : "a range beyond 2^24, ", scheme.format, ", got ", z});
     }
     if (!fixed && !any &&
         (z < static_cast<double>(qmin) || z > static_cast<double>(qmax) || !is_whole(z))) {
@@ -84,10 +84,8 @@ inline void check_fits_grid(const char* op, const char* name, const Shape& param
                             const Shape& grid) {
   const bool counted = parameters.elements() == grid.elements();
   if (counted && (parameters.rank() <= 1 || same_grid(parameters, grid))) return;
-  const std::string subject =
-      join({to_string(granularity), " of a ", to_string(tensor), " tensor needs "});
-  if (counted)
-    fail(op, {subject, name, " of shape ", to_string(grid), ", got ", to_string(parameters)});
+  const std::string subject = join({granularity, " of a ", tensor, " tensor needs "});
+  if (counted) fail(op, {subject, name, " of shape ", grid, ", got ", parameters});
   fail(op, {subject, grid.elements(), " ", name, ", got ", parameters.elements()});
 }
 

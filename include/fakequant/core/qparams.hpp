@@ -63,8 +63,8 @@ class QParams {
     scale_ = detail::flat_floats(scale, grid_);
     zero_point_ = detail::flat_floats(zero_point, zero_grid);
     if (grid_.rank() > 1 && zero_grid.rank() > 1 && !detail::same_grid(grid_, zero_grid)) {
-      detail::fail("QParams", {"scales of shape ", to_string(grid_),
-                               " do not go with zero points of shape ", to_string(zero_grid)});
+      detail::fail("QParams",
+                   {"scales of shape ", grid_, " do not go with zero points of shape ", zero_grid});
     }
     check();
   }

@@ -47,7 +47,7 @@ inline void check_state_of(const char* op, const State& state, const std::string
     fail(op, {"the state is not that of a ", kind});
   }
   if (state_array<std::int64_t>(op, state, "scheme") != scheme_numbers(scheme)) {
-    fail(op, {"the state was saved under another scheme than '", to_string(scheme), "'"});
+    fail(op, {"the state was saved under another scheme than '", scheme, "'"});
   }
 }
 
@@ -61,8 +61,7 @@ inline void save_grid(State& state, const Shape& grid) {
 /// An object with no grid adopts any; one that has a grid keeps it.
 inline void check_same_grid(const char* op, const Shape& own, const Shape& other) {
   if (own.elements() != 0 && !same_grid(own, other)) {
-    fail(op, {"it holds a grid of ", to_string(own), " groups, which cannot become ",
-              to_string(other)});
+    fail(op, {"it holds a grid of ", own, " groups, which cannot become ", other});
   }
 }
 

@@ -49,8 +49,8 @@ class Shape {
     }
   }
 
-  FAKEQUANT_INLINE void push_back(std::int64_t extent) {
-    if (rank_ == max_rank) detail::fail("Shape", {"a tensor may have at most ", max_rank, " axes"});
+  FAKEQUANT_MEMBER void push_back(std::int64_t extent) {
+    if (rank_ == max_rank) refuse_more_axes();
     extents_[rank_++] = extent;
   }
 
@@ -77,12 +77,16 @@ class Shape {
   friend bool operator!=(const Shape& a, const Shape& b) { return !(a == b); }
 
  private:
+  [[noreturn]] FAKEQUANT_MEMBER FAKEQUANT_COLD static void refuse_more_axes() {
+    detail::fail("Shape", {"a tensor may have at most ", max_rank, " axes"});
+  }
+
   std::int64_t extents_[max_rank] = {};
   int rank_ = 0;
 };
 
 /// "4x6", or "scalar" for no axes.
-FAKEQUANT_NOINLINE inline std::string to_string(const Shape& shape) {
+FAKEQUANT_COLD inline std::string to_string(const Shape& shape) {
   std::string text;
   for (const std::int64_t extent : shape) text += detail::join({text.empty() ? "" : "x", extent});
   return text.empty() ? "scalar" : text;
@@ -101,13 +105,13 @@ inline Shape row_major_strides(const Shape& shape, std::int64_t innermost = 1) {
 }
 
 /// Refuses negative extents, and shapes of more than 2^56 elements.
-inline const Shape& check_shape(const char* op, const Shape& shape) {
+FAKEQUANT_NOINLINE inline const Shape& check_shape(const char* op, const Shape& shape) {
   double elements = 1;
   for (const std::int64_t extent : shape) {
-    if (extent < 0) fail(op, {"extents cannot be negative, got ", to_string(shape)});
+    if (extent < 0) fail(op, {"extents cannot be negative, got ", shape});
     if (extent > 0) elements *= static_cast<double>(extent);
   }
-  if (elements > 0x1p56) fail(op, {"a ", to_string(shape), " tensor has more than 2^56 elements"});
+  if (elements > 0x1p56) fail(op, {"a ", shape, " tensor has more than 2^56 elements"});
   return shape;
 }
 

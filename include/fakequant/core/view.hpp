@@ -15,14 +15,14 @@ namespace fakequant {
 template <class T>
 class View {
  public:
-  FAKEQUANT_INLINE View(T* data, const Shape& shape, const Shape& strides)
+  FAKEQUANT_MEMBER View(T* data, const Shape& shape, const Shape& strides)
       : data_(data), shape_(detail::check_shape("view", shape)), strides_(strides) {
     if (strides.rank() != shape.rank()) {
-      detail::fail("view", {"a ", to_string(shape), " tensor needs ", shape.rank(),
-                            " strides, got ", strides.rank()});
+      detail::fail("view",
+                   {"a ", shape, " tensor needs ", shape.rank(), " strides, got ", strides.rank()});
     }
     if (data == nullptr && shape.elements() != 0) {
-      detail::fail("view", {"the pointer to a ", to_string(shape), " tensor is null"});
+      detail::fail("view", {"the pointer to a ", shape, " tensor is null"});
     }
   }
 
@@ -54,8 +54,8 @@ class NdArray {
   FAKEQUANT_MEMBER NdArray(const Shape& shape, std::vector<T> values)
       : shape_(detail::check_shape("NdArray", shape)), values_(std::move(values)) {
     if (static_cast<std::int64_t>(values_.size()) != shape.elements()) {
-      detail::fail("NdArray", {"a ", to_string(shape), " tensor needs ", shape.elements(),
-                               " values, got ", values_.size()});
+      detail::fail("NdArray", {"a ", shape, " tensor needs ", shape.elements(), " values, got ",
+                               values_.size()});
     }
   }
 

@@ -78,18 +78,21 @@ struct MapPass {
       map_packet(tour, spot, inputs, groups, terms);
     };
     const auto pause = [&] {
-      if constexpr (F::kSums > 0) {
-        FAKEQUANT_UNROLLED
-        for (int g = 0; g < P::kGroups; ++g) {
-          sums[g].merge({terms[g][0].value, terms[g][1].value});
-          terms[g][0] = terms[g][1] = V(0);
-        }
-      }
+      if (F::kSums > 0) move_terms(terms, sums);
     };
     P::template walk<F::kInputs>(tour, place, operands.inputs, visit, pause);
   }
 
  private:
+  FAKEQUANT_FORMULA static void move_terms(V (*terms)[2], Sums* sums) {
+    FAKEQUANT_UNROLLED
+    for (int g = 0; g < P::kGroups; ++g) {
+      const Sums burst{terms[g][0].value, terms[g][1].value};
+      sums[g].merge(burst);
+      terms[g][0] = terms[g][1] = V(0);
+    }
+  }
+
   FAKEQUANT_FORMULA void map_packet(const Tour& tour, const Spot& spot, const Packet* inputs,
                                     const Group* groups, V (*terms)[2]) const {
     float noise[P::kWidth] = {};

@@ -41,6 +41,13 @@ struct Formula {
   static constexpr int kCommonWidth = 0;
 };
 
+/// An Io may overload this with a smaller type, so that all formulas share one build of the
+/// rounding.
+template <class Io>
+FAKEQUANT_FORMULA const Io& noise_source(const Io& io) noexcept {
+  return io;
+}
+
 /// A formula whose input 0 is x, and whose parameters 0 and 1 are the scale and the zero point.
 template <class T>
 struct QuantizerFormula : Formula {
@@ -54,7 +61,8 @@ struct QuantizerFormula : Formula {
 
   template <bool Common, class Io>
   FAKEQUANT_FORMULA Level<typename Io::V> level(const Io& io) const noexcept {
-    return quantizer.template level<Common>(io.input(0), io.param(0), io.param(1), io);
+    return quantizer.template level<Common>(io.input(0), io.param(0), io.param(1),
+                                            noise_source(io));
   }
 
   template <bool Common, class Io>

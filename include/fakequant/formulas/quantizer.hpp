@@ -47,7 +47,7 @@ struct Quantizer {
   SmallFloat<T> small_float;
   CodebookSearch codebook;
 
-  explicit Quantizer(const Scheme& scheme, T whole_tensor_scale = 1)
+  FAKEQUANT_NOINLINE explicit Quantizer(const Scheme& scheme, T whole_tensor_scale = 1)
       : kind(scheme.format.kind()),
         rounding(scheme.rounding),
         convention(scheme.convention),

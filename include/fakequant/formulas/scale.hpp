@@ -21,7 +21,7 @@ struct ScaleAndZero {
 
 class RangeToScale {
  public:
-  explicit RangeToScale(const Scheme& scheme)
+  FAKEQUANT_NOINLINE explicit RangeToScale(const Scheme& scheme)
       : rule_(scheme.scale_rule),
         lowest_(static_cast<float>(scheme.format.lowest())),
         highest_(static_cast<float>(scheme.format.highest())),

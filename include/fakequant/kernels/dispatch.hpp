@@ -15,7 +15,7 @@ inline std::atomic<bool> scalar_only{false};
 
 inline namespace FAKEQUANT_ABI {
 
-inline InstructionSet best_instruction_set() {
+FAKEQUANT_NOINLINE inline InstructionSet best_instruction_set() {
 #if defined(FAKEQUANT_SIMD)
   static const bool available = cpu_has_simd();
   if (available) return kSimdSet;

@@ -73,7 +73,7 @@ class GroupMap {
   }
 
  private:
-  void split(std::int64_t position, std::int64_t* index) const {
+  FAKEQUANT_NOINLINE void split(std::int64_t position, std::int64_t* index) const {
     for (int axis = rank_ - 1; axis > 0; --axis) {
       index[axis] = position % axes_[axis].extent;
       position /= axes_[axis].extent;

@@ -38,6 +38,14 @@ struct LaneParams {
   }
 };
 
+template <class V>
+struct LaneNoise {
+  const typename V::Element* tile;
+  std::int64_t at;
+
+  FAKEQUANT_FORMULA V noise() const noexcept { return V::load(tile + at); }
+};
+
 /// A formula's view of a few lanes of a batch: see formula.hpp.
 template <class Lanes, class F, class Params>
 struct LaneIo {
@@ -53,7 +61,10 @@ struct LaneIo {
 
   FAKEQUANT_FORMULA V input(int k) const noexcept { return V::load(tile.inputs[k] + at); }
   FAKEQUANT_FORMULA V param(int k) const noexcept { return params.at(k, lane); }
-  FAKEQUANT_FORMULA V noise() const noexcept { return V::load(tile.noise + at); }
+  FAKEQUANT_FORMULA V noise() const noexcept { return noise_source(*this).noise(); }
+  FAKEQUANT_FORMULA friend LaneNoise<V> noise_source(const LaneIo& io) noexcept {
+    return {io.tile.noise, io.at};
+  }
   FAKEQUANT_FORMULA void output(V value) const noexcept {
     if (rarely(tile.accumulates)) value = V::load(tile.output + at) + value;
     value.store(tile.output + at);
@@ -97,7 +108,7 @@ struct MapLoop {
       }
       const bool per_lane = cursor.is_per_lane();
       LaneParams<V> params;
-#pragma GCC unroll 8
+      FAKEQUANT_UNROLLED
       for (int k = 0; k < F::kParams; ++k) {
         if (!per_lane) mix<Isa>(tile.params[k] + cursor.cell, cursor.left, mixed[k]);
         params.arrays[k] = per_lane ? tile.params[k] : mixed[k];
@@ -127,7 +138,7 @@ struct MapLoop {
     if (F::kSavesMask && rarely(tile.mask != nullptr)) {
       std::memcpy(tile.mask + start / 8, &bits.mask, sizeof bits.mask);
     }
-#pragma GCC unroll 8
+    FAKEQUANT_UNROLLED
     for (int k = 0; k < F::kCounts; ++k) tile.counts[k] += count_bits(bits.counted[k] & tile.valid);
   }
 

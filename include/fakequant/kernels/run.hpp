@@ -97,7 +97,7 @@ Counts run_job(const Plan& plan, const Job<T>& job, const Totals<Rule>& totals, 
 
 /// Values for each group, from row-major order to that of the traversal.
 template <class T>
-const T* in_traversal_order(const Plan& plan, const T* values, Arena& arena) {
+FAKEQUANT_NOINLINE const T* in_traversal_order(const Plan& plan, const T* values, Arena& arena) {
   if (!plan.permuted) return values;
   T* traversed = arena.take<T>(plan.groups);
   plan.reorder(Strided::Copy::gather, const_cast<T*>(values), sizeof(T), traversed);
@@ -105,7 +105,7 @@ const T* in_traversal_order(const Plan& plan, const T* values, Arena& arena) {
 }
 
 template <class T>
-T* in_row_major_order(const Plan& plan, T* traversed, Arena& arena) {
+FAKEQUANT_NOINLINE T* in_row_major_order(const Plan& plan, T* traversed, Arena& arena) {
   if (!plan.permuted) return traversed;
   T* values = arena.take<T>(plan.groups);
   plan.reorder(Strided::Copy::scatter, values, sizeof(T), traversed);

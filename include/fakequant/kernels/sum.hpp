@@ -89,5 +89,10 @@ struct SumLoop {
   }
 };
 
+template <class T>
+Entry<const Tile<T>*, int> sum_kernel() {
+  return entry<SumLoop, const Tile<T>*, int>();
+}
+
 }  // namespace FAKEQUANT_ABI
 }  // namespace fakequant::detail

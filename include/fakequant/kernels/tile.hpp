@@ -78,6 +78,7 @@ struct Param {
 template <class T>
 struct Job {
   Kernel<T> kernel = nullptr;
+  Entry<const Tile<T>*, int> add_terms = nullptr;  // of one sum to its totals
   const void* formula = nullptr;
   const Executor* executor = nullptr;
   int input_count = 0;

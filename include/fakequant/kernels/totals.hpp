@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "fakequant/kernels/sum.hpp"
 #include "fakequant/kernels/walker.hpp"
 
 namespace fakequant::detail {
@@ -42,7 +41,8 @@ struct Totals {
   Value* arrays[kMaxSums] = {};
 
   Totals() = default;
-  Totals(int array_count, std::int64_t groups, Arena& arena) : count(array_count) {
+  FAKEQUANT_NOINLINE Totals(int array_count, std::int64_t groups, Arena& arena)
+      : count(array_count) {
     for (int k = 0; k < count; ++k) arrays[k] = arena.take<Value>(groups);
   }
 
@@ -106,10 +106,8 @@ class Worker {
       }
       walker_.tile.sums = totals.count;
       job_.kernel(job_.formula, &walker_.tile);
-      if constexpr (std::is_same_v<Rule, Summing>) {
-        for (int k = 0; k < totals.count; ++k)
-          entry<SumLoop, const Tile<T>*, int>()(&walker_.tile, k);
-      }
+      for (int k = 0; job_.add_terms != nullptr && k < totals.count; ++k)
+        job_.add_terms(&walker_.tile, k);
       if (staged) totals.collect(staged_, *window.map, window.first, window.count);
     }
     if (has_ring) {

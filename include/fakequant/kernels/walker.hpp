@@ -44,7 +44,7 @@ struct Repeat {
 
 /// It may write up to 32 more.
 template <class T>
-void fill(T value, std::int64_t count, T* to) {
+FAKEQUANT_NOINLINE void fill(T value, std::int64_t count, T* to) {
   entry<Repeat, const T*, std::int64_t, std::int64_t, std::int64_t, T*>()(&value, count, 0, count,
                                                                           to);
 }

@@ -69,16 +69,16 @@ inline double check_decay(const char* op, double decay) {
   return decay;
 }
 
-inline void check_shard(const char* op, const Shard& shard, const Shape& shape,
-                        const Shape& block) {
+FAKEQUANT_COLD inline void check_shard(const char* op, const Shard& shard, const Shape& shape,
+                                       const Shape& block) {
   const int rank = shape.rank();
   bool within = shard.origin.rank() == rank && check_shape(op, shard.whole).rank() == rank;
   for (int axis = 0; within && axis < rank; ++axis) {
     within = shard.origin[axis] >= 0 && shard.origin[axis] <= shard.whole[axis] - shape[axis];
   }
   if (!within) {
-    fail(op, {"a ", to_string(shape), " shard at ", to_string(shard.origin),
-              " does not lie within a ", to_string(shard.whole), " tensor"});
+    fail(op, {"a ", shape, " shard at ", shard.origin, " does not lie within a ", shard.whole,
+              " tensor"});
   }
   for (int axis = 0; axis < rank; ++axis) {
     const std::int64_t phase = block[axis] == kWholeAxis ? 0 : shard.origin[axis] % block[axis];
@@ -89,7 +89,7 @@ inline void check_shard(const char* op, const Shard& shard, const Shape& shape,
   }
 }
 
-inline NoiseSource noise_source(const char* op, const Options& options, const Shape& shape,
+inline NoiseSource locate_noise(const char* op, const Options& options, const Shape& shape,
                                 const Shape& order) {
   if (!options.noise)
     fail(op, {"stochastic rounding needs options.noise = Noise{seed, stream, step}"});
@@ -124,7 +124,7 @@ inline Layout mask_layout(const char* op, const SteMask& mask, const Shape& shap
   const std::size_t needed = SteMask::bytes_for(shape.elements());
   const std::size_t held = mask.data() == nullptr ? 0 : mask.bytes();
   if (held < needed) {
-    fail(op, {"the mask of a ", to_string(shape), " tensor needs ", needed, " bytes, got ", held});
+    fail(op, {"the mask of a ", shape, " tensor needs ", needed, " bytes, got ", held});
   }
   return Layout(Span<std::uint8_t>(static_cast<std::uint8_t*>(mask.data()), needed));
 }
@@ -135,7 +135,7 @@ inline Shape mask_order(const char* op, const SteMask& mask, const Shape& shape)
   MaskHeader header;
   std::memcpy(&header, mask_layout(op, mask, shape).data, sizeof header);
   if (header.seal != header.seal_for(shape)) {
-    fail(op, {"the mask was not saved by the forward of a ", to_string(shape), " tensor"});
+    fail(op, {"the mask was not saved by the forward of a ", shape, " tensor"});
   }
   Shape order;
   for (std::uint64_t rest = header.axes; rest != 0; rest >>= 8) {

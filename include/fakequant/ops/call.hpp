@@ -17,6 +17,7 @@
 #include "fakequant/core/qparams.hpp"
 #include "fakequant/kernels/fused.hpp"
 #include "fakequant/kernels/map.hpp"
+#include "fakequant/kernels/sum.hpp"
 #include "fakequant/ops/arguments.hpp"
 
 namespace fakequant::detail {
@@ -147,7 +148,7 @@ class Call {
   /// Readies the noise, if this rounding needs it.
   void use_rounding(Rounding rounding) {
     if (rounding != Rounding::stochastic) return;
-    noise_ = noise_source(op_, options_, shape(), plan_.order);
+    noise_ = locate_noise(op_, options_, shape(), plan_.order);
     job_.noise = &noise_;
   }
 
@@ -163,6 +164,7 @@ class Call {
   template <class F>
   Results run(const F& formula, int sums = F::kSums) {
     job_.term_count = F::kSums;
+    if constexpr (F::kSums > 0) job_.add_terms = sum_kernel<T>();
     return run_kernel(map_kernel<T>(formula), &formula, sums);
   }
 
@@ -237,8 +239,7 @@ class Call {
   void check_like_x(const Layout& tensor, const char* name, bool holds_codes) const {
     if (!tensor.given) fail(op_, {name, " is missing"});
     if (tensor.shape != shape()) {
-      fail(op_, {name, " must have the shape of ", x_name_, ", ", to_string(shape()), ", got ",
-                 to_string(tensor.shape)});
+      fail(op_, {name, " must have the shape of ", x_name_, ", ", shape(), ", got ", tensor.shape});
     }
     constexpr bool kDouble = std::is_same_v<T, double>;
     if (!holds_codes &&

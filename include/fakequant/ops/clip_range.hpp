@@ -14,7 +14,7 @@ inline namespace FAKEQUANT_ABI {
 inline const Scheme& check_clip_range(const char* op, const Scheme& scheme,
                                       std::int64_t lower_ends) {
   if (lower_ends > 0 && !has_zero_point(scheme)) {
-    fail(op, {"'", to_string(scheme), "' has no zero point, and so no lower end to learn"});
+    fail(op, {"'", scheme, "' has no zero point, and so no lower end to learn"});
   }
   return check_learnable(op, scheme);
 }

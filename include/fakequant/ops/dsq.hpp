@@ -44,7 +44,7 @@ struct Learned<DsqParams> {
   FAKEQUANT_INLINE static const Scheme& scheme(const char* op, const DsqParams& params) {
     const Format& format = params.scheme.format;
     if (format.kind() != FormatKind::integer || is_wide(format.codes())) {
-      fail(op, {"DSQ needs evenly spaced levels, at most 2^24 of them, got ", to_string(format)});
+      fail(op, {"DSQ needs evenly spaced levels, at most 2^24 of them, got ", format});
     }
     return check_clip_range(op, params.scheme, params.lower.layout().size());
   }

@@ -70,7 +70,7 @@ class RawReader {
 
 inline const Scheme& check_learnable(const char* op, const Scheme& scheme) {
   if (!has_free_scale(check_scheme(op, scheme).scale_rule)) {
-    fail(op, {"a scale under the ", to_string(scheme.scale_rule),
+    fail(op, {"a scale under the ", scheme.scale_rule,
               " rule is not a free float, and cannot be learned"});
   }
   return scheme;

@@ -18,7 +18,7 @@ inline int packed_bits(const char* op, const Format& format) {
     const IntFormat field = qmin < 0 ? qint(bits) : quint(bits);
     if (qmin >= field.qmin && qmax <= field.qmax) return bits;
   }
-  fail(op, {"the codes of ", to_string(format), " do not fit in 2 or 4 bits"});
+  fail(op, {"the codes of ", format, " do not fit in 2 or 4 bits"});
 }
 
 }  // namespace FAKEQUANT_ABI
@@ -60,8 +60,8 @@ void unpack(Span<const std::uint8_t> bytes, const Format& format, Codes&& codes)
   const int bits = detail::packed_bits(kOp, format);
   const std::int64_t needed = detail::divide_up(layout.size() * bits, 8);
   if (packed.size() != needed) {
-    detail::fail(kOp, {"a ", to_string(layout.shape), " tensor of ", bits, "-bit codes needs ",
-                       needed, " bytes, got ", bytes.size()});
+    detail::fail(kOp, {"a ", layout.shape, " tensor of ", bits, "-bit codes needs ", needed,
+                       " bytes, got ", bytes.size()});
   }
   detail::check_holds(kOp, layout, "codes", format.codes());
   detail::Footprint footprint;
@@ -87,7 +87,7 @@ inline std::vector<std::uint8_t> scale_codes(const QParams& q) {
   const bool mx = detail::is_mx(scheme.scale_rule);
   if (!mx && scheme.scale_rule != ScaleRule::nvfp4) {
     detail::fail("scale_codes",
-                 {"the scales of the ", to_string(scheme.scale_rule), " rule are plain floats"});
+                 {"the scales of the ", scheme.scale_rule, " rule are plain floats"});
   }
   const bool integer = scheme.format.kind() == FormatKind::integer;
   const int bias = 127 + (integer ? detail::exponent_of(scheme.format.highest()) : 0);

@@ -56,8 +56,8 @@ void check_codes(const char* op, const Layout& codes, const Format& format) {
           const auto code = static_cast<std::int64_t>(+run[i * stride]);
           if (static_cast<std::uint64_t>(code) - static_cast<std::uint64_t>(range.qmin) <= width)
             continue;
-          fail(op, {"the codes of ", to_string(format), " lie in [", range.qmin, ",", range.qmax,
-                    "], got ", code});
+          fail(op, {"the codes of ", format, " lie in [", range.qmin, ",", range.qmax, "], got ",
+                    code});
         }
       });
 }

@@ -81,9 +81,10 @@ Layout codes_of(const char* op, const QuantizedTensor<Codes>& tensor) {
   return codes;
 }
 
-inline QuantizeCounts requantize_op(const char* op, const Recipe& recipe, const Layout& a,
-                                    const Layout& b, const QParams& q, const Layout& codes,
-                                    const Options& options) {
+/// This and its callers are templates so that only a program that uses them builds the kernel.
+template <class = void>
+QuantizeCounts requantize_op(const char* op, const Recipe& recipe, const Layout& a, const Layout& b,
+                             const QParams& q, const Layout& codes, const Options& options) {
   const Shape shape = broadcast_shape(op, a, b);
   const Layout first = stretched(a, shape);
   const Layout second = stretched(b, shape);
@@ -106,10 +107,11 @@ inline float step_ratio(float first, float second, float scale) {
   return (V(first) * V(second) * (V(1) / V(scale))).value;
 }
 
-inline QuantizeCounts quantized_binary_op(const char* op, Operation operation, const Layout& a,
-                                          const QParams& a_params, const Layout& b,
-                                          const QParams& b_params, const QParams& q,
-                                          const Layout& codes, const Options& options) {
+template <class = void>
+QuantizeCounts quantized_binary_op(const char* op, Operation operation, const Layout& a,
+                                   const QParams& a_params, const Layout& b,
+                                   const QParams& b_params, const QParams& q, const Layout& codes,
+                                   const Options& options) {
   const StandardFloats floats;
   Recipe recipe{operation, CodeReader(a_params), CodeReader(b_params)};
   const auto is_integer = [](const QParams& p) {

@@ -104,8 +104,7 @@ class QuantizerBase {
     const ForwardRecord& record = context.record_;
     if (!record.filled) misuse(Derived::kName, {"no forward has filled this context"});
     if (record.shape != shape) {
-      fail(Derived::kName, {"the context is that of a ", to_string(record.shape), " tensor, got ",
-                            to_string(shape)});
+      fail(Derived::kName, {"the context is that of a ", record.shape, " tensor, got ", shape});
     }
     return record;
   }

@@ -1,23 +1,40 @@
 // One AVX2 register of floats or doubles, whatever -march says.
+//
+// This is assembly, not intrinsics: compilers fuse, reorder and approximate even those, and
+// <immintrin.h> takes longer to parse than the rest of the library.
 #pragma once
 
-#include <immintrin.h>
-
 #include <cstdint>
+#include <cstring>
 
-#include "fakequant/core/config.hpp"
+#include "fakequant/core/bits.hpp"
 #include "fakequant/core/instruction_set.hpp"
 
 #define FAKEQUANT_SIMD __attribute__((target("avx2,fma,f16c,popcnt")))
 #define FAKEQUANT_REGISTER FAKEQUANT_SIMD __attribute__((always_inline)) static
 
-// Float arithmetic is assembly: compilers fuse, reorder and approximate even the intrinsics.
 // Given the choice of a memory operand, clang always takes it.
 #if defined(__clang__)
 #define FAKEQUANT_SOURCE "x"
 #else
 #define FAKEQUANT_SOURCE "xm"
 #endif
+
+// Each instruction is spelled for both assembler dialects: {AT&T|Intel}.
+// NOLINTBEGIN(bugprone-macro-parentheses)
+#define FAKEQUANT_UNARY(Result, name, Source, instruction)           \
+  FAKEQUANT_REGISTER Result name(Source a) noexcept {                \
+    Result result;                                                   \
+    __asm__(instruction " {%1, %0|%0, %1}" : "=x"(result) : "x"(a)); \
+    return result;                                                   \
+  }
+
+#define FAKEQUANT_UNARY_WITH(Result, name, instruction, constant)                                 \
+  FAKEQUANT_REGISTER Result name(Type a) noexcept {                                               \
+    Result result;                                                                                \
+    __asm__(instruction " {$" constant ", %1, %0|%0, %1, " constant "}" : "=x"(result) : "x"(a)); \
+    return result;                                                                                \
+  }
 
 #define FAKEQUANT_BINARY(name, instruction)                                                       \
   FAKEQUANT_REGISTER Type name(Type a, Type b) noexcept {                                         \
@@ -26,48 +43,71 @@
     return result;                                                                                \
   }
 
-#define FAKEQUANT_ROUND(name, suffix, mode)                                                   \
-  FAKEQUANT_REGISTER Type name(Type a) noexcept {                                             \
-    Type result;                                                                              \
-    __asm__("vround" suffix " {$" mode ", %1, %0|%0, %1, " mode "}" : "=x"(result) : "x"(a)); \
-    return result;                                                                            \
+// What floats and doubles share. `Bits` is a vector of unsigned integers of the same size.
+#define FAKEQUANT_ARITHMETIC(Element, suffix, mantissa_bits)                          \
+  FAKEQUANT_BINARY(add, "vadd" suffix)                                                \
+  FAKEQUANT_BINARY(subtract, "vsub" suffix)                                           \
+  FAKEQUANT_BINARY(multiply, "vmul" suffix)                                           \
+  FAKEQUANT_BINARY(divide, "vdiv" suffix)                                             \
+  FAKEQUANT_BINARY(min, "vmin" suffix)                                                \
+  FAKEQUANT_BINARY(max, "vmax" suffix)                                                \
+  FAKEQUANT_BINARY(less, "vcmplt_oq" suffix)                                          \
+  FAKEQUANT_BINARY(less_equal, "vcmple_oq" suffix)                                    \
+  FAKEQUANT_BINARY(equal, "vcmpeq" suffix)                                            \
+  FAKEQUANT_BINARY(unordered, "vcmpunord" suffix)                                     \
+  FAKEQUANT_BINARY(bit_and, "vand" suffix)                                            \
+  FAKEQUANT_BINARY(bit_or, "vor" suffix)                                              \
+  FAKEQUANT_UNARY_WITH(Type, round_half_even, "vround" suffix, "8")                   \
+  FAKEQUANT_UNARY_WITH(Type, floor, "vround" suffix, "9")                             \
+  FAKEQUANT_UNARY_WITH(Type, ceil, "vround" suffix, "10")                             \
+  FAKEQUANT_UNARY_WITH(Type, trunc, "vround" suffix, "11")                            \
+  FAKEQUANT_REGISTER Type swap_halves(Type a) noexcept {                              \
+    __asm__("vperm2f128 {$1, %0, %0, %0|%0, %0, %0, 1}" : "+x"(a));                   \
+    return a;                                                                         \
+  }                                                                                   \
+  FAKEQUANT_UNARY_WITH(Type, swap_quarters, "vpermilps", "0x4E")                      \
+  FAKEQUANT_REGISTER Type fma(Type a, Type b, Type c) noexcept {                      \
+    __asm__("vfmadd213" suffix " {%2, %1, %0|%0, %1, %2}"                             \
+            : "+x"(a)                                                                 \
+            : "x"(b), FAKEQUANT_SOURCE(c));                                           \
+    return a;                                                                         \
+  }                                                                                   \
+  FAKEQUANT_REGISTER Type select(Type mask, Type a, Type b) noexcept {                \
+    Type result;                                                                      \
+    __asm__("vblendv" suffix " {%3, %2, %1, %0|%0, %1, %2, %3}"                       \
+            : "=x"(result)                                                            \
+            : "x"(b), FAKEQUANT_SOURCE(a), "x"(mask));                                \
+    return result;                                                                    \
+  }                                                                                   \
+  FAKEQUANT_REGISTER std::uint32_t bitset(Type mask) noexcept {                       \
+    std::uint32_t set;                                                                \
+    __asm__("vmovmsk" suffix " {%1, %0|%0, %1}" : "=r"(set) : "x"(mask));             \
+    return set;                                                                       \
+  }                                                                                   \
+  FAKEQUANT_REGISTER Bits bits(Type a) noexcept { return reinterpret_cast<Bits>(a); } \
+  FAKEQUANT_REGISTER Type real(Bits a) noexcept { return reinterpret_cast<Type>(a); } \
+  /* The fence keeps a constant such as -0 or NaN from being simplified. */           \
+  FAKEQUANT_REGISTER Type from_bits(BitsOf<Element> pattern) noexcept {               \
+    Type value = real(Bits{} + pattern);                                              \
+    if (FAKEQUANT_FAST_MATH) __asm__("" : "+x"(value));                               \
+    return value;                                                                     \
+  }                                                                                   \
+  FAKEQUANT_REGISTER Type load(const Element* from) noexcept {                        \
+    return *reinterpret_cast<const Unaligned*>(from);                                 \
+  }                                                                                   \
+  FAKEQUANT_REGISTER void store(Element* to, Type a) noexcept {                       \
+    *reinterpret_cast<Unaligned*>(to) = a;                                            \
+  }                                                                                   \
+  FAKEQUANT_REGISTER Type bit_subtract(Type a, Type b) noexcept {                     \
+    return real(bits(a) - bits(b));                                                   \
+  }                                                                                   \
+  FAKEQUANT_REGISTER Type shift_to_exponent(Type a) noexcept {                        \
+    return real(bits(a) << mantissa_bits);                                            \
+  }                                                                                   \
+  FAKEQUANT_REGISTER Type shift_from_exponent(Type a) noexcept {                      \
+    return real(bits(a) >> mantissa_bits);                                            \
   }
-
-#define FAKEQUANT_ARITHMETIC(suffix)                                   \
-  FAKEQUANT_BINARY(add, "vadd" suffix)                                 \
-  FAKEQUANT_BINARY(subtract, "vsub" suffix)                            \
-  FAKEQUANT_BINARY(multiply, "vmul" suffix)                            \
-  FAKEQUANT_BINARY(divide, "vdiv" suffix)                              \
-  FAKEQUANT_BINARY(min, "vmin" suffix)                                 \
-  FAKEQUANT_BINARY(max, "vmax" suffix)                                 \
-  FAKEQUANT_BINARY(less, "vcmplt_oq" suffix)                           \
-  FAKEQUANT_BINARY(less_equal, "vcmple_oq" suffix)                     \
-  FAKEQUANT_BINARY(equal, "vcmpeq" suffix)                             \
-  FAKEQUANT_BINARY(unordered, "vcmpunord" suffix)                      \
-  FAKEQUANT_BINARY(bit_and, "vand" suffix)                             \
-  FAKEQUANT_BINARY(bit_or, "vor" suffix)                               \
-  FAKEQUANT_ROUND(round_half_even, suffix, "8")                        \
-  FAKEQUANT_ROUND(floor, suffix, "9")                                  \
-  FAKEQUANT_ROUND(ceil, suffix, "10")                                  \
-  FAKEQUANT_ROUND(trunc, suffix, "11")                                 \
-  FAKEQUANT_REGISTER Type fma(Type a, Type b, Type c) noexcept {       \
-    __asm__("vfmadd213" suffix " {%2, %1, %0|%0, %1, %2}"              \
-            : "+x"(a)                                                  \
-            : "x"(b), FAKEQUANT_SOURCE(c));                            \
-    return a;                                                          \
-  }                                                                    \
-  FAKEQUANT_REGISTER Type select(Type mask, Type a, Type b) noexcept { \
-    Type result;                                                       \
-    __asm__("vblendv" suffix " {%3, %2, %1, %0|%0, %1, %2, %3}"        \
-            : "=x"(result)                                             \
-            : "x"(b), FAKEQUANT_SOURCE(a), "x"(mask));                 \
-    return result;                                                     \
-  }                                                                    \
-  /* Keeps a constant such as -0 or NaN from being simplified. */      \
-  FAKEQUANT_REGISTER Type opaque(Type a) noexcept {                    \
-    if (FAKEQUANT_FAST_MATH) __asm__("" : "+x"(a));                    \
-    return a;                                                          \
-  }
+// NOLINTEND(bugprone-macro-parentheses)
 
 namespace fakequant::detail {
 inline namespace FAKEQUANT_ABI {
@@ -81,158 +121,144 @@ inline bool cpu_has_simd() {
   return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
 }
 
+/// The low half of a register, whatever it holds.
+using HalfRegister = std::uint64_t __attribute__((vector_size(16)));
+
+FAKEQUANT_SIMD FAKEQUANT_INLINE HalfRegister load_half_register(const void* from) noexcept {
+  HalfRegister half;
+  std::memcpy(&half, from, sizeof half);
+  return half;
+}
+
 template <class T>
 struct Register;
 
 template <>
 struct Register<float> {
-  using Type = __m256;
-  FAKEQUANT_ARITHMETIC("ps")
+  using Type = float __attribute__((vector_size(32)));
+  using Bits = std::uint32_t __attribute__((vector_size(32)));
+  typedef float Unaligned __attribute__((vector_size(32), aligned(1), may_alias));  // NOLINT
+  FAKEQUANT_ARITHMETIC(float, "ps", 23)
 
-  FAKEQUANT_REGISTER __m256i bits(Type a) noexcept { return _mm256_castps_si256(a); }
-  FAKEQUANT_REGISTER Type real(__m256i a) noexcept { return _mm256_castsi256_ps(a); }
-
-  FAKEQUANT_REGISTER Type broadcast(float value) noexcept { return _mm256_set1_ps(value); }
-  FAKEQUANT_REGISTER Type from_bits(std::uint32_t pattern) noexcept {
-    return opaque(real(_mm256_set1_epi32(static_cast<int>(pattern))));
-  }
-  FAKEQUANT_REGISTER Type load(const float* from) noexcept { return _mm256_loadu_ps(from); }
-  FAKEQUANT_REGISTER void store(float* to, Type a) noexcept { _mm256_storeu_ps(to, a); }
-
-  FAKEQUANT_REGISTER Type bit_subtract(Type a, Type b) noexcept {
-    return real(_mm256_sub_epi32(bits(a), bits(b)));
-  }
-  FAKEQUANT_REGISTER Type shift_to_exponent(Type a) noexcept {
-    return real(_mm256_slli_epi32(bits(a), 23));
-  }
-  FAKEQUANT_REGISTER Type shift_from_exponent(Type a) noexcept {
-    return real(_mm256_srli_epi32(bits(a), 23));
-  }
+  FAKEQUANT_REGISTER Type broadcast(float a) noexcept { return Type{a, a, a, a, a, a, a, a}; }
   FAKEQUANT_REGISTER Type round_to_float(Type a) noexcept { return a; }
 
-  FAKEQUANT_REGISTER std::uint32_t bitset(Type mask) noexcept {
-    return static_cast<std::uint32_t>(_mm256_movemask_ps(mask));
-  }
   FAKEQUANT_REGISTER Type from_bitset(std::uint32_t set, int first) noexcept {
-    const __m256i lane = _mm256_slli_epi32(_mm256_setr_epi32(1, 2, 4, 8, 16, 32, 64, 128), first);
-    const __m256i all = _mm256_set1_epi32(static_cast<int>(set));
-    return real(_mm256_cmpeq_epi32(_mm256_and_si256(all, lane), lane));
+    const Bits lane = Bits{1, 2, 4, 8, 16, 32, 64, 128} << first;
+    return reinterpret_cast<Type>((lane & set) == lane);
   }
 
   FAKEQUANT_REGISTER Type lookup(const float* table, int size, Type index) noexcept {
-    const __m256i at = _mm256_cvttps_epi32(index);
-    if (size > 16) return _mm256_i32gather_ps(table, at, 4);
-    return select(real(_mm256_slli_epi32(at, 28)), _mm256_permutevar8x32_ps(load(table + 8), at),
-                  _mm256_permutevar8x32_ps(load(table), at));
+    const Type at = to_integers(index);
+    if (size <= 16)
+      return select(real(bits(at) << 28), permute(at, load(table + 8)), permute(at, load(table)));
+    const Bits i = bits(at);
+    return Type{table[i[0]], table[i[1]], table[i[2]], table[i[3]],
+                table[i[4]], table[i[5]], table[i[6]], table[i[7]]};
   }
 
-  FAKEQUANT_REGISTER Type swap_halves(Type a) noexcept { return _mm256_permute2f128_ps(a, a, 1); }
   FAKEQUANT_REGISTER float lowest_lane(Type a) noexcept {
     a = min(a, swap_halves(a));
-    a = min(a, _mm256_shuffle_ps(a, a, 0x4E));
-    return _mm256_cvtss_f32(min(a, _mm256_shuffle_ps(a, a, 0xB1)));
+    a = min(a, swap_quarters(a));
+    return min(a, swap_neighbours(a))[0];
   }
   FAKEQUANT_REGISTER float highest_lane(Type a) noexcept {
     a = max(a, swap_halves(a));
-    a = max(a, _mm256_shuffle_ps(a, a, 0x4E));
-    return _mm256_cvtss_f32(max(a, _mm256_shuffle_ps(a, a, 0xB1)));
+    a = max(a, swap_quarters(a));
+    return max(a, swap_neighbours(a))[0];
   }
 
-  FAKEQUANT_REGISTER __m128i load16(const void* from) noexcept {
-    return _mm_loadu_si128(static_cast<const __m128i*>(from));
-  }
-  FAKEQUANT_REGISTER __m128i low_halves(__m256i a) noexcept {
-    return _mm_packus_epi32(_mm256_castsi256_si128(a), _mm256_extracti128_si256(a, 1));
-  }
   FAKEQUANT_REGISTER Type load_half(const void* from) noexcept {
-    return _mm256_cvtph_ps(load16(from));
+    return from_halves(load_half_register(from));
   }
   FAKEQUANT_REGISTER void store_half(void* to, Type a) noexcept {
-    _mm_storeu_si128(static_cast<__m128i*>(to), _mm256_cvtps_ph(a, _MM_FROUND_TO_NEAREST_INT));
+    const HalfRegister halves = to_halves(a);
+    std::memcpy(to, &halves, sizeof halves);
   }
   FAKEQUANT_REGISTER Type load_bfloat16(const void* from) noexcept {
-    return real(_mm256_slli_epi32(_mm256_cvtepu16_epi32(load16(from)), 16));
+    return real(widen_words(load_half_register(from)) << 16);
   }
   FAKEQUANT_REGISTER void store_bfloat16(void* to, Type a) noexcept {
-    const __m256i safe = bits(select(unordered(a, a), from_bits(0x7FC00000U), a));
-    const __m256i odd = _mm256_and_si256(_mm256_srli_epi32(safe, 16), _mm256_set1_epi32(1));
-    const __m256i nudged = _mm256_add_epi32(_mm256_add_epi32(safe, _mm256_set1_epi32(0x7FFF)), odd);
-    _mm_storeu_si128(static_cast<__m128i*>(to), low_halves(_mm256_srli_epi32(nudged, 16)));
+    const Bits safe = bits(select(unordered(a, a), from_bits(0x7FC00000U), a));
+    const Type words = narrow_to_words((safe + 0x7FFFU + (safe >> 16 & 1U)) >> 16);
+    std::memcpy(to, &words, 16);
   }
   FAKEQUANT_REGISTER Type load_bytes(const void* from, bool is_signed) noexcept {
-    const __m128i bytes = _mm_loadl_epi64(static_cast<const __m128i*>(from));
-    return _mm256_cvtepi32_ps(is_signed ? _mm256_cvtepi8_epi32(bytes)
-                                        : _mm256_cvtepu8_epi32(bytes));
+    std::uint64_t eight = 0;
+    std::memcpy(&eight, from, sizeof eight);
+    const HalfRegister bytes{eight, 0};
+    return from_integers(is_signed ? widen_signed_bytes(bytes) : widen_bytes(bytes));
   }
   /// Stores the low byte of each whole number.
   FAKEQUANT_REGISTER void store_bytes(void* to, Type a) noexcept {
-    const __m128i words =
-        low_halves(_mm256_and_si256(_mm256_cvttps_epi32(a), _mm256_set1_epi32(255)));
-    _mm_storel_epi64(static_cast<__m128i*>(to), _mm_packus_epi16(words, words));
+    const Type words = narrow_to_words(bits(to_integers(a)) & 0xFFU);
+    const Type bytes = pack_words(words, words);
+    std::memcpy(to, &bytes, 8);
+  }
+
+ private:
+  FAKEQUANT_UNARY(Type, to_integers, Type, "vcvttps2dq")
+  FAKEQUANT_UNARY(Type, from_integers, Bits, "vcvtdq2ps")
+  FAKEQUANT_UNARY(Type, from_halves, HalfRegister, "vcvtph2ps")
+  FAKEQUANT_UNARY(Bits, widen_words, HalfRegister, "vpmovzxwd")
+  FAKEQUANT_UNARY(Bits, widen_bytes, HalfRegister, "vpmovzxbd")
+  FAKEQUANT_UNARY(Bits, widen_signed_bytes, HalfRegister, "vpmovsxbd")
+  FAKEQUANT_UNARY_WITH(HalfRegister, to_halves, "vcvtps2ph", "0")
+  FAKEQUANT_UNARY_WITH(Type, swap_neighbours, "vpermilps", "0xB1")
+  FAKEQUANT_UNARY_WITH(Type, even_quarters, "vpermq", "0x08")
+  FAKEQUANT_BINARY(permute, "vpermps")
+  FAKEQUANT_BINARY(pack_integers, "vpackusdw")
+  FAKEQUANT_BINARY(pack_words, "vpackuswb")
+
+  /// Into the low half, for values that fit.
+  FAKEQUANT_REGISTER Type narrow_to_words(Bits a) noexcept {
+    return even_quarters(pack_integers(real(a), real(a)));
   }
 };
 
 template <>
 struct Register<double> {
-  using Type = __m256d;
-  FAKEQUANT_ARITHMETIC("pd")
+  using Type = double __attribute__((vector_size(32)));
+  using Bits = std::uint64_t __attribute__((vector_size(32)));
+  typedef double Unaligned __attribute__((vector_size(32), aligned(1), may_alias));  // NOLINT
+  FAKEQUANT_ARITHMETIC(double, "pd", 52)
 
-  FAKEQUANT_REGISTER __m256i bits(Type a) noexcept { return _mm256_castpd_si256(a); }
-  FAKEQUANT_REGISTER Type real(__m256i a) noexcept { return _mm256_castsi256_pd(a); }
-
-  FAKEQUANT_REGISTER Type broadcast(double value) noexcept { return _mm256_set1_pd(value); }
-  FAKEQUANT_REGISTER Type from_bits(std::uint64_t pattern) noexcept {
-    return opaque(real(_mm256_set1_epi64x(static_cast<std::int64_t>(pattern))));
-  }
-  FAKEQUANT_REGISTER Type load(const double* from) noexcept { return _mm256_loadu_pd(from); }
+  FAKEQUANT_REGISTER Type broadcast(double a) noexcept { return Type{a, a, a, a}; }
   FAKEQUANT_REGISTER Type load(const float* from) noexcept {
-    return _mm256_cvtps_pd(_mm_loadu_ps(from));
+    return from_floats(load_half_register(from));
   }
-  FAKEQUANT_REGISTER void store(double* to, Type a) noexcept { _mm256_storeu_pd(to, a); }
+  FAKEQUANT_REGISTER Type round_to_float(Type a) noexcept { return from_floats(to_floats(a)); }
 
-  FAKEQUANT_REGISTER Type bit_subtract(Type a, Type b) noexcept {
-    return real(_mm256_sub_epi64(bits(a), bits(b)));
-  }
-  FAKEQUANT_REGISTER Type shift_to_exponent(Type a) noexcept {
-    return real(_mm256_slli_epi64(bits(a), 52));
-  }
-  FAKEQUANT_REGISTER Type shift_from_exponent(Type a) noexcept {
-    return real(_mm256_srli_epi64(bits(a), 52));
-  }
-  FAKEQUANT_REGISTER Type round_to_float(Type a) noexcept {
-    __m128 narrow = _mm256_cvtpd_ps(a);
-    __asm__("" : "+x"(narrow));
-    return _mm256_cvtps_pd(narrow);
-  }
-
-  FAKEQUANT_REGISTER std::uint32_t bitset(Type mask) noexcept {
-    return static_cast<std::uint32_t>(_mm256_movemask_pd(mask));
-  }
   FAKEQUANT_REGISTER Type from_bitset(std::uint32_t set, int first) noexcept {
-    const __m256i lane = _mm256_slli_epi64(_mm256_setr_epi64x(1, 2, 4, 8), first);
-    return real(_mm256_cmpeq_epi64(_mm256_and_si256(_mm256_set1_epi64x(set), lane), lane));
+    const Bits lane = Bits{1, 2, 4, 8} << first;
+    return reinterpret_cast<Type>((lane & std::uint64_t{set}) == lane);
   }
 
   FAKEQUANT_REGISTER Type lookup(const float* table, int /*size*/, Type index) noexcept {
-    return _mm256_cvtps_pd(_mm_i32gather_ps(table, _mm256_cvttpd_epi32(index), 4));
+    return Type{table[static_cast<int>(index[0])], table[static_cast<int>(index[1])],
+                table[static_cast<int>(index[2])], table[static_cast<int>(index[3])]};
   }
 
-  FAKEQUANT_REGISTER Type swap_halves(Type a) noexcept { return _mm256_permute2f128_pd(a, a, 1); }
   FAKEQUANT_REGISTER double lowest_lane(Type a) noexcept {
     a = min(a, swap_halves(a));
-    return _mm256_cvtsd_f64(min(a, _mm256_shuffle_pd(a, a, 1)));
+    return min(a, swap_quarters(a))[0];
   }
   FAKEQUANT_REGISTER double highest_lane(Type a) noexcept {
     a = max(a, swap_halves(a));
-    return _mm256_cvtsd_f64(max(a, _mm256_shuffle_pd(a, a, 1)));
+    return max(a, swap_quarters(a))[0];
   }
+
+ private:
+  FAKEQUANT_UNARY(Type, from_floats, HalfRegister, "vcvtps2pd")
+  FAKEQUANT_UNARY(HalfRegister, to_floats, Type, "vcvtpd2ps")
 };
 
 }  // namespace FAKEQUANT_ABI
 }  // namespace fakequant::detail
 
 #undef FAKEQUANT_ARITHMETIC
-#undef FAKEQUANT_ROUND
 #undef FAKEQUANT_BINARY
+#undef FAKEQUANT_UNARY_WITH
+#undef FAKEQUANT_UNARY
 #undef FAKEQUANT_SOURCE
 #undef FAKEQUANT_REGISTER

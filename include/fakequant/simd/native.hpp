@@ -4,4 +4,6 @@
 
 #if defined(__GNUC__) && defined(__x86_64__) && !defined(__CUDA_ARCH__)
 #include "fakequant/simd/avx2.hpp"
+#elif defined(__GNUC__) && defined(__AARCH64EL__) && defined(__ARM_NEON) && !defined(__CUDACC__)
+#include "fakequant/simd/neon.hpp"
 #endif

@@ -115,17 +115,17 @@ struct One {
   }
 
   FAKEQUANT_FORMULA friend Mask operator<(One a, One b) noexcept {
-    return {comparable(a, b) && exact(a.value) < exact(b.value)};
+    return Mask{comparable(a, b) && exact(a.value) < exact(b.value)};
   }
   FAKEQUANT_FORMULA friend Mask operator<=(One a, One b) noexcept {
-    return {comparable(a, b) && exact(a.value) <= exact(b.value)};
+    return Mask{comparable(a, b) && exact(a.value) <= exact(b.value)};
   }
   FAKEQUANT_FORMULA friend Mask operator==(One a, One b) noexcept {
-    return {comparable(a, b) && exact(a.value) == exact(b.value)};
+    return Mask{comparable(a, b) && exact(a.value) == exact(b.value)};
   }
   FAKEQUANT_FORMULA friend Mask operator>(One a, One b) noexcept { return b < a; }
   FAKEQUANT_FORMULA friend Mask operator>=(One a, One b) noexcept { return b <= a; }
-  FAKEQUANT_FORMULA friend Mask is_nan(One a) noexcept { return {is_nan_value(a.value)}; }
+  FAKEQUANT_FORMULA friend Mask is_nan(One a) noexcept { return Mask{is_nan_value(a.value)}; }
 
   FAKEQUANT_FORMULA friend One select(Mask mask, One a, One b) noexcept { return mask.set ? a : b; }
   /// `a` where the mask is set, else +0.
