@@ -1,0 +1,56 @@
+# Compiles every C++ block of the manual, as one file.
+#
+# A block with an #include is a file of its own, and is run if it has a main. Any other is a run of
+# statements, which sees the names in given.hpp and those of the earlier blocks on its page.
+file(GLOB pages CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/docs/*.md ${PROJECT_SOURCE_DIR}/README.md)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${pages})
+
+set(includes "#include \"docs/given.hpp\"\n")
+set(code "")
+set(number 0)
+foreach(page ${pages})
+  get_filename_component(name ${page} NAME)
+  file(READ ${page} rest)
+  set(statements "")
+  set(closing "")
+  while(TRUE)
+    string(FIND "${rest}" "```cpp\n" start)
+    if(start EQUAL -1)
+      break()
+    endif()
+    math(EXPR start "${start} + 7")
+    string(SUBSTRING "${rest}" ${start} -1 rest)
+    string(FIND "${rest}" "```" length)
+    string(SUBSTRING "${rest}" 0 ${length} block)
+    math(EXPR number "${number} + 1")
+    if(block MATCHES "#include")
+      string(REGEX MATCHALL "#include [^\n]*\n" lines "${block}")
+      string(APPEND includes ${lines})
+      string(REGEX REPLACE "#include [^\n]*\n" "" block "${block}")
+      string(APPEND code "namespace block${number} {  // ${name}\n${block}}\n")
+      if(block MATCHES "int main\\(\\)")
+        string(APPEND code "TEST_CASE(\"program ${number}, in ${name}, succeeds\") {\n"
+                           "  CHECK(block${number}::main() == 0);\n}\n")
+      endif()
+    else()
+      string(APPEND statements "{\n${block}")
+      string(APPEND closing "}")
+    endif()
+  endwhile()
+  if(closing)
+    string(MAKE_C_IDENTIFIER ${name} identifier)
+    string(APPEND code "struct ${identifier} : Given {\n  void run();\n};\n"
+                       "void ${identifier}::run() {\n${statements}${closing}\n}\n")
+  endif()
+endforeach()
+
+set(manual ${CMAKE_CURRENT_BINARY_DIR}/manual.cpp)
+file(WRITE ${manual}.new "${includes}\n${code}")
+configure_file(${manual}.new ${manual} COPYONLY)
+
+add_executable(test_docs ${manual})
+target_link_libraries(test_docs PRIVATE test_support)
+# A snippet shows how to get a result, and need not use it.
+target_compile_options(test_docs PRIVATE ${FAKEQUANT_TEST_OPTIMIZATION} -Wno-unused)
+target_precompile_headers(test_docs REUSE_FROM test_precompiled)
+add_test(NAME docs COMMAND test_docs)
