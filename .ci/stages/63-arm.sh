@@ -1,0 +1,16 @@
+# The Catch2 suite on NEON: natively on an Arm machine, else cross-built and run under qemu-user.
+source .ci/common.sh
+apt_install ninja-build libeigen3-dev catch2 nlohmann-json3-dev libcli11-dev
+
+options=(-DFAKEQUANT_BUILD_TESTS=ON -DFAKEQUANT_WERROR=ON)
+if [[ $(uname -m) == aarch64 ]]; then
+  apt_install g++
+else
+  apt_install g++-aarch64-linux-gnu qemu-user
+  options+=(-DCMAKE_TOOLCHAIN_FILE=cmake/aarch64-linux-gnu.cmake)
+fi
+
+cmake -S . -B build/arm -G Ninja "${options[@]}"
+cmake --build build/arm -j "$(nproc)"
+cd build/arm
+ctest --output-on-failure --no-tests=error -j "$(nproc)" --label-exclude consumer

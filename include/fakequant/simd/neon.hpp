@@ -1,0 +1,201 @@
+// One NEON register of floats or doubles. Every 64-bit Arm CPU has them.
+#pragma once
+
+#include <arm_neon.h>
+
+#include <cstdint>
+#include <cstring>
+
+#include "fakequant/core/config.hpp"
+#include "fakequant/core/instruction_set.hpp"
+
+#define FAKEQUANT_SIMD
+#define FAKEQUANT_REGISTER __attribute__((always_inline)) static
+
+// Float arithmetic is assembly: compilers fuse, reorder and approximate even the intrinsics.
+#define FAKEQUANT_BINARY(name, instruction, lanes)                                              \
+  FAKEQUANT_REGISTER Type name(Type a, Type b) noexcept {                                       \
+    Type result;                                                                                \
+    __asm__(instruction " %0" lanes ", %1" lanes ", %2" lanes : "=w"(result) : "w"(a), "w"(b)); \
+    return result;                                                                              \
+  }
+
+#define FAKEQUANT_ROUND(name, instruction, lanes)                          \
+  FAKEQUANT_REGISTER Type name(Type a) noexcept {                          \
+    Type result;                                                           \
+    __asm__(instruction " %0" lanes ", %1" lanes : "=w"(result) : "w"(a)); \
+    return result;                                                         \
+  }
+
+#define FAKEQUANT_ARITHMETIC(lanes, f, u)                                                      \
+  FAKEQUANT_BINARY(add, "fadd", lanes)                                                         \
+  FAKEQUANT_BINARY(subtract, "fsub", lanes)                                                    \
+  FAKEQUANT_BINARY(multiply, "fmul", lanes)                                                    \
+  FAKEQUANT_BINARY(divide, "fdiv", lanes)                                                      \
+  FAKEQUANT_BINARY(greater, "fcmgt", lanes)                                                    \
+  FAKEQUANT_BINARY(greater_equal, "fcmge", lanes)                                              \
+  FAKEQUANT_BINARY(equal, "fcmeq", lanes)                                                      \
+  FAKEQUANT_ROUND(round_half_even, "frintn", lanes)                                            \
+  FAKEQUANT_ROUND(floor, "frintm", lanes)                                                      \
+  FAKEQUANT_ROUND(ceil, "frintp", lanes)                                                       \
+  FAKEQUANT_ROUND(trunc, "frintz", lanes)                                                      \
+  FAKEQUANT_REGISTER Type fma(Type a, Type b, Type c) noexcept {                               \
+    __asm__("fmla %0" lanes ", %1" lanes ", %2" lanes : "+w"(c) : "w"(a), "w"(b));             \
+    return c;                                                                                  \
+  }                                                                                            \
+  /* Keeps a constant such as -0 or NaN from being simplified. */                              \
+  FAKEQUANT_REGISTER Type opaque(Type a) noexcept {                                            \
+    if (FAKEQUANT_FAST_MATH) __asm__("" : "+w"(a));                                            \
+    return a;                                                                                  \
+  }                                                                                            \
+  FAKEQUANT_REGISTER Bits bits(Type a) noexcept { return vreinterpretq_##u##_##f(opaque(a)); } \
+  FAKEQUANT_REGISTER Type real(Bits a) noexcept { return opaque(vreinterpretq_##f##_##u(a)); } \
+  FAKEQUANT_REGISTER Type bit_and(Type a, Type b) noexcept { return real(bits(a) & bits(b)); } \
+  FAKEQUANT_REGISTER Type bit_or(Type a, Type b) noexcept { return real(bits(a) | bits(b)); }  \
+  FAKEQUANT_REGISTER Type bit_subtract(Type a, Type b) noexcept {                              \
+    return real(bits(a) - bits(b));                                                            \
+  }                                                                                            \
+  FAKEQUANT_REGISTER Type less(Type a, Type b) noexcept { return greater(b, a); }              \
+  FAKEQUANT_REGISTER Type less_equal(Type a, Type b) noexcept { return greater_equal(b, a); }  \
+  FAKEQUANT_REGISTER Type unordered(Type a, Type b) noexcept {                                 \
+    return real(~(bits(equal(a, a)) & bits(equal(b, b))));                                     \
+  }                                                                                            \
+  FAKEQUANT_REGISTER Type select(Type mask, Type a, Type b) noexcept {                         \
+    return real(vbslq_##u(bits(mask), bits(a), bits(b)));                                      \
+  }                                                                                            \
+  /* Not fmin and fmax, which treat NaN and zeros in their own way. */                         \
+  FAKEQUANT_REGISTER Type min(Type a, Type b) noexcept { return select(less(a, b), a, b); }    \
+  FAKEQUANT_REGISTER Type max(Type a, Type b) noexcept { return select(greater(a, b), a, b); }
+
+namespace fakequant::detail {
+inline namespace FAKEQUANT_ABI {
+
+inline constexpr int kRegisterBytes = 16;
+inline constexpr InstructionSet kSimdSet = InstructionSet::neon;
+
+inline bool cpu_has_simd() { return true; }
+
+template <class T>
+struct Register;
+
+template <>
+struct Register<float> {
+  using Type = float32x4_t;
+  using Bits = uint32x4_t;
+  FAKEQUANT_ARITHMETIC(".4s", f32, u32)
+
+  FAKEQUANT_REGISTER Type broadcast(float value) noexcept { return vdupq_n_f32(value); }
+  FAKEQUANT_REGISTER Type from_bits(std::uint32_t pattern) noexcept {
+    return real(vdupq_n_u32(pattern));
+  }
+  FAKEQUANT_REGISTER Type load(const float* from) noexcept { return vld1q_f32(from); }
+  FAKEQUANT_REGISTER void store(float* to, Type a) noexcept { vst1q_f32(to, a); }
+
+  FAKEQUANT_REGISTER Type shift_to_exponent(Type a) noexcept { return real(bits(a) << 23); }
+  FAKEQUANT_REGISTER Type shift_from_exponent(Type a) noexcept { return real(bits(a) >> 23); }
+  FAKEQUANT_REGISTER Type round_to_float(Type a) noexcept { return a; }
+
+  FAKEQUANT_REGISTER std::uint32_t bitset(Type mask) noexcept {
+    return vaddvq_u32(bits(mask) & Bits{1, 2, 4, 8});
+  }
+  FAKEQUANT_REGISTER Type from_bitset(std::uint32_t set, int first) noexcept {
+    return real(vtstq_u32(vdupq_n_u32(set), Bits{1, 2, 4, 8} << first));
+  }
+
+  FAKEQUANT_REGISTER Type lookup(const float* table, int size, Type index) noexcept {
+    const Bits at = vcvtq_u32_f32(index);
+    if (size > 16) return Type{table[at[0]], table[at[1]], table[at[2]], table[at[3]]};
+    const auto* bytes = reinterpret_cast<const std::uint8_t*>(table);
+    const uint8x16x4_t entries{
+        {vld1q_u8(bytes), vld1q_u8(bytes + 16), vld1q_u8(bytes + 32), vld1q_u8(bytes + 48)}};
+    const Bits byte_numbers = at * 0x04040404U + 0x03020100U;
+    return vreinterpretq_f32_u8(vqtbl4q_u8(entries, vreinterpretq_u8_u32(byte_numbers)));
+  }
+
+  FAKEQUANT_REGISTER float lowest_lane(Type a) noexcept {
+    a = min(a, vextq_f32(a, a, 2));
+    return vgetq_lane_f32(min(a, vrev64q_f32(a)), 0);
+  }
+  FAKEQUANT_REGISTER float highest_lane(Type a) noexcept {
+    a = max(a, vextq_f32(a, a, 2));
+    return vgetq_lane_f32(max(a, vrev64q_f32(a)), 0);
+  }
+
+  FAKEQUANT_REGISTER Type load_half(const std::uint16_t* from) noexcept {
+    return vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(from)));
+  }
+  FAKEQUANT_REGISTER void store_half(std::uint16_t* to, Type a) noexcept {
+    vst1_u16(to, vreinterpret_u16_f16(vcvt_f16_f32(a)));
+  }
+  FAKEQUANT_REGISTER Type load_bfloat16(const std::uint16_t* from) noexcept {
+    return real(vshll_n_u16(vld1_u16(from), 16));
+  }
+  FAKEQUANT_REGISTER void store_bfloat16(std::uint16_t* to, Type a) noexcept {
+    const Bits safe = bits(select(equal(a, a), a, from_bits(0x7FC00000U)));
+    vst1_u16(to, vaddhn_u32(safe, ((safe >> 16) & 1U) + 0x7FFFU));
+  }
+  FAKEQUANT_REGISTER Type load_bytes(const void* from, bool is_signed) noexcept {
+    std::uint32_t four;
+    std::memcpy(&four, from, sizeof four);
+    const int16x8_t words =
+        is_signed ? vmovl_s8(vcreate_s8(four)) : vreinterpretq_s16_u16(vmovl_u8(vcreate_u8(four)));
+    return vcvtq_f32_s32(vmovl_s16(vget_low_s16(words)));
+  }
+  /// Stores the low byte of each whole number.
+  FAKEQUANT_REGISTER void store_bytes(void* to, Type a) noexcept {
+    const int16x4_t words = vmovn_s32(vcvtq_s32_f32(a));
+    const std::uint32_t four =
+        vget_lane_u32(vreinterpret_u32_s8(vmovn_s16(vcombine_s16(words, words))), 0);
+    std::memcpy(to, &four, sizeof four);
+  }
+};
+
+template <>
+struct Register<double> {
+  using Type = float64x2_t;
+  using Bits = uint64x2_t;
+  FAKEQUANT_ARITHMETIC(".2d", f64, u64)
+
+  FAKEQUANT_REGISTER Type broadcast(double value) noexcept { return vdupq_n_f64(value); }
+  FAKEQUANT_REGISTER Type from_bits(std::uint64_t pattern) noexcept {
+    return real(vdupq_n_u64(pattern));
+  }
+  FAKEQUANT_REGISTER Type load(const double* from) noexcept { return vld1q_f64(from); }
+  FAKEQUANT_REGISTER Type load(const float* from) noexcept { return vcvt_f64_f32(vld1_f32(from)); }
+  FAKEQUANT_REGISTER void store(double* to, Type a) noexcept { vst1q_f64(to, a); }
+
+  FAKEQUANT_REGISTER Type shift_to_exponent(Type a) noexcept { return real(bits(a) << 52); }
+  FAKEQUANT_REGISTER Type shift_from_exponent(Type a) noexcept { return real(bits(a) >> 52); }
+  FAKEQUANT_REGISTER Type round_to_float(Type a) noexcept {
+    float32x2_t narrow = vcvt_f32_f64(a);
+    __asm__("" : "+w"(narrow));
+    return vcvt_f64_f32(narrow);
+  }
+
+  FAKEQUANT_REGISTER std::uint32_t bitset(Type mask) noexcept {
+    return static_cast<std::uint32_t>(vaddvq_u64(bits(mask) & Bits{1, 2}));
+  }
+  FAKEQUANT_REGISTER Type from_bitset(std::uint32_t set, int first) noexcept {
+    return real(vtstq_u64(vdupq_n_u64(set), Bits{1, 2} << first));
+  }
+
+  FAKEQUANT_REGISTER Type lookup(const float* table, int /*size*/, Type index) noexcept {
+    const Bits at = vcvtq_u64_f64(index);
+    return vcvt_f64_f32(float32x2_t{table[at[0]], table[at[1]]});
+  }
+
+  FAKEQUANT_REGISTER double lowest_lane(Type a) noexcept {
+    return vgetq_lane_f64(min(a, vextq_f64(a, a, 1)), 0);
+  }
+  FAKEQUANT_REGISTER double highest_lane(Type a) noexcept {
+    return vgetq_lane_f64(max(a, vextq_f64(a, a, 1)), 0);
+  }
+};
+
+}  // namespace FAKEQUANT_ABI
+}  // namespace fakequant::detail
+
+#undef FAKEQUANT_ARITHMETIC
+#undef FAKEQUANT_ROUND
+#undef FAKEQUANT_BINARY
+#undef FAKEQUANT_REGISTER
