@@ -1,0 +1,15 @@
+# Every CUDA kernel compiles with nvcc, warnings as errors. Their logic is tested on the host, in the
+# ordinary suite; bench/cuda/run needs a GPU.
+source .ci/common.sh
+apt_install g++ ninja-build libeigen3-dev catch2 libbenchmark-dev nlohmann-json3-dev libcli11-dev
+
+if ! command -v nvcc >/dev/null; then
+  toolkit=$PWD/build/conda-cuda
+  [[ -x $toolkit/bin/nvcc ]] ||
+    micromamba create --quiet --yes -p "$toolkit" -c conda-forge cuda-nvcc-impl=13.0
+  export CUDACXX=$toolkit/bin/nvcc
+fi
+
+cmake -S bench/cuda -B build/cuda-compile -G Ninja -DCMAKE_CUDA_ARCHITECTURES=80-real \
+  -DFAKEQUANT_WERROR=ON
+cmake --build build/cuda-compile -j "$(nproc)" --target gpu_device fakequant_bench_cuda
