@@ -43,7 +43,7 @@ def pack(sources: list[Path]) -> list[list[Path]]:
         if "\n#define " in text:
             alone.append([path])
             continue
-        names = set(DECLARATION.findall(ALIAS.sub("", text)))
+        names = set(DECLARATION.findall(ALIAS.sub("", text))) - {"main"}
         units = families.setdefault(path.parts[0], [])
         unit = next((u for u in units if len(u.files) < MAX_SOURCES and not u.names & names), None)
         if unit is None:
@@ -55,9 +55,11 @@ def pack(sources: list[Path]) -> list[list[Path]]:
 
 def lint(files: list[Path], flags: list[str]) -> bool:
     with tempfile.NamedTemporaryFile("w", suffix=".cpp") as source:
-        source.writelines(f'#include "{path.resolve()}"\n' for path in files)
+        for index, path in enumerate(files):
+            source.write(f'#define main main_{index}\n#include "{path.resolve()}"\n#undef main\n')
         source.flush()
         command = ["clang-tidy", "--quiet", "--config-file=.clang-tidy", source.name, "--", *flags]
+        command.append("-Wno-return-type")  # a renamed main may end without a return
         result = subprocess.run(command, capture_output=True, text=True, check=False)
     if len(files) > 1 and (clash := CLASH.search(result.stdout)):
         middle = len(files) // 2
