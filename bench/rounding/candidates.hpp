@@ -46,7 +46,9 @@ inline std::optional<std::vector<int>> numbers_in(const std::string& name,
 inline std::map<std::string, fq::Scheme> named_formats() {
   using fq::ScaleRule;
   std::map<std::string, fq::Scheme> formats{
-      {"e4m3", fq::symmetric(fq::float8_e4m3fn)},
+      {"e2m1fn", fq::symmetric(fq::float4_e2m1fn)},
+      {"e2m3fn", fq::symmetric(fq::float6_e2m3fn)},
+      {"e3m2fn", fq::symmetric(fq::float6_e3m2fn)},
       {"e4m3fn", fq::symmetric(fq::float8_e4m3fn)},
       {"e5m2", fq::symmetric(fq::float8_e5m2)},
       {"e4m3fnuz", fq::symmetric(fq::float8_e4m3fnuz)},

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <cstdio>
-#include <fakequant/kernels/dispatch.hpp>
+#include <fakequant/fakequant.hpp>
 #include <functional>
 #include <future>
 

@@ -1,7 +1,7 @@
 #include "export.hpp"
 
+#include <fakequant/fakequant.hpp>
 #include <fakequant/io/safetensors.hpp>
-#include <fakequant/ops/pack.hpp>
 #include <nlohmann/json.hpp>
 #include <string>
 

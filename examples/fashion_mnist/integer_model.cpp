@@ -1,6 +1,6 @@
 #include "integer_model.hpp"
 
-#include <fakequant/ops/quantize.hpp>
+#include <fakequant/fakequant.hpp>
 
 #include "training.hpp"
 

@@ -1,7 +1,7 @@
 // The library's quantizers behind one interface, so that the network can hold any of them.
 #pragma once
 
-#include <fakequant/core/qparams.hpp>
+#include <fakequant/fakequant.hpp>
 #include <memory>
 #include <vector>
 

@@ -74,7 +74,7 @@ bool merges_at_the_end(const World& world, const Observer& fresh) {
     fq::NdArray<float> x = batch(step);
     observer.observe(Part(world, 0).of(x));
   }
-  fq::merge_buffers(observer, all_gather(world, fq::to_buffer(observer)));
+  fq::merge_all_steps(observer, all_gather(world, fq::to_buffer(observer)));
   return observer.qparams() == of_one_process(fresh);
 }
 
@@ -85,7 +85,7 @@ bool merges_every_step(const World& world, const Observer& fresh) {
   for (int step = 0; step < kSteps; ++step) {
     fq::NdArray<float> x = batch(step);
     observer.accumulate(Part(world, 0).of(x));
-    fq::merge_steps(observer, all_gather(world, fq::to_buffer(observer)));
+    fq::merge_current_step(observer, all_gather(world, fq::to_buffer(observer)));
     observer.commit();
   }
   return observer.qparams() == of_one_process(fresh);
@@ -99,7 +99,7 @@ bool shards_match_the_whole(const World& world, int axis) {
   const Part part(world, axis);
   fq::MinMaxObserver observer(scheme);
   observer.observe(part.of(x));
-  fq::merge_buffers(observer, all_gather(world, fq::to_buffer(observer)));
+  fq::merge_all_steps(observer, all_gather(world, fq::to_buffer(observer)));
 
   fq::Options options;
   options.noise = fq::Noise{/*seed=*/7, /*stream=*/1, /*step=*/0};

@@ -185,9 +185,10 @@ TEST_CASE("a format that cannot exist is refused") {
   CHECK_REFUSED("1 to 8 exponent bits", Format(FloatFormat{0, 3}));
   CHECK_REFUSED("got E9M2", Format(FloatFormat{9, 2}));
   CHECK_REFUSED("at most 24 bits", Format(FloatFormat{8, 23, FloatSpecials::ieee}));
-  CHECK_REFUSED("no code left", Format(FloatFormat{1, 0, FloatSpecials::fn}));
+  CHECK_REFUSED("no code left", Format(FloatFormat{1, 0, FloatSpecials::nan_all_ones}));
   CHECK_REFUSED("outside the range of float", Format(FloatFormat{8, 7}));
-  CHECK_REFUSED("outside the range of float", Format(FloatFormat{4, 3, FloatSpecials::fn, 200}));
+  CHECK_REFUSED("outside the range of float",
+                Format(FloatFormat{4, 3, FloatSpecials::nan_all_ones, 200}));
   CHECK_REFUSED("from 2 to 256 levels, got 1", Codebook(Floats{1}));
   CHECK_REFUSED("from 2 to 256 levels, got 257", Codebook(Floats(257)));
   CHECK_REFUSED("finite and rising, but level 2", Format(Codebook{0, 1, 1}));

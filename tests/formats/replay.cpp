@@ -30,7 +30,7 @@ FloatFormat format_of(const Case& c) {
       {"float4_e2m1fn", float4_e2m1fn},
       {"float8_e4m3", {4, 3, FloatSpecials::ieee}},
       {"float8_e3m4", {3, 4, FloatSpecials::ieee}},
-      {"float8_e4m3b11fnuz", {4, 3, FloatSpecials::fnuz, 11}}};
+      {"float8_e4m3b11fnuz", {4, 3, FloatSpecials::nan_negative_zero, 11}}};
   return formats.at(c.text("format"));
 }
 

@@ -123,7 +123,7 @@ TEST_CASE("A histogram takes a first batch of zeros, and then one element", "[hi
   CHECK(observer.qparams().scale()[0] == 0x1p-23F);
   observer.observe(Floats{-3});
   CHECK(occupied_bins(observer.histogram()) == Bins{{-1536, 1}, {0, 100}});
-  CHECK_THAT(observer.min()[0], WithinAbs(-3, 0.01));
+  CHECK_THAT(observer.lower()[0], WithinAbs(-3, 0.01));
 }
 
 TEST_CASE("A histogram's counts have 64 bits", "[histogram]") {
@@ -137,8 +137,8 @@ TEST_CASE("A histogram's counts have 64 bits", "[histogram]") {
   for (int i = 0; i < doublings; ++i) observer.merge(observer);
   observer.observe(outliers);
   CHECK(observer.histogram().total() == (std::int64_t{477} << doublings) + 3000);
-  CHECK(observer.max()[0] < 1);
-  CHECK(observer.max()[0] > 0.99);
+  CHECK(observer.upper()[0] < 1);
+  CHECK(observer.upper()[0] > 0.99);
   CHECK_REFUSED("cannot count more than", [&] {
     for (int i = 0; i < 40; ++i) observer.merge(observer);
   }());
@@ -157,12 +157,12 @@ TEST_CASE("A percentile is within a bin of the sorted values'", "[histogram]") {
   Observer everything(affine(quint8), Percentile(100));
   for (Observer* observer : {&tails, &magnitudes, &everything}) observer->observe(x);
   const double width = tails.histogram().bin_width;
-  CHECK_THAT(tails.min()[0], WithinAbs(x[200], width));
-  CHECK_THAT(tails.max()[0], WithinAbs(x[3799], width));
-  CHECK_THAT(magnitudes.max()[0], WithinAbs(sizes[3599], width));
-  CHECK(magnitudes.min()[0] == -magnitudes.max()[0]);
-  CHECK(everything.min()[0] == x.front());
-  CHECK(everything.max()[0] == x.back());
+  CHECK_THAT(tails.lower()[0], WithinAbs(x[200], width));
+  CHECK_THAT(tails.upper()[0], WithinAbs(x[3799], width));
+  CHECK_THAT(magnitudes.upper()[0], WithinAbs(sizes[3599], width));
+  CHECK(magnitudes.lower()[0] == -magnitudes.upper()[0]);
+  CHECK(everything.lower()[0] == x.front());
+  CHECK(everything.upper()[0] == x.back());
 }
 
 /// Skewed, with exponential tails.
@@ -245,7 +245,7 @@ TEST_CASE("Entropy diverges no more than the best of a grid of ranges", "[histog
   }
   const QParams q = observer.qparams();
   CHECK(divergence(observer.histogram(), q.scale()[0]) <= least * (1 + 1e-9));
-  CHECK(observer.max()[0] < 10);
+  CHECK(observer.upper()[0] < 10);
 
   observer.observe(Floats(50000, 0));
   CHECK(observer.qparams() == q);
@@ -254,11 +254,11 @@ TEST_CASE("Entropy diverges no more than the best of a grid of ranges", "[histog
 TEST_CASE("Entropy clips nothing that its bins cannot judge", "[histogram]") {
   HistogramObserver fine(symmetric(qint16), Entropy(), 64);
   fine.observe(long_tailed(500));
-  CHECK(fine.max()[0] == fine.histogram().max);
+  CHECK(fine.upper()[0] == fine.histogram().max);
 
   HistogramObserver two_values(affine(quint4), Entropy(), 64);
   two_values.observe(Floats{2, 2, 2, 10, 10});
-  CHECK(two_values.max()[0] == 10);
+  CHECK(two_values.upper()[0] == 10);
 }
 
 TEMPLATE_TEST_CASE("A reading takes each channel alone, and degenerate ones too", "[histogram]",
@@ -271,7 +271,7 @@ TEMPLATE_TEST_CASE("A reading takes each channel alone, and degenerate ones too"
   observer.observe(view(x.data(), {40, 6}, {1, 40}));
   const QParams q = observer.qparams();
   for (const float scale : q.scale()) CHECK((scale >= 0x1p-23F && std::isfinite(scale)));
-  CHECK(observer.min()[2] == -5);
+  CHECK(observer.lower()[2] == -5);
 
   HistogramObserver<TestType> alone(affine(quint4), {}, 64);
   alone.observe(rows[0]);

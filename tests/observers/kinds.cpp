@@ -66,7 +66,7 @@ TEMPLATE_TEST_CASE("Every observer", "[observers]", MinMaxObserver, MovingAverag
       for (int i = 0; i < 4; ++i) workers[i].accumulate(shard(x, i));
       const std::vector<TestType> sent = workers;
       for (std::size_t i = 0; i < 4; ++i) {
-        merge_steps(workers[i], gathered(sent, i));
+        merge_current_step(workers[i], gathered(sent, i));
         workers[i].commit();
         CHECK((workers[i].state() == single.state()));
       }
@@ -82,12 +82,12 @@ TEMPLATE_TEST_CASE("Every observer", "[observers]", MinMaxObserver, MovingAverag
       for (int i = 0; i < 4; ++i) workers[i].observe(shard(x, i));
     }
     TestType merged = fresh;
-    CHECK_MISUSE("call accumulate()", merge_steps(merged, gathered(workers, 0)));
+    CHECK_MISUSE("call accumulate()", merge_current_step(merged, gathered(workers, 0)));
     for (std::size_t first = 0; first < 4; ++first) {
       if constexpr (std::is_same_v<TestType, MovingAverageObserver>) {
-        CHECK_MISUSE("call accumulate()", merge_buffers(merged, gathered(workers, first)));
+        CHECK_MISUSE("call accumulate()", merge_all_steps(merged, gathered(workers, first)));
       } else {
-        merge_buffers(merged, gathered(workers, first));
+        merge_all_steps(merged, gathered(workers, first));
         CHECK((merged.state() == single.state()));
       }
     }
@@ -153,15 +153,15 @@ TEST_CASE("A damaged buffer is refused, and changes nothing", "[observers]") {
   auto observer = make<Percentiles>();
   observer.observe(batch(0));
   const Words good = to_buffer(observer);
-  CHECK_REFUSED("no buffer", merge_buffers(observer, Words(5)));
-  CHECK_REFUSED("does not start a buffer", merge_buffers(observer, Words{7}));
-  CHECK_REFUSED("not that of a", merge_buffers(observer, to_buffer(MinMaxObserver(kRows))));
+  CHECK_REFUSED("no buffer", merge_all_steps(observer, Words(5)));
+  CHECK_REFUSED("does not start a buffer", merge_all_steps(observer, Words{7}));
+  CHECK_REFUSED("not that of a", merge_all_steps(observer, to_buffer(MinMaxObserver(kRows))));
   for (std::size_t size = 1; size < good.size(); size += 7) {
-    CHECK_REFUSED("cut short", merge_buffers(observer, {good.data(), size}));
+    CHECK_REFUSED("cut short", merge_all_steps(observer, {good.data(), size}));
   }
   Words endless = good;
   endless[2] = -1;
-  CHECK_REFUSED("cut short", merge_buffers(observer, endless));
+  CHECK_REFUSED("cut short", merge_all_steps(observer, endless));
   CHECK(to_buffer(observer) == good);
 }
 
@@ -169,8 +169,8 @@ TEST_CASE("Abs-max mirrors the largest magnitude", "[observers]") {
   AbsMaxObserver observer(affine(IntFormat{0, 254}, per_channel(0)));
   observer.observe(NdArray<float>({3, 2}, {1, -2, 3, 127, kNaN, kInf}));
   observer.observe(NdArray<float>({3, 2}, {1, -63.5, 3, 4, kNaN, kInf}));
-  CHECK(values_of(observer.min()) == Values{-63.5, -127, kInf});
-  CHECK(values_of(observer.max()) == Values{63.5, 127, -kInf});
+  CHECK(values_of(observer.lower()) == Values{-63.5, -127, kInf});
+  CHECK(values_of(observer.upper()) == Values{63.5, 127, -kInf});
   CHECK(observer.qparams() == QParams(observer.scheme(), {0.5F, 1.0F, 0x1p-23F}, {127, 127, 0}));
   State state = observer.state();
   std::get<Values>(state["max"])[0] = 1;
@@ -195,8 +195,8 @@ TEST_CASE("A sliding window holds the extremes of its last steps", "[observers]"
         most[row] = std::fmax(most[row], steps[i][row]);
       }
     }
-    REQUIRE(values_of(observer.min()) == least);
-    REQUIRE(values_of(observer.max()) == most);
+    REQUIRE(values_of(observer.lower()) == least);
+    REQUIRE(values_of(observer.upper()) == most);
   }
 }
 

@@ -6,7 +6,7 @@ namespace {
 
 template <class Observer>
 Values range_of(const Observer& observer) {
-  return {observer.min()[0], observer.max()[0]};
+  return {observer.lower()[0], observer.upper()[0]};
 }
 
 TEST_CASE(
@@ -27,8 +27,8 @@ TEST_CASE(
       for (Buffer* batch : {&problem.x, &second}) {
         with_reals(*batch, [&](auto x) { observer.observe(x, options); });
       }
-      REQUIRE(same_values(values_of(observer.min()), want.least));
-      REQUIRE(same_values(values_of(observer.max()), want.most));
+      REQUIRE(same_values(values_of(observer.lower()), want.least));
+      REQUIRE(same_values(values_of(observer.upper()), want.most));
       REQUIRE(observer.non_finite_count() == want.non_finite);
     });
   });
@@ -153,7 +153,7 @@ TEST_CASE("a moving average is seeded by the first batch, and moves once a step"
 
   MovingAverageObserver slow(affine(quint8), 0.999);
   for (int step = 0; step < 200; ++step) slow.observe(Floats{0.5F});
-  CHECK(slow.max()[0] == 0.5);
+  CHECK(slow.upper()[0] == 0.5);
 }
 
 TEST_CASE("a moving average of bfloat16 tensors does not stall") {
@@ -161,7 +161,7 @@ TEST_CASE("a moving average of bfloat16 tensors does not stall") {
   observer.observe(std::vector<Eigen::bfloat16>{Eigen::bfloat16(1.0F)});
   const std::vector<Eigen::bfloat16> x{Eigen::bfloat16(1.25F)};
   for (int step = 0; step < 1000; ++step) observer.observe(x);
-  CHECK(observer.max()[0] == Approx(1.25 - 0.25 * std::pow(0.99, 1000)).epsilon(1e-12));
+  CHECK(observer.upper()[0] == Approx(1.25 - 0.25 * std::pow(0.99, 1000)).epsilon(1e-12));
 }
 
 TEST_CASE("moving averages refuse what they cannot do exactly") {

@@ -157,22 +157,22 @@ TEST_CASE_METHOD(Arguments, "bad arguments of the learned ops are refused") {
   CHECK_REFUSED("lsq: scales must be finite, but number 1 is nan", lsq(x, {scheme, broken}, y));
   CHECK_REFUSED("zero points must be finite", lsq(x, {scheme, four, broken}, y));
   CHECK_REFUSED("thresholds must be finite", tqt(x, {scheme, broken}, y));
-  CHECK_REFUSED("lower ends must be finite", pact(x, {scheme, four, broken}, y));
-  CHECK_REFUSED("alphas must be finite", dsq(x, {scheme, broken, four}, y));
+  CHECK_REFUSED("lower ends must be finite", pact(x, {scheme, broken, four}, y));
+  CHECK_REFUSED("alphas must be finite", dsq(x, {scheme, broken, {}, four}, y));
   CHECK_REFUSED("needs 4 scales, got 3", lsq(x, {scheme, three}, y));
-  CHECK_REFUSED("needs 4 alphas, got 3", dsq(x, {scheme, three, four}, y));
+  CHECK_REFUSED("needs 4 alphas, got 3", dsq(x, {scheme, three, {}, four}, y));
   CHECK_REFUSED("has no zero point to learn", lsq(x, {centred, four, four}, y));
   CHECK_REFUSED("no lower end to learn", pact(x, {centred, four, four}, y));
   CHECK_REFUSED("room for 4 zero point gradients, got 3",
                 lsq_backward(dy, x, {scheme, four, four}, {y, first, three}));
   CHECK_REFUSED("room for 0 lower gradients, got 4",
-                pact_backward(dy, x, {scheme, four}, {y, first, second}));
+                pact_backward(dy, x, {scheme, {}, four}, {y, first, second}));
   CHECK_REFUSED("must be float or double, got half",
                 tqt_backward(dy, x, {scheme, four}, {y, halves}));
   CHECK_REFUSED("gradient scale must be finite",
                 lsq_backward(dy, x, {scheme, four, {}, kInf}, {y, first}));
   CHECK_REFUSED("cannot use Ste::identity",
-                dsq_backward(dy, x, {scheme, four, four}, {y}, identity));
+                dsq_backward(dy, x, {scheme, four, {}, four}, {y}, identity));
   CHECK_REFUSED("needs 4 zero points, got 3", lsq_initialize(x, scheme, first, three));
   CHECK_REFUSED("per_tensor() needs 1 scale, got 4", to_qparams(LsqParams{symmetric(qint4), four}));
   CHECK(untouched());
@@ -200,8 +200,8 @@ TEST_CASE_METHOD(Arguments, "an empty tensor is a no-op") {
   lsq_initialize(none, centred, held);
   lsq_backward(none, none, {centred, ones}, {none, add_to(held)});
   CHECK(lsq_backward(none, none, {centred, ones}).scale == Floats(count, 0));
-  CHECK(pact_backward(none, none, {centred, ones}).upper == Floats(count, 0));
-  CHECK(dsq_backward(none, none, {centred, ones, ones}).alpha == Floats(count, 0));
+  CHECK(pact_backward(none, none, {centred, {}, ones}).upper == Floats(count, 0));
+  CHECK(dsq_backward(none, none, {centred, ones, {}, ones}).alpha == Floats(count, 0));
   CHECK(untouched());
 }
 

@@ -31,7 +31,7 @@ TEST_CASE("A bias follows its weight's channels and rounding", "[bias]") {
   const auto got = fake_quant_bias(view(bias.data(), {1, 3, 1, 1}), per_tensor_step(0.5F), weight);
   CHECK(Floats(got.y.begin(), got.y.end()) == Floats{3, -6, 0});
   CHECK(got.qparams.scheme().granularity == per_channel(1));
-  CHECK(fake_quant_bias(bias, per_tensor_step(0.5F), weight, bias) == 0);
+  CHECK(fake_quant_bias(bias, per_tensor_step(0.5F), weight, bias).overflows == 0);
   CHECK(bias == Floats{3, -6, 0});
 }
 

@@ -172,7 +172,7 @@ TEST_CASE("PACT follows the definitions") {
     const reference::Extremes range = refit_to_range(problem, used);
     const Floats upper = floats_of(range.most);
     const Floats lower = mirrored ? Floats() : floats_of(range.least);
-    const PactParams params{given, upper, lower};
+    const PactParams params{given, lower, upper};
     REQUIRE(same_params(to_qparams(params), problem.params));
 
     const Values x = problem.x.values();
@@ -192,7 +192,7 @@ TEST_CASE("PACT follows the definitions") {
       std::vector<Values> got{Values(upper.size()), Values(lower.size())};
       with_reals(problem.x, [&](auto typed) {
         pact(typed, params, out(y), options);
-        pact_backward(in(problem.dy), typed, params, {overwrite(dx), got[0], got[1]}, options);
+        pact_backward(in(problem.dy), typed, params, {overwrite(dx), got[1], got[0]}, options);
       });
       REQUIRE(same_forward(y, used, want_y));
       REQUIRE(same_bits(values_of(dx), want_dx));
@@ -219,7 +219,7 @@ TEST_CASE("DSQ's gradients are the finite differences of its soft curve") {
   const double lower = shifts ? -0.75 : -1.75;
   const double upper = shifts ? 3 : 1.75;
   const Scheme scheme = shifts ? affine(qint4) : symmetric(qint4);
-  const DsqParams params{scheme, Values{alpha}, Values{upper}, shifts ? Values{lower} : Values()};
+  const DsqParams params{scheme, Values{alpha}, shifts ? Values{lower} : Values(), Values{upper}};
   const auto soft = [&](double x, double a, double high, double low, double rounding) {
     const double step = shifts ? (high - low) / 15 : high / 7;
     const double origin = shifts ? low : 0;
@@ -252,8 +252,8 @@ TEST_CASE("DSQ follows the derivatives of its soft curve") {
     const reference::Extremes range = refit_to_range(problem, scheme);
     Floats alpha(dice.one_in(2) ? 1 : range.most.size());
     for (float& value : alpha) value = static_cast<float>(dice.uniform(0.05, 0.8));
-    const DsqParams params{scheme, alpha, floats_of(range.most),
-                           shifts ? floats_of(range.least) : Floats()};
+    const DsqParams params{scheme, alpha, shifts ? floats_of(range.least) : Floats(),
+                           floats_of(range.most)};
     REQUIRE(same_params(to_qparams(params), problem.params));
 
     const double first = scheme.format.lowest();
@@ -294,7 +294,7 @@ TEST_CASE("DSQ follows the derivatives of its soft curve") {
       std::vector<Values> got{want[0].magnitude, want[1].magnitude, want[2].magnitude};
       with_reals(problem.x, [&](auto x) {
         dsq(x, params, out(y), options);
-        dsq_backward(in(problem.dy), x, params, {overwrite(dx), got[0], got[1], got[2]}, options);
+        dsq_backward(in(problem.dy), x, params, {overwrite(dx), got[0], got[2], got[1]}, options);
       });
       if (first_dx.empty()) first_dx = dx.values();
       REQUIRE(same_forward(y, scheme, column(outcomes, &Outcome::y)));
@@ -346,11 +346,11 @@ TEST_CASE("the other initializers start from LSQ's range, but no wider than the 
   const Floats even{-1, 2, 2, -1};
   Floats upper(1);
   Floats lower(1);
-  clip_range_initialize(spiky, symmetric(IntFormat{-4, 4}), upper);
+  clip_range_initialize(spiky, symmetric(IntFormat{-4, 4}), {}, upper);
   CHECK(upper[0] == 4);  // 4 steps of 2 * 1 / sqrt(4)
   tqt_initialize(spiky, symmetric(IntFormat{-4, 4}), upper);
   CHECK(upper[0] == 2);
-  clip_range_initialize(even, affine(quint8), upper, lower);
+  clip_range_initialize(even, affine(quint8), lower, upper);
   CHECK(Floats{lower[0], upper[0]} == Floats{-1, 2});
 
   Floats scale(1);

@@ -31,7 +31,7 @@ TEST_CASE("a zero point on a tie goes to the even side, wherever it is computed"
   MinMaxObserver observer(scheme);
   observer.observe(x);
   for (const QParams& q : {observer.qparams(), dynamic_qparams(x, scheme),
-                           to_qparams(PactParams{scheme, Floats{x[1]}, Floats{x[0]}})}) {
+                           to_qparams(PactParams{scheme, Floats{x[0]}, Floats{x[1]}})}) {
     CHECK(q == QParams(scheme, {0.5F}, {2}));
   }
 }
@@ -79,7 +79,7 @@ struct BeyondInt32 {
 TEST_CASE_METHOD(BeyondInt32, "more than 2^31 elements are read to the last", "[huge]") {
   MinMaxObserver observer(symmetric(qint8));
   observer.observe(x);
-  CHECK(observer.max()[0] == 3);
+  CHECK(observer.upper()[0] == 3);
   CHECK(observer.non_finite_count() == kSide * kSide - 1);
 }
 

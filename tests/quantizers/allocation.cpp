@@ -80,7 +80,7 @@ TEST_CASE("a steady step allocates nothing") {
     fake_quant_backward(narrow, mask, add_to(y), options);
     quantize(x, q, codes, options);
     dequantize(codes, q, y, options);
-    pact_backward(narrow, x, {scheme, scale}, {y, gradient}, options);
+    pact_backward(narrow, x, {scheme, {}, scale}, {y, {}, gradient}, options);
     tqt_backward(narrow, x, {scheme, scale}, {y, gradient}, options);
     train_once(observed, x, y, context, options);
     train_once(by_lsq, x, y, context, options);

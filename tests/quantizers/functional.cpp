@@ -71,8 +71,8 @@ TEST_CASE("FloatFunctional observes after the ReLU, and never a scalar op") {
   CHECK_FALSE(f.quantizer().ready());
   fq::Context context;
   f.add_relu(Floats{-5, 1}, Floats{1, 2}, context);
-  CHECK(f.quantizer().observer().min()[0] == 0);
-  CHECK(f.quantizer().observer().max()[0] == 3);
+  CHECK(f.quantizer().observer().lower()[0] == 0);
+  CHECK(f.quantizer().observer().upper()[0] == 3);
 
   fq::FloatFunctional loaded(fq::activation_fake_quantize());
   loaded.load_state(f.state());

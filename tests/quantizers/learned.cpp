@@ -35,13 +35,13 @@ Values op_gradients(TqtQuantizer& quantizer, const Tensor& dy, const Tensor& x) 
 
 Values op_gradients(PactQuantizer& quantizer, const Tensor& dy, const Tensor& x) {
   const auto p = quantizer.parameters();
-  const auto g = pact_backward(dy, x, {quantizer.scheme(), p[0].values, p[1].values});
+  const auto g = pact_backward(dy, x, {quantizer.scheme(), p[1].values, p[0].values});
   return joined({g.upper, g.lower});
 }
 
 Values op_gradients(DsqQuantizer& quantizer, const Tensor& dy, const Tensor& x) {
   const auto p = quantizer.parameters();
-  const auto g = dsq_backward(dy, x, {quantizer.scheme(), p[0].values, p[1].values, p[2].values});
+  const auto g = dsq_backward(dy, x, {quantizer.scheme(), p[0].values, p[2].values, p[1].values});
   return joined({g.alpha, g.upper, g.lower});
 }
 

@@ -131,7 +131,7 @@ Outcome to_small_float(const Scheme& scheme, double u, double noise) {
   const double top = largest(format);
   const double level = round_to_format(format, u, scheme.rounding, noise);
   double kept = std::clamp(level, -top, top);
-  if (format.specials == FloatSpecials::fnuz && kept == 0) kept = 0;
+  if (format.specials == FloatSpecials::nan_negative_zero && kept == 0) kept = 0;
   return {u, kept, static_cast<double>(encode(format, kept)), 0, std::abs(level) <= top};
 }
 
@@ -245,8 +245,8 @@ double decode(const FloatFormat& format, std::int64_t code) {
   const double sign = code == size ? 1 : -1;
   const auto exponent = static_cast<int>(size >> format.mantissa_bits);
   const std::int64_t mantissa = size & (unit - 1);
-  if (format.specials == FloatSpecials::fnuz && code == sign_bit(format)) return kNan;
-  if (format.specials == FloatSpecials::fn && size == sign_bit(format) - 1) return kNan;
+  if (format.specials == FloatSpecials::nan_negative_zero && code == sign_bit(format)) return kNan;
+  if (format.specials == FloatSpecials::nan_all_ones && size == sign_bit(format) - 1) return kNan;
   if (format.specials == FloatSpecials::ieee && exponent == (1 << format.exponent_bits) - 1) {
     return mantissa == 0 ? sign * kInfinity : kNan;
   }
@@ -272,9 +272,9 @@ std::int64_t encode(const FloatFormat& format, double value) {
 
 double largest(const FloatFormat& format) {
   const std::int64_t unit = std::int64_t{1} << format.mantissa_bits;
-  const std::int64_t reserved = format.specials == FloatSpecials::ieee ? unit
-                                : format.specials == FloatSpecials::fn ? 1
-                                                                       : 0;
+  const std::int64_t reserved = format.specials == FloatSpecials::ieee           ? unit
+                                : format.specials == FloatSpecials::nan_all_ones ? 1
+                                                                                 : 0;
   return decode(format, sign_bit(format) - 1 - reserved);
 }
 

@@ -160,7 +160,7 @@ std::tuple<Tensor, Tensor, Tensor> lsq_backward(const Tensor& dy, const Tensor& 
 
 Tensor dsq(const Tensor& x, const Tensor& alpha, const Tensor& upper, const OptionalTensor& lower,
            const Integers& scheme) {
-  const fq::DsqParams params{decode(scheme), input(alpha), input(upper), input(lower)};
+  const fq::DsqParams params{decode(scheme), input(alpha), input(lower), input(upper)};
   return map(x, [&](auto in, auto y, const auto& options) { fq::dsq(in, params, y, options); });
 }
 
@@ -168,13 +168,13 @@ std::tuple<Tensor, Tensor, Tensor, Tensor> dsq_backward(const Tensor& dy, const 
                                                         const Tensor& alpha, const Tensor& upper,
                                                         const OptionalTensor& lower,
                                                         const Integers& scheme) {
-  const fq::DsqParams params{decode(scheme), input(alpha), input(upper), input(lower)};
+  const fq::DsqParams params{decode(scheme), input(alpha), input(lower), input(upper)};
   const Tensor d_alpha = gradient_of(alpha, x);
   const Tensor d_upper = gradient_of(upper, x);
   const Tensor d_lower = gradient_of(lower, x);
   const Tensor d_x = map(x, [&](auto in, auto dx, const auto& options) {
     fq::dsq_backward(input(dy), in, params,
-                     {dx, view<float>(d_alpha), view<float>(d_upper), view<float>(d_lower)},
+                     {dx, view<float>(d_alpha), view<float>(d_lower), view<float>(d_upper)},
                      options);
   });
   return {d_x, d_alpha, d_upper, d_lower};

@@ -35,17 +35,17 @@ inline constexpr IntFormat qint32{INT32_MIN, INT32_MAX};
 
 /// Which codes of a small float are not numbers.
 enum class FloatSpecials {
-  none,  ///< every code is a number
-  ieee,  ///< the top exponent holds infinities and NaNs
-  fn,    ///< all ones, with either sign, is NaN; there is no infinity
-  fnuz,  ///< the code of -0 is NaN; there is no infinity and no -0
+  none,               ///< every code is a number
+  ieee,               ///< the top exponent holds infinities and NaNs
+  nan_all_ones,       ///< all ones, with either sign, is NaN; there is no infinity
+  nan_negative_zero,  ///< the code of -0 is NaN; there is no infinity and no -0
 };
 
 namespace detail {
 
 constexpr int usual_bias(int exponent_bits, FloatSpecials specials) {
   if (exponent_bits < 1 || exponent_bits > 8) return 0;
-  return (1 << (exponent_bits - 1)) - (specials == FloatSpecials::fnuz ? 0 : 1);
+  return (1 << (exponent_bits - 1)) - (specials == FloatSpecials::nan_negative_zero ? 0 : 1);
 }
 
 }  // namespace detail
@@ -58,10 +58,10 @@ struct FloatFormat {
   int bias = detail::usual_bias(exponent_bits, specials);
 };
 
-inline constexpr FloatFormat float8_e4m3fn{4, 3, FloatSpecials::fn};
+inline constexpr FloatFormat float8_e4m3fn{4, 3, FloatSpecials::nan_all_ones};
 inline constexpr FloatFormat float8_e5m2{5, 2, FloatSpecials::ieee};
-inline constexpr FloatFormat float8_e4m3fnuz{4, 3, FloatSpecials::fnuz};
-inline constexpr FloatFormat float8_e5m2fnuz{5, 2, FloatSpecials::fnuz};
+inline constexpr FloatFormat float8_e4m3fnuz{4, 3, FloatSpecials::nan_negative_zero};
+inline constexpr FloatFormat float8_e5m2fnuz{5, 2, FloatSpecials::nan_negative_zero};
 inline constexpr FloatFormat float6_e3m2fn{3, 2};
 inline constexpr FloatFormat float6_e2m3fn{2, 3};
 inline constexpr FloatFormat float4_e2m1fn{2, 1};
@@ -113,7 +113,7 @@ namespace detail {
 constexpr int largest_code(const FloatFormat& format) {
   const int codes = 1 << (format.exponent_bits + format.mantissa_bits);
   if (format.specials == FloatSpecials::ieee) return codes - (1 << format.mantissa_bits) - 1;
-  return codes - (format.specials == FloatSpecials::fn ? 2 : 1);
+  return codes - (format.specials == FloatSpecials::nan_all_ones ? 2 : 1);
 }
 
 inline double largest_value(const FloatFormat& format) {
@@ -147,7 +147,7 @@ inline void check_format(const FloatFormat& format) {
     fail("FloatFormat",
          {"needs 1 to 8 exponent bits and at most 24 bits in all, got E", exponent, "M", mantissa});
   }
-  if (format.specials < FloatSpecials::none || format.specials > FloatSpecials::fnuz) {
+  if (format.specials < FloatSpecials::none || format.specials > FloatSpecials::nan_negative_zero) {
     fail("FloatFormat", {"unknown specials ", static_cast<int>(format.specials)});
   }
   if (largest_code(format) < 1) {

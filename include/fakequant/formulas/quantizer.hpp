@@ -51,10 +51,10 @@ struct Quantizer {
       : kind(scheme.format.kind()),
         rounding(scheme.rounding),
         convention(scheme.convention),
-        adds_zero_point(kind == FormatKind::integer
-                            ? convention != Convention::paddle &&
-                                  convention != Convention::megengine_tqt
-                            : scheme.format.floating().specials == FloatSpecials::fnuz),
+        adds_zero_point(
+            kind == FormatKind::integer
+                ? convention != Convention::paddle && convention != Convention::megengine_tqt
+                : scheme.format.floating().specials == FloatSpecials::nan_negative_zero),
         rounds_to_float(std::is_same_v<T, double> && convention == Convention::pytorch &&
                         scheme.granularity.kind == GranularityKind::tensor),
         tensor_scale(whole_tensor_scale),

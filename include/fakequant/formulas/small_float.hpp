@@ -88,8 +88,8 @@ struct SmallFloat {
 
   /// The code of NaN, or 0 if there is none.
   FAKEQUANT_FORMULA T nan_code() const noexcept {
-    if (specials == FloatSpecials::fnuz) return sign_code;
-    if (specials == FloatSpecials::fn) return top_code + 1;
+    if (specials == FloatSpecials::nan_negative_zero) return sign_code;
+    if (specials == FloatSpecials::nan_all_ones) return top_code + 1;
     return specials == FloatSpecials::ieee && unit > 1 ? top_code + 1 + half_unit : 0;
   }
 
@@ -103,7 +103,7 @@ struct SmallFloat {
     value = select(size > V(top_code), quiet_nan<V>(), value);
     if (specials == FloatSpecials::ieee)
       value = select(size == V(top_code + 1), infinity<V>(), value);
-    if (specials == FloatSpecials::fnuz)
+    if (specials == FloatSpecials::nan_negative_zero)
       value = select(code == V(sign_code), quiet_nan<V>(), value);
     return with_sign_of(value, keep(negative, V(-1)));
   }

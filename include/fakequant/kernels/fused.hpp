@@ -15,7 +15,7 @@ inline namespace FAKEQUANT_ABI {
 inline std::int64_t fused_piece(const Plan& plan) {
   if (plan.size == 0 || plan.elements.outer().groups == 1) return 0;
   const std::int64_t unit = std::lcm(plan.slab_size(), std::int64_t{kBatch});
-  return unit > 256 * kTile ? 0 : unit * divide_up(4 * kTile, unit);
+  return unit > 256 * kTile ? 0 : unit * divide_up(kCachedPiece, unit);
 }
 
 /// The values as T, in `room` if they have to be converted.

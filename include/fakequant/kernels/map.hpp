@@ -130,6 +130,7 @@ struct MapLoop {
   template <class V, class Params>
   FAKEQUANT_FORMULA static void map_batch(const F& formula, const Tile<T>& tile,
                                           const Params& params, std::int64_t start) noexcept {
+    tile.upcoming.prefetch(start);
     BatchBits<F> bits{};
     for (int lane = 0; lane < kBatch; lane += V::kWidth) {
       LaneIo<V, F, Params> io{tile, params, bits, start + lane, lane};

@@ -26,6 +26,15 @@ class Operand {
 
   bool is_direct() const { return is_native() && walk_.is_dense(); }
 
+  int bytes() const { return info(tensor_->type).bytes; }
+
+  /// Where this position is, or would be; 0 if the tensor is not dense.
+  std::uintptr_t locate(std::int64_t position) const {
+    if (!walk_.is_dense()) return 0;
+    return reinterpret_cast<std::uintptr_t>(tensor_->data) +
+           static_cast<std::uintptr_t>(position * bytes());
+  }
+
   /// Positions [first, first + count). Past the last, a short batch holds zeros.
   FAKEQUANT_INLINE T* read(std::int64_t first, std::int64_t count, Arena& arena) {
     return in_place(count) ? static_cast<T*>(tensor_->data) + first : stage(first, count, arena);
@@ -55,7 +64,6 @@ class Operand {
  private:
   bool is_native() const { return tensor_->type == element_type<T>(); }
   bool in_place(std::int64_t count) const { return is_direct() && count % kBatch == 0; }
-  int bytes() const { return info(tensor_->type).bytes; }
   void* address(std::int64_t first) const {
     return static_cast<char*>(tensor_->data) + first * bytes();
   }

@@ -17,6 +17,12 @@ inline constexpr int kBatch = 32;
 /// How many elements, or parameters, are staged at a time.
 inline constexpr std::int64_t kTile = 1024;
 
+/// How many elements stay in L1 between two passes.
+inline constexpr std::int64_t kCachedPiece = 4 * kTile;
+
+/// From this many elements on, a tensor is taken to come from main memory.
+inline constexpr std::int64_t kLeastUncached = 4096 * kTile;
+
 inline namespace FAKEQUANT_ABI {
 
 /// A cell is what has one parameter in a kernel: a run of at least a batch of elements of the same

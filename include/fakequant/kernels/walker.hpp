@@ -32,6 +32,11 @@ struct Repeat {
   FAKEQUANT_FORMULA static void run(const T* values, std::int64_t times, std::int64_t phase,
                                     std::int64_t count, T* to) {
     using V = typename Isa::template Lanes<T, 16>;
+    if (times <= V::kWidth) {
+      V(*values).store(to);
+      for (std::int64_t at = times - phase; at < count; at += times) V(*++values).store(to + at);
+      return;
+    }
     for (std::int64_t at = 0, end = times - phase; at < count; at = end, end += times) {
       const V value(*values++);
       const std::int64_t stop = std::min(end, count);
@@ -125,6 +130,7 @@ class Walker {
     }
     if (noise_ != nullptr) fill_noise(*job_.noise, first_, count_, noise_);
     tile.mask = job_.mask != nullptr ? job_.mask + first_ / 8 : nullptr;
+    look_ahead();
     return true;
   }
 
@@ -134,6 +140,18 @@ class Walker {
 
  private:
   bool keeps_output() const { return job_.output != nullptr && job_.output->given; }
+
+  /// A batch of 16-bit values is one line, which leaves the other for the output.
+  void look_ahead() {
+    tile.upcoming = {};
+    if (plan_.size < kLeastUncached) return;
+    const std::int64_t ahead = first_ + kCachedPiece;
+    const int bytes = inputs_[0].bytes();
+    const std::uintptr_t x = inputs_[0].locate(ahead);
+    if (x == 0) return;
+    tile.upcoming = {{x, bytes < 4 && keeps_output() ? output_.locate(ahead) : x + 64},
+                     static_cast<std::uintptr_t>(bytes)};
+  }
 
   void prepare_param(int k) {
     const Param<T>& source = job_.params[k];

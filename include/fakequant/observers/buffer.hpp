@@ -136,15 +136,15 @@ std::vector<std::int64_t> to_buffer(const Observer& observer) {
 /// Replaces the observer by the merge of the buffers of all workers, its own among them. They come
 /// in any order, and may be padded with zeros. It changes nothing if it fails.
 template <class Observer>
-void merge_buffers(Observer& observer, Span<const std::int64_t> buffers) {
-  observer = detail::merged_buffers("merge_buffers", observer, buffers, [](const State&) {});
+void merge_all_steps(Observer& observer, Span<const std::int64_t> buffers) {
+  observer = detail::merged_buffers("merge_all_steps", observer, buffers, [](const State&) {});
 }
 
 /// The same for the current step alone, between `accumulate` and `commit`. What the workers have
 /// committed must be the same, and is kept once: so this can be called at every step.
 template <class Observer>
-void merge_steps(Observer& observer, Span<const std::int64_t> buffers) {
-  constexpr const char* kOp = "merge_steps";
+void merge_current_step(Observer& observer, Span<const std::int64_t> buffers) {
+  constexpr const char* kOp = "merge_current_step";
   State committed;
   Observer merged = detail::merged_buffers(kOp, observer, buffers, [&](State state) {
     for (auto array = state.begin(); array != state.end();) {
@@ -153,7 +153,7 @@ void merge_steps(Observer& observer, Span<const std::int64_t> buffers) {
     }
     if (!committed.empty() && state != committed) {
       detail::misuse(kOp, {"the workers have committed different values; call accumulate(), "
-                           "merge_steps(), then commit()"});
+                           "merge_current_step(), then commit()"});
     }
     committed = std::move(state);
   });

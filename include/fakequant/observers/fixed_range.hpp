@@ -55,8 +55,8 @@ class FixedRangeObserver {
   QParams qparams() const { return qparams_; }
   void qparams(QParams& target) const { target = qparams_; }
 
-  Span<const double> min() const { return range_.least; }
-  Span<const double> max() const { return range_.most; }
+  Span<const double> lower() const { return range_.least; }
+  Span<const double> upper() const { return range_.most; }
   std::int64_t non_finite_count() const { return range_.non_finite + step_non_finite_; }
 
   /// Adds the counts of an observer of the same range.

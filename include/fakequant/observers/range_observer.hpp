@@ -158,8 +158,8 @@ class RangeObserver {
   }
 
   /// The range that `qparams` fits for each group, before it is widened to hold 0.
-  FAKEQUANT_MEMBER Span<const double> min() const { return derived().chosen().least; }
-  FAKEQUANT_MEMBER Span<const double> max() const { return derived().chosen().most; }
+  FAKEQUANT_MEMBER Span<const double> lower() const { return derived().chosen().least; }
+  FAKEQUANT_MEMBER Span<const double> upper() const { return derived().chosen().most; }
 
   std::int64_t non_finite_count() const { return range_.non_finite + step_.non_finite; }
 

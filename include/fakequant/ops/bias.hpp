@@ -11,12 +11,16 @@
 
 namespace fakequant {
 
+struct BiasCounts {
+  std::int64_t overflows = 0;  ///< how many values lay outside int32, and were saturated
+};
+
 /// Give `qparams` to `fake_quant_backward` for the gradient, and to `quantize` for the codes.
 template <class Tensor>
 struct BiasResult {
   Tensor y;
   QParams qparams;
-  std::int64_t overflows;  ///< how many values lay outside int32, and were saturated
+  std::int64_t overflows;  ///< as in BiasCounts
 };
 
 namespace detail {
@@ -88,13 +92,13 @@ std::int64_t bias_op(const Layout& bias, const QParams& input, const QParams& we
 
 inline namespace FAKEQUANT_ABI {
 
-/// Rounds a bias as its layer's weight is rounded (stochastic becomes half_even), and returns how
-/// many values overflowed. A weight's channels go along the longest axis of the bias.
+/// Rounds a bias as its layer's weight is rounded (stochastic becomes half_even), and counts
+/// the values that overflowed. A weight's channels go along the longest axis of the bias.
 template <class X>
-std::int64_t fake_quant_bias(const X& bias, const QParams& input, const QParams& weight,
-                             const AnyOutput& y, const Options& options = {}) {
-  return detail::bias_op<detail::RealOf<X>>(AnyView(bias).layout(), input, weight, y.layout(),
-                                            nullptr, options);
+BiasCounts fake_quant_bias(const X& bias, const QParams& input, const QParams& weight,
+                           const AnyOutput& y, const Options& options = {}) {
+  return {detail::bias_op<detail::RealOf<X>>(AnyView(bias).layout(), input, weight, y.layout(),
+                                             nullptr, options)};
 }
 
 /// The same, into a new tensor.

@@ -52,9 +52,10 @@ ClipRange<T> map_clip_range(const RawReader<T>& reader, const Scheme& scheme,
 inline namespace FAKEQUANT_ABI {
 
 /// Writes a first range for `pact` or `dsq`: that of LSQ's first step, but no wider than x's own.
+/// `lower` may be `{}`.
 template <class X>
-void clip_range_initialize(const X& x, const Scheme& scheme, const AnyOutput& upper,
-                           const AnyOutput& lower = {}, const Options& options = {}) {
+void clip_range_initialize(const X& x, const Scheme& scheme, const AnyOutput& lower,
+                           const AnyOutput& upper, const Options& options = {}) {
   constexpr const char* kOp = "clip_range_initialize";
   const AnyView input(x);
   const std::int64_t lower_ends = lower.layout().size();

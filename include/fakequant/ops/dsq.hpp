@@ -13,23 +13,23 @@ namespace fakequant {
 struct DsqParams {
   Scheme scheme;
   AnyView alpha;  ///< one for each group, or one for all
+  AnyView lower;  ///< may be `{}`
   AnyView upper;
-  AnyView lower = {};
 };
 
 struct DsqGradientBuffers {
   Gradient x = {};
   Gradient alpha = {};
-  Gradient upper = {};
   Gradient lower = {};
+  Gradient upper = {};
 };
 
 template <class Tensor>
 struct DsqGradients {
   Tensor x;
   std::vector<detail::ComputeOf<Tensor>> alpha;
-  std::vector<detail::ComputeOf<Tensor>> upper;
   std::vector<detail::ComputeOf<Tensor>> lower;
+  std::vector<detail::ComputeOf<Tensor>> upper;
 };
 
 namespace detail {
@@ -151,9 +151,9 @@ DsqGradients<detail::Owning<X>> dsq_backward(const AnyView& dy, const X& x, cons
   const AnyView input(x);
   DsqGradients<detail::Owning<X>> result{
       detail::make_like<X>(input.shape()), detail::gradient_for<X>(params.alpha),
-      detail::gradient_for<X>(params.upper), detail::gradient_for<X>(params.lower)};
+      detail::gradient_for<X>(params.lower), detail::gradient_for<X>(params.upper)};
   detail::dsq_backward_op<detail::RealOf<X>>(dy.layout(), input.layout(), params,
-                                             {result.x, result.alpha, result.upper, result.lower},
+                                             {result.x, result.alpha, result.lower, result.upper},
                                              options);
   return result;
 }

@@ -11,21 +11,21 @@ namespace fakequant {
 /// forward clips where the gradient does.
 struct PactParams {
   Scheme scheme;
+  AnyView lower;  ///< may be `{}`
   AnyView upper;
-  AnyView lower = {};
 };
 
 struct PactGradientBuffers {
   Gradient x = {};
-  Gradient upper = {};
   Gradient lower = {};
+  Gradient upper = {};
 };
 
 template <class Tensor>
 struct PactGradients {
   Tensor x;
-  std::vector<detail::ComputeOf<Tensor>> upper;
   std::vector<detail::ComputeOf<Tensor>> lower;
+  std::vector<detail::ComputeOf<Tensor>> upper;
 };
 
 namespace detail {
@@ -106,10 +106,10 @@ PactGradients<detail::Owning<X>> pact_backward(const AnyView& dy, const X& x,
                                                const Options& options = {}) {
   const AnyView input(x);
   PactGradients<detail::Owning<X>> result{detail::make_like<X>(input.shape()),
-                                          detail::gradient_for<X>(params.upper),
-                                          detail::gradient_for<X>(params.lower)};
+                                          detail::gradient_for<X>(params.lower),
+                                          detail::gradient_for<X>(params.upper)};
   detail::pact_backward_op<detail::RealOf<X>>(dy.layout(), input.layout(), params,
-                                              {result.x, result.upper, result.lower}, options);
+                                              {result.x, result.lower, result.upper}, options);
   return result;
 }
 

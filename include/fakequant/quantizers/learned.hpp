@@ -88,7 +88,7 @@ class TqtQuantizer : public detail::LearnedQuantizer<TqtQuantizer> {
 class PactQuantizer : public detail::LearnedQuantizer<PactQuantizer> {
  public:
   FAKEQUANT_MEMBER explicit PactQuantizer(const Scheme& scheme)
-      : LearnedQuantizer(detail::Learned<PactParams>::scheme(kName, {scheme, {}})) {}
+      : LearnedQuantizer(detail::Learned<PactParams>::scheme(kName, {scheme, {}, {}})) {}
 
  private:
   friend LearnedQuantizer;
@@ -99,13 +99,13 @@ class PactQuantizer : public detail::LearnedQuantizer<PactQuantizer> {
   FAKEQUANT_INLINE std::size_t count() const { return detail::has_zero_point(scheme()) ? 2 : 1; }
 
   FAKEQUANT_INLINE PactParams params(const detail::Arrays<const float>& raw) const {
-    return {scheme(), raw[0], raw[1]};
+    return {scheme(), raw[1], raw[0]};
   }
 
   template <class X>
   FAKEQUANT_INLINE void start(const X& x, const detail::Arrays<float>& raw,
                               const Options& options) const {
-    clip_range_initialize(x, scheme(), raw[0], raw[1], options);
+    clip_range_initialize(x, scheme(), raw[1], raw[0], options);
   }
 
   template <class T>
@@ -113,7 +113,7 @@ class PactQuantizer : public detail::LearnedQuantizer<PactQuantizer> {
                                             const PactParams& params, const Gradient& dx,
                                             const detail::Arrays<float>& sums,
                                             const Options& options) {
-    detail::pact_backward_op<T>(dy, x, params, {dx, add_to(sums[0]), add_to(sums[1])}, options);
+    detail::pact_backward_op<T>(dy, x, params, {dx, add_to(sums[1]), add_to(sums[0])}, options);
   }
 };
 
@@ -121,7 +121,7 @@ class PactQuantizer : public detail::LearnedQuantizer<PactQuantizer> {
 class DsqQuantizer : public detail::LearnedQuantizer<DsqQuantizer> {
  public:
   FAKEQUANT_MEMBER explicit DsqQuantizer(const Scheme& scheme, float initial_alpha = 0.4F)
-      : LearnedQuantizer(detail::Learned<DsqParams>::scheme(kName, {scheme, {}, {}})),
+      : LearnedQuantizer(detail::Learned<DsqParams>::scheme(kName, {scheme, {}, {}, {}})),
         initial_alpha_(initial_alpha) {
     if (!detail::is_positive_finite(initial_alpha) || initial_alpha >= 1) {
       detail::fail(kName, {"the initial alpha must lie between 0 and 1, got ", initial_alpha});
@@ -137,14 +137,14 @@ class DsqQuantizer : public detail::LearnedQuantizer<DsqQuantizer> {
   FAKEQUANT_INLINE std::size_t count() const { return detail::has_zero_point(scheme()) ? 3 : 2; }
 
   FAKEQUANT_INLINE DsqParams params(const detail::Arrays<const float>& raw) const {
-    return {scheme(), raw[0], raw[1], raw[2]};
+    return {scheme(), raw[0], raw[2], raw[1]};
   }
 
   template <class X>
   FAKEQUANT_INLINE void start(const X& x, const detail::Arrays<float>& raw,
                               const Options& options) const {
     std::fill(raw[0].begin(), raw[0].end(), initial_alpha_);
-    clip_range_initialize(x, scheme(), raw[1], raw[2], options);
+    clip_range_initialize(x, scheme(), raw[2], raw[1], options);
   }
 
   template <class T>
@@ -153,7 +153,7 @@ class DsqQuantizer : public detail::LearnedQuantizer<DsqQuantizer> {
                                             const detail::Arrays<float>& sums,
                                             const Options& options) {
     detail::dsq_backward_op<T>(dy, x, params,
-                               {dx, add_to(sums[0]), add_to(sums[1]), add_to(sums[2])}, options);
+                               {dx, add_to(sums[0]), add_to(sums[2]), add_to(sums[1])}, options);
   }
 
   float initial_alpha_;
