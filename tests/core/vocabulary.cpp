@@ -129,5 +129,10 @@ TEST_CASE("a large tensor is shared out among the caller's threads") {
   CHECK(items > 1);
 }
 
+TEST_CASE("QParams of one group take plain numbers") {
+  CHECK(QParams(affine(quint8), 0.5F, 128) == QParams(affine(quint8), {0.5F}, {128}));
+  CHECK(QParams(symmetric(quint8), 0.5) == QParams(symmetric(quint8), {0.5F}, {128}));
+}
+
 }  // namespace
 }  // namespace fakequant::test

@@ -168,6 +168,30 @@ struct FirstElementObserver {
   QParams qparams() const { return {scheme(), {step}}; }
 };
 
+TEST_CASE_METHOD(Following, "a context belongs to the quantizer that filled it") {
+  quantizer.forward(narrow, context);
+  const FakeQuantize<> copy = quantizer;
+  CHECK_MISUSE("another quantizer filled this context", copy.backward(dy, narrow, context));
+
+  quantizer.load_state(copy.state());
+  const FakeQuantize<> moved = std::move(quantizer);
+  CHECK(moved.backward(dy, narrow, context) == dy);
+}
+
+TEST_CASE("a state that does not load says why") {
+  FakeQuantize<> quantizer(symmetric(qint4));
+  Scheme floored = symmetric(qint4);
+  floored.rounding = Rounding::floor;
+  const auto load = [&](const Scheme& other) {
+    quantizer.load_state(FakeQuantize<>(other).state());
+  };
+  CHECK_REFUSED("the state is empty",
+                quantizer.load_state(extract_state(quantizer.state(), "typo")));
+  CHECK_REFUSED("its rounding differs", load(floored));
+  CHECK_REFUSED("its format differs", load(symmetric(qint8)));
+  CHECK_REFUSED("its granularity differs", load(symmetric(qint4, per_token())));
+}
+
 TEST_CASE("an observer of the user's own plugs in") {
   FakeQuantize quantizer{FirstElementObserver()};
   Context context;

@@ -52,6 +52,18 @@ class QParams {
     check();
   }
 
+  /// For one group.
+  template <class Real, std::enable_if_t<std::is_floating_point_v<Real>, int> = 0>
+  FAKEQUANT_MEMBER QParams(Scheme scheme, Real scale)
+      : QParams(std::move(scheme), std::vector<float>{static_cast<float>(scale)}) {}
+
+  template <
+      class Real, class Number,
+      std::enable_if_t<std::is_floating_point_v<Real> && std::is_arithmetic_v<Number>, int> = 0>
+  FAKEQUANT_MEMBER QParams(Scheme scheme, Real scale, Number zero_point)
+      : QParams(std::move(scheme), std::vector<float>{static_cast<float>(scale)},
+                std::vector<float>{static_cast<float>(zero_point)}) {}
+
   /// From tensors of any kind and element type. If they have two axes or more, those must match the
   /// grid of the tensor that they are used on.
   template <class Scales, class ZeroPoints = std::vector<float>, class = detail::ElementOf<Scales>,

@@ -1,6 +1,8 @@
 // The settings and the grid that a saved state belongs to.
 #pragma once
 
+#include <algorithm>
+#include <cstddef>
 #include <cstdint>
 #include <string>
 #include <vector>
@@ -40,14 +42,26 @@ inline State state_of(const std::string& kind, const Scheme& scheme) {
   return state;
 }
 
+/// The part of a scheme that this one of its numbers belongs to.
+inline const char* scheme_part(const Scheme& scheme, std::ptrdiff_t number) {
+  constexpr const char* kParts[] = {"symmetry", "scale rule", "rounding", "convention"};
+  if (number >= 7 && number < 11) return kParts[number - 7];
+  return number >= 11 && number < 13 + scheme.granularity.block.rank() ? "granularity" : "format";
+}
+
 inline void check_state_of(const char* op, const State& state, const std::string& kind,
                            const Scheme& scheme) {
+  if (state.empty()) fail(op, {"the state is empty; check the prefix given to extract_state"});
   if (state_array<std::int64_t>(op, state, "kind") !=
       std::vector<std::int64_t>(kind.begin(), kind.end())) {
     fail(op, {"the state is not that of a ", kind});
   }
-  if (state_array<std::int64_t>(op, state, "scheme") != scheme_numbers(scheme)) {
-    fail(op, {"the state was saved under another scheme than '", scheme, "'"});
+  const std::vector<std::int64_t>& saved = state_array<std::int64_t>(op, state, "scheme");
+  const std::vector<std::int64_t> own = scheme_numbers(scheme);
+  if (saved != own) {
+    const auto differs = std::mismatch(own.begin(), own.end(), saved.begin(), saved.end()).first;
+    fail(op, {"the state was saved under another scheme than '", scheme, "': its ",
+              scheme_part(scheme, differs - own.begin()), " differs"});
   }
 }
 
@@ -61,7 +75,8 @@ inline void save_grid(State& state, const Shape& grid) {
 /// An object with no grid adopts any; one that has a grid keeps it.
 inline void check_same_grid(const char* op, const Shape& own, const Shape& other) {
   if (own.elements() != 0 && !same_grid(own, other)) {
-    fail(op, {"it holds a grid of ", own, " groups, which cannot become ", other});
+    fail(op, {"it holds a grid of ", own, " groups, which cannot become ", other,
+              "; for groups that change from call to call, use dynamic_fake_quant"});
   }
 }
 

@@ -72,7 +72,7 @@ class FakeQuantize : public detail::QuantizerBase<FakeQuantize<Observer>> {
     loaded.load_switches(state);
     loaded.observing_ = Base::load_switch(state, "observing");
     loaded.observer_.load_state(extract_state(state, "observer"));
-    *this = std::move(loaded);
+    *this = loaded;  // not moved, so that its contexts stay its own
   }
 
  private:

@@ -188,7 +188,7 @@ class LearnedQuantizer : public QuantizerBase<Derived> {
     const ForwardRecord& record = Base::recorded(context, x.shape);
     if (!record.quantized) return Base::template pass_back<T>(dy, context, dx, options);
     if (record.learned.size() != values_.size())
-      misuse(Derived::kName, {"another quantizer filled this context"});
+      misuse(Derived::kName, {"the context is older than its parameters"});
     Base::with_noise(record, options, [&](const Options& own) {
       Derived::template run_backward<T>(dy, x, self().params(split(record.learned)), dx,
                                         split(gradients_), own);

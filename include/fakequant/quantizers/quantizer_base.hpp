@@ -1,6 +1,7 @@
 // What the stateful quantizers share: switches, noise, and the forward that fills a context.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <optional>
 #include <vector>
@@ -11,8 +12,28 @@
 namespace fakequant {
 namespace detail {
 
+/// Tells quantizers apart. It follows a move; a copy gets its own, and assignment keeps the
+/// target's.
+class Identity {
+ public:
+  Identity() = default;
+  Identity(const Identity& /*other*/) {}
+  Identity(Identity&&) = default;
+  Identity& operator=(const Identity& /*other*/) {
+    return *this;
+  }  // NOLINT(bugprone-unhandled-self-assignment)
+  Identity& operator=(Identity&&) = default;
+
+  std::uint64_t number() const { return number_; }
+
+ private:
+  // Each shared library may count on its own, so each starts from its own address.
+  static inline std::atomic<std::uint64_t> made{0};
+  std::uint64_t number_ = mix64(reinterpret_cast<std::uintptr_t>(&made)) + made++;
+};
+
 struct ForwardRecord {
-  bool filled = false;
+  std::optional<std::uint64_t> author;
   bool quantized = false;
   Shape shape;
   QParams qparams;
@@ -63,7 +84,7 @@ class QuantizerBase {
   void set_noise(const Noise& noise) { noise_ = noise; }
   const std::optional<Noise>& noise() const { return noise_; }
 
-  /// Fake-quantizes x into y, which may be x, and fills the context.
+  /// Fake-quantizes x into y, and fills the context. `y` may be x if no backward will need x.
   template <class X>
   FAKEQUANT_MEMBER void forward(const X& x, const AnyOutput& y, Context& context,
                                 const Options& options = {}) {
@@ -99,10 +120,12 @@ class QuantizerBase {
  protected:
   QuantizerBase() = default;
 
-  FAKEQUANT_MEMBER static const ForwardRecord& recorded(const Context& context,
-                                                        const Shape& shape) {
+  FAKEQUANT_MEMBER const ForwardRecord& recorded(const Context& context, const Shape& shape) const {
     const ForwardRecord& record = context.record_;
-    if (!record.filled) misuse(Derived::kName, {"no forward has filled this context"});
+    if (!record.author) misuse(Derived::kName, {"no forward has filled this context"});
+    if (record.author != identity_.number()) {
+      misuse(Derived::kName, {"another quantizer filled this context; keep one for each forward"});
+    }
     if (record.shape != shape) {
       fail(Derived::kName, {"the context is that of a ", record.shape, " tensor, got ", shape});
     }
@@ -129,8 +152,8 @@ class QuantizerBase {
 
   /// The backward of a forward that passed x through.
   template <class T>
-  FAKEQUANT_MEMBER static void pass_back(const Layout& dy, const Context& context,
-                                         const Gradient& dx, const Options& options) {
+  FAKEQUANT_MEMBER void pass_back(const Layout& dy, const Context& context, const Gradient& dx,
+                                  const Options& options) const {
     recorded(context, dy.shape);
     pass_op<T>(Derived::kName, dy, nullptr, dx, options);
   }
@@ -179,7 +202,7 @@ class QuantizerBase {
     }
     const View<const Element> input(static_cast<const Element*>(x.data), x.shape, x.strides);
     record.quantized = x.size() > 0 && self.prepare(input, record, options);
-    record.filled = true;
+    record.author = identity_.number();
     record.shape = x.shape;
     record.noise = stochastic ? noise_ : std::nullopt;
     record.shard = options.shard;
@@ -200,6 +223,7 @@ class QuantizerBase {
     call.run(MaskedBackward());
   }
 
+  Identity identity_;
   bool training_ = true;
   bool quantizing_ = true;
   std::optional<Noise> noise_;
