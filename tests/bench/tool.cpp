@@ -182,7 +182,8 @@ TEST_CASE("a tensor's name stays text in every output") {
 }
 
 TEST_CASE("an exact result is charted without a bad coordinate") {
-  const Outcome outcome = run({fixture("scalar.npy"), "-f", "mxfp8", "--svg", "-"});
+  const Outcome outcome =
+      run({fixture("scalar.npy"), "-f", "mxfp8", "--title", "one", "--svg", "-"});
   CHECK_THAT(outcome.out, ContainsSubstring(">exact<") && !ContainsSubstring("inf") &&
                               !ContainsSubstring("nan"));
 }

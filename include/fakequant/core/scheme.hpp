@@ -90,9 +90,8 @@ inline std::string to_string(Symmetry v) { return detail::name_of(v, detail::kSy
 inline std::string to_string(ScaleRule v) { return detail::name_of(v, detail::kScaleRuleNames); }
 
 FAKEQUANT_COLD inline std::string to_string(const Scheme& scheme) {
-  return detail::join({scheme.symmetry, " ", scheme.format, " ",
-                       scheme.granularity, " ", scheme.scale_rule, " ",
-                       scheme.rounding, " ", scheme.convention});
+  return detail::join({scheme.symmetry, " ", scheme.format, " ", scheme.granularity, " ",
+                       scheme.scale_rule, " ", scheme.rounding, " ", scheme.convention});
 }
 
 namespace detail {
