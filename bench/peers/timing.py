@@ -17,8 +17,8 @@ from formulas import Array, Grid, forward, stochastic
 from rows import NUMPY, ROWS, X, aligned
 
 WARM_UPS = 2
-MIN_ROUNDS, MAX_ROUNDS = 9, 101
-SECONDS_EACH = 0.1
+ROUNDS = 15
+BURST_SECONDS = 0.005
 
 
 class Way(NamedTuple):
@@ -69,11 +69,13 @@ def is_right(way: Way) -> bool:
 
 
 def seconds_of(work: Callable[[], object]) -> float:
-    """Times a second call: the copy and the peer write different buffers, and evict each other."""
-    work()
-    start = time.perf_counter()
-    work()
-    return time.perf_counter() - start
+    """Times the later half of a burst, once the cache holds this work's buffers again."""
+    marks = [time.perf_counter()]
+    while marks[-1] - marks[0] < BURST_SECONDS:
+        work()
+        marks.append(time.perf_counter())
+    calls = np.diff(marks)
+    return float(np.median(calls[len(calls) // 2 :]))
 
 
 def page_faults() -> int:
@@ -83,15 +85,15 @@ def page_faults() -> int:
 def time_beside_copy(work: Callable[[], object]) -> dict[str, float]:
     target = aligned(X)
     copy = partial(ctypes.memmove, target.ctypes.data, X.ctypes.data, X.nbytes)
-    fastest = min(seconds_of(work) for _ in range(WARM_UPS))
-    rounds = min(max(int(SECONDS_EACH / fastest), MIN_ROUNDS), MAX_ROUNDS)
+    for _ in range(WARM_UPS):
+        work()
     faults = page_faults()
-    copies, works = zip(*[(seconds_of(copy), seconds_of(work)) for _ in range(rounds)])
+    copies, works = zip(*[(seconds_of(copy), seconds_of(work)) for _ in range(ROUNDS)])
     return {
         "x_copy": median(works) / median(copies),
         "seconds": median(works),
         "copy_seconds": median(copies),
-        "page_faults_each": (page_faults() - faults) / (2 * rounds),
+        "page_faults": page_faults() - faults,
     }
 
 
