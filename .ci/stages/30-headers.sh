@@ -1,7 +1,12 @@
-# Every header compiles alone. The .cuh headers are left to nvcc, and those of one instruction set
-# come in through simd/native.hpp.
+# Every header compiles alone, after Eigen, which is precompiled to save time. The .cuh headers are
+# left to nvcc, and those of one instruction set come in through simd/native.hpp.
 source .ci/common.sh
 apt_install g++ libeigen3-dev nlohmann-json3-dev
+compile=(g++ -std=c++17 -Wall -Wextra -Wpedantic -Werror -Iinclude -isystem /usr/include/eigen3)
+
+mkdir -p build/headers
+echo '#include <unsupported/Eigen/CXX11/Tensor>' >build/headers/eigen.hpp
+"${compile[@]}" -x c++-header build/headers/eigen.hpp
+
 tracked 'include/*.hpp' ':!:*/simd/avx2.hpp' ':!:*/simd/neon.hpp' | sed 's|^include/||' |
-  for_each_line g++ -std=c++17 -Wall -Wextra -Wpedantic -Werror -fsyntax-only \
-    -Iinclude -isystem /usr/include/eigen3 -x c++ /dev/null -include
+  for_each_line "${compile[@]}" -fsyntax-only -x c++ /dev/null -include build/headers/eigen.hpp -include

@@ -9,7 +9,6 @@ inline namespace FAKEQUANT_ABI {
 template <class T>
 struct FakeQuantForward : QuantizerFormula<T> {
   using QuantizerFormula<T>::QuantizerFormula;
-  static constexpr bool kSavesMask = true;
   static constexpr int kCommonWidth = 32;
 
   template <bool Common, class Io>

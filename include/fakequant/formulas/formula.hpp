@@ -34,7 +34,6 @@ struct Formula {
   static constexpr int kParams = 0;
   static constexpr int kSums = 0;
   static constexpr int kCounts = 0;
-  static constexpr bool kSavesMask = false;
 
   /// Floats at a time in the `Common` build: 8, 16 or 32; 0 for no such build.
   /// The other build takes one register at a time.

@@ -21,10 +21,15 @@ struct BatchBits {
 /// The parameters of a batch that lies within one cell.
 template <class V>
 struct UniformParams {
-  const Tile<typename V::Element>& tile;
-  std::int64_t cell;
+  typename V::Element values[kMaxParams];
 
-  FAKEQUANT_FORMULA V at(int k, int /*lane*/) const noexcept { return V(tile.params[k][cell]); }
+  FAKEQUANT_FORMULA UniformParams(const Tile<typename V::Element>& tile, std::int64_t cell,
+                                  int count) noexcept {
+    FAKEQUANT_UNROLLED
+    for (int k = 0; k < count; ++k) values[k] = tile.params[k][cell];
+  }
+
+  FAKEQUANT_FORMULA V at(int k, int /*lane*/) const noexcept { return V(values[k]); }
 };
 
 /// The parameters of each lane of a batch.
@@ -79,6 +84,8 @@ struct LaneIo {
   FAKEQUANT_FORMULA bool has_mask() const noexcept { return rarely(tile.mask != nullptr); }
   FAKEQUANT_FORMULA void save(const Mask& mask) const noexcept {
     bits.mask |= bitset(mask) << lane;
+    if (lane + V::kWidth == kBatch)
+      std::memcpy(tile.mask + (at - lane) / 8, &bits.mask, sizeof bits.mask);
   }
   FAKEQUANT_FORMULA Mask saved() const noexcept {
     std::uint32_t word = 0;
@@ -86,6 +93,16 @@ struct LaneIo {
     return Mask::from_bitset(word >> lane);
   }
 };
+
+/// Hides the step from the optimizer, which would keep a running pointer even for operands that are
+/// seldom used.
+FAKEQUANT_FORMULA std::int64_t next_batch(std::int64_t start) noexcept {
+  start += kBatch;
+#if defined(__GNUC__) && !defined(__CUDA_ARCH__)
+  __asm__("" : "+r"(start));
+#endif
+  return start;
+}
 
 template <class T, class F, bool Common>
 struct MapLoop {
@@ -101,9 +118,13 @@ struct MapLoop {
     for (std::int64_t start = 0; start < tile.size;) {
       // Only the unrolled build is worth a second copy of the formula.
       if constexpr (Common) {
-        for (; cursor.left >= kBatch; cursor.consume_batch()) {
-          map_batch<V>(formula, tile, UniformParams<V>{tile, cursor.cell}, start);
-          if ((start += kBatch) == tile.size) return;
+        while (cursor.left >= kBatch) {
+          const UniformParams<V> params(tile, cursor.cell, F::kParams);
+          do {
+            map_batch<V>(formula, tile, params, start);
+            if ((start = next_batch(start)) == tile.size) return;
+          } while ((cursor.left -= kBatch) >= kBatch);
+          cursor.leave_if_done();
         }
       }
       const bool per_lane = cursor.is_per_lane();
@@ -122,7 +143,7 @@ struct MapLoop {
       do {
         map_batch<V>(formula, tile, params, start);
         params.first += per_lane ? kBatch : 0;
-      } while ((start += kBatch) < stop);
+      } while ((start = next_batch(start)) < stop);
       cursor.consume(start - first);
     }
   }
@@ -136,9 +157,7 @@ struct MapLoop {
       LaneIo<V, F, Params> io{tile, params, bits, start + lane, lane};
       formula.template apply<Common>(io);
     }
-    if (F::kSavesMask && rarely(tile.mask != nullptr)) {
-      std::memcpy(tile.mask + start / 8, &bits.mask, sizeof bits.mask);
-    }
+
     FAKEQUANT_UNROLLED
     for (int k = 0; k < F::kCounts; ++k) tile.counts[k] += count_bits(bits.counted[k] & tile.valid);
   }

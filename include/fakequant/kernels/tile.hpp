@@ -40,6 +40,10 @@ struct CellCursor {
   /// The same for one batch, where `run` is not 1.
   FAKEQUANT_FORMULA void consume_batch() noexcept {
     left -= kBatch;
+    leave_if_done();
+  }
+
+  FAKEQUANT_FORMULA void leave_if_done() noexcept {
     if (left > 0) return;
     left += run;
     if (rarely(++cell == ring)) cell = 0;
