@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "fakequant/core/format.hpp"
+#include "fakequant/core/granularity.hpp"
 #include "fakequant/core/options.hpp"
 #include "fakequant/core/overlap.hpp"
 #include "fakequant/kernels/noise.hpp"

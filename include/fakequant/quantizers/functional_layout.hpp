@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <initializer_list>
 
+#include "fakequant/core/granularity.hpp"
 #include "fakequant/core/overlap.hpp"
 #include "fakequant/kernels/arena.hpp"
 
