@@ -10,6 +10,7 @@ template <class T>
 struct FakeQuantForward : QuantizerFormula<T> {
   using QuantizerFormula<T>::QuantizerFormula;
   static constexpr int kCommonWidth = 32;
+  static constexpr bool kHasPlainBuild = true;
 
   template <bool Common, class Io>
   FAKEQUANT_FORMULA void apply(Io& io) const noexcept {

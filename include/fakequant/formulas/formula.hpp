@@ -38,7 +38,15 @@ struct Formula {
   /// Floats at a time in the `Common` build: 8, 16 or 32; 0 for no such build.
   /// The other build takes one register at a time.
   static constexpr int kCommonWidth = 0;
+
+  /// Whether it has a third build, with no branch but the rounding's, for when `is_plain()`.
+  static constexpr bool kHasPlainBuild = false;
 };
+
+template <class Io, class = void>
+inline constexpr bool kIsPlain = false;
+template <class Io>
+inline constexpr bool kIsPlain<Io, std::enable_if_t<Io::kPlain>> = true;
 
 /// An Io may overload this with a smaller type, so that all formulas share one build of the
 /// rounding.
@@ -57,11 +65,14 @@ struct QuantizerFormula : Formula {
   explicit QuantizerFormula(const Quantizer<T>& levels) : quantizer(levels) {}
 
   bool is_common() const noexcept { return quantizer.is_common(); }
+  bool is_plain() const noexcept {
+    return quantizer.kind == FormatKind::integer && quantizer.convention == Convention::onnx;
+  }
 
   template <bool Common, class Io>
   FAKEQUANT_FORMULA Level<typename Io::V> level(const Io& io) const noexcept {
-    return quantizer.template level<Common>(io.input(0), io.param(0), io.param(1),
-                                            noise_source(io));
+    return quantizer.template level<Common, kIsPlain<Io>>(io.input(0), io.param(0), io.param(1),
+                                                          noise_source(io));
   }
 
   template <bool Common, class Io>

@@ -96,12 +96,13 @@ struct Quantizer {
     return clamps_first<Common>() || follows<Common>(Convention::pytorch_float_zero_point);
   }
 
-  /// `source` gives the noise of stochastic rounding.
-  template <bool Common, class V, class Source>
+  /// `source` gives the noise of stochastic rounding. `Plain` is `Common` for integers in the onnx
+  /// convention alone.
+  template <bool Common, bool Plain = false, class V, class Source>
   FAKEQUANT_FORMULA Level<V> level(const V& x, const V& s, const V& z,
                                    const Source& source) const noexcept {
-    const V scaled = scale_down<Common>(x, s, z);
-    const V unclamped = round<Common>(scaled, z, source);
+    const V scaled = scale_down<Common, Plain>(x, s, z);
+    const V unclamped = round<Common, Plain>(scaled, z, source);
     return {scaled, unclamped, clamp(unclamped, V(lowest), V(highest))};
   }
 
@@ -172,10 +173,11 @@ struct Quantizer {
     return s * V(highest);
   }
 
-  template <bool Common, class V>
+  template <bool Common, bool Plain, class V>
   FAKEQUANT_FORMULA V scale_down(const V& x, const V& s, const V& z) const noexcept {
-    if (rarely(convention == Convention::pytorch))
+    if (!Plain && rarely(convention == Convention::pytorch)) {
       return x * round_to_float(V(inverse_tensor_scale) / s);
+    }
     if constexpr (!Common) {
       if (convention == Convention::pytorch_float_zero_point) {
         return round_to_float(fma(x, round_to_float(V(1) / s), z));
@@ -205,9 +207,9 @@ struct Quantizer {
   }
 
   /// Adds the zero point too, unless `scaled` has it.
-  template <bool Common, class V, class Source>
+  template <bool Common, bool Plain, class V, class Source>
   FAKEQUANT_FORMULA V round(V scaled, const V& z, const Source& source) const noexcept {
-    if (rarely(kind == FormatKind::floating)) {
+    if (!Plain && rarely(kind == FormatKind::floating)) {
       const V rounded = round_small_float<Common>(scaled, source);
       return adds_zero_point ? rounded + z : rounded;
     }

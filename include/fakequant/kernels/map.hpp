@@ -52,11 +52,12 @@ struct LaneNoise {
 };
 
 /// A formula's view of a few lanes of a batch: see formula.hpp.
-template <class Lanes, class F, class Params>
+template <class Lanes, class F, class Params, bool Plain>
 struct LaneIo {
   using V = Lanes;
   using T = typename V::Element;
   using Mask = typename V::Mask;
+  static constexpr bool kPlain = Plain;
 
   const Tile<T>& tile;
   const Params& params;
@@ -71,7 +72,7 @@ struct LaneIo {
     return {io.tile.noise, io.at};
   }
   FAKEQUANT_FORMULA void output(V value) const noexcept {
-    if (rarely(tile.accumulates)) value = V::load(tile.output + at) + value;
+    if (!Plain && rarely(tile.accumulates)) value = V::load(tile.output + at) + value;
     value.store(tile.output + at);
   }
   FAKEQUANT_FORMULA bool wants_term(int k) const noexcept { return k < tile.sums; }
@@ -81,7 +82,9 @@ struct LaneIo {
   FAKEQUANT_FORMULA void count(int k, const Mask& mask) const noexcept {
     bits.counted[k] |= bitset(mask) << lane;
   }
-  FAKEQUANT_FORMULA bool has_mask() const noexcept { return rarely(tile.mask != nullptr); }
+  FAKEQUANT_FORMULA bool has_mask() const noexcept {
+    return !Plain && rarely(tile.mask != nullptr);
+  }
   FAKEQUANT_FORMULA void save(const Mask& mask) const noexcept {
     bits.mask |= bitset(mask) << lane;
     if (lane + V::kWidth == kBatch)
@@ -104,10 +107,15 @@ FAKEQUANT_FORMULA std::int64_t next_batch(std::int64_t start) noexcept {
   return start;
 }
 
-template <class T, class F, bool Common>
+template <class T, class F, bool Common, bool Plain = false>
 struct MapLoop {
   template <class Isa>
   FAKEQUANT_FORMULA static void run(const void* erased, const Tile<T>* shared) noexcept {
+    if constexpr (Common && F::kHasPlainBuild && !Plain) {
+      if (static_cast<const F*>(erased)->is_plain() && shared->is_plain()) {
+        return Isa::template enter<MapLoop<T, F, true, true>>(erased, shared);
+      }
+    }
     using V = typename Isa::template Lanes<T, Common ? F::kCommonWidth : 8>;
     // Copies, which the compiler knows that no store changes.
     const F formula = *static_cast<const F*>(erased);
@@ -151,10 +159,10 @@ struct MapLoop {
   template <class V, class Params>
   FAKEQUANT_FORMULA static void map_batch(const F& formula, const Tile<T>& tile,
                                           const Params& params, std::int64_t start) noexcept {
-    tile.upcoming.prefetch(start);
+    if (!Plain) tile.upcoming.prefetch(start);
     BatchBits<F> bits{};
     for (int lane = 0; lane < kBatch; lane += V::kWidth) {
-      LaneIo<V, F, Params> io{tile, params, bits, start + lane, lane};
+      LaneIo<V, F, Params, Plain> io{tile, params, bits, start + lane, lane};
       formula.template apply<Common>(io);
     }
 

@@ -85,6 +85,8 @@ struct Tile {
   T* terms[kMaxSums];
   void* totals[kMaxSums];
   std::int64_t* counts;
+
+  bool is_plain() const { return !accumulates && mask == nullptr && upcoming.element_bytes == 0; }
 };
 
 template <class T>

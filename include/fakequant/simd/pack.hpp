@@ -150,7 +150,8 @@ struct SimdIsa {
       std::make_index_sequence<(Width * sizeof(T) + kRegisterBytes - 1) / kRegisterBytes>()));
 
   template <class Body, class... Arguments>
-  FAKEQUANT_SIMD __attribute__((flatten)) static void enter(Arguments... arguments) noexcept {
+  FAKEQUANT_SIMD __attribute__((flatten, noinline)) static void enter(
+      Arguments... arguments) noexcept {
     Body::template run<SimdIsa>(arguments...);
   }
 };
