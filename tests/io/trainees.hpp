@@ -5,7 +5,6 @@
 #include <cstdint>
 #include <fakequant/compat/mqbench.hpp>
 #include <fakequant/compat/pytorch.hpp>
-#include <fakequant/compat/pytorch_histogram.hpp>
 #include <fakequant/fakequant.hpp>
 #include <functional>
 #include <limits>

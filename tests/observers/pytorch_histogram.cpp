@@ -1,4 +1,4 @@
-#include "fakequant/compat/pytorch_histogram.hpp"
+#include "fakequant/compat/pytorch.hpp"
 
 #include <cstdint>
 #include <vector>
