@@ -4,7 +4,8 @@ python_env lint -r .ci/requirements.txt
 tracked '*.py' | xargs -d '\n' ruff check
 tracked '*.py' | xargs -d '\n' ruff format --check
 # Folder by folder: scripts import their neighbours, and names repeat between folders.
-tracked '*.py' ':!:tests/' ':!:*/tests/*' ':!:*/test_*.py' | xargs -d '\n' dirname | sort -u |
+typed=$(tracked '*.py' | grep -vE '(^|/)(tests/|test_[^/]*$)')
+xargs -d '\n' dirname <<<"$typed" | sort -u |
   while read -r folder; do
-    tracked ":(glob)$folder/*.py" ':!:*/test_*.py' | xargs -d '\n' mypy --config-file .ci/mypy.ini
+    grep -x "$folder/[^/]*" <<<"$typed" | xargs -d '\n' mypy --config-file .ci/mypy.ini
   done
