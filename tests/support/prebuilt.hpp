@@ -4,7 +4,7 @@
 #include <fakequant/fakequant.hpp>
 
 // NOLINTBEGIN(bugprone-macro-parentheses)
-#define FAKEQUANT_TEST_KERNEL(prefix, T, F) prefix Kernel<T> map_kernel<T, F>(const F&);
+#define FAKEQUANT_TEST_KERNEL(prefix, T, F) prefix void set_formula<T, F>(Job<T>&, const F&);
 
 #define FAKEQUANT_TEST_KERNELS(prefix, T)                                                  \
   namespace fakequant::detail {                                                            \

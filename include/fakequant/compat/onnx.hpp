@@ -78,12 +78,12 @@ struct EncodeNarrowQuotient : Encode<float> {
         precision(type == ElementType::float16 ? FloatFormat{5, 10, FloatSpecials::ieee}
                                                : FloatFormat{8, 7, FloatSpecials::ieee}) {}
 
-  template <bool Common, class Io>
+  template <class Build, class Io>
   FAKEQUANT_FORMULA void apply(Io& io) const noexcept {
     using V = typename Io::V;
     DividedIo<Io> divided{
         io, precision.round(io.input(0) / io.param(0), Rounding::half_even, NoNoise<V>())};
-    Encode<float>::apply<Common>(divided);
+    Encode<float>::apply<Build>(divided);
   }
 };
 

@@ -51,8 +51,8 @@ struct DeviceParams {
     V z(zero_point.data != nullptr ? zero_point.get(group) : usual_zero_point);
     bool good = is_finite(s.value) && is_finite(z.value);
     if (is_raw) {
-      s = lsq_step(s);
-      z = lsq_zero_point(z, lowest, highest);
+      s = LsqStep()(s);
+      z = LsqZeroPoint<typename V::Element>{lowest.value, highest.value}(z);
     }
     good = good && s.value > 0 && s.value >= least_scale && (clamp(z, lowest, highest) == z).set &&
            (allows_fractions || (round_half_even(z) == z).set);

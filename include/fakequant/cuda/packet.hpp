@@ -23,6 +23,7 @@ struct Path {
   using Stored = std::conditional_t<sizeof(Element) == 2, std::uint16_t, Element>;
 
   static constexpr bool kCommon = Kind != Access::single;
+  using Build = std::conditional_t<kCommon, Common, General>;
   static constexpr int kWidth = kCommon ? kPacketBytes / sizeof(Element) : 1;
   static constexpr int kGroups = Kind == Access::across ? kWidth : 1;
   static constexpr int kBurst = kWidth == 8 ? 2 : 4;

@@ -53,10 +53,10 @@ struct SteBackward : ClippedBackward<T> {
   SteBackward(const Quantizer<T>& levels, Ste ste)
       : ClippedBackward<T>(levels), clips(ste == Ste::clipped) {}
 
-  template <bool Common, class Io>
+  template <class Build, class Io>
   FAKEQUANT_FORMULA void apply(Io& io) const noexcept {
     io.output(io.input(1));
-    if (clips) ClippedBackward<T>::template apply<Common>(io);
+    if (clips) ClippedBackward<T>::template apply<Build>(io);
   }
 };
 
@@ -112,7 +112,7 @@ struct MapPass {
                       V(noise[lane]),
                       V(0),
                       {V(0), V(0)}};
-      formula.template apply<P::kCommon>(io);
+      formula.template apply<typename P::Build>(io);
       results[lane] = select(is_nan(scale), scale, io.result);
       FAKEQUANT_UNROLLED
       for (int k = 0; k < 2; ++k) terms[g][k] = terms[g][k] + io.terms[k];

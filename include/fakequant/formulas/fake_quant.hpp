@@ -10,13 +10,19 @@ template <class T>
 struct FakeQuantForward : QuantizerFormula<T> {
   using QuantizerFormula<T>::QuantizerFormula;
   static constexpr int kCommonWidth = 32;
-  static constexpr bool kHasPlainBuild = true;
+  using PlainBuilds = BuildList<PlainInteger<>, PlainFloat, PlainInteger<Rounding::half_away>,
+                                PlainInteger<Rounding::half_up>, PlainInteger<Rounding::floor>,
+                                PlainInteger<Rounding::ceil>, PlainInteger<Rounding::toward_zero>,
+                                PlainInteger<Rounding::stochastic>>;
+  static constexpr bool kTakesShortRuns = true;
 
-  template <bool Common, class Io>
+  template <class Build, class Io>
   FAKEQUANT_FORMULA void apply(Io& io) const noexcept {
-    const auto at = this->template level<Common>(io);
-    if (io.has_mask()) io.save(this->template inside<Common>(at, io));
-    io.output(this->template value<Common>(at.q, io));
+    const auto at = this->template level<Build>(io);
+    if constexpr (!Build::kPlain) {
+      if (io.has_mask()) io.save(this->template inside<Build>(at, io));
+    }
+    io.output(this->template value<Build>(at.q, io));
   }
 };
 
@@ -27,10 +33,9 @@ struct ClippedBackward : QuantizerFormula<T> {
   static constexpr int kInputs = 2;
   static constexpr int kCommonWidth = 32;
 
-  template <bool Common, class Io>
+  template <class Build, class Io>
   FAKEQUANT_FORMULA void apply(Io& io) const noexcept {
-    io.output(
-        keep(this->template inside<Common>(this->template level<Common>(io), io), io.input(1)));
+    io.output(keep(this->template inside<Build>(this->template level<Build>(io), io), io.input(1)));
   }
 };
 
@@ -39,7 +44,7 @@ struct MaskedBackward : Formula {
   static constexpr int kCommonWidth = 32;
   static bool is_common() noexcept { return true; }
 
-  template <bool Common, class Io>
+  template <class Build, class Io>
   FAKEQUANT_FORMULA void apply(Io& io) const noexcept {
     io.output(io.has_mask() ? keep(io.saved(), io.input(0)) : io.input(0));
   }
@@ -58,17 +63,17 @@ struct Encode : QuantizerFormula<T> {
     this->quantizer.highest = round_magnitude<T>(codes.qmax, true);
   }
 
-  template <bool Common, class Io>
+  template <class Build, class Io>
   FAKEQUANT_FORMULA void apply(Io& io) const noexcept {
     using V = typename Io::V;
     const Quantizer<T>& levels = this->quantizer;
-    const Level<V> at = this->template level<Common>(io);
+    const Level<V> at = this->template level<Build>(io);
     const auto missing = is_nan(at.q);
     io.count(0, missing);
-    io.count(1, clipped<Common>(at, io));
+    io.count(1, clipped<Build>(at, io));
     if (levels.kind == FormatKind::floating) {
       io.output(select(missing, V(levels.small_float.nan_code()), levels.small_float.encode(at.q)));
-    } else if (!Common && levels.kind == FormatKind::codebook) {
+    } else if (!Build::kCommon && levels.kind == FormatKind::codebook) {
       const V zero = levels.codebook.round(V(0), Rounding::half_even, NoNoise<V>());
       io.output(select(missing, clamp(zero, V(0), V(levels.highest)), at.q));
     } else {
@@ -78,13 +83,13 @@ struct Encode : QuantizerFormula<T> {
   }
 
   /// Where the gradient stops, NaNs aside. Some conventions clamp before they round.
-  template <bool Common, class V, class Io>
+  template <class Build, class V, class Io>
   FAKEQUANT_FORMULA auto clipped(const Level<V>& at, const Io& io) const noexcept {
-    if constexpr (Common) {
+    if constexpr (Build::kCommon) {
       return (at.unclamped < V(this->quantizer.lowest_inside)) |
              (at.unclamped > V(this->quantizer.highest_inside));
     } else {
-      return keep(this->template inside<Common>(at, io) | is_nan(at.q), V(1)) == V(0);
+      return keep(this->template inside<Build>(at, io) | is_nan(at.q), V(1)) == V(0);
     }
   }
 };
@@ -95,11 +100,11 @@ struct Decode : QuantizerFormula<T> {
   using QuantizerFormula<T>::QuantizerFormula;
   static constexpr int kCommonWidth = 16;
 
-  template <bool Common, class Io>
+  template <class Build, class Io>
   FAKEQUANT_FORMULA void apply(Io& io) const noexcept {
     const auto code = io.input(0);
     const bool floating = this->quantizer.kind == FormatKind::floating;
-    io.output(this->template value<Common>(
+    io.output(this->template value<Build>(
         floating ? this->quantizer.small_float.decode(code) : code, io));
   }
 };

@@ -2,7 +2,7 @@
 //
 // A formula is a small copyable struct with
 //
-//     template <bool Common, class Io> FAKEQUANT_FORMULA void apply(Io& io) const;
+//     template <class Build, class Io> FAKEQUANT_FORMULA void apply(Io& io) const;
 //
 // It is run for a few neighbouring elements at a time, as lanes of type `typename Io::V`:
 //
@@ -15,6 +15,7 @@
 //     io.count(k, mask)  adds to the tensor's count k, for k < kCounts
 //     io.save(mask)      the element's bit of the STE mask, if `io.has_mask()`
 //     io.saved()         that bit again
+//     io.left_by_prelude(k)  what the prelude wrote as term k
 #pragma once
 
 #include "fakequant/formulas/quantizer.hpp"
@@ -36,17 +37,19 @@ struct Formula {
   static constexpr int kCounts = 0;
 
   /// Floats at a time in the `Common` build: 8, 16 or 32; 0 for no such build.
-  /// The other build takes one register at a time.
+  /// Each other build takes one register at a time.
   static constexpr int kCommonWidth = 0;
 
-  /// Whether it has a third build, with no branch but the rounding's, for when `is_plain()`.
-  static constexpr bool kHasPlainBuild = false;
-};
+  /// Its plain builds, each for when `is_common()` and `is_plain<Build>()`.
+  using PlainBuilds = BuildList<>;
 
-template <class Io, class = void>
-inline constexpr bool kIsPlain = false;
-template <class Io>
-inline constexpr bool kIsPlain<Io, std::enable_if_t<Io::kPlain>> = true;
+  /// Whether plain builds first run `prelude` over a whole tile. That cuts a chain of operations
+  /// that is too long for the CPU to overlap with the next.
+  static constexpr bool kHasPrelude = false;
+
+  /// Whether `PlainInteger<>` gets a second loop, for groups that are shorter than a batch.
+  static constexpr bool kTakesShortRuns = false;
+};
 
 /// An Io may overload this with a smaller type, so that all formulas share one build of the
 /// rounding.
@@ -65,24 +68,24 @@ struct QuantizerFormula : Formula {
   explicit QuantizerFormula(const Quantizer<T>& levels) : quantizer(levels) {}
 
   bool is_common() const noexcept { return quantizer.is_common(); }
+  template <class Build>
   bool is_plain() const noexcept {
-    return quantizer.kind == FormatKind::integer && quantizer.convention == Convention::onnx;
+    return quantizer.template is_plain<Build>();
   }
 
-  template <bool Common, class Io>
+  template <class Build, class Io>
   FAKEQUANT_FORMULA Level<typename Io::V> level(const Io& io) const noexcept {
-    return quantizer.template level<Common, kIsPlain<Io>>(io.input(0), io.param(0), io.param(1),
-                                                          noise_source(io));
+    return quantizer.template level<Build>(io.input(0), io.param(0), io.param(1), noise_source(io));
   }
 
-  template <bool Common, class Io>
+  template <class Build, class Io>
   FAKEQUANT_FORMULA auto inside(const Level<typename Io::V>& at, const Io& io) const noexcept {
-    return quantizer.template inside<Common>(at, io.input(0), io.param(0), io.param(1));
+    return quantizer.template inside<Build>(at, io.input(0), io.param(0), io.param(1));
   }
 
-  template <bool Common, class Io>
+  template <class Build, class Io>
   FAKEQUANT_FORMULA auto value(const typename Io::V& q, const Io& io) const noexcept {
-    return quantizer.template value<Common>(q, io.param(0), io.param(1));
+    return quantizer.template value<Build>(q, io.param(0), io.param(1));
   }
 };
 

@@ -18,14 +18,14 @@ struct HealthTerms : QuantizerFormula<T> {
   static constexpr int kSums = 2;
   static constexpr int kCounts = 3;
 
-  template <bool Common, class Io>
+  template <class Build, class Io>
   FAKEQUANT_FORMULA void apply(Io& io) const noexcept {
     using V = typename Io::V;
     const V x = io.input(0);
     const auto finite = magnitude(x) < infinity<V>();
-    const Level<V> at = this->template level<Common>(io);
-    const V y = this->template value<Common>(at.q, io);
-    const V clipped = select(this->template inside<Common>(at, io), quiet_nan<V>(), at.q);
+    const Level<V> at = this->template level<Build>(io);
+    const V y = this->template value<Build>(at.q, io);
+    const V clipped = select(this->template inside<Build>(at, io), quiet_nan<V>(), at.q);
     io.count(kClippedLow, finite & (clipped <= V(this->quantizer.lowest)));
     io.count(kClippedHigh, finite & (clipped >= V(this->quantizer.highest)));
     io.count(kFlushed, finite & (magnitude(x) > V(0)) & (y == V(0)));

@@ -8,15 +8,23 @@ namespace fakequant::detail {
 inline namespace FAKEQUANT_ABI {
 
 /// The step and the zero point that LSQ's raw parameters stand for.
-template <class V>
-FAKEQUANT_FORMULA V lsq_step(const V& raw) noexcept {
-  return max(magnitude(raw), V(kLeastScale));
-}
+struct LsqStep {
+  template <class V>
+  FAKEQUANT_FORMULA V operator()(const V& raw) const noexcept {
+    return max(magnitude(raw), V(kLeastScale));
+  }
+};
 
-template <class V>
-FAKEQUANT_FORMULA V lsq_zero_point(const V& raw, const V& lowest, const V& highest) noexcept {
-  return clamp(round_half_even(raw), lowest, highest) + V(0);
-}
+template <class T>
+struct LsqZeroPoint {
+  T lowest;
+  T highest;
+
+  template <class V>
+  FAKEQUANT_FORMULA V operator()(const V& raw) const noexcept {
+    return clamp(round_half_even(raw), V(lowest), V(highest)) + V(0);
+  }
+};
 
 /// The gradients of those raw parameters, from the sums of LsqBackward.
 FAKEQUANT_FORMULA One<double> lsq_step_gradient(double sum, double raw, double factor) noexcept {
@@ -36,23 +44,24 @@ struct LsqBackward : QuantizerFormula<T> {
   static constexpr int kInputs = 2;
   static constexpr int kSums = 2;
   static constexpr int kCommonWidth = 16;
+  using PlainBuilds = BuildList<PlainInteger<>>;
 
-  template <bool Common, class Io>
+  template <class Build, class Io>
   FAKEQUANT_FORMULA void apply(Io& io) const noexcept {
     using V = typename Io::V;
     const Quantizer<T>& levels = this->quantizer;
     const V x = io.input(0);
     const V s = io.param(0);
     const V z = io.param(1);
-    const Level<V> at = this->template level<Common>(io);
-    const auto inside = this->template inside<Common>(at, io);
-    const V steps = levels.template offset<Common>(at.q, z);
+    const Level<V> at = this->template level<Build>(io);
+    const auto inside = this->template inside<Build>(at, io);
+    const V steps = levels.template offset<Build>(at.q, z);
 
     // Each framework's own order, since the two sides nearly cancel.
     V slope = steps - keep(inside, at.scaled);
-    if (rarely(levels.convention == Convention::pytorch))
+    if (rarely(levels.template follows<Build>(Convention::pytorch)))
       slope = select(inside, (steps * s - x) * (V(1) / s), steps);
-    if (levels.template adds_zero_point_first<Common>())
+    if (levels.template adds_zero_point_first<Build>())
       slope = select(inside, at.q - at.scaled, steps);
 
     const auto counted = x == x;  // NOLINT(misc-redundant-expression): false for NaN
@@ -67,7 +76,7 @@ struct LsqBackward : QuantizerFormula<T> {
 struct MeanMagnitude : Formula {
   static constexpr int kSums = 2;
 
-  template <bool Common, class Io>
+  template <class Build, class Io>
   FAKEQUANT_FORMULA void apply(Io& io) const noexcept {
     using V = typename Io::V;
     const V size = magnitude(io.input(0));
@@ -88,7 +97,7 @@ struct ClipBackward : Formula {
   static constexpr int kCommonWidth = 16;
   static bool is_common() noexcept { return true; }
 
-  template <bool Common, class Io>
+  template <class Build, class Io>
   FAKEQUANT_FORMULA void apply(Io& io) const noexcept {
     const auto x = io.input(0);
     const auto dy = io.input(1);
@@ -121,34 +130,66 @@ struct DsqBackward : QuantizerFormula<T> {
   static constexpr int kInputs = 2;
   static constexpr int kParams = 5;
   static constexpr int kSums = 3;
+  static constexpr bool kHasPrelude = true;
   static constexpr int kCommonWidth = 16;
+  using PlainBuilds = BuildList<PlainInteger<>>;
 
-  template <bool Common, class Io>
+  template <class Build, class Io>
+  FAKEQUANT_FORMULA void prelude(Io& io) const noexcept {
+    const auto [d, curve] = on_curve<Build>(this->template level<Build>(io), io);
+    io.term(0, d);
+    io.term(1, curve);
+  }
+
+  template <class Build, class Io>
   FAKEQUANT_FORMULA void apply(Io& io) const noexcept {
     using V = typename Io::V;
     const Quantizer<T>& levels = this->quantizer;
     const V x = io.input(0);
     const V z = io.param(1);
-    const Level<V> at = this->template level<Common>(io);
+    const Level<V> at = this->template level<Build>(io);
+    const auto [d, curve] = point<Build>(at, io);
+    const auto inside = d == d;  // NOLINT(misc-redundant-expression): false for NaN
 
-    const bool shifted = levels.template adds_zero_point_first<Common>();
-    const V position = shifted ? at.scaled - z : at.scaled;
-    const V place = shifted ? at.scaled : at.scaled + z;
-    const auto inside = (place >= V(levels.lowest)) & (place <= V(levels.highest));
-    const V d = keep(inside, at.scaled - floor(at.scaled) - V(0.5));
-
-    const V steepness = io.param(2);
     const V height = io.param(3);
-    const V curve = small_tanh(steepness * d);
     const V flatness = V(1) - curve * curve;
-    const V slope = keep(inside, height * steepness * V(0.5) * flatness);
+    const V slope = keep(inside, height * io.param(2) * V(0.5) * flatness);
+    const V steps = levels.template offset<Build>(at.q, z);
+    const V position = levels.template position<Build>(at, z);
 
     const auto counted = x == x;  // NOLINT(misc-redundant-expression): false for NaN
     const V dy = keep(counted, io.input(1));
     io.output(keep(inside, dy * slope));
-    io.term(0, dy * keep(counted, (at.q - z) - keep(inside, slope * position)));
+    io.term(0, dy * keep(counted, steps - keep(inside, slope * position)));
     io.term(1, dy * (slope - V(1)));
     io.term(2, keep(inside, dy * (height * height * curve - io.param(4) * d * flatness)));
+  }
+
+ private:
+  /// Both are NaN outside the range.
+  template <class V>
+  struct Point {
+    V d;
+    V curve;  // tanh(steepness * d)
+  };
+
+  template <class Build, class V, class Io>
+  FAKEQUANT_FORMULA Point<V> on_curve(const Level<V>& at, const Io& io) const noexcept {
+    const Quantizer<T>& levels = this->quantizer;
+    const bool shifted = levels.template adds_zero_point_first<Build>();
+    const V place = shifted ? at.scaled : at.scaled + io.param(1);
+    const V d = select((place >= V(levels.lowest)) & (place <= V(levels.highest)),
+                       at.scaled - floor(at.scaled) - V(0.5), quiet_nan<V>());
+    return {d, small_tanh(io.param(2) * d)};
+  }
+
+  template <class Build, class V, class Io>
+  FAKEQUANT_FORMULA Point<V> point(const Level<V>& at, const Io& io) const noexcept {
+    if constexpr (Build::kPlain) {
+      return {io.left_by_prelude(0), io.left_by_prelude(1)};
+    } else {
+      return on_curve<Build>(at, io);
+    }
   }
 };
 

@@ -5,13 +5,15 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "fakequant/formulas/build.hpp"
 #include "fakequant/formulas/codebook.hpp"
 #include "fakequant/formulas/small_float.hpp"
 
 namespace fakequant::detail {
 inline namespace FAKEQUANT_ABI {
 
-/// What became of a value x, with scale s and zero point z.
+/// What became of a value x, with scale s and zero point z. A plain build saves two operations by
+/// counting its levels from z, so read `q` only through the Quantizer.
 template <class V>
 struct Level {
   V scaled;     // x / s, plus z where the convention adds it before rounding
@@ -28,8 +30,7 @@ T round_magnitude(std::int64_t whole, bool outward) {
   return bit_cast<T>(outward ? bits_of(nearest) + 1 : bits_of(nearest) - 1);
 }
 
-/// A scheme as constants. Its functions come in two builds: `Common` leaves out codebooks, very
-/// wide formats, tensor scales and the rarer conventions, and so is small enough to be unrolled.
+/// A scheme as constants.
 template <class T>
 struct Quantizer {
   FormatKind kind;
@@ -81,39 +82,64 @@ struct Quantizer {
                                         : kind == FormatKind::floating && small_float.is_narrow());
   }
 
-  template <bool Common>
+  /// Whether a common scheme suits this plain build.
+  template <class Build>
+  bool is_plain() const noexcept {
+    return kind == Build::kKind && rounding == Build::kRounding && convention == Convention::onnx &&
+           (kind == FormatKind::integer ? highest < T(0x1p22) && lowest > T(-0x1p22)
+                                        : small_float.is_short() && !adds_zero_point);
+  }
+
+  template <class Build>
   FAKEQUANT_FORMULA bool follows(Convention rare) const noexcept {
-    return !Common && convention == rare;
+    return (rare == Convention::pytorch ? !Build::kPlain : !Build::kCommon) && convention == rare;
   }
 
-  template <bool Common>
+  template <class Build>
   FAKEQUANT_FORMULA bool clamps_first() const noexcept {
-    return follows<Common>(Convention::megengine_lsq) || follows<Common>(Convention::mqbench_dsq);
+    return follows<Build>(Convention::megengine_lsq) || follows<Build>(Convention::mqbench_dsq);
   }
 
-  template <bool Common>
+  template <class Build>
   FAKEQUANT_FORMULA bool adds_zero_point_first() const noexcept {
-    return clamps_first<Common>() || follows<Common>(Convention::pytorch_float_zero_point);
+    return clamps_first<Build>() || follows<Build>(Convention::pytorch_float_zero_point);
   }
 
-  /// `source` gives the noise of stochastic rounding. `Plain` is `Common` for integers in the onnx
-  /// convention alone.
-  template <bool Common, bool Plain = false, class V, class Source>
+  /// `source` gives the noise of stochastic rounding.
+  template <class Build, class V, class Source>
   FAKEQUANT_FORMULA Level<V> level(const V& x, const V& s, const V& z,
                                    const Source& source) const noexcept {
-    const V scaled = scale_down<Common, Plain>(x, s, z);
-    const V unclamped = round<Common, Plain>(scaled, z, source);
-    return {scaled, unclamped, clamp(unclamped, V(lowest), V(highest))};
+    if constexpr (!Build::kPlain) {
+      const V scaled = scale_down<Build>(x, s, z);
+      const V unclamped = round<Build>(scaled, z, source);
+      return {scaled, unclamped, clamp(unclamped, V(lowest), V(highest))};
+    } else if constexpr (Build::kKind == FormatKind::integer) {
+      const V scaled = x / s;
+      const V steps = Build::kRounding == Rounding::half_up
+                          ? round_small_half_up(scaled)
+                          : round_as<Build::kRounding>(scaled, source);
+      return {scaled, steps, clamp(steps, V(lowest) - z, V(highest) - z)};
+    } else {
+      const V scaled = x / s;
+      const V size = small_float.round_to_nearest(min(V(highest), magnitude(scaled)));
+      return {scaled, quiet_nan<V>(), with_sign_of(size, scaled)};  // for the forward alone
+    }
+  }
+
+  /// `Level::scaled` without the zero point.
+  template <class Build, class V>
+  FAKEQUANT_FORMULA V position(const Level<V>& at, const V& z) const noexcept {
+    return adds_zero_point_first<Build>() ? at.scaled - z : at.scaled;
   }
 
   /// Where the clipped estimator passes the gradient.
-  template <bool Common, class V>
+  template <class Build, class V>
   FAKEQUANT_FORMULA typename V::Mask inside(const Level<V>& at, const V& x, const V& s,
                                             const V& z) const noexcept {
-    if constexpr (Common) {
+    if constexpr (Build::kCommon) {
       return at.unclamped == at.q;
     } else {
-      if (clamps_first<Common>()) return (at.scaled >= V(lowest)) & (at.scaled <= V(highest));
+      if (clamps_first<Build>()) return (at.scaled >= V(lowest)) & (at.scaled <= V(highest));
       if (convention == Convention::megengine_tqt) {
         return (at.scaled >= V(lowest) - V(0.5)) & (at.scaled <= V(highest) + V(0.5));
       }
@@ -125,33 +151,41 @@ struct Quantizer {
   }
 
   /// The value of level q in units of the scale.
-  template <bool Common, class V>
+  template <class Build, class V>
   FAKEQUANT_FORMULA V offset(const V& q, const V& z) const noexcept {
-    if (!Common && kind == FormatKind::codebook) {
-      return select(is_nan(q), q, codebook.level(max(q, V(0))));
-    }
-    if (adds_zero_point_first<Common>() && convention != Convention::megengine_lsq) {
-      return (q + V(0)) - z;  // never -0
+    if constexpr (Build::kPlain) return q;
+    if constexpr (!Build::kCommon) {
+      if (kind == FormatKind::codebook) return select(is_nan(q), q, codebook.level(max(q, V(0))));
+      if (adds_zero_point_first<Build>() && convention != Convention::megengine_lsq) {
+        return (q + V(0)) - z;  // never -0
+      }
     }
     return q - z;
   }
 
-  template <bool Common, class V>
+  template <class Build, class V>
   FAKEQUANT_FORMULA V value(const V& q, const V& s, const V& z) const noexcept {
-    if (follows<Common>(Convention::pytorch_float_zero_point)) return value_in_double(q, s, z);
-    const V steps = offset<Common>(q, z);
-    if (follows<Common>(Convention::paddle)) return steps * threshold(s) / V(highest);
-    const V y = steps * full_scale<Common>(s);
-    if constexpr (std::is_same_v<T, double>) {
-      if (rounds_to_float) return round_to_float(y);
+    if constexpr (Build::kPlain) {
+      return Build::kKind == FormatKind::integer ? fma(q, s, V(0))
+                                                 : q * s;  // an integer is never -0
+    } else {
+      const V steps = offset<Build>(q, z);
+      if constexpr (!Build::kCommon) {
+        if (convention == Convention::pytorch_float_zero_point) return value_in_double(q, s, z);
+        if (convention == Convention::paddle) return steps * threshold(s) / V(highest);
+      }
+      const V y = steps * full_scale<Build>(s);
+      if constexpr (std::is_same_v<T, double>) {
+        if (rounds_to_float) return round_to_float(y);
+      }
+      return y;
     }
-    return y;
   }
 
  private:
-  template <bool Common, class V>
+  template <class Build, class V>
   FAKEQUANT_FORMULA V full_scale(const V& s) const noexcept {
-    return !Common && has_tensor_scale ? s * V(tensor_scale) : s;
+    return !Build::kCommon && has_tensor_scale ? s * V(tensor_scale) : s;
   }
 
   /// (q - z) * s with one rounding to T, which shows where z has a fraction. Never -0.
@@ -173,12 +207,12 @@ struct Quantizer {
     return s * V(highest);
   }
 
-  template <bool Common, bool Plain, class V>
+  template <class Build, class V>
   FAKEQUANT_FORMULA V scale_down(const V& x, const V& s, const V& z) const noexcept {
-    if (!Plain && rarely(convention == Convention::pytorch)) {
+    if (rarely(convention == Convention::pytorch)) {
       return x * round_to_float(V(inverse_tensor_scale) / s);
     }
-    if constexpr (!Common) {
+    if constexpr (!Build::kCommon) {
       if (convention == Convention::pytorch_float_zero_point) {
         return round_to_float(fma(x, round_to_float(V(1) / s), z));
       }
@@ -190,14 +224,14 @@ struct Quantizer {
         const V low = (V(lowest) - z) * s;
         return (clamp(x, low, (V(highest) - z) * s) - low) / s - (z - V(lowest));
       }
-      if (clamps_first<Common>()) return x / s + z;
+      if (clamps_first<Build>()) return x / s + z;
     }
-    return x / full_scale<Common>(s);
+    return x / full_scale<Build>(s);
   }
 
-  template <bool Common, class V, class Source>
+  template <class Build, class V, class Source>
   FAKEQUANT_FORMULA V round_small_float(const V& scaled, const Source& source) const noexcept {
-    if constexpr (Common) {
+    if constexpr (Build::kCommon) {
       return small_float.round_narrow(scaled, rounding, source);
     } else {
       if (small_float.unit == 1 && rounding == Rounding::half_even)
@@ -207,21 +241,21 @@ struct Quantizer {
   }
 
   /// Adds the zero point too, unless `scaled` has it.
-  template <bool Common, bool Plain, class V, class Source>
+  template <class Build, class V, class Source>
   FAKEQUANT_FORMULA V round(V scaled, const V& z, const Source& source) const noexcept {
-    if (!Plain && rarely(kind == FormatKind::floating)) {
-      const V rounded = round_small_float<Common>(scaled, source);
+    if (rarely(kind == FormatKind::floating)) {
+      const V rounded = round_small_float<Build>(scaled, source);
       return adds_zero_point ? rounded + z : rounded;
     }
-    if constexpr (Common) {
+    if constexpr (Build::kCommon) {
       return round_whole<false>(scaled, rounding, source) + z;
     } else {
       if (kind == FormatKind::codebook) return codebook.round(scaled, rounding, source);
       if (convention == Convention::tensorflow && rounding == Rounding::half_up)
         return floor(scaled + V(0.5)) + z;
-      if (clamps_first<Common>()) scaled = clamp(scaled, V(lowest), V(highest));
+      if (clamps_first<Build>()) scaled = clamp(scaled, V(lowest), V(highest));
       const V rounded = round_whole(scaled, rounding, source);
-      return adds_zero_point && !adds_zero_point_first<Common>() ? rounded + z : rounded;
+      return adds_zero_point && !adds_zero_point_first<Build>() ? rounded + z : rounded;
     }
   }
 };

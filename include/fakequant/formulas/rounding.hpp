@@ -7,12 +7,23 @@
 namespace fakequant::detail {
 inline namespace FAKEQUANT_ABI {
 
+/// Adding a whole half would carry the float just below a half up to one.
+template <class T>
+inline constexpr T kAlmostHalf = T(0.5) -
+                                 T(0.25) / (std::int64_t{1} << FloatLayout<T>::kMantissaBits);
+
 template <class V>
 FAKEQUANT_FORMULA V round_half_away(const V& a) noexcept {
-  using T = typename V::Element;
-  // Adding a whole half would carry the float just below a half up to one.
-  const T almost_half = T(0.5) - power_of_two<T>(-LayoutOf<V>::kMantissaBits - 2);
-  return trunc(a + with_sign_of(V(almost_half), a));
+  constexpr auto kNudge = kAlmostHalf<typename V::Element>;
+  return trunc(a + select_by_sign(a, V(-kNudge), V(kNudge)));
+}
+
+/// half_up in one operation less, for magnitudes below 2^23 and where the sign of zero is no
+/// matter.
+template <class V>
+FAKEQUANT_FORMULA V round_small_half_up(const V& a) noexcept {
+  constexpr auto kNudge = kAlmostHalf<typename V::Element>;
+  return floor(a + select_by_sign(a, V(0.5), V(kNudge)));
 }
 
 /// Stands in for a source of noise where the rounding is known not to be stochastic.
@@ -21,20 +32,33 @@ struct NoNoise {
   FAKEQUANT_FORMULA V noise() const noexcept { return V(0); }
 };
 
-/// With `SignedZero`, a zero result has the sign of `a`. `source.noise()` is uniform in [0, 1).
+/// A zero result has the sign of `a`, except under stochastic rounding. `source.noise()` is uniform
+/// in [0, 1).
+template <Rounding Mode, class V, class Source>
+FAKEQUANT_FORMULA V round_as(const V& a, const Source& source) noexcept {
+  if constexpr (Mode == Rounding::half_even) return round_half_even(a);
+  if constexpr (Mode == Rounding::half_away) return round_half_away(a);
+  if constexpr (Mode == Rounding::half_up) return ceil(floor(a + a) * V(0.5));
+  if constexpr (Mode == Rounding::floor) return floor(a);
+  if constexpr (Mode == Rounding::ceil) return ceil(a);
+  if constexpr (Mode == Rounding::toward_zero) return trunc(a);
+  if constexpr (Mode == Rounding::stochastic) {
+    const V below = floor(a);
+    return below + keep(a - below > source.noise(), V(1));
+  }
+}
+
+/// With `SignedZero`, a zero result has the sign of `a` in every mode.
 template <bool SignedZero = true, class V, class Source>
 FAKEQUANT_FORMULA V round_whole(const V& a, Rounding mode, const Source& source) noexcept {
-  if (!rarely(mode != Rounding::half_even)) return round_half_even(a);
-  if (mode == Rounding::half_away) return round_half_away(a);
-  if (mode == Rounding::half_up || mode == Rounding::stochastic) {
-    const V below = floor(a);
-    const V fraction = a - below;
-    const auto up = mode == Rounding::half_up ? fraction >= V(0.5) : fraction > source.noise();
-    const V rounded = below + keep(up, V(1));
-    return SignedZero ? with_sign_of(rounded, a) : rounded;
-  }
-  if (mode == Rounding::floor) return floor(a);
-  return mode == Rounding::ceil ? ceil(a) : trunc(a);
+  if (!rarely(mode != Rounding::half_even)) return round_as<Rounding::half_even>(a, source);
+  if (mode == Rounding::half_away) return round_as<Rounding::half_away>(a, source);
+  if (mode == Rounding::half_up) return round_as<Rounding::half_up>(a, source);
+  if (mode == Rounding::floor) return round_as<Rounding::floor>(a, source);
+  if (mode == Rounding::ceil) return round_as<Rounding::ceil>(a, source);
+  if (mode == Rounding::toward_zero) return round_as<Rounding::toward_zero>(a, source);
+  const V rounded = round_as<Rounding::stochastic>(a, source);
+  return SignedZero ? with_sign_of(rounded, a) : rounded;
 }
 
 }  // namespace FAKEQUANT_ABI

@@ -14,6 +14,8 @@ struct SmallFloat {
   T unit = 0;  // 2^mantissa_bits
   T half_unit = 0;
   T step = 0;  // 1 / unit
+  T lift = 0;  // the step, in last places of T
+  T mid_least_binade = 0;
   T sign_code = 0;
   T top_code = 0;  // of the largest finite value
   FloatSpecials specials = FloatSpecials::none;
@@ -26,6 +28,8 @@ struct SmallFloat {
         unit(power_of_two<T>(format.mantissa_bits)),
         half_unit(power_of_two<T>(format.mantissa_bits - 1)),
         step(power_of_two<T>(-format.mantissa_bits)),
+        lift(power_of_two<T>(FloatLayout<T>::kMantissaBits - format.mantissa_bits)),
+        mid_least_binade(least_normal * T(1.5)),
         sign_code(power_of_two<T>(format.exponent_bits + format.mantissa_bits)),
         top_code(static_cast<T>(largest_code(format))),
         specials(format.specials) {}
@@ -75,6 +79,19 @@ struct SmallFloat {
     const V steps = a * bit_subtract(V::from_bits(bits_of(unit) + bits_of(T(1))), lower_end);
     return round_whole(steps, mode, source) *
            bit_subtract(lower_end, V::from_bits(bits_of(unit) - bits_of(T(1))));
+  }
+
+  /// Whether `round_to_nearest` can be used.
+  bool is_short() const noexcept { return is_narrow() && unit <= 1024; }
+
+  /// half_even, for a magnitude that is at most the highest level. `size` times `lift` is an even
+  /// number of steps whose last place is one step, so taking it away rounds, and adding it is
+  /// exact.
+  template <class V>
+  FAKEQUANT_FORMULA V round_to_nearest(const V& a) const noexcept {
+    // Not the least normal itself, from which the difference would fall into a finer binade.
+    const V size = max(V(mid_least_binade), a);
+    return fma(size, V(lift), fma(size, V(-lift), a));
   }
 
   /// The bit pattern of one of the format's finite values.

@@ -1,140 +1,219 @@
-// The least and the greatest finite value of each group, and the scales that follow from them.
+// The least and the greatest finite value of each group.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <type_traits>
 
-#include "fakequant/formulas/scale.hpp"
 #include "fakequant/kernels/run.hpp"
 
 namespace fakequant::detail {
 inline namespace FAKEQUANT_ABI {
 
-/// Totals are of type T, as Bounding has them. Count 0 is of the values that are not finite.
-template <class T>
-struct ExtremesLoop {
-  template <class Isa>
-  FAKEQUANT_FORMULA static void run(const void* /*formula*/, const Tile<T>* tile) noexcept {
-    using V = typename Isa::template Lanes<T, 128 / sizeof(T)>;
-    const T* x = tile->inputs[0];
-    const T* const end = x + tile->size;
-    T* const least = static_cast<T*>(tile->totals[0]);
-    T* const most = static_cast<T*>(tile->totals[1]);
-    CellCursor cursor = tile->cursor;
-    std::int64_t skipped = 0;
+/// Adds one tile to totals of type T, as Bounding has them.
+///
+/// The quick ways bet that all values are finite, and check by adding them up. If that sum is not
+/// finite they stop, and a careful way goes over the same values: to meet one twice is no harm.
+template <class Isa, class T>
+class Extremes {
+ public:
+  FAKEQUANT_FORMULA explicit Extremes(const Tile<T>& tile) noexcept
+      : begin_(tile.inputs[0]),
+        x_(begin_),
+        end_(x_ + tile.size),
+        least_(static_cast<T*>(tile.totals[0])),
+        most_(static_cast<T*>(tile.totals[1])),
+        cursor_(tile.cursor),
+        upcoming_(tile.upcoming_output) {}
 
-    for (; cursor.is_per_lane() && x < end; x += kBatch, cursor.advance(kBatch)) {
-      for (int lane = 0; lane < kBatch; lane += V::kWidth) {
-        const V value = finite_or_nan<V>(x + lane, skipped);
-        min(value, V::load(least + cursor.cell + lane)).store(least + cursor.cell + lane);
-        max(value, V::load(most + cursor.cell + lane)).store(most + cursor.cell + lane);
-      }
+  /// Returns how many values were not finite.
+  FAKEQUANT_FORMULA std::int64_t run() noexcept {
+    if (cursor_.is_per_lane()) {
+      if constexpr (kQuick) quick_turns();
+      while (x_ < end_) careful_batch();
     }
-    while (x < end) {
-      const T* const stop = end - x < cursor.left ? end : x + cursor.left;
-      V low(least[cursor.cell]);
-      V high(most[cursor.cell]);
-      for (; stop - x >= V::kWidth; x += V::kWidth) {
-        const V value = finite_or_nan<V>(x, skipped);
-        low = min(value, low);
-        high = max(value, high);
+    while (x_ < end_) {
+      if constexpr (kQuick && std::is_same_v<T, float>) {
+        if (quick_short_cells()) continue;
       }
-      if constexpr (V::kWidth > 1) {
-        if (x < stop) add_rest(tile->inputs[0], end, x, stop, low, high, skipped);
-      }
-      least[cursor.cell] = lowest_lane(low);
-      most[cursor.cell] = highest_lane(high);
-      x = stop;
-      cursor.left = cursor.run;
-      cursor.advance(1);
+      const T* const stop = end_ - x_ < cursor_.left ? end_ : x_ + cursor_.left;
+      V low(least_[cursor_.cell]);
+      V high(most_[cursor_.cell]);
+      bool done = false;
+      if constexpr (kQuick) done = quick_cell(stop, low, high);
+      if (!done) careful_cell(stop, low, high);
+      least_[cursor_.cell] = lowest_lane(low);
+      most_[cursor_.cell] = highest_lane(high);
+      x_ = stop;
+      cursor_.left = cursor_.run;
+      cursor_.advance(1);
     }
-    tile->counts[0] += skipped;
+    return skipped_;
   }
 
-  template <class V>
-  FAKEQUANT_FORMULA static V finite_or_nan(const T* from, std::int64_t& skipped,
-                                           std::uint32_t lanes = ~std::uint32_t{0}) noexcept {
+ private:
+  using V = typename Isa::template Lanes<T, 1>;  // one register
+  static constexpr int kWidth = V::kWidth;
+  static constexpr bool kQuick = kWidth > 1;
+  static constexpr std::int64_t kMostShortRun = 128;
+
+  /// Of four registers, `step` apart.
+  struct Summary {
+    V low;
+    V high;
+    V sum;
+
+    FAKEQUANT_FORMULA Summary(const T* x, std::int64_t step) noexcept {
+      const V a = V::load(x);
+      const V b = V::load(x + step);
+      const V c = V::load(x + 2 * step);
+      const V d = V::load(x + 3 * step);
+      low = min(min(a, b), min(c, d));
+      high = max(max(a, b), max(c, d));
+      sum = (a + b) + (c + d);
+    }
+
+    FAKEQUANT_FORMULA void add(const Summary& other) noexcept {
+      low = min(low, other.low);
+      high = max(high, other.high);
+      sum = sum + other.sum;
+    }
+  };
+
+  FAKEQUANT_FORMULA static bool all_finite(const V& sum) noexcept {
+    return bitset(is_nan(sum - sum)) == 0;  // NOLINT(misc-redundant-expression)
+  }
+
+  /// Zeros become +0.
+  FAKEQUANT_FORMULA void widen(std::int64_t cell, const V& low, const V& high) noexcept {
+    (min(low, V::load(least_ + cell)) + V(0)).store(least_ + cell);
+    (max(high, V::load(most_ + cell)) + V(0)).store(most_ + cell);
+  }
+
+  /// The turns of the ring, as far as they divide by four: one from each quarter of them, for one
+  /// update of the totals. More at a time would crowd one set of the cache.
+  FAKEQUANT_FORMULA void quick_turns() noexcept {
+    const std::int64_t ring = cursor_.ring;
+    if (ring % 8 != 0) return;
+    const std::int64_t quarter = (end_ - x_) / 4 / ring * ring;
+    for (const T* turn = x_; turn < x_ + quarter; turn += ring) {
+      for (std::int64_t next = 0; next < ring; next += 2 * kWidth) {
+        const std::int64_t i = std::min(next, ring - 2 * kWidth);
+        const Summary left(turn + i, quarter);
+        const Summary right(turn + i + kWidth, quarter);
+        if (rarely(!all_finite(left.sum + right.sum))) return;
+        const std::int64_t cell = cursor_.cell + i - (cursor_.cell + i < ring ? 0 : ring);
+        widen(cell, left.low, left.high);
+        widen(cell + kWidth, right.low, right.high);
+      }
+    }
+    x_ += 4 * quarter;
+  }
+
+  FAKEQUANT_FORMULA void careful_batch() noexcept {
+    for (int lane = 0; lane < kBatch; lane += kWidth) {
+      const V value = finite_or_nan(x_ + lane);
+      widen(cursor_.cell + lane, value, value);
+    }
+    x_ += kBatch;
+    cursor_.advance(kBatch);
+  }
+
+  /// As many whole cells as there are lanes, so that their registers are reduced together.
+  FAKEQUANT_FORMULA bool quick_short_cells() noexcept {
+    const std::int64_t run = cursor_.run;
+    if (run < kWidth || run > kMostShortRun || cursor_.left != run || end_ - x_ < kWidth * run ||
+        cursor_.ring - cursor_.cell < kWidth) {
+      return false;
+    }
+    T lows[kWidth * kWidth];
+    T highs[kWidth * kWidth];
+    V sum(0);
+    const T* x = x_;
+    for (int at = 0; at < kWidth * kWidth; at += kWidth, x += run) {
+      upcoming_.prefetch(x - begin_);
+      const V first = V::load(x);
+      const V last = V::load(x + run - kWidth);
+      V low = min(first, last);
+      V high = max(first, last);
+      V own_sum = first + last;
+      for (std::int64_t i = kWidth; i < run - kWidth; i += kWidth) {
+        const V value = V::load(x + i);
+        low = min(low, value);
+        high = max(high, value);
+        own_sum = own_sum + value;
+      }
+      low.store(lows + at);
+      high.store(highs + at);
+      sum = sum + own_sum;
+    }
+    if (rarely(!all_finite(sum))) return false;
+    widen(cursor_.cell, V::template extreme_of_each<false>(lows),
+          V::template extreme_of_each<true>(highs));
+    x_ = x;
+    cursor_.advance(kWidth);
+    return true;
+  }
+
+  FAKEQUANT_FORMULA bool quick_cell(const T* stop, V& least, V& most) const noexcept {
+    if (stop - x_ < 4 * kWidth) return false;
+    const T* const last = stop - 4 * kWidth;
+    Summary all(last, kWidth);
+    for (const T* x = x_; x < last; x += 4 * kWidth) {
+      upcoming_.prefetch(x - begin_);
+      all.add(Summary(x, kWidth));
+    }
+    if (rarely(!all_finite(all.sum))) return false;
+    least = min(all.low + V(0), least);
+    most = max(all.high + V(0), most);
+    return true;
+  }
+
+  FAKEQUANT_FORMULA void careful_cell(const T* stop, V& low, V& high) noexcept {
+    for (const T* x = x_; x < stop; x += kWidth) {
+      // The last load stays within the tile, and its lanes outside the cell are dropped.
+      const T* const from = std::min(x, end_ - kWidth);
+      const std::int64_t count = std::min<std::int64_t>(stop - x, kWidth);
+      const std::uint32_t lanes = ((std::uint32_t{1} << count) - 1) << (x - from);
+      const V value =
+          select(V::Mask::from_bitset(lanes), finite_or_nan(from, lanes), quiet_nan<V>());
+      low = min(value, low);
+      high = max(value, high);
+    }
+  }
+
+  FAKEQUANT_FORMULA V finite_or_nan(const T* from,
+                                    std::uint32_t lanes = ~std::uint32_t{0}) noexcept {
     const V value = nan_unless_finite(V::load(from));
-    skipped += count_bits(bitset(is_nan(value)) & lanes);
+    skipped_ += count_bits(bitset(is_nan(value)) & lanes);
     return value;
   }
 
-  /// Fewer values than lanes, from a load that stays within the tile.
-  template <class V>
-  FAKEQUANT_FORMULA static void add_rest(const T* begin, const T* end, const T* x, const T* stop,
-                                         V& low, V& high, std::int64_t& skipped) noexcept {
-    const T* const from = end - x >= V::kWidth ? x : std::max(begin, end - V::kWidth);
-    const std::uint32_t lanes = ((std::uint32_t{1} << (stop - x)) - 1) << (x - from);
-    const V value =
-        select(V::Mask::from_bitset(lanes), finite_or_nan<V>(from, skipped, lanes), quiet_nan<V>());
-    low = min(value, low);
-    high = max(value, high);
+  const T* begin_;
+  const T* x_;
+  const T* end_;
+  T* least_;
+  T* most_;
+  CellCursor cursor_;
+  Upcoming upcoming_;
+  std::int64_t skipped_ = 0;
+};
+
+/// Count 0 is of the values that are not finite.
+struct ExtremesLoop {
+  template <class Isa, class T>
+  FAKEQUANT_FORMULA static void run(const void* /*formula*/, const Tile<T>* tile) noexcept {
+    tile->counts[0] += Extremes<Isa, T>(*tile).run();
   }
 };
 
 template <class T>
 Job<T> extremes_job(const Layout& x, const Executor& executor) {
   Job<T> job;
-  job.kernel = entry<ExtremesLoop<T>, const void*, const Tile<T>*>();
+  job.kernel = entry<ExtremesLoop, const void*, const Tile<T>*>();
   job.executor = &executor;
   job.inputs[job.input_count++] = &x;
   return job;
-}
-
-/// Works on whole registers, so all four arrays need room for 32 more. It can work in place.
-struct FitScales {
-  template <class Isa>
-  FAKEQUANT_FORMULA static void run(const RangeToScale* shared, const float* least,
-                                    const float* most, std::int64_t count, float* scale,
-                                    float* zero_point) noexcept {
-    using V = typename Isa::template Lanes<float, 8>;
-    const RangeToScale rule = *shared;
-    for (std::int64_t i = 0; i < count; i += V::kWidth) {
-      const ScaleAndZero<V> fitted = rule(V::load(least + i), V::load(most + i));
-      fitted.scale.store(scale + i);
-      fitted.zero_point.store(zero_point + i);
-    }
-  }
-};
-
-/// The outputs come from an arena, and so do inputs that are floats.
-template <class T>
-void fit_scales(const RangeToScale& rule, const T* least, const T* most, std::int64_t count,
-                float* scale, float* zero_point) {
-  if constexpr (std::is_same_v<T, float>) {
-    entry<FitScales, const RangeToScale*, const float*, const float*, std::int64_t, float*,
-          float*>()(&rule, least, most, count, scale, zero_point);
-  } else {
-    for (std::int64_t i = 0; i < count; ++i) {
-      scale[i] = range_end(least[i]);
-      zero_point[i] = range_end(most[i]);
-    }
-    fit_scales<float>(rule, scale, zero_point, count, scale, zero_point);
-  }
-}
-
-/// Scales and zero points in an arena.
-struct Fitted {
-  float* scale;
-  float* zero_point;
-  float tensor_scale;
-};
-
-/// From the ranges of all the groups of a tensor.
-template <class T>
-Fitted fit_scheme(const Scheme& scheme, const T* least, const T* most, std::int64_t groups,
-                  Arena& arena) {
-  RangeToScale rule(scheme);
-  Fitted fitted{arena.take<float>(groups), arena.take<float>(groups), 1};
-  if (scheme.scale_rule == ScaleRule::nvfp4) {
-    using V = One<T>;
-    V abs_max(0);
-    for (std::int64_t i = 0; i < groups; ++i)
-      abs_max = max(max(V(0) - V(least[i]), V(most[i])), abs_max);
-    fitted.tensor_scale = rule.fit_tensor_scale(range_end(abs_max.value));
-  }
-  fit_scales(rule, least, most, groups, fitted.scale, fitted.zero_point);
-  return fitted;
 }
 
 }  // namespace FAKEQUANT_ABI

@@ -7,6 +7,7 @@
 #include <type_traits>
 
 #include "fakequant/kernels/extremes.hpp"
+#include "fakequant/kernels/fit.hpp"
 
 namespace fakequant::detail {
 inline namespace FAKEQUANT_ABI {
@@ -34,7 +35,8 @@ void run_fused(const Plan& plan, const Job<T>& job, const RangeToScale& rule, co
   const std::int64_t capacity = GroupRange(plan, 0, size).count;
   const std::int64_t pieces_in_chunk = divide_up(chunk_size(plan, false), size);
   const Plan measuring_plan = plan.with_short_runs();
-  const Job<T> measuring = extremes_job<T>(*job.inputs[0], *job.executor);
+  Job<T> measuring = extremes_job<T>(*job.inputs[0], *job.executor);
+  measuring.later_output = job.output;
 
   const auto run_chunks = [&](std::int64_t first, std::int64_t last) {
     const StandardFloats floats;

@@ -101,7 +101,7 @@ void count_bins(const F& formula, const Layout& x, const Shape& block,
   Arena arena;
   const Layout left_in_the_tile;
   Job<T> job;
-  job.kernel = map_kernel<T>(formula);
+  set_formula(job, formula);
   job.inputs[job.input_count++] = &x;
   job.output = &left_in_the_tile;
   for (const T* values : params) {
@@ -121,7 +121,7 @@ void count_bins(const F& formula, const Layout& x, const Shape& block,
     for (std::int64_t begin = first * chunk; begin < end; begin += Tally<T>::kCapacity) {
       tally.clear();
       for (walker.seek(begin, std::min(end, begin + Tally<T>::kCapacity)); walker.next();) {
-        job.kernel(&formula, &walker.tile);
+        walker.kernel(&formula, &walker.tile);
         tally.count(walker.tile);
       }
       const std::lock_guard<std::mutex> lock(adding);

@@ -2,100 +2,13 @@
 #pragma once
 
 #include <cstdint>
-#include <cstring>
 #include <type_traits>
 
+#include "fakequant/kernels/batch.hpp"
 #include "fakequant/kernels/dispatch.hpp"
-#include "fakequant/kernels/tile.hpp"
 
 namespace fakequant::detail {
 inline namespace FAKEQUANT_ABI {
-
-/// The bits that a formula leaves behind for one batch.
-template <class F>
-struct BatchBits {
-  std::uint32_t counted[F::kCounts + 1];
-  std::uint32_t mask;
-};
-
-/// The parameters of a batch that lies within one cell.
-template <class V>
-struct UniformParams {
-  typename V::Element values[kMaxParams];
-
-  FAKEQUANT_FORMULA UniformParams(const Tile<typename V::Element>& tile, std::int64_t cell,
-                                  int count) noexcept {
-    FAKEQUANT_UNROLLED
-    for (int k = 0; k < count; ++k) values[k] = tile.params[k][cell];
-  }
-
-  FAKEQUANT_FORMULA V at(int k, int /*lane*/) const noexcept { return V(values[k]); }
-};
-
-/// The parameters of each lane of a batch.
-template <class V>
-struct LaneParams {
-  const typename V::Element* arrays[kMaxParams];
-  std::int64_t first;
-
-  FAKEQUANT_FORMULA V at(int k, int lane) const noexcept {
-    return V::load(arrays[k] + first + lane);
-  }
-};
-
-template <class V>
-struct LaneNoise {
-  const typename V::Element* tile;
-  std::int64_t at;
-
-  FAKEQUANT_FORMULA V noise() const noexcept { return V::load(tile + at); }
-};
-
-/// A formula's view of a few lanes of a batch: see formula.hpp.
-template <class Lanes, class F, class Params, bool Plain>
-struct LaneIo {
-  using V = Lanes;
-  using T = typename V::Element;
-  using Mask = typename V::Mask;
-  static constexpr bool kPlain = Plain;
-
-  const Tile<T>& tile;
-  const Params& params;
-  BatchBits<F>& bits;
-  std::int64_t at;  // in the tile
-  int lane;         // in the batch
-
-  FAKEQUANT_FORMULA V input(int k) const noexcept { return V::load(tile.inputs[k] + at); }
-  FAKEQUANT_FORMULA V param(int k) const noexcept { return params.at(k, lane); }
-  FAKEQUANT_FORMULA V noise() const noexcept { return noise_source(*this).noise(); }
-  FAKEQUANT_FORMULA friend LaneNoise<V> noise_source(const LaneIo& io) noexcept {
-    return {io.tile.noise, io.at};
-  }
-  FAKEQUANT_FORMULA void output(V value) const noexcept {
-    if (!Plain && rarely(tile.accumulates)) value = V::load(tile.output + at) + value;
-    value.store(tile.output + at);
-  }
-  FAKEQUANT_FORMULA bool wants_term(int k) const noexcept { return k < tile.sums; }
-  FAKEQUANT_FORMULA void term(int k, const V& value) const noexcept {
-    value.store(tile.terms[k] + at);
-  }
-  FAKEQUANT_FORMULA void count(int k, const Mask& mask) const noexcept {
-    bits.counted[k] |= bitset(mask) << lane;
-  }
-  FAKEQUANT_FORMULA bool has_mask() const noexcept {
-    return !Plain && rarely(tile.mask != nullptr);
-  }
-  FAKEQUANT_FORMULA void save(const Mask& mask) const noexcept {
-    bits.mask |= bitset(mask) << lane;
-    if (lane + V::kWidth == kBatch)
-      std::memcpy(tile.mask + (at - lane) / 8, &bits.mask, sizeof bits.mask);
-  }
-  FAKEQUANT_FORMULA Mask saved() const noexcept {
-    std::uint32_t word = 0;
-    std::memcpy(&word, tile.mask + (at - lane) / 8, sizeof word);
-    return Mask::from_bitset(word >> lane);
-  }
-};
 
 /// Hides the step from the optimizer, which would keep a running pointer even for operands that are
 /// seldom used.
@@ -107,16 +20,16 @@ FAKEQUANT_FORMULA std::int64_t next_batch(std::int64_t start) noexcept {
   return start;
 }
 
-template <class T, class F, bool Common, bool Plain = false>
+template <class T, class F, class Build, bool Prelude = false>
 struct MapLoop {
   template <class Isa>
   FAKEQUANT_FORMULA static void run(const void* erased, const Tile<T>* shared) noexcept {
-    if constexpr (Common && F::kHasPlainBuild && !Plain) {
-      if (static_cast<const F*>(erased)->is_plain() && shared->is_plain()) {
-        return Isa::template enter<MapLoop<T, F, true, true>>(erased, shared);
-      }
+    if constexpr (Build::kPlain && F::kHasPrelude && !Prelude) {
+      Isa::template enter<MapLoop<T, F, Build, true>>(erased, shared);
     }
-    using V = typename Isa::template Lanes<T, Common ? F::kCommonWidth : 8>;
+    using V = typename Isa::template Lanes<T, std::is_same_v<Build, Common> ? F::kCommonWidth
+                                              : Prelude                     ? 32
+                                                                            : 8>;
     // Copies, which the compiler knows that no store changes.
     const F formula = *static_cast<const F*>(erased);
     const Tile<T> tile = *shared;
@@ -125,11 +38,11 @@ struct MapLoop {
 
     for (std::int64_t start = 0; start < tile.size;) {
       // Only the unrolled build is worth a second copy of the formula.
-      if constexpr (Common) {
+      if constexpr (Build::kCommon) {
         while (cursor.left >= kBatch) {
           const UniformParams<V> params(tile, cursor.cell, F::kParams);
           do {
-            map_batch<V>(formula, tile, params, start);
+            map_batch<V, Build, Prelude>(formula, tile, params, start);
             if ((start = next_batch(start)) == tile.size) return;
           } while ((cursor.left -= kBatch) >= kBatch);
           cursor.leave_if_done();
@@ -149,25 +62,11 @@ struct MapLoop {
       const std::int64_t first = start;
       params.first = per_lane ? cursor.cell : 0;
       do {
-        map_batch<V>(formula, tile, params, start);
+        map_batch<V, Build, Prelude>(formula, tile, params, start);
         params.first += per_lane ? kBatch : 0;
       } while ((start = next_batch(start)) < stop);
       cursor.consume(start - first);
     }
-  }
-
-  template <class V, class Params>
-  FAKEQUANT_FORMULA static void map_batch(const F& formula, const Tile<T>& tile,
-                                          const Params& params, std::int64_t start) noexcept {
-    if (!Plain) tile.upcoming.prefetch(start);
-    BatchBits<F> bits{};
-    for (int lane = 0; lane < kBatch; lane += V::kWidth) {
-      LaneIo<V, F, Params, Plain> io{tile, params, bits, start + lane, lane};
-      formula.template apply<Common>(io);
-    }
-
-    FAKEQUANT_UNROLLED
-    for (int k = 0; k < F::kCounts; ++k) tile.counts[k] += count_bits(bits.counted[k] & tile.valid);
   }
 
   /// The cell's value for the `left` lanes that it has of a batch, and the next cell's for others.
@@ -182,15 +81,60 @@ struct MapLoop {
   }
 };
 
-/// The kernel for this formula on this machine.
-template <class T, class F>
-Kernel<T> map_kernel(const F& formula) {
-  if constexpr (F::kCommonWidth > 0 && std::is_same_v<T, float>) {
-    if (use_simd() && formula.is_common()) {
-      return &SimdIsa::enter<MapLoop<T, F, true>, const void*, const Tile<T>*>;
+/// For cells that are shorter than a batch, whose parameters would otherwise be spread into a tile.
+template <class F, class Build>
+struct ShortRunLoop {
+  template <class Isa>
+  FAKEQUANT_FORMULA static void run(const void* erased, const Tile<float>* shared) noexcept {
+    using V = typename Isa::template Lanes<float, 8>;
+    const F formula = *static_cast<const F*>(erased);
+    const Tile<float> tile = *shared;
+    std::int32_t cells_on[2 * kBatch];
+    std::int32_t phases[2 * kBatch];
+    for (std::int32_t i = 0, cells = 0, phase = 0; i < 2 * kBatch; ++i) {
+      cells_on[i] = cells;
+      phases[i] = phase;
+      if (++phase == tile.cursor.run) phase = 0, ++cells;
+    }
+    ShortRunParams<V> params{tile.params, 0, cells_on, phases, tile.cursor.run - tile.cursor.left};
+    for (std::int64_t start = 0; start < tile.size; start = next_batch(start)) {
+      map_batch<V, Build, false>(formula, tile, params, start);
+      params.cell += cells_on[params.phase + kBatch];
+      params.phase = phases[params.phase + kBatch];
     }
   }
-  return entry<MapLoop<T, F, false>, const void*, const Tile<T>*>();
+};
+
+template <class Loop>
+inline constexpr Kernel<float> kSimdKernel = &SimdIsa::enter<Loop, const void*, const Tile<float>*>;
+
+/// The build of the list that suits the formula, or else the common one.
+template <class F, class... Builds>
+Kernel<float> plain_kernel([[maybe_unused]] const F& formula, BuildList<Builds...> /*builds*/) {
+  Kernel<float> kernel = kSimdKernel<MapLoop<float, F, Common>>;
+  (void)((formula.template is_plain<Builds>() &&
+          (kernel = kSimdKernel<MapLoop<float, F, Builds>>, true)) ||
+         ...);
+  return kernel;
+}
+
+/// Gives the job this formula, and its kernels for this machine. The job has its operands already.
+template <class T, class F>
+void set_formula(Job<T>& job, const F& formula) {
+  job.formula = &formula;
+  job.short_run_kernel = nullptr;
+  job.kernel = entry<MapLoop<T, F, General>, const void*, const Tile<T>*>();
+  if constexpr (F::kCommonWidth > 0 && std::is_same_v<T, float> &&
+                !std::is_same_v<SimdIsa, ScalarIsa>) {
+    if (!use_simd() || !formula.is_common()) return;
+    job.kernel = kSimdKernel<MapLoop<T, F, Common>>;
+    if (job.accumulates || job.mask != nullptr) return;
+    job.kernel = plain_kernel(formula, typename F::PlainBuilds());
+    if constexpr (F::kTakesShortRuns) {
+      if (formula.template is_plain<PlainInteger<>>())
+        job.short_run_kernel = kSimdKernel<ShortRunLoop<F, PlainInteger<>>>;
+    }
+  }
 }
 
 }  // namespace FAKEQUANT_ABI

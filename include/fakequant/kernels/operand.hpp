@@ -8,6 +8,7 @@
 #include "fakequant/kernels/arena.hpp"
 #include "fakequant/kernels/convert.hpp"
 #include "fakequant/kernels/plan.hpp"
+#include "fakequant/kernels/upcoming.hpp"
 
 namespace fakequant::detail {
 inline namespace FAKEQUANT_ABI {
@@ -28,11 +29,13 @@ class Operand {
 
   int bytes() const { return info(tensor_->type).bytes; }
 
-  /// Where this position is, or would be; 0 if the tensor is not dense.
-  std::uintptr_t locate(std::int64_t position) const {
-    if (!walk_.is_dense()) return 0;
-    return reinterpret_cast<std::uintptr_t>(tensor_->data) +
-           static_cast<std::uintptr_t>(position * bytes());
+  /// The memory from this position on, which may be past the end. None if it is not dense.
+  Upcoming upcoming(std::int64_t position) const {
+    if (!walk_.is_dense()) return {};
+    const auto size = static_cast<std::uintptr_t>(bytes());
+    const std::uintptr_t line = reinterpret_cast<std::uintptr_t>(tensor_->data) +
+                                static_cast<std::uintptr_t>(position) * size;
+    return {{line, line + 64}, size};
   }
 
   /// Positions [first, first + count). Past the last, a short batch holds zeros.

@@ -68,10 +68,8 @@ Counts run_in_chunks(const Plan& plan, const Job<T>& job, const Totals<Rule>& to
   for (int k = 0; k < totals.count; ++k) {
     for (std::int64_t chunk = 0; chunk < chunks; ++chunk) {
       const GroupRange groups = groups_of(chunk);
-      typename Rule::Value* total = totals.arrays[k] + groups.first;
-      const typename Rule::Value* part = partial.arrays[k] + offsets[chunk];
-      for (std::int64_t i = 0; i < groups.count; ++i)
-        total[i] = Rule::combine(k, total[i], part[i]);
+      Totals<Rule>::combine(k, partial.arrays[k] + offsets[chunk], groups.count,
+                            totals.arrays[k] + groups.first);
     }
   }
   Counts result;

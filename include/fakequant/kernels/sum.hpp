@@ -60,14 +60,17 @@ class CellSum {
 struct SumLoop {
   template <class Isa, class T>
   FAKEQUANT_FORMULA static void run(const Tile<T>* tile, int k) noexcept {
-    const T* terms = tile->terms[k];
+    const T* const begin = tile->terms[k];
+    const T* terms = begin;
     const T* const end = terms + tile->size;
     auto* const totals = static_cast<double*>(tile->totals[k]);
     CellCursor cursor = tile->cursor;
+    const Upcoming upcoming = k == 0 ? tile->upcoming_output : Upcoming{};
 
     if (cursor.is_per_lane()) {
       using D = typename Isa::template Lanes<double, kBatch>;
       for (; terms < end; terms += kBatch, cursor.advance(kBatch)) {
+        upcoming.prefetch(terms - begin);
         double* const lanes = totals + cursor.cell;
         for (int i = 0; i < kBatch; i += D::kWidth)
           (D::load(lanes + i) + D::load(terms + i)).store(lanes + i);
@@ -76,6 +79,7 @@ struct SumLoop {
     }
     CellSum<Isa, T> sum;
     for (; terms < end; terms += kBatch, cursor.consume_batch()) {
+      upcoming.prefetch(terms - begin);
       if (rarely(cursor.left < kBatch)) {
         sum.add(terms, 0, cursor.left);
         sum.move_to(totals[cursor.cell]);

@@ -8,6 +8,7 @@
 #include "fakequant/formulas/formula.hpp"
 #include "fakequant/kernels/noise.hpp"
 #include "fakequant/kernels/plan.hpp"
+#include "fakequant/kernels/upcoming.hpp"
 
 namespace fakequant::detail {
 inline namespace FAKEQUANT_ABI {
@@ -50,31 +51,14 @@ struct CellCursor {
   }
 };
 
-/// Memory that later tiles will need. A kernel asks for two cache lines of it with each batch, so
-/// that memory does not stand idle while tiles are converted, measured or summed.
-struct Upcoming {
-  std::uintptr_t lines[2];
-  std::uintptr_t element_bytes;  // 0 for none
-
-  FAKEQUANT_FORMULA void prefetch([[maybe_unused]] std::int64_t element) const noexcept {
-#if defined(__GNUC__) && !defined(__CUDA_ARCH__)
-    if (!rarely(element_bytes != 0)) return;
-    const std::uintptr_t offset = static_cast<std::uintptr_t>(element) * element_bytes;
-    // NOLINTBEGIN(performance-no-int-to-ptr): they may lie past the tensor
-    __builtin_prefetch(reinterpret_cast<const void*>(lines[0] + offset), 0, 2);
-    __builtin_prefetch(reinterpret_cast<const void*>(lines[1] + offset), 0, 2);
-    // NOLINTEND(performance-no-int-to-ptr)
-#endif
-  }
-};
-
 /// Whole batches of dense values.
 template <class T>
 struct Tile {
   std::int64_t size;
   std::uint32_t valid;  // the lanes of a batch that are real; the rest hold zeros
   CellCursor cursor;
-  Upcoming upcoming;
+  Upcoming upcoming[kMaxInputs];  // for the map loop
+  Upcoming upcoming_output;       // for the other loops
   const T* inputs[kMaxInputs];
   T* output;
   bool accumulates;
@@ -85,8 +69,6 @@ struct Tile {
   T* terms[kMaxSums];
   void* totals[kMaxSums];
   std::int64_t* counts;
-
-  bool is_plain() const { return !accumulates && mask == nullptr && upcoming.element_bytes == 0; }
 };
 
 template <class T>
@@ -103,6 +85,7 @@ struct Param {
 template <class T>
 struct Job {
   Kernel<T> kernel = nullptr;
+  Kernel<T> short_run_kernel = nullptr;            // for cells shorter than a batch; optional
   Entry<const Tile<T>*, int> add_terms = nullptr;  // of one sum to its totals
   const void* formula = nullptr;
   const Executor* executor = nullptr;
@@ -111,7 +94,8 @@ struct Job {
   int term_count = 0;
   const Layout* inputs[kMaxInputs];
   Param<T> params[kMaxParams];
-  const Layout* output = nullptr;  // one that is not given is computed and dropped
+  const Layout* output = nullptr;        // one that is not given is computed and dropped
+  const Layout* later_output = nullptr;  // of the next pass over the same positions
   bool accumulates = false;
   IntFormat codes{INT64_MIN, INT64_MAX};
   const NoiseSource* noise = nullptr;

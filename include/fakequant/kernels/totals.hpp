@@ -58,6 +58,10 @@ struct Totals {
       for (int k = 0; k < count; ++k) {
         const Value* from = cells.arrays[k] + segment.done;
         Value* total = arrays[k] + (segment.group - first_group);
+        if (block == 1) {
+          combine(k, from, segment.length, total);
+          continue;
+        }
         for (std::int64_t i = 0, end = block - segment.phase; i < segment.length;
              end += block, ++total) {
           Value value = *total;
@@ -66,6 +70,11 @@ struct Totals {
         }
       }
     });
+  }
+
+  FAKEQUANT_NOINLINE static void combine(int k, const Value* from, std::int64_t length,
+                                         Value* totals) {
+    for (std::int64_t i = 0; i < length; ++i) totals[i] = Rule::combine(k, totals[i], from[i]);
   }
 
   /// Lays the first `length` values of each array over its first `period`.
@@ -105,7 +114,7 @@ class Worker {
                                      : (staged ? staged_ : ring_).arrays[k];
       }
       walker_.tile.sums = totals.count;
-      job_.kernel(job_.formula, &walker_.tile);
+      walker_.kernel(job_.formula, &walker_.tile);
       for (int k = 0; job_.add_terms != nullptr && k < totals.count; ++k)
         job_.add_terms(&walker_.tile, k);
       if (staged) totals.collect(staged_, *window.map, window.first, window.count);

@@ -75,6 +75,7 @@ class Walker {
  public:
   Tile<T> tile;
   Window window;
+  Kernel<T> kernel;  // the job's one for this tile
   Counts counts;
 
   FAKEQUANT_NOINLINE Walker(const Plan& plan, const Job<T>& job, Arena& arena)
@@ -94,6 +95,10 @@ class Walker {
       tile.output = arena.take<T>(capacity);
       direct = false;
     }
+    if (job.later_output != nullptr) output_.open(*job.later_output, plan.order, capacity);
+
+    tile.upcoming[0] = tile.upcoming[1] = tile.upcoming_output = {};
+    all_direct_ = direct;
     longest_ = kTile;
     if (direct && plan.run > 1) longest_ = std::min<std::int64_t>(plan.run, kBatch) * (kTile - 1);
     if (direct && ring_ > 0) longest_ = plan.size;
@@ -116,9 +121,10 @@ class Walker {
     if (count_ > 0 && keeps_output()) output_.write(first_, count_, job_.codes, arena_);
     first_ += count_;
     if (first_ >= end_) return false;
+    kernel = job_.kernel;
     if (end_ - first_ < kBatch) {
       cut_short_batch();
-    } else {
+    } else if (job_.short_run_kernel == nullptr || !cut_short_runs()) {
       cut_whole_batches();
     }
     for (int k = 0; k < job_.param_count; ++k) tile.params[k] = param(k);
@@ -128,9 +134,9 @@ class Walker {
       tile.output = job_.accumulates ? output_.read(first_, count_, arena_)
                                      : output_.room(first_, count_, arena_);
     }
-    if (noise_ != nullptr) fill_noise(*job_.noise, first_, count_, noise_);
+    if (plan_.size >= kLeastUncached) look_ahead();
+    if (noise_ != nullptr) fill_noise(*job_.noise, first_, count_, noise_, tile.upcoming_output);
     tile.mask = job_.mask != nullptr ? job_.mask + first_ / 8 : nullptr;
-    look_ahead();
     return true;
   }
 
@@ -141,16 +147,14 @@ class Walker {
  private:
   bool keeps_output() const { return job_.output != nullptr && job_.output->given; }
 
-  /// A batch of 16-bit values is one line, which leaves the other for the output.
   void look_ahead() {
-    tile.upcoming = {};
-    if (plan_.size < kLeastUncached) return;
     const std::int64_t ahead = first_ + kCachedPiece;
-    const int bytes = inputs_[0].bytes();
-    const std::uintptr_t x = inputs_[0].locate(ahead);
-    if (x == 0) return;
-    tile.upcoming = {{x, bytes < 4 && keeps_output() ? output_.locate(ahead) : x + 64},
-                     static_cast<std::uintptr_t>(bytes)};
+    for (int k = 0; k < job_.input_count; ++k) tile.upcoming[k] = inputs_[k].upcoming(ahead);
+    if (job_.later_output != nullptr) tile.upcoming_output = output_.upcoming(first_);
+    if (!keeps_output()) return;
+    tile.upcoming_output = output_.upcoming(ahead);
+    // A batch of 16-bit values is one line, which leaves the other for the output.
+    if (inputs_[0].bytes() < 4) tile.upcoming[0].lines[1] = tile.upcoming_output.lines[0];
   }
 
   void prepare_param(int k) {
@@ -177,6 +181,22 @@ class Walker {
     tile.valid = (std::uint32_t{1} << count_) - 1;
     tile.cursor = {1, 0, 0, INT64_MAX};
     window = {Window::staged, 0, &plan_.elements, first_, count_};
+  }
+
+  /// A stretch of one row, which stops three cells early for the kernel's wide reads.
+  bool cut_short_runs() {
+    const std::int64_t run = plan_.cells.inner().block;
+    if (run < kLeastShortRun || run >= kBatch || ring_ > 0) return false;
+    const GroupMap::Segment row = plan_.cells.segment_at(first_);
+    const std::int64_t longest = all_direct_ ? run * (kTile - 1) : kTile;
+    count_ = std::min({row.length - 3 * run, end_ - first_, longest}) / kBatch * kBatch;
+    if (count_ < kTile / 4) return false;
+    kernel = job_.short_run_kernel;
+    tile.size = count_;
+    tile.valid = ~std::uint32_t{0};
+    tile.cursor = {run, 0, run - row.phase, INT64_MAX};
+    window = {Window::direct, row.group, nullptr, 0, 0};
+    return true;
   }
 
   void cut_whole_batches() {
@@ -218,6 +238,8 @@ class Walker {
   Arena& arena_;
   std::int64_t ring_;
   std::int64_t longest_;
+  bool all_direct_;
+
   std::int64_t first_ = 0;
   std::int64_t count_ = 0;
   std::int64_t end_ = 0;

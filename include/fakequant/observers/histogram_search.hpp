@@ -74,10 +74,10 @@ class TrialLevels {
   }
 
   FAKEQUANT_NOINLINE Place place(V x) const {
-    const Level<V> at = quantizer_.template level<false>(x, scale_, zero_point_, NoNoise<V>());
+    const Level<V> at = quantizer_.template level<General>(x, scale_, zero_point_, NoNoise<V>());
     return {level_number(quantizer_, at.q),
-            quantizer_.template value<false>(at.q, scale_, zero_point_),
-            !quantizer_.template inside<false>(at, x, scale_, zero_point_).set};
+            quantizer_.template value<General>(at.q, scale_, zero_point_),
+            !quantizer_.template inside<General>(at, x, scale_, zero_point_).set};
   }
 
  private:

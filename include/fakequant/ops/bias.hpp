@@ -32,13 +32,13 @@ struct CountingForward : QuantizerFormula<T> {
   using QuantizerFormula<T>::QuantizerFormula;
   static constexpr int kCounts = 1;
 
-  template <bool Common, class Io>
+  template <class Build, class Io>
   FAKEQUANT_FORMULA void apply(Io& io) const noexcept {
     using V = typename Io::V;
-    const Level<V> at = this->template level<Common>(io);
+    const Level<V> at = this->template level<Build>(io);
     io.count(0, (at.unclamped < V(this->quantizer.lowest_inside)) |
                     (at.unclamped > V(this->quantizer.highest_inside)));
-    io.output(this->template value<Common>(at.q, io));
+    io.output(this->template value<Build>(at.q, io));
   }
 };
 

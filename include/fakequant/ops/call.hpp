@@ -165,7 +165,8 @@ class Call {
   Results run(const F& formula, int sums = F::kSums) {
     job_.term_count = F::kSums;
     if constexpr (F::kSums > 0) job_.add_terms = sum_kernel<T>();
-    return run_kernel(map_kernel<T>(formula), &formula, sums);
+    set_formula(job_, formula);
+    return run_kernel(sums);
   }
 
   /// Runs the formula with parameters 0 and 1 fitted to x itself; and, if `keep`, returns those.
@@ -174,7 +175,8 @@ class Call {
   Fitted run_dynamic(const Scheme& scheme, bool keep) {
     if (scheme.scale_rule != ScaleRule::nvfp4 && fused_piece(plan_) > 0) {
       const F formula{Quantizer<T>(scheme)};
-      return run_fused_kernel(map_kernel<T>(formula), &formula, scheme, keep);
+      set_formula(job_, formula);
+      return run_fused_kernel(scheme, keep);
     }
     const Ranges<T> ranges = this->ranges();
     const Fitted fitted = fit_scheme(scheme, ranges.least, ranges.most, groups(), arena_);
@@ -226,8 +228,9 @@ class Call {
             in_row_major_order(plan_, totals.arrays[1], arena_), counts.values[0]};
   }
 
-  FAKEQUANT_NOINLINE Results run_kernel(Kernel<T> kernel, const void* formula, int sums) {
-    start(kernel, formula);
+ private:
+  FAKEQUANT_NOINLINE Results run_kernel(int sums) {
+    start();
     const Totals<Summing> totals(sums, groups(), arena_);
     Results results{{}, run_job(plan_, job_, totals, arena_)};
     for (int k = 0; k < sums; ++k)
@@ -235,7 +238,6 @@ class Call {
     return results;
   }
 
- private:
   void check_like_x(const Layout& tensor, const char* name, bool holds_codes) const {
     if (!tensor.given) fail(op_, {name, " is missing"});
     if (tensor.shape != shape()) {
@@ -259,17 +261,14 @@ class Call {
   }
 
   /// Every check is behind us: writing may begin.
-  void start(Kernel<T> kernel, const void* formula) {
-    job_.kernel = kernel;
-    job_.formula = formula;
+  void start() {
     if (!saves_mask_) return;
     const MaskHeader header(shape(), plan_.order);
     std::memcpy(mask_->data, &header, sizeof header);
   }
 
-  FAKEQUANT_NOINLINE Fitted run_fused_kernel(Kernel<T> kernel, const void* formula,
-                                             const Scheme& scheme, bool keep) {
-    start(kernel, formula);
+  FAKEQUANT_NOINLINE Fitted run_fused_kernel(const Scheme& scheme, bool keep) {
+    start();
     Fitted kept{nullptr, nullptr, 1};
     if (keep) kept = {arena_.take<float>(groups()), arena_.take<float>(groups()), 1};
     run_fused(plan_, job_, RangeToScale(scheme), kept);

@@ -33,16 +33,16 @@ struct EstimatorBackward : QuantizerFormula<T> {
   EstimatorBackward(const Quantizer<T>& levels, const Slope& estimator)
       : QuantizerFormula<T>(levels), slope(&estimator) {}
 
-  template <bool Common, class Io>
+  template <class Build, class Io>
   FAKEQUANT_FORMULA void apply(Io& io) const noexcept {
     using V = typename Io::V;
     const Quantizer<T>& levels = this->quantizer;
     const V x = io.input(0);
     const V z = io.param(1);
-    const Level<V> at = this->template level<Common>(io);
-    const experimental::Sample<V> sample{
-        x, levels.template adds_zero_point_first<Common>() ? at.scaled - z : at.scaled,
-        levels.template offset<Common>(at.q, z), this->template inside<Common>(at, io)};
+    const Level<V> at = this->template level<Build>(io);
+    const experimental::Sample<V> sample{x, levels.template position<Build>(at, z),
+                                         levels.template offset<Build>(at.q, z),
+                                         this->template inside<Build>(at, io)};
     io.output(select(is_nan(x), V(0), io.input(1) * (*slope)(sample)));
   }
 };

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "fakequant/formulas/learned.hpp"
+#include "fakequant/kernels/values.hpp"
 #include "fakequant/ops/fake_quant.hpp"
 
 namespace fakequant {
@@ -45,12 +46,16 @@ class RawReader {
   }
 
   const T* read(const AnyView& array, const char* name) const {
-    const Layout& layout = array.layout();
-    const T* values =
-        call_ != nullptr ? call_->group_values(layout, name) : read_values<T>(layout, arena_);
-    if (layout.size() != groups_)
-      fail(op_, {"needs ", groups_, " ", name, ", got ", layout.size()});
-    return finite(values, groups_, name);
+    return finite(unchecked(array, name), groups_, name);
+  }
+
+  /// The same, through a function of any lane type.
+  template <class Function>
+  const T* read(const AnyView& array, const char* name, const Function& function) const {
+    const T* raw = unchecked(array, name);
+    T* values = room();
+    if (!transform(function, raw, groups_, values)) finite(raw, groups_, name);
+    return values;
   }
 
   const T* finite(const T* values, std::int64_t count, const char* name) const {
@@ -62,6 +67,15 @@ class RawReader {
   }
 
  private:
+  const T* unchecked(const AnyView& array, const char* name) const {
+    const Layout& layout = array.layout();
+    const T* values =
+        call_ != nullptr ? call_->group_values(layout, name) : read_values<T>(layout, arena_);
+    if (layout.size() != groups_)
+      fail(op_, {"needs ", groups_, " ", name, ", got ", layout.size()});
+    return values;
+  }
+
   const char* op_;
   std::int64_t groups_;
   Arena& arena_;

@@ -47,20 +47,13 @@ struct Learned<LsqParams> {
 
   template <class T>
   static Mapped<T> map(const RawReader<T>& reader, const Scheme& scheme, const LsqParams& params) {
-    const T* raw_scale = reader.read(params.scale, "scales");
-    T* scale = reader.room();
-    for (std::int64_t i = 0; i < reader.groups(); ++i) {
-      scale[i] = lsq_step(One<T>(raw_scale[i])).value;
+    const T* scale = reader.read(params.scale, "scales", LsqStep());
+    if (params.zero_point.layout().size() == 0) {
+      return {scale, reader.constant(static_cast<T>(fixed_zero_point(scheme)))};
     }
-    T* zero_point = reader.constant(static_cast<T>(fixed_zero_point(scheme)));
-    if (params.zero_point.layout().size() == 0) return {scale, zero_point};
-    const T* raw_zero_point = reader.read(params.zero_point, "zero points");
-    const One<T> lowest(static_cast<T>(scheme.format.lowest()));
-    const One<T> highest(static_cast<T>(scheme.format.highest()));
-    for (std::int64_t i = 0; i < reader.groups(); ++i) {
-      zero_point[i] = lsq_zero_point(One<T>(raw_zero_point[i]), lowest, highest).value;
-    }
-    return {scale, zero_point};
+    const LsqZeroPoint<T> in_range{static_cast<T>(scheme.format.lowest()),
+                                   static_cast<T>(scheme.format.highest())};
+    return {scale, reader.read(params.zero_point, "zero points", in_range)};
   }
 };
 

@@ -37,7 +37,7 @@ struct Arithmetic : Formula {
 
   explicit Arithmetic(Operation chosen) : operation(chosen) {}
 
-  template <bool Common, class Io>
+  template <class Build, class Io>
   FAKEQUANT_FORMULA void apply(Io& io) const noexcept {
     const auto result = operate(operation, io.input(0), io.input(1));
     if constexpr (Sums) {

@@ -56,12 +56,12 @@ struct Requantize : Encode<float> {
 
   Requantize(const Encode<float>& encode, const Recipe& chosen) : Encode(encode), recipe(chosen) {}
 
-  template <bool Common, class Io>
+  template <class Build, class Io>
   FAKEQUANT_FORMULA void apply(Io& io) const noexcept {
     using V = typename Io::V;
     const V result = operate(recipe.operation, recipe.a(io.input(0)), recipe.b(io.input(1)));
     WithInput<Io> computed(io, result * V(recipe.multiplier));
-    Encode::apply<Common>(computed);
+    Encode::apply<Build>(computed);
   }
 };
 

@@ -43,6 +43,15 @@
     return result;                                                                                \
   }
 
+#define FAKEQUANT_BINARY_WITH(name, instruction, constant)                      \
+  FAKEQUANT_REGISTER Type name(Type a, Type b) noexcept {                       \
+    Type result;                                                                \
+    __asm__(instruction " {$" constant ", %2, %1, %0|%0, %1, %2, " constant "}" \
+            : "=x"(result)                                                      \
+            : "x"(a), "x"(b));                                                  \
+    return result;                                                              \
+  }
+
 // What floats and doubles share. `Bits` is a vector of unsigned integers of the same size.
 #define FAKEQUANT_ARITHMETIC(Element, suffix, mantissa_bits)                          \
   FAKEQUANT_BINARY(add, "vadd" suffix)                                                \
@@ -79,6 +88,8 @@
             : "x"(b), FAKEQUANT_SOURCE(a), "x"(mask));                                \
     return result;                                                                    \
   }                                                                                   \
+  /* `select` reads the sign bit alone. */                                            \
+  FAKEQUANT_REGISTER Type sign_mask(Type a) noexcept { return a; }                    \
   FAKEQUANT_REGISTER std::uint32_t bitset(Type mask) noexcept {                       \
     std::uint32_t set;                                                                \
     __asm__("vmovmsk" suffix " {%1, %0|%0, %1}" : "=r"(set) : "x"(mask));             \
@@ -168,6 +179,26 @@ struct Register<float> {
     return max(a, swap_neighbours(a))[0];
   }
 
+  FAKEQUANT_REGISTER Type pick_of_four(const float* four, const std::int32_t* indices) noexcept {
+    typedef float Four __attribute__((vector_size(16), aligned(1), may_alias));  // NOLINT
+    Type twice;
+    __asm__("vbroadcastf128 {%1, %0|%0, %1}"
+            : "=x"(twice)
+            : "m"(*reinterpret_cast<const Four*>(four)));
+    return permute_halves(twice, *reinterpret_cast<const Unaligned*>(indices));
+  }
+
+  /// Lane i is the lowest, or the highest, lane of the i-th register in `from`.
+  template <bool Highest>
+  FAKEQUANT_REGISTER Type extreme_of_each(const float* from) noexcept {
+    const Type a = pair_up<Highest>(pair_up<Highest>(load(from), load(from + 8)),
+                                    pair_up<Highest>(load(from + 16), load(from + 24)));
+    const Type b = pair_up<Highest>(pair_up<Highest>(load(from + 32), load(from + 40)),
+                                    pair_up<Highest>(load(from + 48), load(from + 56)));
+    return Highest ? max(low_halves(a, b), high_halves(a, b))
+                   : min(low_halves(a, b), high_halves(a, b));
+  }
+
   FAKEQUANT_REGISTER Type load_half(const void* from) noexcept {
     return from_halves(load_half_register(from));
   }
@@ -206,9 +237,20 @@ struct Register<float> {
   FAKEQUANT_UNARY_WITH(HalfRegister, to_halves, "vcvtps2ph", "0")
   FAKEQUANT_UNARY_WITH(Type, swap_neighbours, "vpermilps", "0xB1")
   FAKEQUANT_UNARY_WITH(Type, even_quarters, "vpermq", "0x08")
+  FAKEQUANT_BINARY_WITH(even_lanes, "vshufps", "0x88")
+  FAKEQUANT_BINARY_WITH(odd_lanes, "vshufps", "0xDD")
+  FAKEQUANT_BINARY_WITH(low_halves, "vperm2f128", "0x20")
+  FAKEQUANT_BINARY_WITH(high_halves, "vperm2f128", "0x31")
   FAKEQUANT_BINARY(permute, "vpermps")
+  FAKEQUANT_BINARY(permute_halves, "vpermilps")
   FAKEQUANT_BINARY(pack_integers, "vpackusdw")
   FAKEQUANT_BINARY(pack_words, "vpackuswb")
+
+  template <bool Highest>
+  FAKEQUANT_REGISTER Type pair_up(Type a, Type b) noexcept {
+    return Highest ? max(even_lanes(a, b), odd_lanes(a, b))
+                   : min(even_lanes(a, b), odd_lanes(a, b));
+  }
 
   /// Into the low half, for values that fit.
   FAKEQUANT_REGISTER Type narrow_to_words(Bits a) noexcept {
@@ -257,6 +299,7 @@ struct Register<double> {
 }  // namespace fakequant::detail
 
 #undef FAKEQUANT_ARITHMETIC
+#undef FAKEQUANT_BINARY_WITH
 #undef FAKEQUANT_BINARY
 #undef FAKEQUANT_UNARY_WITH
 #undef FAKEQUANT_UNARY

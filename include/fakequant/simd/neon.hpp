@@ -63,6 +63,9 @@
   FAKEQUANT_REGISTER Type select(Type mask, Type a, Type b) noexcept {                         \
     return real(vbslq_##u(bits(mask), bits(a), bits(b)));                                      \
   }                                                                                            \
+  FAKEQUANT_REGISTER Type sign_mask(Type a) noexcept {                                         \
+    return real(Bits{} - (bits(a) >> (8 * sizeof a[0] - 1)));                                  \
+  }                                                                                            \
   /* Not fmin and fmax, which treat NaN and zeros in their own way. */                         \
   FAKEQUANT_REGISTER Type min(Type a, Type b) noexcept { return select(less(a, b), a, b); }    \
   FAKEQUANT_REGISTER Type max(Type a, Type b) noexcept { return select(greater(a, b), a, b); }
@@ -108,8 +111,7 @@ struct Register<float> {
     const auto* bytes = reinterpret_cast<const std::uint8_t*>(table);
     const uint8x16x4_t entries{
         {vld1q_u8(bytes), vld1q_u8(bytes + 16), vld1q_u8(bytes + 32), vld1q_u8(bytes + 48)}};
-    const Bits byte_numbers = at * 0x04040404U + 0x03020100U;
-    return vreinterpretq_f32_u8(vqtbl4q_u8(entries, vreinterpretq_u8_u32(byte_numbers)));
+    return vreinterpretq_f32_u8(vqtbl4q_u8(entries, byte_numbers(at)));
   }
 
   FAKEQUANT_REGISTER float lowest_lane(Type a) noexcept {
@@ -119,6 +121,20 @@ struct Register<float> {
   FAKEQUANT_REGISTER float highest_lane(Type a) noexcept {
     a = max(a, vextq_f32(a, a, 2));
     return vgetq_lane_f32(max(a, vrev64q_f32(a)), 0);
+  }
+
+  FAKEQUANT_REGISTER Type pick_of_four(const float* four, const std::int32_t* indices) noexcept {
+    const uint8x16_t bytes = byte_numbers(vreinterpretq_u32_s32(vld1q_s32(indices)));
+    return vreinterpretq_f32_u8(vqtbl1q_u8(vreinterpretq_u8_f32(load(four)), bytes));
+  }
+
+  /// Lane i is the lowest, or the highest, lane of the i-th register in `from`.
+  template <bool Highest>
+  FAKEQUANT_REGISTER Type extreme_of_each(const float* from) noexcept {
+    return Highest ? vpmaxq_f32(vpmaxq_f32(load(from), load(from + 4)),
+                                vpmaxq_f32(load(from + 8), load(from + 12)))
+                   : vpminq_f32(vpminq_f32(load(from), load(from + 4)),
+                                vpminq_f32(load(from + 8), load(from + 12)));
   }
 
   FAKEQUANT_REGISTER Type load_half(const std::uint16_t* from) noexcept {
@@ -147,6 +163,12 @@ struct Register<float> {
     const std::uint32_t four =
         vget_lane_u32(vreinterpret_u32_s8(vmovn_s16(vcombine_s16(words, words))), 0);
     std::memcpy(to, &four, sizeof four);
+  }
+
+ private:
+  /// Of the floats with these indices.
+  FAKEQUANT_REGISTER uint8x16_t byte_numbers(Bits indices) noexcept {
+    return vreinterpretq_u8_u32(indices * 0x04040404U + 0x03020100U);
   }
 };
 

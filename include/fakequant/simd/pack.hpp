@@ -100,6 +100,10 @@ struct Pack {
   FAKEQUANT_SIMD friend Pack select(const Mask& mask, const Pack& a, const Pack& b) noexcept {
     return {kRaw, R::select(mask.r[I], a.r[I], b.r[I])...};
   }
+  FAKEQUANT_SIMD friend Pack select_by_sign(const Pack& sign, const Pack& a,
+                                            const Pack& b) noexcept {
+    return {kRaw, R::select(R::sign_mask(sign.r[I]), a.r[I], b.r[I])...};
+  }
   FAKEQUANT_SIMD friend Pack lookup(const float* table, int size, const Pack& index) noexcept {
     return {kRaw, R::lookup(table, size, index.r[I])...};
   }
@@ -113,6 +117,16 @@ struct Pack {
     typename R::Type highest = a.r[0];
     ((highest = I == 0 ? highest : R::max(highest, a.r[I])), ...);
     return R::highest_lane(highest);
+  }
+
+  /// Lane i is `four[indices[i]]`.
+  FAKEQUANT_SIMD static Pack pick_of_four(const float* four, const std::int32_t* indices) noexcept {
+    return {kRaw, R::pick_of_four(four, indices + I * kStep)...};
+  }
+  /// Lane i is the lowest, or the highest, of the i-th `kStep` floats, which must be finite.
+  template <bool Highest>
+  FAKEQUANT_SIMD static Pack extreme_of_each(const float* from) noexcept {
+    return {kRaw, R::template extreme_of_each<Highest>(from + I * kStep * kStep)...};
   }
 
   // Other element types, for float lanes.

@@ -128,6 +128,10 @@ struct One {
   FAKEQUANT_FORMULA friend Mask is_nan(One a) noexcept { return Mask{is_nan_value(a.value)}; }
 
   FAKEQUANT_FORMULA friend One select(Mask mask, One a, One b) noexcept { return mask.set ? a : b; }
+  /// `a` where `sign` has its sign bit set, else `b`.
+  FAKEQUANT_FORMULA friend One select_by_sign(One sign, One a, One b) noexcept {
+    return bits_of(sign.value) >= FloatLayout<T>::kSign ? a : b;
+  }
   /// `a` where the mask is set, else +0.
   FAKEQUANT_FORMULA friend One keep(Mask mask, One a) noexcept {
     return from_bits(bits_of(a.value) & (Bits{0} - bitset(mask)));

@@ -31,7 +31,7 @@ struct MqbenchPact : QuantizerFormula<T> {
   MqbenchPact(const Quantizer<T>& levels, const MqbenchClip& ends)
       : QuantizerFormula<T>(levels), clip(ends) {}
 
-  template <bool Common, class Io>
+  template <class Build, class Io>
   FAKEQUANT_FORMULA void apply(Io& io) const noexcept {
     using V = typename Io::V;
     const V x = io.input(0);
@@ -39,15 +39,15 @@ struct MqbenchPact : QuantizerFormula<T> {
     const V upper(clip.upper);
     const V clipped = clamp(x, lower, upper);
     const Level<V> at =
-        this->quantizer.template level<Common>(clipped, io.param(0), io.param(1), io);
+        this->quantizer.template level<Build>(clipped, io.param(0), io.param(1), io);
     if constexpr (Backward) {
       const V dy =
-          clip.quantizes ? keep(this->template inside<Common>(at, io), io.input(1)) : io.input(1);
+          clip.quantizes ? keep(this->template inside<Build>(at, io), io.input(1)) : io.input(1);
       io.output(select((x < lower) | (x > upper), V(0), dy));
       io.term(0, keep(x < lower, dy));
       io.term(1, keep(x > upper, dy));
     } else {
-      io.output(clip.quantizes ? this->template value<Common>(at.q, io) : clipped);
+      io.output(clip.quantizes ? this->template value<Build>(at.q, io) : clipped);
     }
   }
 };

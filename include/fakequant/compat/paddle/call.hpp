@@ -90,7 +90,7 @@ struct PaddleDequantize : Formula {
     return level * threshold / V(bound);
   }
 
-  template <bool Common, class Io>
+  template <class Build, class Io>
   FAKEQUANT_FORMULA void apply(Io& io) const noexcept {
     io.output(value(io.input(0), io.param(0)));
   }
@@ -131,7 +131,7 @@ struct PaddleQuantize : PaddleDequantize<T> {
     return clamp(round_half_even(multiplier * x), V(-1) - top, top);
   }
 
-  template <bool Common, class Io>
+  template <class Build, class Io>
   FAKEQUANT_FORMULA void apply(Io& io) const noexcept {
     const auto q = level(io.input(0), io.param(0), io.param(1));
     io.output(dequantizes ? this->value(q, io.param(0)) : q);

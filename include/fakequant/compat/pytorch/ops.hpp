@@ -32,10 +32,10 @@ struct TorchMask : QuantizerFormula<T> {
   TorchMask(const Quantizer<T>& levels, bool clipping)
       : QuantizerFormula<T>(levels), clips(clipping) {}
 
-  template <bool Common, class Io>
+  template <class Build, class Io>
   FAKEQUANT_FORMULA void apply(Io& io) const noexcept {
     const typename Io::V one(1);
-    io.output(clips ? keep(this->template inside<Common>(this->template level<Common>(io), io), one)
+    io.output(clips ? keep(this->template inside<Build>(this->template level<Build>(io), io), one)
                     : one);
   }
 };

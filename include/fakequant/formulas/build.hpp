@@ -1,0 +1,37 @@
+// The builds of a formula. Each leaves out more than the last, and all give the same bits.
+#pragma once
+
+#include "fakequant/core/scheme.hpp"
+
+namespace fakequant::detail {
+
+/// Takes any scheme.
+struct General {
+  static constexpr bool kCommon = false;
+  static constexpr bool kPlain = false;
+};
+
+/// Leaves out codebooks, very wide formats and the rarer conventions.
+struct Common {
+  static constexpr bool kCommon = true;
+  static constexpr bool kPlain = false;
+};
+
+/// Has no branch: one kind of format and one rounding, in the onnx convention, with no STE mask and
+/// an output that is overwritten.
+template <FormatKind Kind, Rounding Mode>
+struct Plain {
+  static constexpr bool kCommon = true;
+  static constexpr bool kPlain = true;
+  static constexpr FormatKind kKind = Kind;
+  static constexpr Rounding kRounding = Mode;
+};
+
+template <Rounding Mode = Rounding::half_even>
+using PlainInteger = Plain<FormatKind::integer, Mode>;
+using PlainFloat = Plain<FormatKind::floating, Rounding::half_even>;
+
+template <class... Builds>
+struct BuildList {};
+
+}  // namespace fakequant::detail

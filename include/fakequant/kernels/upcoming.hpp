@@ -1,0 +1,30 @@
+// Asking for memory before it is needed.
+#pragma once
+
+#include <cstdint>
+
+#include "fakequant/core/bits.hpp"
+
+namespace fakequant::detail {
+inline namespace FAKEQUANT_ABI {
+
+/// Memory that later tiles will need. A loop asks for two cache lines of it with each batch, so
+/// that memory does not stand idle while tiles are converted, measured or summed.
+struct Upcoming {
+  std::uintptr_t lines[2];
+  std::uintptr_t element_bytes;  // 0 for none
+
+  FAKEQUANT_FORMULA void prefetch([[maybe_unused]] std::int64_t element) const noexcept {
+#if defined(__GNUC__) && !defined(__CUDA_ARCH__)
+    if (!rarely(element_bytes != 0)) return;
+    const std::uintptr_t offset = static_cast<std::uintptr_t>(element) * element_bytes;
+    // NOLINTBEGIN(performance-no-int-to-ptr): they may lie past the tensor
+    __builtin_prefetch(reinterpret_cast<const void*>(lines[0] + offset), 0, 2);
+    __builtin_prefetch(reinterpret_cast<const void*>(lines[1] + offset), 0, 2);
+    // NOLINTEND(performance-no-int-to-ptr)
+#endif
+  }
+};
+
+}  // namespace FAKEQUANT_ABI
+}  // namespace fakequant::detail
