@@ -71,6 +71,7 @@ std::vector<std::pair<std::string, Kernel<float>>> float_kernels() {
                      {"min_max/leading_channel", observe(fq::MinMaxObserver(leading))},
                      {"min_max/inner_channel", observe(fq::MinMaxObserver(innermost))},
                      {"histogram", observe(fq::HistogramObserver(tensor))},
+
                      {"quantize", quantize(tensor)},
                      {"dequantize", dequantize(tensor)},
                  });
@@ -83,6 +84,9 @@ void add_sizes() {
     for (const auto& [name, kernel] : float_kernels())
       add_beside_copy(size + name, shape, dense(shape), kernel);
   }
+  const fq::Shape channels{64, 16384};
+  add_beside_copy("4MiB/histogram/64_channels", channels, dense(channels),
+                  observe(fq::HistogramObserver(fq::affine(fq::quint8, fq::per_channel(0)))));
   const fq::Shape huge{40960, 4096};
   add_beside_copy("640MiB/forward", huge, dense(huge), forward(fq::affine(fq::quint8)));
   add_beside_copy("640MiB/lsq/group32", huge, dense(huge),

@@ -17,6 +17,12 @@
 #define FAKEQUANT_COLD
 #endif
 
+#if defined(__CUDA_ARCH__)
+#define FAKEQUANT_HOST_NOINLINE FAKEQUANT_INLINE
+#else
+#define FAKEQUANT_HOST_NOINLINE FAKEQUANT_NOINLINE
+#endif
+
 // Code over a lane type. It has to be inlined: only its caller knows the instruction set.
 #define FAKEQUANT_FORMULA FAKEQUANT_HOST_DEVICE FAKEQUANT_INLINE
 

@@ -53,7 +53,7 @@ class Word {
     text += digits;
   }
   template <class T>
-  static void write_object(const Word& word, std::string& text) {
+  FAKEQUANT_COLD static void write_object(const Word& word, std::string& text) {
     text += to_string(*static_cast<const T*>(word.object_));
   }
 

@@ -45,7 +45,8 @@ inline constexpr std::int64_t kWholeAxis = INT64_MAX;
 
 inline namespace FAKEQUANT_ABI {
 
-inline const Granularity& check_granularity(const char* op, const Granularity& granularity) {
+FAKEQUANT_NOINLINE inline const Granularity& check_granularity(const char* op,
+                                                               const Granularity& granularity) {
   const GranularityKind kind = granularity.kind;
   if (kind < GranularityKind::tensor || kind > GranularityKind::block) {
     fail(op, {"unknown granularity ", static_cast<int>(kind)});

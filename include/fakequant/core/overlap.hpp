@@ -55,7 +55,7 @@ inline ByteRange byte_range(const Layout& tensor) {
   return range;
 }
 
-inline bool same_geometry(const Layout& a, const Layout& b) {
+FAKEQUANT_NOINLINE inline bool same_geometry(const Layout& a, const Layout& b) {
   if (a.shape != b.shape || info(a.type).bytes != info(b.type).bytes) return false;
   for (int axis = 0; axis < a.shape.rank(); ++axis) {
     if (a.shape[axis] > 1 && a.strides[axis] != b.strides[axis]) return false;

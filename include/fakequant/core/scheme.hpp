@@ -76,10 +76,14 @@ constexpr bool is_named(Enum value, const char* const (&/*names*/)[Count]) {
   return static_cast<std::size_t>(value) < Count;
 }
 
+FAKEQUANT_COLD inline std::string name_at(int value, Span<const char* const> names) {
+  const auto index = static_cast<std::size_t>(value);
+  return index < names.size() ? join({names[index]}) : join({"unknown(", value, ")"});
+}
+
 template <class Enum, std::size_t Count>
 std::string name_of(Enum value, const char* const (&names)[Count]) {
-  if (is_named(value, names)) return names[static_cast<std::size_t>(value)];
-  return join({"unknown(", static_cast<int>(value), ")"});
+  return name_at(static_cast<int>(value), {names, Count});
 }
 
 }  // namespace detail
@@ -171,7 +175,7 @@ inline const char* conflict_in(const Scheme& scheme) {
 
 inline namespace FAKEQUANT_ABI {
 
-inline const Scheme& check_scheme(const char* op, const Scheme& scheme) {
+FAKEQUANT_NOINLINE inline const Scheme& check_scheme(const char* op, const Scheme& scheme) {
   check_granularity(op, scheme.granularity);
   if (const char* conflict = conflict_in(scheme)) {
     fail(op, {"the scheme '", scheme, "' has no meaning: ", conflict});

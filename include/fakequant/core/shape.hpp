@@ -95,7 +95,7 @@ FAKEQUANT_COLD inline std::string to_string(const Shape& shape) {
 namespace detail {
 inline namespace FAKEQUANT_ABI {
 
-inline Shape row_major_strides(const Shape& shape, std::int64_t innermost = 1) {
+FAKEQUANT_NOINLINE inline Shape row_major_strides(const Shape& shape, std::int64_t innermost = 1) {
   Shape strides = shape;
   for (int axis = shape.rank() - 1; axis >= 0; --axis) {
     strides[axis] = innermost;

@@ -17,19 +17,20 @@ struct Common {
   static constexpr bool kPlain = false;
 };
 
-/// Has no branch: one kind of format and one rounding, in the onnx convention, with no STE mask and
-/// an output that is overwritten.
-template <FormatKind Kind, Rounding Mode>
+/// Has no branch: one kind of format, rounding and convention, with no tensor scale, no STE mask,
+/// and an output that is overwritten.
+template <FormatKind Kind, Rounding Mode, Convention Order>
 struct Plain {
   static constexpr bool kCommon = true;
   static constexpr bool kPlain = true;
   static constexpr FormatKind kKind = Kind;
   static constexpr Rounding kRounding = Mode;
+  static constexpr Convention kConvention = Order;
 };
 
-template <Rounding Mode = Rounding::half_even>
-using PlainInteger = Plain<FormatKind::integer, Mode>;
-using PlainFloat = Plain<FormatKind::floating, Rounding::half_even>;
+template <Rounding Mode = Rounding::half_even, Convention Order = Convention::onnx>
+using PlainInteger = Plain<FormatKind::integer, Mode, Order>;
+using PlainFloat = Plain<FormatKind::floating, Rounding::half_even, Convention::onnx>;
 
 template <class... Builds>
 struct BuildList {};

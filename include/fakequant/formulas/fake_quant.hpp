@@ -10,10 +10,11 @@ template <class T>
 struct FakeQuantForward : QuantizerFormula<T> {
   using QuantizerFormula<T>::QuantizerFormula;
   static constexpr int kCommonWidth = 32;
-  using PlainBuilds = BuildList<PlainInteger<>, PlainFloat, PlainInteger<Rounding::half_away>,
-                                PlainInteger<Rounding::half_up>, PlainInteger<Rounding::floor>,
-                                PlainInteger<Rounding::ceil>, PlainInteger<Rounding::toward_zero>,
-                                PlainInteger<Rounding::stochastic>>;
+  using PlainBuilds =
+      BuildList<PlainInteger<>, PlainFloat, PlainInteger<Rounding::half_even, Convention::pytorch>,
+                PlainInteger<Rounding::half_away>, PlainInteger<Rounding::half_up>,
+                PlainInteger<Rounding::floor>, PlainInteger<Rounding::ceil>,
+                PlainInteger<Rounding::toward_zero>, PlainInteger<Rounding::stochastic>>;
   static constexpr bool kTakesShortRuns = true;
 
   template <class Build, class Io>
@@ -70,7 +71,7 @@ struct Encode : QuantizerFormula<T> {
     const Level<V> at = this->template level<Build>(io);
     const auto missing = is_nan(at.q);
     io.count(0, missing);
-    io.count(1, clipped<Build>(at, io));
+    io.count(1, this->template clipped<Build>(at, io));
     if (levels.kind == FormatKind::floating) {
       io.output(select(missing, V(levels.small_float.nan_code()), levels.small_float.encode(at.q)));
     } else if (!Build::kCommon && levels.kind == FormatKind::codebook) {
@@ -79,17 +80,6 @@ struct Encode : QuantizerFormula<T> {
     } else {
       const V zero = clamp(round_half_even(io.param(1)), V(levels.lowest), V(levels.highest));
       io.output(select(missing, zero, at.q));
-    }
-  }
-
-  /// Where the gradient stops, NaNs aside. Some conventions clamp before they round.
-  template <class Build, class V, class Io>
-  FAKEQUANT_FORMULA auto clipped(const Level<V>& at, const Io& io) const noexcept {
-    if constexpr (Build::kCommon) {
-      return (at.unclamped < V(this->quantizer.lowest_inside)) |
-             (at.unclamped > V(this->quantizer.highest_inside));
-    } else {
-      return keep(this->template inside<Build>(at, io) | is_nan(at.q), V(1)) == V(0);
     }
   }
 };

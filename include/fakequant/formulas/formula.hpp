@@ -84,6 +84,11 @@ struct QuantizerFormula : Formula {
   }
 
   template <class Build, class Io>
+  FAKEQUANT_FORMULA auto clipped(const Level<typename Io::V>& at, const Io& io) const noexcept {
+    return quantizer.template clipped<Build>(at, io.input(0), io.param(0), io.param(1));
+  }
+
+  template <class Build, class Io>
   FAKEQUANT_FORMULA auto value(const typename Io::V& q, const Io& io) const noexcept {
     return quantizer.template value<Build>(q, io.param(0), io.param(1));
   }

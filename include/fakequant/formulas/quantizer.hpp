@@ -44,7 +44,8 @@ struct Quantizer {
   T highest_inside;
   T tensor_scale;
   T inverse_tensor_scale;
-  bool has_tensor_scale;
+
+  bool is_usual;  // integers, half_even, and one of the first two conventions
   SmallFloat<T> small_float;
   CodebookSearch codebook;
 
@@ -60,7 +61,9 @@ struct Quantizer {
                         scheme.granularity.kind == GranularityKind::tensor),
         tensor_scale(whole_tensor_scale),
         inverse_tensor_scale((One<T>(1) / One<T>(whole_tensor_scale)).value),
-        has_tensor_scale(scheme.scale_rule == ScaleRule::nvfp4) {
+
+        is_usual(kind == FormatKind::integer && rounding == Rounding::half_even &&
+                 convention <= Convention::pytorch) {
     const auto [qmin, qmax] = scheme.format.codes();
     const bool floating = kind == FormatKind::floating;
     lowest_inside = lowest =
@@ -77,7 +80,7 @@ struct Quantizer {
   bool is_common() const noexcept {
     const bool exact_ends =
         highest - lowest < T(0x1p24) && highest < T(0x1p24) && lowest > T(-0x1p24);
-    return convention <= Convention::pytorch && !has_tensor_scale &&
+    return convention <= Convention::pytorch &&
            (kind == FormatKind::integer ? exact_ends
                                         : kind == FormatKind::floating && small_float.is_narrow());
   }
@@ -85,14 +88,19 @@ struct Quantizer {
   /// Whether a common scheme suits this plain build.
   template <class Build>
   bool is_plain() const noexcept {
-    return kind == Build::kKind && rounding == Build::kRounding && convention == Convention::onnx &&
+    return kind == Build::kKind && rounding == Build::kRounding &&
+           convention == Build::kConvention && tensor_scale == 1 &&
            (kind == FormatKind::integer ? highest < T(0x1p22) && lowest > T(-0x1p22)
                                         : small_float.is_short() && !adds_zero_point);
   }
 
   template <class Build>
   FAKEQUANT_FORMULA bool follows(Convention rare) const noexcept {
-    return (rare == Convention::pytorch ? !Build::kPlain : !Build::kCommon) && convention == rare;
+    if constexpr (Build::kPlain) {
+      return rare == Build::kConvention;
+    } else {
+      return (!Build::kCommon || rare == Convention::pytorch) && convention == rare;
+    }
   }
 
   template <class Build>
@@ -109,12 +117,15 @@ struct Quantizer {
   template <class Build, class V, class Source>
   FAKEQUANT_FORMULA Level<V> level(const V& x, const V& s, const V& z,
                                    const Source& source) const noexcept {
-    if constexpr (!Build::kPlain) {
+    if constexpr (!Build::kCommon) {
+      if (!is_usual) return V::template outlined<AnyLevel>(*this, V(x), V(s), V(z), source);
+      const V scaled = scale_down<Common>(x, s, z);
+      return with_clamp(scaled, round_half_even(scaled) + z);
+    } else if constexpr (!Build::kPlain) {
       const V scaled = scale_down<Build>(x, s, z);
-      const V unclamped = round<Build>(scaled, z, source);
-      return {scaled, unclamped, clamp(unclamped, V(lowest), V(highest))};
+      return with_clamp(scaled, round_common(scaled, z, source));
     } else if constexpr (Build::kKind == FormatKind::integer) {
-      const V scaled = x / s;
+      const V scaled = follows<Build>(Convention::pytorch) ? x * (V(1) / s) : x / s;
       const V steps = Build::kRounding == Rounding::half_up
                           ? round_small_half_up(scaled)
                           : round_as<Build::kRounding>(scaled, source);
@@ -150,6 +161,18 @@ struct Quantizer {
     }
   }
 
+  /// Where the gradient stops, NaNs aside.
+  template <class Build, class V>
+  FAKEQUANT_FORMULA typename V::Mask clipped(const Level<V>& at, const V& x, const V& s,
+                                             const V& z) const noexcept {
+    static_assert(!Build::kPlain);
+    if constexpr (Build::kCommon) {
+      return (at.unclamped < V(lowest_inside)) | (at.unclamped > V(highest_inside));
+    } else {
+      return keep(inside<Build>(at, x, s, z) | is_nan(at.q), V(1)) == V(0);
+    }
+  }
+
   /// The value of level q in units of the scale.
   template <class Build, class V>
   FAKEQUANT_FORMULA V offset(const V& q, const V& z) const noexcept {
@@ -171,10 +194,11 @@ struct Quantizer {
     } else {
       const V steps = offset<Build>(q, z);
       if constexpr (!Build::kCommon) {
-        if (convention == Convention::pytorch_float_zero_point) return value_in_double(q, s, z);
+        if (convention == Convention::pytorch_float_zero_point)
+          return V::template outlined<ValueInDouble>(V(q), V(s), V(z));
         if (convention == Convention::paddle) return steps * threshold(s) / V(highest);
       }
-      const V y = steps * full_scale<Build>(s);
+      const V y = steps * full_scale(s);
       if constexpr (std::is_same_v<T, double>) {
         if (rounds_to_float) return round_to_float(y);
       }
@@ -183,23 +207,40 @@ struct Quantizer {
   }
 
  private:
-  template <class Build, class V>
-  FAKEQUANT_FORMULA V full_scale(const V& s) const noexcept {
-    return !Build::kCommon && has_tensor_scale ? s * V(tensor_scale) : s;
-  }
+  /// Too long to be built into each formula.
+  struct AnyLevel {
+    template <class V, class Source>
+    FAKEQUANT_FORMULA static Level<V> run(const Quantizer& levels, const V& x, const V& s,
+                                          const V& z, const Source& source) noexcept {
+      const V scaled = levels.template scale_down<General>(x, s, z);
+      return levels.with_clamp(scaled, levels.round_any(scaled, z, source));
+    }
+  };
 
   /// (q - z) * s with one rounding to T, which shows where z has a fraction. Never -0.
-  template <class V>
-  FAKEQUANT_FORMULA static V value_in_double(const V& q, const V& s, const V& z) noexcept {
-    using D = One<double>;
-    T lanes[3][V::kWidth];
-    (q + V(0)).store(lanes[0]);
-    z.store(lanes[1]);
-    s.store(lanes[2]);
-    for (int i = 0; i < V::kWidth; ++i) {
-      lanes[0][i] = static_cast<T>(((D(lanes[0][i]) - D(lanes[1][i])) * D(lanes[2][i])).value);
+  struct ValueInDouble {
+    template <class V>
+    FAKEQUANT_FORMULA static V run(const V& q, const V& s, const V& z) noexcept {
+      using D = One<double>;
+      T lanes[3][V::kWidth];
+      (q + V(0)).store(lanes[0]);
+      z.store(lanes[1]);
+      s.store(lanes[2]);
+      for (int i = 0; i < V::kWidth; ++i) {
+        lanes[0][i] = static_cast<T>(((D(lanes[0][i]) - D(lanes[1][i])) * D(lanes[2][i])).value);
+      }
+      return V::load(lanes[0]);
     }
-    return V::load(lanes[0]);
+  };
+
+  template <class V>
+  FAKEQUANT_FORMULA Level<V> with_clamp(const V& scaled, const V& unclamped) const noexcept {
+    return {scaled, unclamped, clamp(unclamped, V(lowest), V(highest))};
+  }
+
+  template <class V>
+  FAKEQUANT_FORMULA V full_scale(const V& s) const noexcept {
+    return s * V(tensor_scale);
   }
 
   template <class V>
@@ -226,37 +267,39 @@ struct Quantizer {
       }
       if (clamps_first<Build>()) return x / s + z;
     }
-    return x / full_scale<Build>(s);
+    return x / full_scale(s);
   }
 
-  template <class Build, class V, class Source>
-  FAKEQUANT_FORMULA V round_small_float(const V& scaled, const Source& source) const noexcept {
-    if constexpr (Build::kCommon) {
-      return small_float.round_narrow(scaled, rounding, source);
-    } else {
-      if (small_float.unit == 1 && rounding == Rounding::half_even)
-        return small_float.round_to_even_exponent(scaled);
-      return small_float.round(scaled, rounding, source);
-    }
+  /// These two add the zero point too, unless `scaled` has it. Integers and small floats share
+  /// their one `round_whole`, which is most of the code.
+  template <class V, class Source>
+  FAKEQUANT_FORMULA V round_common(const V& scaled, const V& z,
+                                   const Source& source) const noexcept {
+    const bool floating = kind == FormatKind::floating;
+    const V whole = round_whole(
+        rarely(floating) ? small_float.to_narrow_steps(scaled, small_float.binade(scaled)) : scaled,
+        rounding, source);
+    if (!rarely(floating)) return whole + z;
+    const V rounded = small_float.from_narrow_steps(whole, small_float.binade(scaled));
+    return adds_zero_point ? rounded + z : rounded;
   }
 
-  /// Adds the zero point too, unless `scaled` has it.
-  template <class Build, class V, class Source>
-  FAKEQUANT_FORMULA V round(V scaled, const V& z, const Source& source) const noexcept {
-    if (rarely(kind == FormatKind::floating)) {
-      const V rounded = round_small_float<Build>(scaled, source);
-      return adds_zero_point ? rounded + z : rounded;
-    }
-    if constexpr (Build::kCommon) {
-      return round_whole<false>(scaled, rounding, source) + z;
+  template <class V, class Source>
+  FAKEQUANT_FORMULA V round_any(const V& scaled, const V& z, const Source& source) const noexcept {
+    if (kind == FormatKind::codebook) return codebook.round(scaled, rounding, source);
+    const bool floating = kind == FormatKind::floating;
+    if (!floating && convention == Convention::tensorflow && rounding == Rounding::half_up)
+      return floor(scaled + V(0.5)) + z;
+    V rounded = scaled;
+    if (floating && small_float.unit == 1 && rounding == Rounding::half_even) {
+      rounded = small_float.round_to_even_exponent(scaled);
     } else {
-      if (kind == FormatKind::codebook) return codebook.round(scaled, rounding, source);
-      if (convention == Convention::tensorflow && rounding == Rounding::half_up)
-        return floor(scaled + V(0.5)) + z;
-      if (clamps_first<Build>()) scaled = clamp(scaled, V(lowest), V(highest));
-      const V rounded = round_whole(scaled, rounding, source);
-      return adds_zero_point && !adds_zero_point_first<Build>() ? rounded + z : rounded;
+      if (floating) rounded = small_float.to_steps(scaled, small_float.binade(scaled));
+      if (clamps_first<General>()) rounded = clamp(scaled, V(lowest), V(highest));
+      rounded = round_whole(rounded, rounding, source);
+      if (floating) rounded = small_float.from_steps(rounded, small_float.binade(scaled));
     }
+    return adds_zero_point && !adds_zero_point_first<General>() ? rounded + z : rounded;
   }
 };
 

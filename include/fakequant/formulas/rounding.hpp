@@ -48,8 +48,8 @@ FAKEQUANT_FORMULA V round_as(const V& a, const Source& source) noexcept {
   }
 }
 
-/// With `SignedZero`, a zero result has the sign of `a` in every mode.
-template <bool SignedZero = true, class V, class Source>
+/// A zero result has the sign of `a` in every mode.
+template <class V, class Source>
 FAKEQUANT_FORMULA V round_whole(const V& a, Rounding mode, const Source& source) noexcept {
   if (!rarely(mode != Rounding::half_even)) return round_as<Rounding::half_even>(a, source);
   if (mode == Rounding::half_away) return round_as<Rounding::half_away>(a, source);
@@ -57,8 +57,7 @@ FAKEQUANT_FORMULA V round_whole(const V& a, Rounding mode, const Source& source)
   if (mode == Rounding::floor) return round_as<Rounding::floor>(a, source);
   if (mode == Rounding::ceil) return round_as<Rounding::ceil>(a, source);
   if (mode == Rounding::toward_zero) return round_as<Rounding::toward_zero>(a, source);
-  const V rounded = round_as<Rounding::stochastic>(a, source);
-  return SignedZero ? with_sign_of(rounded, a) : rounded;
+  return with_sign_of(round_as<Rounding::stochastic>(a, source), a);
 }
 
 }  // namespace FAKEQUANT_ABI

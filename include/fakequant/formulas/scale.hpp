@@ -113,8 +113,7 @@ class RangeToScale {
   template <class V>
   FAKEQUANT_FORMULA V block_scale(const V& abs_max) const noexcept {
     const V wanted = abs_max / V(highest_) / V(tensor_scale_);
-    return e4m3_.round(clamp(wanted, V(e4m3_.least_normal), V(kE4m3Highest)), Rounding::half_even,
-                       NoNoise<V>());
+    return e4m3_.round_to_nearest(clamp(wanted, V(e4m3_.least_normal), V(kE4m3Highest)));
   }
 
   ScaleRule rule_;

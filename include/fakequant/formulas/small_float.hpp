@@ -50,11 +50,11 @@ struct SmallFloat {
     return steps * V(step) * binade;
   }
 
-  /// Rounds, and does not saturate.
-  template <class V, class Source>
-  FAKEQUANT_FORMULA V round(const V& a, Rounding mode, const Source& source) const noexcept {
+  /// half_even, for a format with a mantissa. It does not saturate.
+  template <class V>
+  FAKEQUANT_FORMULA V round(const V& a) const noexcept {
     const V lower_end = binade(a);
-    return from_steps(round_whole(to_steps(a, lower_end), mode, source), lower_end);
+    return from_steps(round_half_even(to_steps(a, lower_end)), lower_end);
   }
 
   /// half_even for a format with no mantissa, where the even neighbour has the even exponent field.
@@ -67,18 +67,20 @@ struct SmallFloat {
     return with_sign_of(from_steps(steps, lower_end), a);
   }
 
-  /// Whether it has a mantissa, and normal steps with normal inverses, as `round_narrow` needs.
+  /// Whether it has a mantissa, and normal steps with normal inverses, as the next two need.
   bool is_narrow() const noexcept {
     return unit > 1 && least_normal >= T(0x1p-100) && least_normal <= 1 && top_binade <= T(0x1p100);
   }
 
-  /// `round`, with the steps taken from the binade's exponent by integer arithmetic.
-  template <class V, class Source>
-  FAKEQUANT_FORMULA V round_narrow(const V& a, Rounding mode, const Source& source) const noexcept {
-    const V lower_end = binade(a);
-    const V steps = a * bit_subtract(V::from_bits(bits_of(unit) + bits_of(T(1))), lower_end);
-    return round_whole(steps, mode, source) *
-           bit_subtract(lower_end, V::from_bits(bits_of(unit) - bits_of(T(1))));
+  /// `to_steps` and `from_steps`, by integer arithmetic on the binade's exponent.
+  template <class V>
+  FAKEQUANT_FORMULA V to_narrow_steps(const V& a, const V& binade) const noexcept {
+    return a * bit_subtract(V::from_bits(bits_of(unit) + bits_of(T(1))), binade);
+  }
+
+  template <class V>
+  FAKEQUANT_FORMULA V from_narrow_steps(const V& steps, const V& binade) const noexcept {
+    return steps * bit_subtract(binade, V::from_bits(bits_of(unit) - bits_of(T(1))));
   }
 
   /// Whether `round_to_nearest` can be used.

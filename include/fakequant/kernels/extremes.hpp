@@ -130,14 +130,20 @@ class Extremes {
     T highs[kWidth * kWidth];
     V sum(0);
     const T* x = x_;
-    for (int at = 0; at < kWidth * kWidth; at += kWidth, x += run) {
+    int at = 0;
+    for (; run == 4 * kWidth && at < kWidth * kWidth; at += kWidth, x += 4 * kWidth) {
       upcoming_.prefetch(x - begin_);
-      const V first = V::load(x);
-      const V last = V::load(x + run - kWidth);
-      V low = min(first, last);
-      V high = max(first, last);
-      V own_sum = first + last;
-      for (std::int64_t i = kWidth; i < run - kWidth; i += kWidth) {
+      const Summary cell(x, kWidth);
+      cell.low.store(lows + at);
+      cell.high.store(highs + at);
+      sum = sum + cell.sum;
+    }
+    for (; at < kWidth * kWidth; at += kWidth, x += run) {
+      upcoming_.prefetch(x - begin_);
+      V low = V::load(x + run - kWidth);
+      V high = low;
+      V own_sum = low;
+      for (std::int64_t i = 0; i < run - kWidth; i += kWidth) {
         const V value = V::load(x + i);
         low = min(low, value);
         high = max(high, value);

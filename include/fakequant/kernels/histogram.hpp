@@ -47,13 +47,11 @@ class Tally {
       ++copies[3][slot(four + 3)];
     };
     const std::int64_t size = tile.size;
-    const T* const next_tile = tile.inputs[0] + size;
-    for (std::int64_t i = 0; i < size; i += 16) {
-      prefetch(next_tile, i);
-      count_four(outputs + i);
-      count_four(outputs + i + 4);
-      count_four(outputs + i + 8);
-      count_four(outputs + i + 12);
+    const Upcoming next_tile = Upcoming::at(tile.inputs[0], size, sizeof(T));
+    for (std::int64_t start = 0; start < size; start += kBatch) {
+      next_tile.prefetch(start);
+      FAKEQUANT_UNROLLED
+      for (int i = 0; i < kBatch; i += kCopies) count_four(outputs + start + i);
     }
   }
 
@@ -75,14 +73,6 @@ class Tally {
     BitsOf<T> bits;
     std::memcpy(&bits, output, sizeof bits);
     return bits;
-  }
-
-  /// Memory would otherwise stand idle while a tile is counted. The address may be past the tensor.
-  FAKEQUANT_INLINE static void prefetch([[maybe_unused]] const T* values,
-                                        [[maybe_unused]] std::int64_t index) {
-#if defined(__GNUC__)
-    __builtin_prefetch(values + index);
-#endif
   }
 
   std::int64_t counts_;

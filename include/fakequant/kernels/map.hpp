@@ -36,6 +36,16 @@ struct MapLoop {
     CellCursor cursor = tile.cursor;
     T mixed[F::kParams + 1][kBatch];
 
+    if constexpr (std::is_same_v<Build, PlainInteger<>> || std::is_same_v<Build, PlainFloat>) {
+      // Groups of one batch are so usual that they get a loop with no cursor.
+      if (cursor.run == kBatch && cursor.left == kBatch && cursor.ring == INT64_MAX) {
+        for (std::int64_t start = 0; start < tile.size; start = next_batch(start)) {
+          const UniformParams<V> params(tile, cursor.cell++, F::kParams);
+          map_batch<V, Build, Prelude>(formula, tile, params, start);
+        }
+        return;
+      }
+    }
     for (std::int64_t start = 0; start < tile.size;) {
       // Only the unrolled build is worth a second copy of the formula.
       if constexpr (Build::kCommon) {
@@ -86,7 +96,7 @@ template <class F, class Build>
 struct ShortRunLoop {
   template <class Isa>
   FAKEQUANT_FORMULA static void run(const void* erased, const Tile<float>* shared) noexcept {
-    using V = typename Isa::template Lanes<float, 8>;
+    using V = typename Isa::template Lanes<float, 16>;
     const F formula = *static_cast<const F*>(erased);
     const Tile<float> tile = *shared;
     std::int32_t cells_on[2 * kBatch];
@@ -120,7 +130,7 @@ Kernel<float> plain_kernel([[maybe_unused]] const F& formula, BuildList<Builds..
 
 /// Gives the job this formula, and its kernels for this machine. The job has its operands already.
 template <class T, class F>
-void set_formula(Job<T>& job, const F& formula) {
+FAKEQUANT_NOINLINE void set_formula(Job<T>& job, const F& formula) {
   job.formula = &formula;
   job.short_run_kernel = nullptr;
   job.kernel = entry<MapLoop<T, F, General>, const void*, const Tile<T>*>();

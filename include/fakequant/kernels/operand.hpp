@@ -29,13 +29,10 @@ class Operand {
 
   int bytes() const { return info(tensor_->type).bytes; }
 
-  /// The memory from this position on, which may be past the end. None if it is not dense.
+  /// The memory from this position on; none if the tensor is not dense.
   Upcoming upcoming(std::int64_t position) const {
     if (!walk_.is_dense()) return {};
-    const auto size = static_cast<std::uintptr_t>(bytes());
-    const std::uintptr_t line = reinterpret_cast<std::uintptr_t>(tensor_->data) +
-                                static_cast<std::uintptr_t>(position) * size;
-    return {{line, line + 64}, size};
+    return Upcoming::at(tensor_->data, position, static_cast<std::uintptr_t>(bytes()));
   }
 
   /// Positions [first, first + count). Past the last, a short batch holds zeros.

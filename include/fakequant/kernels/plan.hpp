@@ -14,8 +14,8 @@ namespace fakequant::detail {
 /// Kernels take whole batches of this many elements. Sums and masks are defined by it.
 inline constexpr int kBatch = 32;
 
-/// A register of eight elements meets at most four runs of this length.
-inline constexpr int kLeastShortRun = 3;
+/// Sixteen neighbouring elements meet at most four runs of this length.
+inline constexpr int kLeastShortRun = 5;
 
 /// How many elements, or parameters, are staged at a time.
 inline constexpr std::int64_t kTile = 1024;

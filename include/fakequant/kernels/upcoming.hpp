@@ -14,6 +14,13 @@ struct Upcoming {
   std::uintptr_t lines[2];
   std::uintptr_t element_bytes;  // 0 for none
 
+  /// From this element of a dense array on, which may be past its end.
+  static Upcoming at(const void* array, std::int64_t element, std::uintptr_t bytes) noexcept {
+    const std::uintptr_t line =
+        reinterpret_cast<std::uintptr_t>(array) + static_cast<std::uintptr_t>(element) * bytes;
+    return {{line, line + 64}, bytes};
+  }
+
   FAKEQUANT_FORMULA void prefetch([[maybe_unused]] std::int64_t element) const noexcept {
 #if defined(__GNUC__) && !defined(__CUDA_ARCH__)
     if (!rarely(element_bytes != 0)) return;

@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstdlib>
+#include <functional>
 
 #include "fakequant/core/span.hpp"
 #include "fakequant/formulas/histogram.hpp"
@@ -92,6 +93,10 @@ class BinLayout {
     const int shift = std::min(wider.exponent_ - exponent_, 62);
     const std::int64_t* const from = counts + zero_index();
     std::int64_t* const to = totals + wider.zero_index();
+    if (shift == 0) {
+      std::transform(from + first_, from + last_ + 1, to + first_, to + first_, std::plus<>());
+      return;
+    }
     for (std::int64_t bin = first_; bin <= last_; ++bin) {
       const std::int64_t size = bin == 0 ? 0 : ((std::abs(bin) - 1) >> shift) + 1;
       to[bin < 0 ? -size : size] += from[bin];

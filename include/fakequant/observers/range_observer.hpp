@@ -44,14 +44,14 @@ struct Bounds {
   std::size_t size() const { return least.size(); }
   bool has(std::size_t group) const { return is_finite(least[group]); }
 
-  bool has_any() const {
+  FAKEQUANT_NOINLINE bool has_any() const {
     for (std::size_t i = 0; i < size(); ++i) {
       if (has(i)) return true;
     }
     return false;
   }
 
-  void clear(std::size_t groups) {
+  FAKEQUANT_NOINLINE void clear(std::size_t groups) {
     least.assign(groups, bit_cast<double>(FloatLayout<double>::kInfinity));
     most.assign(groups,
                 bit_cast<double>(FloatLayout<double>::kInfinity | FloatLayout<double>::kSign));

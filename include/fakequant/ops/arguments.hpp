@@ -121,7 +121,8 @@ struct MaskHeader {
   }
 };
 
-inline Layout mask_layout(const char* op, const SteMask& mask, const Shape& shape) {
+FAKEQUANT_NOINLINE inline Layout mask_layout(const char* op, const SteMask& mask,
+                                             const Shape& shape) {
   const std::size_t needed = SteMask::bytes_for(shape.elements());
   const std::size_t held = mask.data() == nullptr ? 0 : mask.bytes();
   if (held < needed) {

@@ -34,10 +34,8 @@ struct CountingForward : QuantizerFormula<T> {
 
   template <class Build, class Io>
   FAKEQUANT_FORMULA void apply(Io& io) const noexcept {
-    using V = typename Io::V;
-    const Level<V> at = this->template level<Build>(io);
-    io.count(0, (at.unclamped < V(this->quantizer.lowest_inside)) |
-                    (at.unclamped > V(this->quantizer.highest_inside)));
+    const auto at = this->template level<Build>(io);
+    io.count(0, this->template clipped<Build>(at, io));
     io.output(this->template value<Build>(at.q, io));
   }
 };

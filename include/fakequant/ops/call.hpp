@@ -152,7 +152,7 @@ class Call {
     job_.noise = &noise_;
   }
 
-  void use_mask(const SteMask& mask, Footprint::Use use) {
+  FAKEQUANT_NOINLINE void use_mask(const SteMask& mask, Footprint::Use use) {
     if (empty()) return;
     mask_ = mask_layout(op_, mask, shape());
     footprint_.add(op_, *mask_, "the mask", use);
@@ -238,7 +238,8 @@ class Call {
     return results;
   }
 
-  void check_like_x(const Layout& tensor, const char* name, bool holds_codes) const {
+  FAKEQUANT_NOINLINE void check_like_x(const Layout& tensor, const char* name,
+                                       bool holds_codes) const {
     if (!tensor.given) fail(op_, {name, " is missing"});
     if (tensor.shape != shape()) {
       fail(op_, {name, " must have the shape of ", x_name_, ", ", shape(), ", got ", tensor.shape});

@@ -26,7 +26,7 @@ struct CodeReader {
   FAKEQUANT_FORMULA V operator()(const V& code) const noexcept {
     if (fused) return fma(V(scale), code, V(-zero_point) * V(scale));
     const V level = levels.kind == FormatKind::floating ? levels.small_float.decode(code) : code;
-    return levels.value<false>(level, V(scale), V(zero_point));
+    return levels.value<General>(level, V(scale), V(zero_point));
   }
 };
 

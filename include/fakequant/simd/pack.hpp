@@ -129,6 +129,12 @@ struct Pack {
     return {kRaw, R::template extreme_of_each<Highest>(from + I * kStep * kStep)...};
   }
 
+  template <class Body, class... Arguments>
+  FAKEQUANT_SIMD __attribute__((flatten, noinline)) static auto outlined(
+      const Arguments&... arguments) noexcept {
+    return Body::run(arguments...);
+  }
+
   // Other element types, for float lanes.
   FAKEQUANT_SIMD static Pack load_half(const std::uint16_t* from) noexcept {
     return {kRaw, R::load_half(from + I * kStep)...};

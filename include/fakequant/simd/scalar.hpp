@@ -192,6 +192,13 @@ struct One {
   FAKEQUANT_FORMULA friend T lowest_lane(One a) noexcept { return a.value; }
   FAKEQUANT_FORMULA friend T highest_lane(One a) noexcept { return a.value; }
 
+  /// Calls `Body::run(arguments...)` through a function that is compiled once, for all its callers.
+  template <class Body, class... Arguments>
+  FAKEQUANT_HOST_DEVICE FAKEQUANT_HOST_NOINLINE static auto outlined(
+      const Arguments&... arguments) noexcept {
+    return Body::run(arguments...);
+  }
+
  private:
   FAKEQUANT_FORMULA static bool comparable(One a, One b) noexcept {
     return !FAKEQUANT_FAST_MATH || !(is_nan_value(a.value) || is_nan_value(b.value));

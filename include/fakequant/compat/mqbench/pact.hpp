@@ -39,7 +39,7 @@ struct MqbenchPact : QuantizerFormula<T> {
     const V upper(clip.upper);
     const V clipped = clamp(x, lower, upper);
     const Level<V> at =
-        this->quantizer.template level<Build>(clipped, io.param(0), io.param(1), io);
+        this->quantizer.template level<Build>(clipped, io.param(0), io.param(1), noise_source(io));
     if constexpr (Backward) {
       const V dy =
           clip.quantizes ? keep(this->template inside<Build>(at, io), io.input(1)) : io.input(1);

@@ -125,8 +125,7 @@ struct PaddleQuantize : PaddleDequantize<T> {
       return round_half_away(multiplier * clamp(x, with_sign_of(threshold, V(-1)), threshold));
     }
     if (is_float8) {
-      return clamp(float8.round(multiplier * x, Rounding::half_even, NoNoise<V>()), V(0) - top,
-                   top);
+      return clamp(float8.round(multiplier * x), V(0) - top, top);
     }
     return clamp(round_half_even(multiplier * x), V(-1) - top, top);
   }
