@@ -50,7 +50,7 @@ inline std::map<std::string, fq::Scheme> named_formats() {
       {"e2m3fn", fq::symmetric(fq::float6_e2m3fn)},
       {"e3m2fn", fq::symmetric(fq::float6_e3m2fn)},
       {"e4m3fn", fq::symmetric(fq::float8_e4m3fn)},
-      {"e5m2", fq::symmetric(fq::float8_e5m2)},
+
       {"e4m3fnuz", fq::symmetric(fq::float8_e4m3fnuz)},
       {"e5m2fnuz", fq::symmetric(fq::float8_e5m2fnuz)},
       {"nf4", fq::symmetric(fq::nf4)},
@@ -79,6 +79,9 @@ inline fq::Scheme parse_format(const std::string& name) {
   if (const auto bits = numbers_in(name, "int#")) return fq::symmetric(fq::qint(bits->at(0)));
   if (const auto bits = numbers_in(name, "uint#")) return fq::affine(fq::quint(bits->at(0)));
   if (const auto bits = numbers_in(name, "e#m#")) {
+    return fq::symmetric(fq::FloatFormat{bits->at(0), bits->at(1), fq::FloatSpecials::ieee});
+  }
+  if (const auto bits = numbers_in(name, "e#m#finite")) {
     return fq::symmetric(fq::FloatFormat{bits->at(0), bits->at(1)});
   }
   throw std::invalid_argument("unknown format; --help lists them");

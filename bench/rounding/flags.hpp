@@ -44,8 +44,9 @@ inline void add_input_flags(CLI::App& app, Settings& settings) {
 inline void add_scheme_flags(CLI::App& app, Settings& settings) {
   app.option_defaults()->group("Schemes");
   add_list(app, "-f,--format", settings.formats,
-           "intN (symmetric), uintN (affine), e4m3fn, e5m2, e4m3fnuz,\n"
-           "e5m2fnuz, any other eXmY, nf4, nvfp4, and mxfp8, mxfp8_e5m2,\n"
+           "intN (symmetric), uintN (affine), eXmY (with IEEE's infinities\n"
+           "and NaNs), eXmYfinite (with none), e4m3fn, e4m3fnuz, e5m2fnuz,\n"
+           "e2m1fn, e2m3fn, e3m2fn, nf4, nvfp4, and mxfp8, mxfp8_e5m2,\n"
            "mxfp6, mxfp6_e3m2, mxfp4 and mxint8, each with an optional\n"
            "scale rule: mxfp4:floor, :ceil, :rceil or :even");
   add_list(app, "-g,--granularity", settings.granularities,

@@ -80,7 +80,9 @@ inline std::vector<Source> select_sources(const Settings& settings, Log& log) {
       selected.push_back(std::move(source));
     }
   }
-  if (selected.empty()) throw std::invalid_argument("no float tensor is left to measure");
+  if (selected.empty())
+    throw std::invalid_argument(
+        "no float tensor is left to measure; --include and --exclude match whole names");
   return selected;
 }
 

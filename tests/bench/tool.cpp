@@ -114,6 +114,7 @@ TEST_CASE("bits per value count scales and zero points") {
   CHECK(bits("int4", "token") == 4 + 32.0 / 64);
   CHECK(bits("uint3", "group:128") == 3 + 4 * 35.0 / 384);
   CHECK(bits("e3m2", "block:2x64") == 6 + 32.0 / 128);
+  CHECK(bits("e3m1finite", "tensor") == 5 + 32.0 / 384);
   CHECK(bits("nf4", "group:64") == 4.5);
   CHECK(bits("mxfp4", "tensor") == 4.25);
   CHECK(bits("nvfp4", "tensor") == 4.5 + 32.0 / 384);

@@ -29,6 +29,11 @@ TEST_CASE("formats and schemes are values") {
   CHECK(Format(float8_e4m3fn) != float8_e4m3fnuz);
   CHECK(symmetric(qint4) != affine(qint4));
   CHECK(symmetric(qint4, per_group(1, 32)) != symmetric(qint4, per_group(1, 16)));
+  CHECK(to_string(float8_e5m2) == "e5m2");
+  CHECK(to_string(float8_e4m3fn) == "e4m3fn");
+  CHECK(to_string(float4_e2m1fn) == "e2m1fn");
+  CHECK(to_string(float6_e3m2fn) == "e3m2fn");
+  CHECK(to_string(FloatFormat{5, 2}) == "e5m2finite");
   CHECK(to_string(affine(quint4, per_group(-1, 32))) ==
         "affine int[0,15] per_group(-1, 32) fit half_even onnx");
 }

@@ -137,13 +137,13 @@ TEST_CASE_METHOD(Arguments, "bad arguments of the dynamic ops are refused") {
   CHECK_REFUSED("scales must be float or double", dynamic_fake_quant(x, scheme, y, {bytes}));
   CHECK_REFUSED("hold [0,255], got int8",
                 dynamic_fake_quant(x, affine(quint8, per_token()), y, {first, bytes}));
-  CHECK_REFUSED("needs a symmetric scheme", moving_average_fake_quant(x, scheme, {first}, y));
+  CHECK_REFUSED("needs a symmetric scheme", moving_abs_max_fake_quant(x, scheme, {first}, y));
   CHECK_REFUSED("decay must be in [0, 1], got 1.5",
-                moving_average_fake_quant(x, centred, {first, 1.5}, y));
-  CHECK_REFUSED("needs 4 averages, got 3", moving_average_fake_quant(x, centred, {three}, y));
+                moving_abs_max_fake_quant(x, centred, {first, 1.5}, y));
+  CHECK_REFUSED("needs 4 averages, got 3", moving_abs_max_fake_quant(x, centred, {three}, y));
   CHECK_REFUSED("average 3 must be finite and not negative",
-                moving_average_fake_quant(x, centred, {negative}, y));
-  CHECK_REFUSED("y must have the shape", moving_average_fake_quant(x, centred, {first}, second));
+                moving_abs_max_fake_quant(x, centred, {negative}, y));
+  CHECK_REFUSED("y must have the shape", moving_abs_max_fake_quant(x, centred, {first}, second));
   CHECK(negative == Floats{1, 1, 1, -1});
   CHECK(untouched());
 }
@@ -196,7 +196,7 @@ TEST_CASE_METHOD(Arguments, "an empty tensor is a no-op") {
   CHECK(dequantize(quantize(none, given)).shape() == shape);
   CHECK(dynamic_fake_quant(none, centred).y.shape() == shape);
   CHECK(dynamic_fake_quant_backward(none, none, centred).shape() == shape);
-  moving_average_fake_quant(none, centred, {held}, none);
+  moving_abs_max_fake_quant(none, centred, {held}, none);
   lsq_initialize(none, centred, held);
   lsq_backward(none, none, {centred, ones}, {none, add_to(held)});
   CHECK(lsq_backward(none, none, {centred, ones}).scale == Floats(count, 0));

@@ -18,7 +18,7 @@ TEST_CASE("A bias is rounded at input scale times weight scale", "[bias]") {
   const Floats bias{0.3F, -0.3125F, 1000.06F};
   const auto got = fake_quant_bias(bias, input, per_tensor_step(0.25F));
   CHECK(got.y == Floats{0.25F, -0.25F, 1000});
-  CHECK(got.overflows == 0);
+  CHECK(got.clipped == 0);
   CHECK(got.qparams == QParams(symmetric(qint32), {0.125F}));
   CHECK(quantize(bias, got.qparams).codes == std::vector<std::int32_t>{2, -2, 8000});
 }
@@ -31,7 +31,7 @@ TEST_CASE("A bias follows its weight's channels and rounding", "[bias]") {
   const auto got = fake_quant_bias(view(bias.data(), {1, 3, 1, 1}), per_tensor_step(0.5F), weight);
   CHECK(Floats(got.y.begin(), got.y.end()) == Floats{3, -6, 0});
   CHECK(got.qparams.scheme().granularity == per_channel(1));
-  CHECK(fake_quant_bias(bias, per_tensor_step(0.5F), weight, bias).overflows == 0);
+  CHECK(fake_quant_bias(bias, per_tensor_step(0.5F), weight, bias).clipped == 0);
   CHECK(bias == Floats{3, -6, 0});
 }
 
@@ -40,7 +40,7 @@ TEST_CASE("A bias beyond int32 saturates, is counted and gets no gradient", "[bi
   const Floats bias{3, -3, 0.5F, -0.5F, 0.25F};
   const auto got = fake_quant_bias(bias, tiny, tiny);
   CHECK(got.y == Floats{0.5F, -0.5F, 0.5F, -0.5F, 0.25F});
-  CHECK(got.overflows == 3);
+  CHECK(got.clipped == 3);
   CHECK(quantize(bias, got.qparams).codes ==
         std::vector<std::int32_t>{INT32_MAX, INT32_MIN, INT32_MAX, INT32_MIN, 1 << 30});
   CHECK(fake_quant_backward(Floats{1, 2, 3, 4, 5}, bias, got.qparams) == Floats{0, 0, 0, 4, 5});
@@ -49,7 +49,7 @@ TEST_CASE("A bias beyond int32 saturates, is counted and gets no gradient", "[bi
       std::vector<double>{std::nan(""), std::numeric_limits<double>::infinity()}, tiny, tiny);
   CHECK(std::isnan(odd.y[0]));
   CHECK(odd.y[1] == INT32_MAX * 0x1p-32);
-  CHECK(odd.overflows == 1);
+  CHECK(odd.clipped == 1);
 }
 
 TEST_CASE("A bias is refused scales that no accumulator has", "[bias]") {

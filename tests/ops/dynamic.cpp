@@ -83,7 +83,7 @@ TEST_CASE("the moving abs-max is seeded by the first batch, and is updated befor
       Floats average = before;
       Buffer y = random_buffer(dice, problem.x.type(), problem.x);
       with_reals(problem.x, [&](auto x) {
-        moving_average_fake_quant(x, scheme, {average, 0.75}, out(y), {}, options);
+        moving_abs_max_fake_quant(x, scheme, {average, 0.75}, out(y), options);
       });
       REQUIRE(within(values_of(average), want, want, 0x1p-24));
       problem.params = reference::fit(scheme, {Values(want.size()), values_of(average)});
@@ -95,12 +95,12 @@ TEST_CASE("the moving abs-max is seeded by the first batch, and is updated befor
 TEST_CASE("the moving abs-max decays by 0.9, skips what is not finite, and can be frozen") {
   const Scheme scheme = symmetric(qint4);
   Floats average{0};
-  moving_average_fake_quant(Floats{1, -7}, scheme, {average});
+  moving_abs_max_fake_quant(Floats{1, -7}, scheme, {average});
   CHECK(average[0] == 7);
-  moving_average_fake_quant(Floats{kNaN, kInf}, scheme, {average});
+  moving_abs_max_fake_quant(Floats{kNaN, kInf}, scheme, {average});
   CHECK(average[0] == 7);
-  CHECK(moving_average_fake_quant(Floats{70, 2.25F}, scheme, {average, 1}).y == Floats{7, 2});
-  const auto result = moving_average_fake_quant(Floats{77, kInf}, scheme, {average});
+  CHECK(moving_abs_max_fake_quant(Floats{70, 2.25F}, scheme, {average, 1}).y == Floats{7, 2});
+  const auto result = moving_abs_max_fake_quant(Floats{77, kInf}, scheme, {average});
   CHECK(average[0] == 14);
   CHECK(result.qparams.scale()[0] == 2);
 }

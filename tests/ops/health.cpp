@@ -16,9 +16,9 @@ TEST_CASE("Health reports each kind of loss", "[health]") {
   for_each_instruction_set([&] {
     const Health got = health(x, q);
     CHECK_THAT(got.sqnr_db, WithinAbs(10 * std::log10(428.3825 / 24.3825), 1e-5));
-    CHECK(got.clipped_low == 1.0 / 8);
-    CHECK(got.clipped_high == 2.0 / 8);
-    CHECK(got.flushed == 1.0 / 8);
+    CHECK(got.clipped_low_share == 1.0 / 8);
+    CHECK(got.clipped_high_share == 2.0 / 8);
+    CHECK(got.flushed_share == 1.0 / 8);
     CHECK(got.levels_used == 4);
     CHECK(got.non_finite == 2);
   });
@@ -56,7 +56,8 @@ TEST_CASE("Health agrees with the ops that it describes", "[health]") {
     }
     const Health got = health(x, q, options);
     CHECK_THAT(got.sqnr_db, WithinAbs(10 * std::log10(signal / noise), 1e-4));
-    CHECK(within({got.clipped_low, got.clipped_high, got.flushed}, shares, {1, 1, 1}, 1e-12));
+    CHECK(within({got.clipped_low_share, got.clipped_high_share, got.flushed_share}, shares,
+                 {1, 1, 1}, 1e-12));
     CHECK(got.levels_used == static_cast<std::int64_t>(levels.size()));
   });
 }
@@ -66,7 +67,7 @@ TEST_CASE("Health has an answer for odd tensors", "[health]") {
   CHECK(health(Floats{1, 0, -2}, q).sqnr_db == kInf);
   for (const Floats& nothing : {Floats{}, Floats{kNaN}}) {
     const Health got = health(nothing, q);
-    CHECK(Values{got.sqnr_db, got.clipped_low, got.clipped_high, got.flushed} ==
+    CHECK(Values{got.sqnr_db, got.clipped_low_share, got.clipped_high_share, got.flushed_share} ==
           Values{kInf, 0, 0, 0});
     CHECK(got.levels_used == 0);
   }

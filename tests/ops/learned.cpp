@@ -335,7 +335,7 @@ TEST_CASE("LSQ starts at the paper's step, from each group's finite values") {
     check_sums(problem, {step}, 1e-6, [&](const Options& options) {
       std::vector<Values> got{Values(want.size())};
       with_reals(problem.x,
-                 [&](auto typed) { lsq_initialize(typed, problem.scheme, got[0], {}, options); });
+                 [&](auto typed) { lsq_initialize(typed, problem.scheme, got[0], options); });
       return got;
     });
   });

@@ -22,6 +22,8 @@ TEST_CASE_METHOD(Following, "a quantizer starts in training, and observes before
   CHECK(quantizer.forward(wide, context) == Floats{-28, 8});
   CHECK(context.qparams() == QParams(symmetric(qint4), {4}));
   CHECK(quantizer.qparams() == context.qparams());
+  CHECK(quantizer.backward(dy, wide, context, Options()) == dy);
+  CHECK_NOTHROW(quantizer.backward(dy, wide, context, {}));
 }
 
 TEST_CASE_METHOD(Following, "evaluation moves nothing") {

@@ -139,6 +139,21 @@ TEMPLATE_TEST_CASE("a learned quantizer", "", LsqQuantizer, TqtQuantizer, PactQu
   }
 }
 
+TEST_CASE("a learned quantizer does not start from a batch with no finite value") {
+  TqtQuantizer quantizer(symmetric(qint4));
+  TqtQuantizer fresh = quantizer;
+  Context context;
+  const Floats odd{kNaN, kInf};
+  CHECK(same_bits(values_of(quantizer.forward(odd, context)), values_of(odd)));
+  CHECK(quantizer.backward(Floats{2, 3}, odd, context) == Floats{2, 3});
+  CHECK_FALSE(quantizer.ready());
+  const Floats x{0.3F, -2};
+  CHECK(quantizer.forward(x) == fresh.forward(x));
+
+  quantizer.parameters()[0].values[0] = kInf;
+  CHECK_REFUSED("TqtQuantizer: ", quantizer.forward(x));
+}
+
 TEST_CASE("a symmetric scheme has no zero point or lower end to learn") {
   const auto names = [](auto quantizer) {
     quantizer.initialize(Floats{1});

@@ -146,7 +146,7 @@ double random_position(Dice& dice, const Format& format) {
   if (dice.one_in(8)) return dice.pick({format.lowest(), format.highest()}) * (1 + part / 2);
   const std::int64_t code = dice.between(0, qmax - 1);
   const auto level = [&](std::int64_t at) {
-    if (format.kind() == FormatKind::codebook) return double{format.levels()[at]};
+    if (format.kind() == FormatKind::codebook) return double{format.codebook_levels()[at]};
     const double value = reference::decode(format.floating(), at);
     return std::isfinite(value) ? value : 0;
   };

@@ -149,7 +149,7 @@ bool takes_upper_level(double u, double below, double above, Rounding mode, Arit
 
 /// Past each end lies an imaginary level, one last gap away. A value that goes to it is clipped.
 Outcome to_codebook(const Scheme& scheme, Arithmetic r, double u, double noise) {
-  const Span<const float> levels = scheme.format.levels();
+  const Span<const float> levels = scheme.format.codebook_levels();
   const auto last = static_cast<std::int64_t>(levels.size()) - 1;
   const auto level = [&](std::int64_t i) -> double {
     if (i < 0) return single(2.0 * levels[0] - levels[1]);

@@ -80,7 +80,6 @@ struct EncodeNarrowQuotient : Encode<float> {
 
   template <class Build, class Io>
   FAKEQUANT_FORMULA void apply(Io& io) const noexcept {
-    using V = typename Io::V;
     DividedIo<Io> divided{io, precision.round(io.input(0) / io.param(0))};
     Encode<float>::apply<Build>(divided);
   }

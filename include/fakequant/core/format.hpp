@@ -217,14 +217,15 @@ class Format {
   /// The highest finite level.
   double highest() const {
     if (kind_ == FormatKind::floating) return detail::largest_value(floating_);
-    return table_ ? levels()[levels().size() - 1] : static_cast<double>(codes_.qmax);
+    return table_ ? codebook_levels()[codebook_levels().size() - 1]
+                  : static_cast<double>(codes_.qmax);
   }
 
   /// The fields of a small float; zeros for the other kinds.
   const FloatFormat& floating() const { return floating_; }
 
   /// The levels of a codebook; empty for the other kinds.
-  Span<const float> levels() const {
+  Span<const float> codebook_levels() const {
     return table_ ? table_->codebook.levels() : Span<const float>();
   }
 
@@ -244,7 +245,8 @@ inline bool operator==(const Format& a, const Format& b) {
   return a.kind() == b.kind() && a.codes().qmin == b.codes().qmin &&
          a.codes().qmax == b.codes().qmax && f.exponent_bits == g.exponent_bits &&
          f.mantissa_bits == g.mantissa_bits && f.specials == g.specials && f.bias == g.bias &&
-         std::equal(a.levels().begin(), a.levels().end(), b.levels().begin());
+         std::equal(a.codebook_levels().begin(), a.codebook_levels().end(),
+                    b.codebook_levels().begin());
 }
 inline bool operator!=(const Format& a, const Format& b) { return !(a == b); }
 
@@ -254,10 +256,14 @@ FAKEQUANT_COLD inline std::string to_string(const Format& format) {
   if (format.kind() == FormatKind::integer) return detail::join({"int[", qmin, ",", qmax, "]"});
   if (format.kind() == FormatKind::codebook) return detail::join({"codebook[", qmax + 1, "]"});
   const FloatFormat& f = format.floating();
-  constexpr const char* kSuffix[] = {"", "ieee", "fn", "fnuz"};
+  // The FP4 and FP6 formats are known by "fn", although they have no NaN.
+  const bool is_fp4_or_fp6 = (f.exponent_bits == 2 && f.mantissa_bits == 1) ||
+                             (f.exponent_bits + f.mantissa_bits == 5 && f.exponent_bits / 2 == 1);
+  const char* const suffixes[] = {is_fp4_or_fp6 ? "fn" : "finite", "", is_fp4_or_fp6 ? "nan" : "fn",
+                                  "fnuz"};
   const bool usual = f.bias == detail::usual_bias(f.exponent_bits, f.specials);
   return detail::join({"e", f.exponent_bits, "m", f.mantissa_bits,
-                       kSuffix[static_cast<int>(f.specials)],
+                       suffixes[static_cast<int>(f.specials)],
                        usual ? "" : detail::join({" bias ", f.bias})});
 }
 

@@ -98,6 +98,14 @@ struct Options {
   Ste ste = Ste::clipped;
 };
 
+namespace detail {
+
+/// Options whose type is deduced, in a place where `{}` has to mean "no gradient".
+template <class Given>
+using IfOptions = std::enable_if_t<std::is_same_v<Given, Options>, int>;
+
+}  // namespace detail
+
 /// The caller's buffer for one bit an element, with which backward does not need x.
 /// What it holds is private to the library, and good for one run of a program.
 class SteMask {

@@ -13,6 +13,7 @@
 namespace fakequant {
 namespace detail {
 
+struct QParamsReader;
 struct QParamsWriter;
 
 /// Any tensor's elements, in row-major order.
@@ -145,16 +146,20 @@ class AnyQParams {
 
   const Scheme& scheme() const { return owned_ != nullptr ? owned_->scheme() : viewed_->scheme; }
 
-  /// For the library's own use: one of the two is null.
-  const QParams* owned() const { return owned_; }
-  const QParamsView* viewed() const { return viewed_; }
-
  private:
+  friend detail::QParamsReader;
+
   const QParams* owned_ = nullptr;
   const QParamsView* viewed_ = nullptr;
 };
 
 namespace detail {
+
+/// One of the two is null.
+struct QParamsReader {
+  static const QParams* owned(const AnyQParams& q) { return q.owned_; }
+  static const QParamsView* viewed(const AnyQParams& q) { return q.viewed_; }
+};
 
 struct QParamsWriter {
   /// Takes parameters that are known to be good, and reuses the target's memory.

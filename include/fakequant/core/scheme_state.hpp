@@ -30,7 +30,7 @@ inline std::vector<std::int64_t> scheme_numbers(const Scheme& scheme) {
                                     number(scheme.granularity.kind),
                                     scheme.granularity.axis};
   for (const std::int64_t extent : scheme.granularity.block) numbers.push_back(extent);
-  for (const float level : format.levels()) numbers.push_back(bits_of(level));
+  for (const float level : format.codebook_levels()) numbers.push_back(bits_of(level));
   return numbers;
 }
 
@@ -52,6 +52,9 @@ inline const char* scheme_part(const Scheme& scheme, std::ptrdiff_t number) {
 inline void check_state_of(const char* op, const State& state, const std::string& kind,
                            const Scheme& scheme) {
   if (state.empty()) fail(op, {"the state is empty; check the prefix given to extract_state"});
+  if (state.count("kind") == 0)
+    fail(op,
+         {"the state has no array named 'kind'; for a part of a checkpoint, use extract_state"});
   if (state_array<std::int64_t>(op, state, "kind") !=
       std::vector<std::int64_t>(kind.begin(), kind.end())) {
     fail(op, {"the state is not that of a ", kind});

@@ -14,7 +14,7 @@ struct CodebookSearch {
   CodebookSearch() = default;
   explicit CodebookSearch(const Format& format)
       : padded(format.table()->padded.data()),
-        size(static_cast<int>(format.levels().size())),
+        size(static_cast<int>(format.codebook_levels().size())),
         first_stride(1 << (format.bits() - 1)) {}
 
   template <class V>

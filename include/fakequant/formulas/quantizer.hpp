@@ -44,7 +44,6 @@ struct Quantizer {
   T highest_inside;
   T tensor_scale;
   T inverse_tensor_scale;
-
   bool is_usual;  // integers, half_even, and one of the first two conventions
   SmallFloat<T> small_float;
   CodebookSearch codebook;
@@ -61,7 +60,6 @@ struct Quantizer {
                         scheme.granularity.kind == GranularityKind::tensor),
         tensor_scale(whole_tensor_scale),
         inverse_tensor_scale((One<T>(1) / One<T>(whole_tensor_scale)).value),
-
         is_usual(kind == FormatKind::integer && rounding == Rounding::half_even &&
                  convention <= Convention::pytorch) {
     const auto [qmin, qmax] = scheme.format.codes();
@@ -189,8 +187,8 @@ struct Quantizer {
   template <class Build, class V>
   FAKEQUANT_FORMULA V value(const V& q, const V& s, const V& z) const noexcept {
     if constexpr (Build::kPlain) {
-      return Build::kKind == FormatKind::integer ? fma(q, s, V(0))
-                                                 : q * s;  // an integer is never -0
+      // Adding 0 keeps an integer from being -0.
+      return Build::kKind == FormatKind::integer ? fma(q, s, V(0)) : q * s;
     } else {
       const V steps = offset<Build>(q, z);
       if constexpr (!Build::kCommon) {

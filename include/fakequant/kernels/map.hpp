@@ -47,7 +47,7 @@ struct MapLoop {
       }
     }
     for (std::int64_t start = 0; start < tile.size;) {
-      // Only the unrolled build is worth a second copy of the formula.
+      // The general build is not worth a second copy of the formula.
       if constexpr (Build::kCommon) {
         while (cursor.left >= kBatch) {
           const UniformParams<V> params(tile, cursor.cell, F::kParams);
@@ -104,7 +104,9 @@ struct ShortRunLoop {
     for (std::int32_t i = 0, cells = 0, phase = 0; i < 2 * kBatch; ++i) {
       cells_on[i] = cells;
       phases[i] = phase;
-      if (++phase == tile.cursor.run) phase = 0, ++cells;
+      if (++phase < tile.cursor.run) continue;
+      phase = 0;
+      ++cells;
     }
     ShortRunParams<V> params{tile.params, 0, cells_on, phases, tile.cursor.run - tile.cursor.left};
     for (std::int64_t start = 0; start < tile.size; start = next_batch(start)) {

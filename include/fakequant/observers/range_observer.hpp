@@ -147,7 +147,8 @@ class RangeObserver {
   /// The same, reusing the memory of `target`.
   FAKEQUANT_MEMBER void qparams(QParams& target) const {
     if (!ready())
-      misuse(Derived::kName, {"no finite value has been observed yet; ask ready() first"});
+      misuse(Derived::kName,
+             {"no finite value has been observed and committed yet; ask ready() first"});
     const StandardFloats floats;
     const Bounds& range = derived().chosen();
     Arena arena;

@@ -33,9 +33,9 @@ struct FoldGradientBuffers {
   Gradient weight = {};
   Gradient gamma = {};
   Gradient beta = {};
-  Gradient bias = {};
   Gradient mean = {};
   Gradient variance = {};
+  Gradient bias = {};
 };
 
 template <class Tensor>
@@ -49,9 +49,9 @@ struct FoldGradients {
   Tensor weight;
   std::vector<detail::ComputeOf<Tensor>> gamma;
   std::vector<detail::ComputeOf<Tensor>> beta;
-  std::vector<detail::ComputeOf<Tensor>> bias;
   std::vector<detail::ComputeOf<Tensor>> mean;
   std::vector<detail::ComputeOf<Tensor>> variance;
+  std::vector<detail::ComputeOf<Tensor>> bias;
 };
 
 namespace detail {
@@ -211,7 +211,7 @@ FoldGradients<detail::Owning<W>> fold_batch_norm_backward(const AnyView& d_weigh
       detail::make_like<W>(input.shape()), zeros, zeros, zeros, zeros, zeros};
   detail::fold_backward_op<detail::RealOf<W>>(
       d_weight.layout(), d_bias, input.layout(), params,
-      {result.weight, result.gamma, result.beta, result.bias, result.mean, result.variance},
+      {result.weight, result.gamma, result.beta, result.mean, result.variance, result.bias},
       options);
   return result;
 }

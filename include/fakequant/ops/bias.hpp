@@ -12,7 +12,7 @@
 namespace fakequant {
 
 struct BiasCounts {
-  std::int64_t overflows = 0;  ///< how many values lay outside int32, and were saturated
+  std::int64_t clipped = 0;  ///< how many values lay outside int32, and were saturated
 };
 
 /// Give `qparams` to `fake_quant_backward` for the gradient, and to `quantize` for the codes.
@@ -20,7 +20,7 @@ template <class Tensor>
 struct BiasResult {
   Tensor y;
   QParams qparams;
-  std::int64_t overflows;  ///< as in BiasCounts
+  std::int64_t clipped;  ///< as in BiasCounts
 };
 
 namespace detail {
@@ -104,12 +104,12 @@ template <class X>
 BiasResult<detail::Owning<X>> fake_quant_bias(const X& bias, const QParams& input,
                                               const QParams& weight, const Options& options = {}) {
   QParams q;
-  std::int64_t overflows = 0;
+  std::int64_t clipped = 0;
   auto y = detail::filled_like<detail::ElementOf<X>>(bias, [&](const auto& in, auto& out) {
-    overflows =
+    clipped =
         detail::bias_op<detail::RealOf<X>>(in, input, weight, detail::Layout(out), &q, options);
   });
-  return {std::move(y), std::move(q), overflows};
+  return {std::move(y), std::move(q), clipped};
 }
 
 }  // namespace FAKEQUANT_ABI

@@ -199,12 +199,12 @@ class Call {
 
   /// Checks the QParams against x, and then does the same.
   FAKEQUANT_NOINLINE Quantizer<T> use_params(const AnyQParams& q) {
-    if (const QParams* owned = q.owned()) {
+    if (const QParams* owned = QParamsReader::owned(q)) {
       check_fits(owned->grid(), "scales");
       return use_params(q.scheme(), owned->scale().data(), owned->zero_point().data(),
                         owned->tensor_scale());
     }
-    const QParamsView& viewed = *q.viewed();
+    const QParamsView& viewed = *QParamsReader::viewed(q);
     const Layout& scales = viewed.scale.layout();
     const Layout& zero_points = viewed.zero_point.layout();
     check_scheme(op_, viewed.scheme);

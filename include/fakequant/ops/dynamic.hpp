@@ -91,10 +91,10 @@ void dynamic_backward_op(const Layout& dy, const Layout& x, const Scheme& scheme
 }
 
 template <class T>
-void moving_average_op(const Layout& x, const Scheme& scheme, const MovingAbsMax& state,
+void moving_abs_max_op(const Layout& x, const Scheme& scheme, const MovingAbsMax& state,
                        const Layout& y, const DynamicBuffers& buffers, QParams* qparams,
                        const Options& options) {
-  constexpr const char* kOp = "moving_average_fake_quant";
+  constexpr const char* kOp = "moving_abs_max_fake_quant";
   const Layout& held = state.abs_max.layout();
   Call<T> call(kOp, x, check_scheme(kOp, scheme).granularity, options);
   if (scheme.symmetry != Symmetry::symmetric) {
@@ -196,21 +196,28 @@ detail::Owning<X> dynamic_fake_quant_backward(const AnyView& dy, const X& x, con
 /// Moves the averages toward x's, then fake-quantizes x with them. Its backward is
 /// `fake_quant_backward`, with the mask or the parameters from `buffers`.
 template <class X>
-void moving_average_fake_quant(const X& x, const Scheme& scheme, const MovingAbsMax& state,
+void moving_abs_max_fake_quant(const X& x, const Scheme& scheme, const MovingAbsMax& state,
                                const AnyOutput& y, const DynamicBuffers& buffers = {},
                                const Options& options = {}) {
-  detail::moving_average_op<detail::RealOf<X>>(AnyView(x).layout(), scheme, state, y.layout(),
+  detail::moving_abs_max_op<detail::RealOf<X>>(AnyView(x).layout(), scheme, state, y.layout(),
                                                buffers, nullptr, options);
+}
+
+/// The same, with no buffers.
+template <class X>
+void moving_abs_max_fake_quant(const X& x, const Scheme& scheme, const MovingAbsMax& state,
+                               const AnyOutput& y, const Options& options) {
+  moving_abs_max_fake_quant(x, scheme, state, y, DynamicBuffers(), options);
 }
 
 /// The same, into a new tensor.
 template <class X>
-DynamicResult<detail::Owning<X>> moving_average_fake_quant(const X& x, const Scheme& scheme,
+DynamicResult<detail::Owning<X>> moving_abs_max_fake_quant(const X& x, const Scheme& scheme,
                                                            const MovingAbsMax& state,
                                                            const Options& options = {}) {
   QParams q;
   auto y = detail::filled_like<detail::ElementOf<X>>(x, [&](const detail::Layout& in, auto& out) {
-    detail::moving_average_op<detail::RealOf<X>>(in, scheme, state, detail::Layout(out), {}, &q,
+    detail::moving_abs_max_op<detail::RealOf<X>>(in, scheme, state, detail::Layout(out), {}, &q,
                                                  options);
   });
   return {std::move(y), std::move(q)};

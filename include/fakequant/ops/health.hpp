@@ -14,12 +14,12 @@ namespace fakequant {
 
 /// All but `non_finite` are of the finite values, and the shares are from 0 to 1.
 struct Health {
-  double sqnr_db = 0;            ///< 10 log10(sum x^2 / sum (y - x)^2); +inf if nothing is lost
-  double clipped_low = 0;        ///< the share below the range, where the clipped gradient is 0
-  double clipped_high = 0;       ///< the share above it
-  double flushed = 0;            ///< the share that was not zero and became zero
-  std::int64_t levels_used = 0;  ///< different levels, in all groups together
-  std::int64_t non_finite = 0;   ///< NaNs and infinities
+  double sqnr_db = 0;             ///< 10 log10(sum x^2 / sum (y - x)^2); +inf if nothing is lost
+  double clipped_low_share = 0;   ///< the share below the range, where the clipped gradient is 0
+  double clipped_high_share = 0;  ///< the share above it
+  double flushed_share = 0;       ///< the share that was not zero and became zero
+  std::int64_t levels_used = 0;   ///< different levels, in all groups together
+  std::int64_t non_finite = 0;    ///< NaNs and infinities
 };
 
 namespace detail {

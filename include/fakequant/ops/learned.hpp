@@ -186,18 +186,17 @@ Owning<X> learned_forward(const char* op, const X& x, const Params& params,
 }
 
 template <class Params>
-void map_to_qparams(const Params& params, QParams& target) {
-  constexpr const char* kOp = "to_qparams";
+void map_to_qparams(const char* op, const Params& params, QParams& target) {
   const StandardFloats floats;
   Arena arena;
-  const Scheme scheme = Learned<Params>::scheme(kOp, params);
+  const Scheme scheme = Learned<Params>::scheme(op, params);
   const Layout& lead = Learned<Params>::lead(params).layout();
-  if (!lead.given) fail(kOp, {"the parameters are missing"});
+  if (!lead.given) fail(op, {"the parameters are missing"});
   if (scheme.granularity.kind == GranularityKind::tensor && lead.size() != 1) {
-    fail(kOp, {"per_tensor() needs 1 scale, got ", lead.size()});
+    fail(op, {"per_tensor() needs 1 scale, got ", lead.size()});
   }
   const Mapped<float> mapped =
-      Learned<Params>::map(RawReader<float>(kOp, lead, arena, nullptr), scheme, params);
+      Learned<Params>::map(RawReader<float>(op, lead, arena, nullptr), scheme, params);
   QParamsWriter::assign(target, scheme, lead.shape, mapped.scale, mapped.zero_point);
 }
 
@@ -258,7 +257,7 @@ inline namespace FAKEQUANT_ABI {
 template <class Params, class = decltype(&detail::Learned<Params>::lead)>
 QParams to_qparams(const Params& params) {
   QParams q;
-  detail::map_to_qparams(params, q);
+  detail::map_to_qparams("to_qparams", params, q);
   return q;
 }
 

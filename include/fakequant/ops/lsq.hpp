@@ -123,6 +123,13 @@ void lsq_initialize(const X& x, const Scheme& scheme, const AnyOutput& scale,
   detail::write_values(start.zero_point, zero_point.layout(), call.arena());
 }
 
+/// The same, with no zero points.
+template <class X, class Given, detail::IfOptions<Given> = 0>
+void lsq_initialize(const X& x, const Scheme& scheme, const AnyOutput& scale,
+                    const Given& options) {
+  lsq_initialize(x, scheme, scale, AnyOutput(), options);
+}
+
 /// `fake_quant` with `to_qparams(params)`.
 template <class X>
 void lsq(const X& x, const LsqParams& params, const AnyOutput& y, const Options& options = {}) {

@@ -50,8 +50,15 @@ class FakeQuantize : public detail::QuantizerBase<FakeQuantize<Observer>> {
 
   /// The same, into a new tensor like x.
   template <class X>
+  FAKEQUANT_MEMBER detail::Owning<X> backward(const AnyView& dy, const X& x,
+                                              const Context& context) const {
+    return backward(dy, x, context, Options());
+  }
+
+  /// The same, with options.
+  template <class X, class Given, detail::IfOptions<Given> = 0>
   FAKEQUANT_MEMBER detail::Owning<X> backward(const AnyView& dy, const X& x, const Context& context,
-                                              const Options& options = {}) const {
+                                              const Given& options) const {
     return detail::filled_like<detail::ElementOf<X>>(x, [&](const detail::Layout& in, auto& dx) {
       backward_into<detail::RealOf<X>>(dy.layout(), in, context, dx, options);
     });

@@ -36,6 +36,7 @@ class LearnedQuantizer : public QuantizerBase<Derived> {
   const Scheme& scheme() const { return scheme_; }
 
   /// Sets the parameters from a tensor. The first forward in training does it, if nothing has.
+  /// A tensor with no finite value sets nothing.
   template <class X>
   FAKEQUANT_MEMBER void initialize(const X& x, const Options& options = {}) {
     const AnyView input(x);
@@ -44,6 +45,9 @@ class LearnedQuantizer : public QuantizerBase<Derived> {
         count_blocks(layout.shape, block_shape(Derived::kName, scheme_.granularity, layout.shape));
     if (layout.size() == 0) return;
     check_same_grid(Derived::kName, grid_, grid);
+    if (Call<RealOf<X>>(Derived::kName, layout, scheme_.granularity, options).ranges().non_finite ==
+        layout.size())
+      return;
     std::vector<float> values(self().count() * static_cast<std::size_t>(grid.elements()));
     self().start(view(static_cast<const ElementOf<X>*>(layout.data), layout.shape, layout.strides),
                  split(values), options);
@@ -62,7 +66,7 @@ class LearnedQuantizer : public QuantizerBase<Derived> {
   /// The same, reusing the memory of `target`.
   FAKEQUANT_MEMBER void qparams(QParams& target) const {
     check_ready();
-    map_to_qparams(self().params(split(values_)), target);
+    map_to_qparams(Derived::kName, self().params(split(values_)), target);
     QParamsWriter::reshape(target, grid_);
   }
 
@@ -92,8 +96,8 @@ class LearnedQuantizer : public QuantizerBase<Derived> {
     return backward(dy, x, context, Options());
   }
 
-  /// The same, with options. Their type is deduced, so that `{}` always means "no dx".
-  template <class X, class Given, std::enable_if_t<std::is_same_v<Given, Options>, int> = 0>
+  /// The same, with options.
+  template <class X, class Given, IfOptions<Given> = 0>
   FAKEQUANT_MEMBER Owning<X> backward(const AnyView& dy, const X& x, const Context& context,
                                       const Given& options) {
     return filled_like<ElementOf<X>>(x, [&](const Layout& in, auto& dx) {
@@ -168,14 +172,18 @@ class LearnedQuantizer : public QuantizerBase<Derived> {
 
   FAKEQUANT_MEMBER void check_ready() const {
     if (!ready())
-      misuse(Derived::kName, {"it has no parameters before initialize() or a forward in training"});
+      misuse(Derived::kName, {"it has no parameters before initialize() or a forward in training "
+                              "has met a finite value"});
   }
 
   template <class T>
   FAKEQUANT_MEMBER bool prepare(const View<const T>& x, ForwardRecord& record,
                                 const Options& options) {
     if (!this->is_quantizing()) return false;
-    if (!ready() && this->is_training()) initialize(x, options);
+    if (!ready() && this->is_training()) {
+      initialize(x, options);
+      if (!ready()) return false;
+    }
     check_same_grid(Derived::kName, grid_, grid_shape(scheme_.granularity, x.shape()));
     qparams(record.qparams);
     record.learned = values_;
