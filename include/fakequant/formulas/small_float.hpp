@@ -93,7 +93,7 @@ struct SmallFloat {
   FAKEQUANT_FORMULA V round_to_nearest(const V& a) const noexcept {
     // Not the least normal itself, from which the difference would fall into a finer binade.
     const V size = max(V(mid_least_binade), a);
-    return fma(size, V(lift), fma(size, V(-lift), a));
+    return fma(size, V(lift), add_product(a, size, V(-lift)));
   }
 
   /// The bit pattern of one of the format's finite values.

@@ -29,7 +29,12 @@ class Extremes {
   /// Returns how many values were not finite.
   FAKEQUANT_FORMULA std::int64_t run() noexcept {
     if (cursor_.is_per_lane()) {
-      if constexpr (kQuick) quick_turns();
+      if constexpr (kQuick) {
+        if ((end_ - x_) / 4 >= cursor_.ring && cursor_.ring % 8 == 0) {
+          quick_turns();
+          settle_zeros(0, cursor_.ring + 2 * kWidth);
+        }
+      }
       while (x_ < end_) careful_batch();
     }
     while (x_ < end_) {
@@ -84,17 +89,24 @@ class Extremes {
     return bitset(is_nan(sum - sum)) == 0;  // NOLINT(misc-redundant-expression)
   }
 
-  /// Zeros become +0.
   FAKEQUANT_FORMULA void widen(std::int64_t cell, const V& low, const V& high) noexcept {
-    (min(low, V::load(least_ + cell)) + V(0)).store(least_ + cell);
-    (max(high, V::load(most_ + cell)) + V(0)).store(most_ + cell);
+    min(low, V::load(least_ + cell)).store(least_ + cell);
+    max(high, V::load(most_ + cell)).store(most_ + cell);
+  }
+
+  /// Which zero min and max keep depends on the order, so both become +0.
+  FAKEQUANT_FORMULA void settle_zeros(std::int64_t first, std::int64_t count) noexcept {
+    for (std::int64_t cell = first; cell < first + count; cell += kWidth) {
+      (V::load(least_ + cell) + V(0)).store(least_ + cell);
+      (V::load(most_ + cell) + V(0)).store(most_ + cell);
+    }
   }
 
   /// The turns of the ring, as far as they divide by four: one from each quarter of them, for one
   /// update of the totals. More at a time would crowd one set of the cache.
   FAKEQUANT_FORMULA void quick_turns() noexcept {
     const std::int64_t ring = cursor_.ring;
-    if (ring % 8 != 0) return;
+
     const std::int64_t quarter = (end_ - x_) / 4 / ring * ring;
     for (const T* turn = x_; turn < x_ + quarter; turn += ring) {
       for (std::int64_t next = 0; next < ring; next += 2 * kWidth) {
@@ -156,6 +168,7 @@ class Extremes {
     if (rarely(!all_finite(sum))) return false;
     widen(cursor_.cell, V::template extreme_of_each<false>(lows),
           V::template extreme_of_each<true>(highs));
+    settle_zeros(cursor_.cell, kWidth);
     x_ = x;
     cursor_.advance(kWidth);
     return true;

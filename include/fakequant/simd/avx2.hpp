@@ -81,6 +81,12 @@
             : "x"(b), FAKEQUANT_SOURCE(c));                                           \
     return a;                                                                         \
   }                                                                                   \
+  FAKEQUANT_REGISTER Type add_product(Type sum, Type a, Type b) noexcept {            \
+    __asm__("vfmadd231" suffix " {%2, %1, %0|%0, %1, %2}"                             \
+            : "+x"(sum)                                                               \
+            : "x"(a), FAKEQUANT_SOURCE(b));                                           \
+    return sum;                                                                       \
+  }                                                                                   \
   FAKEQUANT_REGISTER Type select(Type mask, Type a, Type b) noexcept {                \
     Type result;                                                                      \
     __asm__("vblendv" suffix " {%3, %2, %1, %0|%0, %1, %2, %3}"                       \

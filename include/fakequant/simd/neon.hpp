@@ -43,6 +43,9 @@
     __asm__("fmla %0" lanes ", %1" lanes ", %2" lanes : "+w"(c) : "w"(a), "w"(b));             \
     return c;                                                                                  \
   }                                                                                            \
+  FAKEQUANT_REGISTER Type add_product(Type sum, Type a, Type b) noexcept {                     \
+    return fma(a, b, sum);                                                                     \
+  }                                                                                            \
   /* Keeps a constant such as -0 or NaN from being simplified. */                              \
   FAKEQUANT_REGISTER Type opaque(Type a) noexcept {                                            \
     if (FAKEQUANT_FAST_MATH) __asm__("" : "+w"(a));                                            \

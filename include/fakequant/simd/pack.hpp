@@ -97,6 +97,9 @@ struct Pack {
   FAKEQUANT_SIMD friend Pack fma(const Pack& a, const Pack& b, const Pack& c) noexcept {
     return {kRaw, R::fma(a.r[I], b.r[I], c.r[I])...};
   }
+  FAKEQUANT_SIMD friend Pack add_product(const Pack& sum, const Pack& a, const Pack& b) noexcept {
+    return {kRaw, R::add_product(sum.r[I], a.r[I], b.r[I])...};
+  }
   FAKEQUANT_SIMD friend Pack select(const Mask& mask, const Pack& a, const Pack& b) noexcept {
     return {kRaw, R::select(mask.r[I], a.r[I], b.r[I])...};
   }

@@ -114,6 +114,11 @@ struct One {
 #endif
   }
 
+  /// fma(a, b, sum), in the instruction that overwrites `sum` rather than `a`.
+  FAKEQUANT_FORMULA friend One add_product(One sum, One a, One b) noexcept {
+    return fma(a, b, sum);
+  }
+
   FAKEQUANT_FORMULA friend Mask operator<(One a, One b) noexcept {
     return Mask{comparable(a, b) && exact(a.value) < exact(b.value)};
   }
