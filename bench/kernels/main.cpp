@@ -71,7 +71,6 @@ std::vector<std::pair<std::string, Kernel<float>>> float_kernels() {
                      {"min_max/leading_channel", observe(fq::MinMaxObserver(leading))},
                      {"min_max/inner_channel", observe(fq::MinMaxObserver(innermost))},
                      {"histogram", observe(fq::HistogramObserver(tensor))},
-
                      {"quantize", quantize(tensor)},
                      {"dequantize", dequantize(tensor)},
                  });

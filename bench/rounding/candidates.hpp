@@ -50,7 +50,6 @@ inline std::map<std::string, fq::Scheme> named_formats() {
       {"e2m3fn", fq::symmetric(fq::float6_e2m3fn)},
       {"e3m2fn", fq::symmetric(fq::float6_e3m2fn)},
       {"e4m3fn", fq::symmetric(fq::float8_e4m3fn)},
-
       {"e4m3fnuz", fq::symmetric(fq::float8_e4m3fnuz)},
       {"e5m2fnuz", fq::symmetric(fq::float8_e5m2fnuz)},
       {"nf4", fq::symmetric(fq::nf4)},

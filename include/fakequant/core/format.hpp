@@ -257,8 +257,10 @@ FAKEQUANT_COLD inline std::string to_string(const Format& format) {
   if (format.kind() == FormatKind::codebook) return detail::join({"codebook[", qmax + 1, "]"});
   const FloatFormat& f = format.floating();
   // The FP4 and FP6 formats are known by "fn", although they have no NaN.
-  const bool is_fp4_or_fp6 = (f.exponent_bits == 2 && f.mantissa_bits == 1) ||
-                             (f.exponent_bits + f.mantissa_bits == 5 && f.exponent_bits / 2 == 1);
+  const auto is = [&](int exponent, int mantissa) {
+    return f.exponent_bits == exponent && f.mantissa_bits == mantissa;
+  };
+  const bool is_fp4_or_fp6 = is(2, 1) || is(2, 3) || is(3, 2);
   const char* const suffixes[] = {is_fp4_or_fp6 ? "fn" : "finite", "", is_fp4_or_fp6 ? "nan" : "fn",
                                   "fnuz"};
   const bool usual = f.bias == detail::usual_bias(f.exponent_bits, f.specials);

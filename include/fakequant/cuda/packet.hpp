@@ -6,6 +6,7 @@
 
 #include "fakequant/core/element.hpp"
 #include "fakequant/cuda/tour.hpp"
+#include "fakequant/formulas/build.hpp"
 #include "fakequant/simd/float16.hpp"
 
 namespace fakequant::detail::gpu {

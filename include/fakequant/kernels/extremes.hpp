@@ -106,7 +106,6 @@ class Extremes {
   /// update of the totals. More at a time would crowd one set of the cache.
   FAKEQUANT_FORMULA void quick_turns() noexcept {
     const std::int64_t ring = cursor_.ring;
-
     const std::int64_t quarter = (end_ - x_) / 4 / ring * ring;
     for (const T* turn = x_; turn < x_ + quarter; turn += ring) {
       for (std::int64_t next = 0; next < ring; next += 2 * kWidth) {

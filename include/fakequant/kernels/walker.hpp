@@ -96,7 +96,6 @@ class Walker {
       direct = false;
     }
     if (job.later_output != nullptr) output_.open(*job.later_output, plan.order, capacity);
-
     tile.upcoming[0] = tile.upcoming[1] = tile.upcoming_output = {};
     all_direct_ = direct;
     longest_ = kTile;
@@ -239,7 +238,6 @@ class Walker {
   std::int64_t ring_;
   std::int64_t longest_;
   bool all_direct_;
-
   std::int64_t first_ = 0;
   std::int64_t count_ = 0;
   std::int64_t end_ = 0;
