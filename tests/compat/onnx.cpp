@@ -67,6 +67,48 @@ TEST_CASE("QuantizeLinear and DequantizeLinear give ONNX's bits, as fake_quant d
   }
 }
 
+template <class Real, class Scale>
+void replay_mixed_types(const Case& c) {
+  onnx::Attributes attributes;
+  attributes.dtype = type_of(c);
+  if (c.has("precision")) attributes.precision = onnx::Precision::float32;
+  check_same_bits(onnx::quantize_linear<std::int32_t>(
+                      c.array<Real>("x").view(), c.array<Scale>("scale").view(), {}, attributes),
+                  c.array<std::int32_t>("codes").values);
+}
+
+TEST_CASE("QuantizeLinear divides in the type of the scale, whatever that of x", "[onnx]") {
+  for (const Case& c : cases("onnx", "mixed_types")) {
+    INFO(c.label());
+    if (c.text("real") == "float16") {
+      replay_mixed_types<Eigen::half, float>(c);
+    } else {
+      replay_mixed_types<float, Eigen::half>(c);
+    }
+  }
+  // In bfloat16, 257 is a tie between 256 and 258, and goes to the even one.
+  const std::vector<Eigen::bfloat16> one{Eigen::bfloat16(1)};
+  const std::vector<std::int16_t> zero{0};
+  CHECK(onnx::quantize_linear<std::int16_t>(Floats{257}, one, zero)[0] == 256);
+  CHECK(onnx::quantize_linear<std::int16_t>(std::vector<double>{257}, one, zero)[0] == 256);
+}
+
+TEST_CASE("DequantizeLinear overflows to infinity, as ONNX Runtime does", "[onnx]") {
+  for (const Case& c : cases("onnx", "overflowing_values")) {
+    check_same_bits(onnx::dequantize_linear<Eigen::half>(c.array<std::int8_t>("codes").view(),
+                                                         c.array<Eigen::half>("scale").view()),
+                    c.array<float>("y").values);
+  }
+}
+
+TEST_CASE("ONNX's ops refuse the bytes of stored scales", "[onnx]") {
+  const std::vector<std::uint8_t> half_as_e8m0{126};
+  CHECK_THROWS_WITH(onnx::dequantize_linear(std::vector<std::int8_t>{1}, half_as_e8m0),
+                    ContainsSubstring("the scales are bytes"));
+  CHECK_THROWS_WITH(onnx::quantize_linear(Floats{1}, half_as_e8m0),
+                    ContainsSubstring("the scales are bytes"));
+}
+
 TEST_CASE("Codes pack and unpack in ONNX's order", "[onnx]") {
   int compared = 0;
   for (const Case& c : cases("onnx", "linear_pair")) {

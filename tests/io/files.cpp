@@ -169,7 +169,7 @@ TEST_CASE("a header that lies is refused with the cause") {
   check_refused(safetensors_bytes(R"({"w":)"), "not valid JSON");
   check_refused(safetensors_bytes("{\"\xff\":1}"), "not valid JSON");
   check_refused(safetensors_bytes(R"({"w":)" + std::string(100000, '[')), "nested too deeply");
-  check_refused(fq::test::little_endian(UINT64_MAX, 8) + "{}", "over the limit of 16 MiB");
+  check_refused(fq::test::little_endian(UINT64_MAX, 8) + "{}", "over the limit of 100 MB");
   check_refused(fq::test::little_endian(100, 8) + "{}", "truncated");
 }
 
@@ -190,6 +190,22 @@ TEST_CASE("a header whose length begins like a pickle is read") {
   const Scratch scratch;
   const std::string bytes = safetensors_bytes("{}" + std::string(0x0280 - 2, ' '));
   CHECK(io::SafetensorsReader(scratch.write("f", bytes)).tensors().empty());
+}
+
+TEST_CASE("a header may have white space on either side") {
+  const Scratch scratch;
+  const std::string header = "{" + entry("w", "U8", "[2]", "[0,2]") + "}";
+  for (const std::string space : {" ", "\n", "\r\n\t "}) {
+    const std::string bytes = safetensors_bytes(space + header + space, 2);
+    CHECK(io::SafetensorsReader(scratch.write("f", bytes)).contains("w"));
+  }
+  check_refused("a log of some other program", "not a safetensors file");
+  check_refused("some log of another program", "not a safetensors file");
+}
+
+TEST_CASE("a header may be as long as safetensors allows, and no longer") {
+  check_refused(fq::test::little_endian(100'000'000, 8) + "{}", "truncated");
+  check_refused(fq::test::little_endian(100'000'001, 8) + "{}", "over the limit of 100 MB");
 }
 
 TEST_CASE("a file that shrinks after it was opened is refused") {

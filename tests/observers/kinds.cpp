@@ -200,6 +200,36 @@ TEST_CASE("A sliding window holds the extremes of its last steps", "[observers]"
   }
 }
 
+// With a scan of the window at each step, this would take a minute.
+TEST_CASE("A long window follows a shrinking range", "[observers]") {
+  constexpr int kWindow = 30'000;
+  SlidingWindowObserver observer(symmetric(qint8), kWindow);
+  for (int step = 0; step < 2 * kWindow + 5; ++step) {
+    observer.observe(Floats{static_cast<float>(1'000'000 - step)});
+  }
+  CHECK(observer.upper()[0] == 1'000'000 - (kWindow + 5));
+}
+
+TEST_CASE("A refused state or merge names both sides", "[observers]") {
+  Scheme groups = symmetric(FloatFormat{3, 2, FloatSpecials::ieee, 1}, per_block({2, 8}));
+  groups.rounding = Rounding::floor;
+  for (const Scheme& saved : {groups, nvfp4(), symmetric(nf4, per_token()), affine(quint8)}) {
+    const std::string both = "than '" + to_string(kRows) + "', namely '" + to_string(saved) + "'";
+    CHECK_REFUSED(both.c_str(), MinMaxObserver(kRows).load_state(MinMaxObserver(saved).state()));
+  }
+  MinMaxObserver signs(symmetric(Codebook{-1, 1}));
+  CHECK_REFUSED("with 2 for 1 as level 1", signs.merge(MinMaxObserver(symmetric(Codebook{-1, 2}))));
+  CHECK_REFUSED("not that of a MinMaxObserver: its kind is AbsMaxObserver",
+                signs.load_state(AbsMaxObserver(signs.scheme()).state()));
+  CHECK_REFUSED("its decay is 0.9, but the other's is 0.90000001",
+                MovingAverageObserver(kRows).merge(MovingAverageObserver(kRows, 0.90000001)));
+  CHECK_REFUSED("has [0, 5], not [0, 6]",
+                FixedRangeObserver(affine(quint8), 0, 6).merge({affine(quint8), 0, 5}));
+  State state = signs.state();
+  std::get<std::vector<std::int64_t>>(state["scheme"]).pop_back();
+  CHECK_REFUSED("cut short", signs.load_state(state));
+}
+
 TEST_CASE("Sliding windows merge newest with newest, and check their history", "[observers]") {
   const Scheme scheme = symmetric(qint8);
   SlidingWindowObserver longer(scheme, 3);

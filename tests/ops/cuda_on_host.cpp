@@ -274,6 +274,21 @@ TEST_CASE("CUDA: a bad parameter gives NaN for its group alone") {
   for (int i = 0; i < 7; ++i) CHECK(std::isnan(ds.values()[i]) == (i == 3 || i == 4));
 }
 
+TEST_CASE("CUDA: a level that a half cannot hold saturates") {
+  const Shared<Eigen::half> x(Values{-64000, 6400}), y(2);
+  OnDevice<Eigen::half>().dynamic_fake_quant(x.flat(), affine(quint4), y.flat(), {}, Options());
+  CHECK(same_bits(y.values(), {-65504, 4692}));
+}
+
+TEST_CASE("CUDA: subnormals and the smallest scales give the CPU's bits") {
+  Dice dice(3);
+  for (const Scheme& scheme : {mxfp8(), mxint8(), symmetric(float8_e4m3fn)}) {
+    const Trial<float> t(dice, {{4, 32}, per_group(-1, 32)}, scheme);
+    for (int i = 0; i < 96; ++i) t.x.data()[i] *= i < 32 ? 0 : i < 64 ? 1e-39F : 1e-33F;
+    check_dynamic(t, dynamic_qparams(t(t.x), t.scheme));
+  }
+}
+
 TEST_CASE("CUDA: in place, NVFP4, the identity estimator, a shard and an empty tensor") {
   Dice dice(2);
   Trial<float> t(dice, {{6, 64}, per_group(-1, 16)}, nvfp4());

@@ -329,8 +329,9 @@ TEST_CASE("LSQ starts at the paper's step, from each group's finite values") {
     Sums step(want.size());
     for (std::size_t i = 0; i < want.size(); ++i) {
       const double mean = want[i] / std::max(count[i], 1.0);
-      step.add(i, std::clamp<double>(2 * mean / std::sqrt(problem.scheme.format.highest()), 0x1p-23,
-                                     std::numeric_limits<float>::max()));
+      const double highest = problem.scheme.format.highest();
+      step.add(i, std::clamp<double>(mean > 0 ? 2 * mean / std::sqrt(highest) : 1 / highest,
+                                     0x1p-23, std::numeric_limits<float>::max()));
     }
     check_sums(problem, {step}, 1e-6, [&](const Options& options) {
       std::vector<Values> got{Values(want.size())};

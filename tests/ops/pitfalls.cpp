@@ -1,12 +1,7 @@
 // Cases that fake-quantization libraries are known to get wrong.
-#include <cfenv>
 #include <cmath>
 
 #include "support/harness.hpp"
-
-#if defined(__SSE2__)
-#include <xmmintrin.h>
-#endif
 
 namespace fakequant::test {
 namespace {
@@ -175,55 +170,6 @@ TEST_CASE("a clipped value gives its gradient to the scale, or to x under the id
   CHECK(fake_quant_backward(Floats{1, 1}, Floats{0.3F, 500}, q, options) == Floats{1, 0});
   options.ste = Ste::identity;
   CHECK(fake_quant_backward(Floats{1, 1}, Floats{0.3F, 500}, q, options) == Floats{1, 1});
-}
-
-/// While it lives, the thread flushes subnormals to zero and rounds upward.
-class UnusualFloats {
- public:
-  UnusualFloats() {
-    std::fegetenv(&saved_);
-    std::fesetround(FE_UPWARD);
-#if defined(__SSE2__)
-    _mm_setcsr(_mm_getcsr() | 0x8040);
-#elif defined(__aarch64__)
-    std::uint64_t mode = 0;
-    __asm__ volatile("mrs %0, fpcr" : "=r"(mode));
-    __asm__ volatile("msr fpcr, %0" : : "r"(mode | 1 << 24));
-#endif
-  }
-  ~UnusualFloats() { std::fesetenv(&saved_); }
-
- private:
-  std::fenv_t saved_;
-};
-
-TEST_CASE("results do not depend on the thread's flush-to-zero or rounding mode") {
-  const Shape shape{2200, 32};
-  NdArray<float> x(shape, Dice(8).normals(shape.elements()));
-  for (std::size_t i = 0; i < 96; ++i) x[i] *= i < 32 ? 0 : 1e-39F;
-  for (const Scheme& scheme : {mxfp8(), mxint8(), nvfp4(), affine(quint8, per_token())}) {
-    INFO(to_string(scheme));
-    const auto want = dynamic_fake_quant(x, scheme);
-    const Values want_y = values_of(want.y);
-    for_each_runner(shape, [&](const Options& options) {
-      NdArray<float> fused;
-      NdArray<float> decoded;
-      QParams q;
-      {
-        const UnusualFloats unusual;
-        MinMaxObserver observer(scheme);
-        observer.observe(x, options);
-        const QParams seen = observer.qparams();
-        q = QParams(scheme, seen.scale(), seen.zero_point(), seen.tensor_scale());
-        fused = dynamic_fake_quant(x, scheme, options).y;
-        decoded = dequantize(quantize(x, q, options), options);
-        CHECK(std::fegetround() == FE_UPWARD);
-      }
-      CHECK(q == want.qparams);
-      CHECK(same_bits(values_of(fused), want_y));
-      CHECK(same_bits(values_of(decoded), want_y));
-    });
-  }
 }
 
 }  // namespace

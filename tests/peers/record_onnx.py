@@ -111,6 +111,25 @@ def dynamic_quantize_linear():
         record.add("dynamic_quantize_linear", x=x, codes=codes, scale=scale, zero_point=zero_point)
 
 
+def mixed_types(name, dtype, scale_type, step, **precision):
+    """x and the scale differ in type. Some values of x overflow a half."""
+    code_type = helper.tensor_dtype_to_np_dtype(getattr(TensorProto, name))
+    scale = np.array(step, scale_type)
+    x = rng.uniform(-1.1, 1.1, 600) * np.iinfo(code_type).max * step
+    x = np.clip(x, -np.finfo(dtype).max, np.finfo(dtype).max).astype(dtype)
+    nodes = [helper.make_node("QuantizeLinear", ["x", "s", "z"], ["q"], **precision)]
+    (codes,) = run(nodes, x, {"s": scale, "z": np.array(0, code_type)}, ["q"])
+    arrays = {"x": x.astype("f4"), "scale": scale.astype("f4"), "codes": codes.astype(np.int32)}
+    record.add("mixed_types", type=name, real=x.dtype.name, **arrays, **precision)
+
+
+def overflowing_values():
+    codes, scale = np.array([127, -128, 109], np.int8), np.array(600, np.float16)
+    node = helper.make_node("DequantizeLinear", ["x", "s"], ["y"])
+    (y,) = run([node], codes, {"s": scale}, ["y"])
+    record.add("overflowing_values", codes=codes, scale=scale.astype("f4"), y=y.astype("f4"))
+
+
 for type_name, layout in product(INTEGERS + FLOATS, LAYOUTS):
     linear_pair(type_name, np.float32, *layout)
 for type_name, layout in product(("UINT8", "INT4", "FLOAT8E4M3FN"), LAYOUTS):
@@ -118,4 +137,9 @@ for type_name, layout in product(("UINT8", "INT4", "FLOAT8E4M3FN"), LAYOUTS):
     linear_pair(type_name, np.float16, *layout, precision=TensorProto.FLOAT)
     linear_pair(type_name, ml_dtypes.bfloat16, *layout)
 dynamic_quantize_linear()
+for type_name, step in product(("INT8", "INT16"), (0.0123, 11.3)):
+    mixed_types(type_name, np.float32, np.float16, step)
+    mixed_types(type_name, np.float32, np.float16, step, precision=TensorProto.FLOAT)
+    mixed_types(type_name, np.float16, np.float32, step)
+overflowing_values()
 record.save()

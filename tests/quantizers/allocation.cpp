@@ -1,38 +1,16 @@
-// A steady step into the caller's buffers allocates nothing.
-#include <atomic>
-#include <cstdlib>
-#include <new>
+// A steady step into the caller's buffers allocates nothing, and a thread keeps little.
+#include <thread>
 
+#include "quantizers/heap.hpp"
 #include "support/harness.hpp"
-
-namespace {
-
-std::atomic<std::int64_t> allocations{0};
-
-}  // namespace
-
-void* operator new(std::size_t bytes, const std::nothrow_t& /*tag*/) noexcept {
-  ++allocations;
-  return std::malloc(std::max<std::size_t>(bytes, 1));
-}
-
-void* operator new(std::size_t bytes) {
-  if (void* memory = operator new(bytes, std::nothrow)) return memory;
-  throw std::bad_alloc();
-}
-
-FAKEQUANT_NOINLINE void operator delete(void* memory) noexcept { std::free(memory); }
-FAKEQUANT_NOINLINE void operator delete(void* memory, std::size_t /*bytes*/) noexcept {
-  std::free(memory);
-}
 
 namespace fakequant::test {
 namespace {
 
 std::int64_t allocations_of(const std::function<void()>& step) {
-  const std::int64_t before = allocations;
+  const std::int64_t before = heap::allocations;
   step();
-  return allocations - before;
+  return heap::allocations - before;
 }
 
 template <class Quantizer>
@@ -88,6 +66,44 @@ TEST_CASE("a steady step allocates nothing") {
   };
   CHECK(allocations_of(step) > 0);
   CHECK(allocations_of(step) == 0);
+}
+
+TEST_CASE("the steps of a full window and of a histogram allocate nothing") {
+  const Scheme rows = affine(quint4, per_channel(0));
+  NdArray<float> x({4, 50}, Dice(15).normals(200));
+  FakeQuantize windowed(SlidingWindowObserver(rows, 3));
+  FakeQuantize counted(HistogramObserver(rows, Percentile(), 16));
+  const std::function<void()> step = [&] {
+    windowed.forward(x, x);
+    counted.forward(x, x);
+  };
+  for (int filling = 0; filling < 3; ++filling) step();
+  for (int steady = 0; steady < 5; ++steady) CHECK(allocations_of(step) == 0);
+}
+
+/// What a new thread still holds after `work`.
+std::int64_t bytes_kept_by(const std::function<void()>& work) {
+  std::int64_t kept = 0;
+  std::thread([&] {
+    const std::int64_t before = heap::live_bytes;
+    work();
+    kept = heap::live_bytes - before;
+  }).join();
+  return kept;
+}
+
+TEST_CASE("a thread does not keep the scratch memory of many bins or many elements") {
+  constexpr std::int64_t kMiB = 1 << 20;
+  CHECK(bytes_kept_by([] {
+          HistogramObserver observer(symmetric(qint8, per_channel(0)), Mse(), 1 << 16);
+          observer.accumulate(Floats(20, 1));
+        }) < kMiB);
+  CHECK(bytes_kept_by([] {
+          std::vector<double> y(600'000);
+          FloatFunctional<> functional(activation_fake_quantize());
+          Context context;
+          functional.cat({y}, 0, y, context);
+        }) < kMiB);
 }
 
 }  // namespace

@@ -1,4 +1,6 @@
 // The learned quantizers as layers.
+#include <numeric>
+
 #include "support/harness.hpp"
 
 namespace fakequant::test {
@@ -177,6 +179,61 @@ TEST_CASE("a learned quantizer refuses bad settings, and parameters that have di
   quantizer.parameters()[0].values[0] = kInf;
   CHECK_REFUSED("scales must be finite", quantizer.forward(x, x));
   CHECK(x == Floats{1.1F});
+}
+
+/// The relative squared error after Adam has trained zero weights, and their quantizer, toward
+/// values of deviation 0.1.
+template <class Quantizer>
+double error_from_zero(Quantizer quantizer) {
+  Floats target = Dice(21).normals(64);
+  for (float& value : target) value *= 0.1F;
+  Floats w(64);
+  Floats error(64);
+  Floats dw(64);
+  Values mean(70);
+  Values square(70);
+  Context context;
+  for (int step = 1; step <= 2000; ++step) {
+    quantizer.forward(w, error, context);
+    for (std::size_t i = 0; i < w.size(); ++i) error[i] -= target[i];
+    quantizer.backward(error, w, context, dw);
+    std::vector<Parameter> all = quantizer.parameters();
+    all.push_back({"weights", w, dw});
+    const double rate = 1e-3 * std::sqrt(1 - std::pow(0.999, step)) / (1 - std::pow(0.9, step));
+    std::size_t at = 0;
+    for (const Parameter& parameter : all) {
+      for (std::size_t i = 0; i < parameter.values.size(); ++i, ++at) {
+        const double gradient = parameter.gradients[i];
+        mean[at] += 0.1 * (gradient - mean[at]);
+        square[at] += 0.001 * (gradient * gradient - square[at]);
+        parameter.values[i] -= static_cast<float>(rate * mean[at] / (std::sqrt(square[at]) + 1e-8));
+      }
+    }
+    quantizer.zero_gradients();
+  }
+  return std::inner_product(error.begin(), error.end(), error.begin(), 0.0) /
+         std::inner_product(target.begin(), target.end(), target.begin(), 0.0);
+}
+
+TEST_CASE("weights that start at zero can be trained") {
+  CHECK(error_from_zero(TqtQuantizer(symmetric(qint8))) < 0.01);
+  CHECK(error_from_zero(LsqQuantizer(affine(quint8))) < 0.01);
+  CHECK(error_from_zero(PactQuantizer(affine(quint8))) < 0.01);
+  CHECK(error_from_zero(DsqQuantizer(symmetric(qint8))) < 0.01);
+}
+
+TEST_CASE("a learned quantizer says why it has no parameters") {
+  LsqQuantizer quantizer(symmetric(qint4));
+  CHECK_MISUSE("neither has happened", quantizer.qparams());
+  quantizer.set_quantizing(false);
+  quantizer.forward(Floats{1});
+  CHECK_MISUSE("quantizing is off", quantizer.qparams());
+  quantizer.set_quantizing(true);
+  quantizer.eval();
+  CHECK_MISUSE("it is in evaluation", quantizer.forward(Floats{1}));
+  quantizer.train();
+  quantizer.forward(Floats{kNaN});
+  CHECK_MISUSE("met no finite value", quantizer.qparams());
 }
 
 }  // namespace

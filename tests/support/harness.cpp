@@ -96,6 +96,12 @@ struct Encoded {
 void check_codes(Dice& dice, Problem& problem, const QParams& q, const Encoded& want,
                  const Options& options) {
   Buffer codes = random_buffer(dice, code_type(dice, problem.scheme.format), problem.x);
+  if (has_fractional_levels(problem)) {
+    with_reals(problem.x, [&](auto x) {
+      CHECK_REFUSED("codes cannot hold", quantize(x, q, out(codes), options));
+    });
+    return;
+  }
   QuantizeCounts counts;
   with_reals(problem.x, [&](auto x) { counts = quantize(x, q, out(codes), options); });
   REQUIRE(same_bits(values_of(codes), want.codes));
@@ -111,6 +117,13 @@ void check_codes(Dice& dice, Problem& problem, const QParams& q, const Encoded& 
 }
 
 }  // namespace
+
+bool has_fractional_levels(const Problem& problem) {
+  return problem.scheme.convention == Convention::megengine &&
+         std::any_of(problem.params.begin(), problem.params.end(), [](const Group& group) {
+           return std::floor(group.zero_point) != group.zero_point;
+         });
+}
 
 Verdict failure_of(const std::type_info& error, const char* text, Attempt attempt) {
   try {
@@ -150,7 +163,7 @@ Verdict same_params(const QParams& got, const std::vector<Group>& want) {
 
 Verdict same_forward(const Buffer& y, const Scheme& scheme, const Values& want) {
   const auto same = reference::keeps_negative_zero(scheme) ? same_values : same_bits;
-  return same(values_of(y), reference::narrow(y.type(), want));
+  return same(values_of(y), reference::saturate(y.type(), want));
 }
 
 void for_each_instruction_set(const std::function<void()>& check) {

@@ -73,6 +73,9 @@ Gradient overwrite(Buffer& buffer);
 
 QParams qparams_of(const Problem& problem);
 
+/// Whether a zero point with a fraction is added after rounding, so that codes cannot be had.
+bool has_fractional_levels(const Problem& problem);
+
 /// Compares parameters with the reference's.
 Verdict same_params(const QParams& got, const std::vector<reference::Group>& want);
 

@@ -68,6 +68,8 @@ double divide(const Scheme& scheme, Arithmetic r, double x, const Group& group) 
   return r(x / r(group.scale * group.tensor_scale));
 }
 
+double unless_overflowed(double own, double direct) { return std::isfinite(own) ? own : direct; }
+
 Outcome to_integer(const Scheme& scheme, Arithmetic r, double x, const Group& group, double noise) {
   const auto qmin = static_cast<double>(scheme.format.codes().qmin);
   const auto qmax = static_cast<double>(scheme.format.codes().qmax);
@@ -109,9 +111,9 @@ Outcome to_integer(const Scheme& scheme, Arithmetic r, double x, const Group& gr
       return outcome(u, round(u), r(a - 0.5) <= u && u <= r(b + 0.5));
     case Convention::paddle: {
       const double threshold = r(s * b);
-      const double v = r(r(b * r(1 / threshold)) * x);
+      const double v = unless_overflowed(r(r(b * r(1 / threshold)) * x), u);
       Outcome at = by_level(v, round(v));
-      at.y = r(r(at.steps * threshold) / b);
+      at.y = unless_overflowed(r(r(at.steps * threshold) / b), at.y);
       return at;
     }
     case Convention::tensorflow: {
@@ -219,7 +221,8 @@ Group fit_free_scale(const Scheme& scheme, double low, double high) {
   } else {
     scale = std::max(a < 0 ? low / a : 0, b > 0 ? high / b : 0);
   }
-  scale = std::max(single(scale), 0x1p-23);
+  const double least = scheme.least_scale.value_or(integer ? 0x1p-23F : 0x1p-126F);
+  scale = std::max(single(scale), low == high ? std::max(least, 0x1p-23) : least);
   if (scheme.scale_rule == ScaleRule::power_of_two) scale = std::exp2(std::ceil(std::log2(scale)));
   return {scale, shifts ? std::clamp(a - std::nearbyint(single(low / scale)), a, b) : z};
 }
@@ -236,6 +239,14 @@ double narrow(Type type, double value) {
 
 Values narrow(Type type, Values values) {
   for (double& value : values) value = narrow(type, value);
+  return values;
+}
+
+Values saturate(Type type, Values values) {
+  const double top = type == Type::float64   ? std::numeric_limits<double>::max()
+                     : type == Type::float32 ? std::numeric_limits<float>::max()
+                                             : largest(type == Type::half ? kHalf : kBfloat16);
+  for (double& value : values) value = narrow(type, std::clamp(value, -top, top));
   return values;
 }
 

@@ -34,6 +34,9 @@ inline constexpr FloatFormat kBfloat16{8, 7, FloatSpecials::ieee};
 double narrow(Type type, double value);
 Values narrow(Type type, Values values);
 
+/// The nearest finite values, as a forward writes them.
+Values saturate(Type type, Values values);
+
 /// The value of a small float's bit pattern.
 double decode(const FloatFormat& format, std::int64_t code);
 

@@ -10,8 +10,7 @@
 namespace fakequant {
 namespace compat::onnx {
 
-/// The type in which `quantize_linear` divides a half or bfloat16 tensor by scales of the same
-/// type.
+/// The type in which `quantize_linear` divides. It matters for scales of half or bfloat16.
 enum class Precision { of_scale, float32 };
 
 /// The scale picks the mode: one value, one for each index along `axis`, or blocks along it.
@@ -36,6 +35,7 @@ inline QParamsView onnx_params(const char* op, const AnyView& scale, const AnyVi
   if (!attributes.dtype && type.bytes > 4) {
     fail(op, {"ONNX has no ", type.name, " codes; name their type in `dtype`"});
   }
+  if (scale.layout().type == ElementType::uint8) refuse_scale_bytes(op);
   if (attributes.block_size < 0) {
     fail(op, {"block_size cannot be negative, got ", attributes.block_size});
   }
@@ -69,19 +69,29 @@ struct DividedIo {
   }
 };
 
-struct EncodeNarrowQuotient : Encode<float> {
+/// Rounds x, and then x / s, to the 16-bit type of the scale.
+template <class T>
+struct EncodeNarrowQuotient : Encode<T> {
   static constexpr int kCommonWidth = 0;
-  SmallFloat<float> precision;
+  SmallFloat<T> precision;
+  T largest;
 
-  EncodeNarrowQuotient(const Quantizer<float>& levels, const IntFormat& codes, ElementType type)
-      : Encode<float>(levels, codes),
+  EncodeNarrowQuotient(const Quantizer<T>& levels, const IntFormat& codes, ElementType type)
+      : Encode<T>(levels, codes),
         precision(type == ElementType::float16 ? FloatFormat{5, 10, FloatSpecials::ieee}
-                                               : FloatFormat{8, 7, FloatSpecials::ieee}) {}
+                                               : FloatFormat{8, 7, FloatSpecials::ieee}),
+        largest(static_cast<T>(info(type).largest_finite)) {}
+
+  template <class V>
+  FAKEQUANT_FORMULA V narrowed(const V& value) const noexcept {
+    const V nearest = precision.round(value);
+    return select(magnitude(nearest) > V(largest), with_sign_of(infinity<V>(), value), nearest);
+  }
 
   template <class Build, class Io>
   FAKEQUANT_FORMULA void apply(Io& io) const noexcept {
-    DividedIo<Io> divided{io, precision.round(io.input(0) / io.param(0))};
-    Encode<float>::apply<Build>(divided);
+    DividedIo<Io> divided{io, narrowed(narrowed(io.input(0)) / io.param(0))};
+    Encode<T>::template apply<Build>(divided);
   }
 };
 
@@ -89,17 +99,26 @@ template <class X>
 QuantizeCounts onnx_quantize(const Layout& x, const QParamsView& q,
                              compat::onnx::Precision precision, const Layout& y,
                              const Options& options) {
-  if constexpr (sizeof(ElementOf<X>) == 2) {
-    if (precision == compat::onnx::Precision::of_scale && q.scale.layout().type == x.type) {
-      const IntFormat codes = q.scheme.format.codes();
-      Call<RealOf<X>> call("QuantizeLinear", x, q.scheme.granularity, options);
-      const EncodeNarrowQuotient formula(call.use_params(q), codes, x.type);
-      call.output_codes(y, "y", codes);
-      const Counts counts = call.run(formula).counts;
-      return {counts.values[0], counts.values[1]};
-    }
+  using T = RealOf<X>;
+  const ElementType type = q.scale.layout().type;
+  if (precision != compat::onnx::Precision::of_scale || type > ElementType::bfloat16) {
+    return quantize_op<T>(x, q, y, options);
   }
-  return quantize_op<RealOf<X>>(x, q, y, options);
+  const IntFormat codes = q.scheme.format.codes();
+  Call<T> call("QuantizeLinear", x, q.scheme.granularity, options);
+  const EncodeNarrowQuotient<T> formula(call.use_params(q), codes, type);
+  call.output_codes(y, "y", codes);
+  call.count_non_finite();
+  const Counts counts = call.run(formula).counts;
+  return {counts.values[0], counts.values[1]};
+}
+
+template <class T, class Code>
+void onnx_dequantize(const Layout& x, const AnyView& scale, const AnyView& zero_point,
+                     const Layout& y, const compat::onnx::Attributes& attributes,
+                     const Options& options) {
+  const QParamsView q = onnx_params("DequantizeLinear", scale, zero_point, attributes, x.type);
+  dequantize_op<T, Code>(x, q, y, options, Overflow::infinite);
 }
 
 }  // namespace FAKEQUANT_ABI
@@ -141,9 +160,8 @@ detail::Owning<X, Code> quantize_linear(const X& x, const AnyView& y_scale,
 template <class Codes, class Y, class = detail::Writable<Y>>
 void dequantize_linear(const Codes& x, const AnyView& x_scale, const AnyView& x_zero_point, Y&& y,
                        const Attributes& attributes = {}, const Options& options = {}) {
-  constexpr auto kCodes = detail::element_type<detail::ElementOf<Codes>>();
-  dequantize(x, detail::onnx_params("DequantizeLinear", x_scale, x_zero_point, attributes, kCodes),
-             y, options);
+  detail::onnx_dequantize<detail::RealOf<Y>, detail::ElementOf<Codes>>(
+      AnyView(x).layout(), x_scale, x_zero_point, AnyOutput(y).layout(), attributes, options);
 }
 
 /// The same, into a new tensor of `Real`.
@@ -152,10 +170,10 @@ detail::Owning<Codes, Real> dequantize_linear(const Codes& x, const AnyView& x_s
                                               const AnyView& x_zero_point = {},
                                               const Attributes& attributes = {},
                                               const Options& options = {}) {
-  constexpr auto kCodes = detail::element_type<detail::ElementOf<Codes>>();
-  return dequantize<Real>(
-      x, detail::onnx_params("DequantizeLinear", x_scale, x_zero_point, attributes, kCodes),
-      options);
+  return detail::filled_like<Real>(x, [&](const detail::Layout& in, auto& y) {
+    detail::onnx_dequantize<detail::ComputeType<Real>, detail::ElementOf<Codes>>(
+        in, x_scale, x_zero_point, detail::Layout(y), attributes, options);
+  });
 }
 
 /// uint8 codes, with the scale and zero point that fit x.

@@ -37,6 +37,7 @@ void tensorflow_forward(const Layout& x, const TensorFlowRange& range, const Lay
        {nudged.low, nudged.high, nudged.scale, nudged.inverse, nudged.steps_to_zero}) {
     call.param(values);
   }
+  call.count_non_finite();
   call.run(TensorFlowForward(range.op == TensorFlowOp::vars));
 }
 

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <cstring>
+#include <type_traits>
 
 #include "fakequant/core/config.hpp"
 
@@ -40,13 +41,25 @@ FAKEQUANT_FORMULA To bit_cast(const From& from) noexcept {
   return to;
 }
 
+/// The same number, of which the optimizer now knows nothing. CUDA's assumes nothing anyway.
+template <class T>
+FAKEQUANT_FORMULA T fenced(T value) noexcept {
+#if defined(FAKEQUANT_FLOAT_REGISTER)
+  if constexpr (std::is_integral_v<T>) {
+    __asm__("" : "+r"(value));
+  } else {
+    __asm__("" : FAKEQUANT_FLOAT_REGISTER(value));
+  }
+#elif !defined(__CUDA_ARCH__)
+  const volatile T in_memory = value;
+  value = in_memory;
+#endif
+  return value;
+}
+
 template <class T>
 FAKEQUANT_FORMULA BitsOf<T> bits_of(const T& value) noexcept {
-  auto bits = bit_cast<BitsOf<T>>(value);
-#if FAKEQUANT_FAST_MATH && defined(__GNUC__) && !defined(__CUDA_ARCH__)
-  __asm__("" : "+r"(bits));
-#endif
-  return bits;
+  return fenced(bit_cast<BitsOf<T>>(value));
 }
 
 template <class T>

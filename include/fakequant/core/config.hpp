@@ -1,6 +1,18 @@
 // Compiler switches, and the inline namespace that keeps differently built files apart.
 #pragma once
 
+#include <cfloat>
+
+// Where intermediate results are wider than their types, even a conversion need not round.
+#if (defined(__GNUC__) && (defined(__i386__) || defined(__x86_64__)) && \
+     !defined(__SSE2_MATH__)) ||                                        \
+    FLT_EVAL_METHOD == 1 || FLT_EVAL_METHOD == 2 || (FLT_EVAL_METHOD < 0 && !defined(__clang__))
+#error \
+    "fakequant cannot give its usual results with x87 or extended-precision arithmetic; on x86, compile with -msse2 -mfpmath=sse"
+#endif
+static_assert(sizeof(1.0) == sizeof(double),
+              "fakequant cannot give its usual results with -fsingle-precision-constant");
+
 #if defined(__CUDACC__)
 #define FAKEQUANT_HOST_DEVICE __host__ __device__
 #else
@@ -38,12 +50,20 @@
 #define FAKEQUANT_ROLLED
 #endif
 
+// The assembler constraint of a float or a double, on the processors that we write assembly for.
+#if defined(__GNUC__) && defined(__SSE2_MATH__) && !defined(__CUDA_ARCH__)
+#define FAKEQUANT_FLOAT_REGISTER "+x"
+#elif defined(__GNUC__) && defined(__aarch64__) && !defined(__CUDA_ARCH__)
+#define FAKEQUANT_FLOAT_REGISTER "+w"
+#endif
+
 #if defined(__cpp_exceptions) || defined(_CPPUNWIND)
 #define FAKEQUANT_HAS_EXCEPTIONS 1
 #else
 #define FAKEQUANT_HAS_EXCEPTIONS 0
 #endif
 
+// Only for the name below. No result depends on it, since some flags define none of these macros.
 #if defined(__FAST_MATH__) || defined(__RECIPROCAL_MATH__) || \
     (defined(__FINITE_MATH_ONLY__) && __FINITE_MATH_ONLY__)
 #define FAKEQUANT_FAST_MATH 1

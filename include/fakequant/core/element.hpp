@@ -2,6 +2,7 @@
 #pragma once
 
 #include <Eigen/Core>
+#include <cfloat>
 #include <cstdint>
 #include <type_traits>
 
@@ -32,19 +33,15 @@ struct ElementInfo {
   int bytes;
   std::int64_t lowest;  // of an integer type
   std::int64_t highest;
+  double largest_finite = 0;  // of a real type
 };
 
 inline constexpr ElementInfo kElementInfo[] = {
-    {"half", 2, 0, 0},
-    {"bfloat16", 2, 0, 0},
-    {"float", 4, 0, 0},
-    {"double", 8, 0, 0},
-    {"int8", 1, INT8_MIN, INT8_MAX},
-    {"uint8", 1, 0, UINT8_MAX},
-    {"int16", 2, INT16_MIN, INT16_MAX},
-    {"uint16", 2, 0, UINT16_MAX},
-    {"int32", 4, INT32_MIN, INT32_MAX},
-    {"uint32", 4, 0, UINT32_MAX},
+    {"half", 2, 0, 0, 65504},           {"bfloat16", 2, 0, 0, 0x1.FEp127},
+    {"float", 4, 0, 0, FLT_MAX},        {"double", 8, 0, 0, DBL_MAX},
+    {"int8", 1, INT8_MIN, INT8_MAX},    {"uint8", 1, 0, UINT8_MAX},
+    {"int16", 2, INT16_MIN, INT16_MAX}, {"uint16", 2, 0, UINT16_MAX},
+    {"int32", 4, INT32_MIN, INT32_MAX}, {"uint32", 4, 0, UINT32_MAX},
     {"int64", 8, INT64_MIN, INT64_MAX},
 };
 

@@ -12,7 +12,7 @@
 #include <type_traits>
 #include <utility>
 
-#include "fakequant/core/config.hpp"
+#include "fakequant/core/environment.hpp"
 
 namespace fakequant {
 
@@ -42,9 +42,16 @@ class Word {
   static void write_text(const Word& word, std::string& text) {
     text += static_cast<const char*>(word.object_);
   }
+  /// With as many digits as tell it from every other float, or double if it is not a float.
   static void write_real(const Word& word, std::string& text) {
+    const StandardFloats floats;
+    const double real = word.real_;
+    const bool is_float = nearest_float(real) == real;
     char digits[32];
-    std::snprintf(digits, sizeof digits, "%g", word.real_);
+    for (int precision = 6; precision <= 17; ++precision) {
+      std::snprintf(digits, sizeof digits, "%.*g", precision, real);
+      if ((is_float ? std::strtof(digits, nullptr) : std::strtod(digits, nullptr)) == real) break;
+    }
     text += digits;
   }
   static void write_whole(const Word& word, std::string& text) {

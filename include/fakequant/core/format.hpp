@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "fakequant/core/bits.hpp"
+#include "fakequant/core/environment.hpp"
 #include "fakequant/core/error.hpp"
 #include "fakequant/core/span.hpp"
 
@@ -160,6 +161,7 @@ inline void check_format(const FloatFormat& format) {
 }
 
 FAKEQUANT_NOINLINE inline std::shared_ptr<const CodebookTable> make_table(const Codebook& book) {
+  const StandardFloats floats;
   const Span<const float> levels = book.levels();
   const std::size_t size = levels.size();
   CodebookTable table{book, {}};
@@ -240,6 +242,7 @@ class Format {
 };
 
 inline bool operator==(const Format& a, const Format& b) {
+  const detail::StandardFloats floats;
   const FloatFormat& f = a.floating();
   const FloatFormat& g = b.floating();
   return a.kind() == b.kind() && a.codes().qmin == b.codes().qmin &&

@@ -96,6 +96,10 @@ struct Options {
   std::optional<Noise> noise;
   std::optional<Shard> shard;
   Ste ste = Ste::clipped;
+
+  /// If set, each forward adds to it the number of NaNs and infinities in x, in the same pass.
+  /// Quantization makes an infinity finite, so this is how a loss scaler can see one.
+  std::int64_t* non_finite = nullptr;
 };
 
 namespace detail {

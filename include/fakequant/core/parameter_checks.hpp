@@ -1,8 +1,10 @@
 // Which scales and zero points a scheme accepts.
 #pragma once
 
+#include <cfloat>
 #include <cstdint>
 
+#include "fakequant/core/element.hpp"
 #include "fakequant/core/scheme.hpp"
 
 namespace fakequant::detail {
@@ -27,12 +29,24 @@ FAKEQUANT_NOINLINE inline const char* fault_of_scale(const Scheme& scheme, doubl
     const int exponent = std::max(exponent_of(scale), -6);
     if (scale > 448 || !is_whole(scale * power_of_two<double>(3 - exponent)))
       return "an E4M3 value";
+    if (scale * tensor_scale > FLT_MAX) return "small enough to multiply by the tensor scale";
   } else if (!has_free_scale(rule) && bits_of(scale) << 12 != 0) {
     return "a power of two";
   }
   const bool inverted = uses_reciprocal(scheme.convention) || rule == ScaleRule::nvfp4;
   return inverted && scale * tensor_scale < 0x1p-127 ? "large enough to have a reciprocal"
                                                      : nullptr;
+}
+
+[[noreturn]] inline void refuse_scale_bytes(const char* op) {
+  fail(op, {"the scales are bytes, as scale_codes gives them; pass their values, as "
+            "QParams::scale() has them"});
+}
+
+/// Some of the bytes that store MX and NVFP4 scales would pass for scales themselves.
+inline void check_scale_type(const char* op, const Scheme& scheme, ElementType type) {
+  const bool stored = is_mx(scheme.scale_rule) || scheme.scale_rule == ScaleRule::nvfp4;
+  if (stored && type == ElementType::uint8) refuse_scale_bytes(op);
 }
 
 template <class T>

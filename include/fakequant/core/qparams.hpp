@@ -20,6 +20,7 @@ struct QParamsWriter;
 template <class X>
 FAKEQUANT_INLINE std::vector<float> flat_floats(const X& tensor, Shape& shape) {
   const AnyView any(tensor);
+  const StandardFloats floats;
   const Layout& layout = any.layout();
   shape = layout.shape;
   std::vector<float> values(static_cast<std::size_t>(layout.size()));
@@ -56,14 +57,14 @@ class QParams {
   /// For one group.
   template <class Real, std::enable_if_t<std::is_floating_point_v<Real>, int> = 0>
   FAKEQUANT_MEMBER QParams(Scheme scheme, Real scale)
-      : QParams(std::move(scheme), std::vector<float>{static_cast<float>(scale)}) {}
+      : QParams(std::move(scheme), std::vector<float>{detail::nearest_float(scale)}) {}
 
   template <
       class Real, class Number,
       std::enable_if_t<std::is_floating_point_v<Real> && std::is_arithmetic_v<Number>, int> = 0>
   FAKEQUANT_MEMBER QParams(Scheme scheme, Real scale, Number zero_point)
-      : QParams(std::move(scheme), std::vector<float>{static_cast<float>(scale)},
-                std::vector<float>{static_cast<float>(zero_point)}) {}
+      : QParams(std::move(scheme), std::vector<float>{detail::nearest_float(scale)},
+                std::vector<float>{detail::nearest_float(zero_point)}) {}
 
   /// From tensors of any kind and element type. If they have two axes or more, those must match the
   /// grid of the tensor that they are used on.
@@ -72,6 +73,7 @@ class QParams {
   FAKEQUANT_MEMBER QParams(Scheme scheme, const Scales& scale, const ZeroPoints& zero_point = {},
                            float tensor_scale = 1)
       : scheme_(std::move(scheme)), tensor_scale_(tensor_scale) {
+    detail::check_scale_type("QParams", scheme_, detail::element_type<detail::ElementOf<Scales>>());
     Shape zero_grid;
     scale_ = detail::flat_floats(scale, grid_);
     zero_point_ = detail::flat_floats(zero_point, zero_grid);
@@ -96,6 +98,7 @@ class QParams {
 
   /// The same scheme and numbers, whatever shape they came in.
   friend bool operator==(const QParams& a, const QParams& b) {
+    const detail::StandardFloats floats;
     return a.scheme_ == b.scheme_ && a.scale_ == b.scale_ && a.zero_point_ == b.zero_point_ &&
            a.tensor_scale_ == b.tensor_scale_;
   }
@@ -106,6 +109,7 @@ class QParams {
 
   FAKEQUANT_MEMBER FAKEQUANT_NOINLINE void check() {
     constexpr const char* kOp = "QParams";
+    const detail::StandardFloats floats;
     detail::check_scheme(kOp, scheme_);
     const auto count = static_cast<std::int64_t>(scale_.size());
     if (scheme_.granularity.kind == GranularityKind::tensor && count != 1) {
@@ -162,10 +166,13 @@ struct QParamsReader {
 };
 
 struct QParamsWriter {
-  /// Takes parameters that are known to be good, and reuses the target's memory.
+  /// Takes parameters that are known to be good, and reuses the target's memory. It changes nothing
+  /// if it fails.
   template <class T>
   static void assign(QParams& target, const Scheme& scheme, const Shape& grid, const T* scale,
                      const T* zero_point, float tensor_scale = 1) {
+    target.scale_.reserve(static_cast<std::size_t>(grid.elements()));
+    target.zero_point_.reserve(static_cast<std::size_t>(grid.elements()));
     target.scale_.assign(scale, scale + grid.elements());
     target.zero_point_.assign(zero_point, zero_point + grid.elements());
     target.scheme_ = scheme;
@@ -174,6 +181,14 @@ struct QParamsWriter {
   }
 
   static void reshape(QParams& target, const Shape& grid) { target.grid_ = grid; }
+
+  /// Saves the target in an Undo, before it is given parameters for so many groups.
+  template <class Undo>
+  static void remember(QParams& target, Undo& undo, std::size_t groups) {
+    undo.save(target.scheme_, target.grid_, target.tensor_scale_);
+    undo.save_vector(target.scale_, groups);
+    undo.save_vector(target.zero_point_, groups);
+  }
 };
 
 }  // namespace detail

@@ -1,7 +1,9 @@
 // Schemes: everything about a quantizer but its scales and zero points.
 #pragma once
 
+#include <cfloat>
 #include <cstdint>
+#include <optional>
 #include <string>
 
 #include "fakequant/core/format.hpp"
@@ -34,7 +36,7 @@ enum class Symmetry {
 
 /// How a range becomes a scale.
 enum class ScaleRule {
-  fit,           ///< the smallest step that clips nothing
+  fit,  ///< the step at which the range just fits; a symmetric one leaves an unpaired level out
   half_range,    ///< absmax / ((qmax - qmin) / 2), as in PyTorch
   power_of_two,  ///< `fit`, raised to a power of two
   mx_floor,      ///< MX: the exponent of absmax, less that of the highest level
@@ -51,11 +53,16 @@ struct Scheme {
   ScaleRule scale_rule = ScaleRule::fit;
   Rounding rounding = Rounding::half_even;
   Convention convention = Convention::onnx;
+
+  /// The smallest scale that is fitted or learned. By default it is 2^-23 for an integer format,
+  /// which leaves an int32 bias some range, and 2^-126 for any other.
+  std::optional<float> least_scale = {};
 };
 
 inline bool operator==(const Scheme& a, const Scheme& b) {
   return a.format == b.format && a.granularity == b.granularity && a.symmetry == b.symmetry &&
-         a.scale_rule == b.scale_rule && a.rounding == b.rounding && a.convention == b.convention;
+         a.scale_rule == b.scale_rule && a.rounding == b.rounding && a.convention == b.convention &&
+         a.least_scale == b.least_scale;
 }
 inline bool operator!=(const Scheme& a, const Scheme& b) { return !(a == b); }
 
@@ -94,8 +101,10 @@ inline std::string to_string(Symmetry v) { return detail::name_of(v, detail::kSy
 inline std::string to_string(ScaleRule v) { return detail::name_of(v, detail::kScaleRuleNames); }
 
 FAKEQUANT_COLD inline std::string to_string(const Scheme& scheme) {
-  return detail::join({scheme.symmetry, " ", scheme.format, " ", scheme.granularity, " ",
-                       scheme.scale_rule, " ", scheme.rounding, " ", scheme.convention});
+  return detail::join(
+      {scheme.symmetry, " ", scheme.format, " ", scheme.granularity, " ", scheme.scale_rule, " ",
+       scheme.rounding, " ", scheme.convention,
+       scheme.least_scale ? detail::join({" least_scale ", *scheme.least_scale}) : ""});
 }
 
 namespace detail {
@@ -120,6 +129,16 @@ constexpr bool allows_any_zero_point(Convention convention) {
 constexpr bool is_wide(const IntFormat& range) {
   constexpr std::int64_t kExact = std::int64_t{1} << 24;
   return range.qmax >= kExact || range.qmin <= -kExact || range.qmax - range.qmin >= kExact;
+}
+
+/// The least scale of an integer format, unless its scheme has another; and the scale of a range
+/// that holds only zero, where a smaller one would gain nothing.
+inline constexpr float kUsualLeastScale = 0x1p-23F;
+
+/// The MX and NVFP4 rules have their own.
+inline float least_scale(const Scheme& scheme) {
+  const bool integer = scheme.format.kind() == FormatKind::integer;
+  return scheme.least_scale.value_or(integer ? kUsualLeastScale : FLT_MIN);
 }
 
 /// The zero point of a scheme that is given none.
@@ -169,6 +188,12 @@ inline const char* conflict_in(const Scheme& scheme) {
   }
   if (rule == ScaleRule::nvfp4 && kind != FormatKind::floating) {
     return "nvfp4 scales are for small floats";
+  }
+  if (scheme.least_scale) {
+    if (is_mx(rule) || rule == ScaleRule::nvfp4) return "that scale rule has its own least scale";
+    const float least = *scheme.least_scale;
+    if (!is_finite(least) || least < FLT_MIN || least > 1)
+      return "least_scale must be from 2^-126 to 1";
   }
   return nullptr;
 }

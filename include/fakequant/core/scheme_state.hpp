@@ -39,14 +39,72 @@ inline State state_of(const std::string& kind, const Scheme& scheme) {
   State state;
   state["kind"] = std::vector<std::int64_t>(kind.begin(), kind.end());
   state["scheme"] = scheme_numbers(scheme);
+  if (scheme.least_scale) state["least_scale"] = std::vector<float>{*scheme.least_scale};
   return state;
 }
 
-/// The part of a scheme that this one of its numbers belongs to.
-inline const char* scheme_part(const Scheme& scheme, std::ptrdiff_t number) {
-  constexpr const char* kParts[] = {"symmetry", "scale rule", "rounding", "convention"};
-  if (number >= 7 && number < 11) return kParts[number - 7];
-  return number >= 11 && number < 13 + scheme.granularity.block.rank() ? "granularity" : "format";
+/// The reverse of `state_of`. It refuses numbers that are those of no format.
+FAKEQUANT_COLD inline Scheme saved_scheme(const char* op, const State& state) {
+  constexpr std::size_t kFixed = 13;
+  const std::vector<std::int64_t>& numbers = state_array<std::int64_t>(op, state, "scheme");
+  const auto small = [&](std::size_t i) { return static_cast<int>(numbers[i]); };
+  const bool whole = numbers.size() >= kFixed;
+  const auto kind = static_cast<FormatKind>(whole ? small(0) : 0);
+  const std::size_t levels =
+      kind == FormatKind::codebook ? static_cast<std::size_t>(numbers[2]) + 1 : 0;
+  if (!whole || levels > numbers.size() - kFixed) fail(op, {"the state's scheme is cut short"});
+  const std::size_t first_level = numbers.size() - levels;
+
+  Scheme scheme;
+  if (kind == FormatKind::codebook) {
+    std::vector<float> values(levels);
+    for (std::size_t i = 0; i < levels; ++i) {
+      values[i] = bit_cast<float>(static_cast<std::uint32_t>(numbers[first_level + i]));
+    }
+    scheme.format = Codebook(values);
+  } else if (kind == FormatKind::floating) {
+    scheme.format = FloatFormat{small(3), small(4), static_cast<FloatSpecials>(small(5)), small(6)};
+  } else {
+    scheme.format = IntFormat{numbers[1], numbers[2]};
+  }
+  scheme.symmetry = static_cast<Symmetry>(small(7));
+  scheme.scale_rule = static_cast<ScaleRule>(small(8));
+  scheme.rounding = static_cast<Rounding>(small(9));
+  scheme.convention = static_cast<Convention>(small(10));
+  scheme.granularity = {static_cast<GranularityKind>(small(11)), small(12),
+                        Span<const std::int64_t>(numbers.data() + kFixed, first_level - kFixed)};
+  if (state.count("least_scale") != 0) {
+    scheme.least_scale = state_array<float>(op, state, "least_scale", 1)[0];
+  }
+  return scheme;
+}
+
+/// The first part in which `other` differs from `own`, for a message that has named both.
+FAKEQUANT_COLD inline std::string scheme_difference(const Scheme& own, const Scheme& other) {
+  const Span<const float> levels = own.format.codebook_levels();
+  const Span<const float> others = other.format.codebook_levels();
+  for (std::size_t i = 0; levels.size() == others.size() && i < levels.size(); ++i) {
+    if (bits_of(levels[i]) == bits_of(others[i])) continue;
+    return join({"its format differs, with ", others[i], " for ", levels[i], " as level ", i});
+  }
+  if (own.format != other.format) return "its format differs";
+  if (own.symmetry != other.symmetry) return "its symmetry differs";
+  if (own.scale_rule != other.scale_rule) return "its scale rule differs";
+  if (own.rounding != other.rounding) return "its rounding differs";
+  if (own.convention != other.convention) return "its convention differs";
+  if (own.granularity != other.granularity) return "its granularity differs";
+  return own.least_scale != other.least_scale ? "its least scale differs"
+                                              : "its numbers are damaged";
+}
+
+/// The class that a state names, as it can stand in a message.
+FAKEQUANT_COLD inline std::string saved_kind(const std::vector<std::int64_t>& letters) {
+  constexpr std::size_t kLongest = 100;
+  std::string kind;
+  for (std::size_t i = 0; i < std::min(letters.size(), kLongest); ++i) {
+    kind += letters[i] >= ' ' && letters[i] <= '~' ? static_cast<char>(letters[i]) : '?';
+  }
+  return kind;
 }
 
 inline void check_state_of(const char* op, const State& state, const std::string& kind,
@@ -55,16 +113,14 @@ inline void check_state_of(const char* op, const State& state, const std::string
   if (state.count("kind") == 0)
     fail(op,
          {"the state has no array named 'kind'; for a part of a checkpoint, use extract_state"});
-  if (state_array<std::int64_t>(op, state, "kind") !=
-      std::vector<std::int64_t>(kind.begin(), kind.end())) {
-    fail(op, {"the state is not that of a ", kind});
+  const std::vector<std::int64_t>& letters = state_array<std::int64_t>(op, state, "kind");
+  if (letters != std::vector<std::int64_t>(kind.begin(), kind.end())) {
+    fail(op, {"the state is not that of a ", kind, ": its kind is ", saved_kind(letters)});
   }
-  const std::vector<std::int64_t>& saved = state_array<std::int64_t>(op, state, "scheme");
-  const std::vector<std::int64_t> own = scheme_numbers(scheme);
-  if (saved != own) {
-    const auto differs = std::mismatch(own.begin(), own.end(), saved.begin(), saved.end()).first;
-    fail(op, {"the state was saved under another scheme than '", scheme, "': its ",
-              scheme_part(scheme, differs - own.begin()), " differs"});
+  const Scheme saved = saved_scheme(op, state);
+  if (saved != scheme || state_array<std::int64_t>(op, state, "scheme") != scheme_numbers(scheme)) {
+    fail(op, {"the state was saved under another scheme than '", scheme, "', namely '", saved,
+              "': ", scheme_difference(scheme, saved)});
   }
 }
 

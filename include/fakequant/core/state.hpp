@@ -20,15 +20,20 @@ using State = std::map<std::string, StateArray>;
 
 /// Copies every array of `part` into `whole`, under `prefix` and a dot.
 inline void insert_state(State& whole, const std::string& prefix, const State& part) {
-  for (const auto& [name, array] : part) whole[detail::join({prefix, ".", name})] = array;
+  State renamed;
+  for (const auto& [name, array] : part) renamed[detail::join({prefix, ".", name})] = array;
+  // Neither of these can fail, so `whole` gets all of the part or nothing.
+  for (const auto& entry : renamed) whole.erase(entry.first);
+  whole.merge(renamed);
 }
 
 /// The arrays that `insert_state` put under `prefix`.
 inline State extract_state(const State& whole, const std::string& prefix) {
   const std::string start = prefix + ".";
   State part;
-  for (const auto& [name, array] : whole) {
-    if (name.compare(0, start.size(), start) == 0) part[name.substr(start.size())] = array;
+  for (auto entry = whole.lower_bound(start);
+       entry != whole.end() && entry->first.compare(0, start.size(), start) == 0; ++entry) {
+    part[entry->first.substr(start.size())] = entry->second;
   }
   return part;
 }

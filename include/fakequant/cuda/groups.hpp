@@ -51,10 +51,11 @@ struct DeviceParams {
     V z(zero_point.data != nullptr ? zero_point.get(group) : usual_zero_point);
     bool good = is_finite(s.value) && is_finite(z.value);
     if (is_raw) {
-      s = LsqStep()(s);
+      s = LsqStep{least_scale}(s);
       z = LsqZeroPoint<typename V::Element>{lowest.value, highest.value}(z);
     }
-    good = good && s.value > 0 && s.value >= least_scale && (clamp(z, lowest, highest) == z).set &&
+    good = good && ((s > V(0)) & (s >= V(least_scale))).set &&
+           (clamp(z, lowest, highest) == z).set &&
            (allows_fractions || (round_half_even(z) == z).set);
     return {good ? s : quiet_nan<V>(), select(lowest == highest, lowest, z)};
   }
@@ -128,7 +129,7 @@ struct GradientArray {
 
   FAKEQUANT_FORMULA void write(std::int64_t i, One<double> gradient) const {
     if (data == nullptr) return;
-    const One<float> value(static_cast<float>(gradient.value));
+    const One<float> value(gradient.value);
     data[i] = (accumulates ? One<float>(data[i]) + value : value).value;
   }
 };
@@ -142,7 +143,7 @@ struct WriteLsqGradients {
   FAKEQUANT_FORMULA void operator()(std::int64_t group, const Sums& sums) const {
     using V = One<double>;
     const V step(params(group).scale.value);
-    const V gradient = lsq_step_gradient(sums.first, params.scale[group], factor);
+    const V gradient = lsq_step_gradient(sums.first, V(params.scale[group]), factor);
     scale.write(group, select(is_nan(step), step, gradient));
     zero_point.write(group, lsq_zero_point_gradient(sums.second, step.value, factor));
   }

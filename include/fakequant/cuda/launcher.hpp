@@ -38,6 +38,12 @@ class Launcher {
     return levels;
   }
 
+  /// The scales are on the device, so the host cannot rule out an overflow.
+  FakeQuantForward<T> forward(const Scheme& scheme, float tensor_scale = 1) {
+    const double largest = info(element_type<Element>()).largest_finite;
+    return FakeQuantForward<T>(quantizer(scheme, tensor_scale).saturating(largest));
+  }
+
   template <class F>
   void map(const F& formula, const DeviceParams& params) {
     on_path(formula.is_common(), [&](auto path, const Tour& tour) {

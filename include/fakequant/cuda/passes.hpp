@@ -87,7 +87,8 @@ struct MapPass {
   FAKEQUANT_FORMULA static void move_terms(V (*terms)[2], Sums* sums) {
     FAKEQUANT_UNROLLED
     for (int g = 0; g < P::kGroups; ++g) {
-      const Sums burst{terms[g][0].value, terms[g][1].value};
+      const Sums burst{exact::convert<double>(terms[g][0].value),
+                       exact::convert<double>(terms[g][1].value)};
       sums[g].merge(burst);
       terms[g][0] = terms[g][1] = V(0);
     }

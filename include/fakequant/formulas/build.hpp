@@ -18,7 +18,7 @@ struct Common {
 };
 
 /// Has no branch: one kind of format, rounding and convention, with no tensor scale, no STE mask,
-/// and an output that is overwritten.
+/// no value that could overflow, and an output that is overwritten.
 template <FormatKind Kind, Rounding Mode, Convention Order>
 struct Plain {
   static constexpr bool kCommon = true;

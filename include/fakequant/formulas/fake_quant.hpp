@@ -73,7 +73,7 @@ struct Encode : QuantizerFormula<T> {
     io.count(0, missing);
     io.count(1, this->template clipped<Build>(at, io));
     if (levels.kind == FormatKind::floating) {
-      io.output(select(missing, V(levels.small_float.nan_code()), levels.small_float.encode(at.q)));
+      io.output(select(missing, V(levels.small_float.nan_code), levels.small_float.encode(at.q)));
     } else if (!Build::kCommon && levels.kind == FormatKind::codebook) {
       const V zero = levels.codebook.round(V(0), Rounding::half_even, NoNoise<V>());
       io.output(select(missing, clamp(zero, V(0), V(levels.highest)), at.q));

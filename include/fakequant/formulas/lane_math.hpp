@@ -35,6 +35,12 @@ FAKEQUANT_FORMULA V with_sign_of(const V& a, const V& sign) noexcept {
   return bit_or(a, bit_and(sign, V::from_bits(LayoutOf<V>::kSign)));
 }
 
+/// Where a value is NaN or infinite.
+template <class V>
+FAKEQUANT_FORMULA typename V::Mask is_not_finite(const V& a) noexcept {
+  return is_nan(a - a);  // NOLINT(misc-redundant-expression)
+}
+
 /// Infinities become NaN, which min and max drop from their first operand. Zeros become +0.
 template <class V>
 FAKEQUANT_FORMULA V nan_unless_finite(const V& a) noexcept {

@@ -9,9 +9,11 @@ inline namespace FAKEQUANT_ABI {
 
 /// The step and the zero point that LSQ's raw parameters stand for.
 struct LsqStep {
+  float least;
+
   template <class V>
   FAKEQUANT_FORMULA V operator()(const V& raw) const noexcept {
-    return max(magnitude(raw), V(kLeastScale));
+    return max(magnitude(raw), V(least));
   }
 };
 
@@ -27,8 +29,10 @@ struct LsqZeroPoint {
 };
 
 /// The gradients of those raw parameters, from the sums of LsqBackward.
-FAKEQUANT_FORMULA One<double> lsq_step_gradient(double sum, double raw, double factor) noexcept {
-  return One<double>(sum) * One<double>(raw < 0 ? -factor : factor);
+FAKEQUANT_FORMULA One<double> lsq_step_gradient(double sum, One<double> raw,
+                                                double factor) noexcept {
+  using V = One<double>;
+  return V(sum) * V(factor) * select(raw < V(0), V(-1), V(1));
 }
 
 FAKEQUANT_FORMULA One<double> lsq_zero_point_gradient(double sum, double step,

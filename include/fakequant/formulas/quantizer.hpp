@@ -2,6 +2,8 @@
 // every estimator.
 #pragma once
 
+#include <algorithm>
+#include <cfloat>
 #include <cstdint>
 #include <type_traits>
 
@@ -44,7 +46,9 @@ struct Quantizer {
   T highest_inside;
   T tensor_scale;
   T inverse_tensor_scale;
-  bool is_usual;  // integers, half_even, and one of the first two conventions
+  bool is_usual;           // integers, half_even, and one of the first two conventions
+  bool saturates = false;  // whether values stop at `largest_value`
+  T largest_value = 0;
   SmallFloat<T> small_float;
   CodebookSearch codebook;
 
@@ -75,6 +79,25 @@ struct Quantizer {
     }
   }
 
+  /// The same levels, whose values stop at the largest that their output can hold.
+  Quantizer saturating(double largest) const noexcept {
+    Quantizer bounded = *this;
+    bounded.saturates = true;
+    bounded.largest_value = static_cast<T>(reachable(largest));
+    return bounded;
+  }
+
+  /// With scales below this one, no value comes near `largest`, and saturating would only cost
+  /// time.
+  double safe_scale(double largest) const noexcept {
+    if (allows_any_zero_point(convention)) return 0;
+    double reach = static_cast<double>(highest) - lowest;
+    if (kind == FormatKind::codebook) {
+      reach = std::max(-codebook.padded[1], codebook.padded[codebook.size]);
+    }
+    return reachable(largest) / 2 / std::max(reach * tensor_scale, 1.0);
+  }
+
   bool is_common() const noexcept {
     const bool exact_ends =
         highest - lowest < T(0x1p24) && highest < T(0x1p24) && lowest > T(-0x1p24);
@@ -87,7 +110,7 @@ struct Quantizer {
   template <class Build>
   bool is_plain() const noexcept {
     return kind == Build::kKind && rounding == Build::kRounding &&
-           convention == Build::kConvention && tensor_scale == 1 &&
+           convention == Build::kConvention && tensor_scale == 1 && !saturates &&
            (kind == FormatKind::integer ? highest < T(0x1p22) && lowest > T(-0x1p22)
                                         : small_float.is_short() && !adds_zero_point);
   }
@@ -190,21 +213,41 @@ struct Quantizer {
       // Adding 0 keeps an integer from being -0.
       return Build::kKind == FormatKind::integer ? fma(q, s, V(0)) : q * s;
     } else {
-      const V steps = offset<Build>(q, z);
-      if constexpr (!Build::kCommon) {
-        if (convention == Convention::pytorch_float_zero_point)
-          return V::template outlined<ValueInDouble>(V(q), V(s), V(z));
-        if (convention == Convention::paddle) return steps * threshold(s) / V(highest);
-      }
-      const V y = steps * full_scale(s);
-      if constexpr (std::is_same_v<T, double>) {
-        if (rounds_to_float) return round_to_float(y);
-      }
-      return y;
+      const V y = unbounded_value<Build>(q, s, z);
+      if (!rarely(saturates)) return y;
+      // An infinite q is the code of an infinity, which `dequantize` may be given.
+      const V largest(largest_value);
+      return select(is_not_finite(q), y, clamp(y, V(0) - largest, largest));
     }
   }
 
  private:
+  double reachable(double largest) const noexcept {
+    return rounds_to_float ? std::min<double>(largest, FLT_MAX) : largest;
+  }
+
+  template <class Build, class V>
+  FAKEQUANT_FORMULA V unbounded_value(const V& q, const V& s, const V& z) const noexcept {
+    const V steps = offset<Build>(q, z);
+    if constexpr (!Build::kCommon) {
+      if (convention == Convention::pytorch_float_zero_point)
+        return V::template outlined<ValueInDouble>(V(q), V(s), V(z));
+      if (convention == Convention::paddle)
+        return unless_overflowed(steps * threshold(s) / V(highest), steps * s);
+    }
+    const V y = steps * full_scale(s);
+    if constexpr (std::is_same_v<T, double>) {
+      if (rounds_to_float) return round_to_float(y);
+    }
+    return y;
+  }
+
+  /// A convention's own order of operations may overflow on the way to a result that does not.
+  template <class V>
+  FAKEQUANT_FORMULA static V unless_overflowed(const V& own, const V& direct) noexcept {
+    return select(is_not_finite(own), direct, own);
+  }
+
   /// Too long to be built into each formula.
   struct AnyLevel {
     template <class V, class Source>
@@ -225,7 +268,7 @@ struct Quantizer {
       z.store(lanes[1]);
       s.store(lanes[2]);
       for (int i = 0; i < V::kWidth; ++i) {
-        lanes[0][i] = static_cast<T>(((D(lanes[0][i]) - D(lanes[1][i])) * D(lanes[2][i])).value);
+        lanes[0][i] = exact::convert<T>(((D(lanes[0][i]) - D(lanes[1][i])) * D(lanes[2][i])).value);
       }
       return V::load(lanes[0]);
     }
@@ -257,11 +300,13 @@ struct Quantizer {
       }
       if (convention == Convention::paddle) {
         const V limit = threshold(s);
-        return V(highest) * (V(1) / (limit + keep(limit <= V(T(1e-30)), V(T(1e-6))))) * x;
+        const V guarded = nan_unless_finite(limit) + keep(limit <= V(T(1e-30)), V(T(1e-6)));
+        return unless_overflowed(V(highest) * (V(1) / guarded) * x, x / s);
       }
       if (convention == Convention::tensorflow) {
         const V low = (V(lowest) - z) * s;
-        return (clamp(x, low, (V(highest) - z) * s) - low) / s - (z - V(lowest));
+        const V steps = (clamp(x, low, (V(highest) - z) * s) - low) / s;
+        return unless_overflowed(steps - (z - V(lowest)), x / s);
       }
       if (clamps_first<Build>()) return x / s + z;
     }
@@ -289,7 +334,7 @@ struct Quantizer {
     if (!floating && convention == Convention::tensorflow && rounding == Rounding::half_up)
       return floor(scaled + V(0.5)) + z;
     V rounded = scaled;
-    if (floating && small_float.unit == 1 && rounding == Rounding::half_even) {
+    if (floating && !small_float.has_mantissa && rounding == Rounding::half_even) {
       rounded = small_float.round_to_even_exponent(scaled);
     } else {
       if (floating) rounded = small_float.to_steps(scaled, small_float.binade(scaled));

@@ -7,10 +7,6 @@
 #include "fakequant/formulas/small_float.hpp"
 
 namespace fakequant::detail {
-
-/// The smallest scale, except under the MX and NVFP4 rules.
-inline constexpr float kLeastScale = 0x1p-23F;
-
 inline namespace FAKEQUANT_ABI {
 
 template <class V>
@@ -25,15 +21,20 @@ class RangeToScale {
       : rule_(scheme.scale_rule),
         lowest_(static_cast<float>(scheme.format.lowest())),
         highest_(static_cast<float>(scheme.format.highest())),
-        zero_point_(static_cast<float>(default_zero_point(scheme))) {
+        zero_point_(static_cast<float>(default_zero_point(scheme))),
+        least_(least_scale(scheme)),
+        of_zeros_(std::max(least_, kUsualLeastScale)) {
     const Format& format = scheme.format;
     const bool integer = format.kind() == FormatKind::integer;
     const bool affine = scheme.symmetry == Symmetry::affine;
     fits_zero_point_ = affine && !is_wide(format.codes());
+    steps_ = fits_zero_point_ ? highest_ - lowest_ : 0;
     reach_down_ = zero_point_ - lowest_;
     reach_up_ = highest_ - zero_point_;
     if (integer && !affine) reach_down_ = reach_up_ = std::min(reach_down_, reach_up_);
     if (rule_ == ScaleRule::half_range) reach_down_ = reach_up_ = (highest_ - lowest_) / 2;
+    reaches_down_ = reach_down_ > 0;
+    reaches_up_ = reach_up_ > 0;
     if (is_mx(rule_)) prepare_mx(format);
   }
 
@@ -43,8 +44,9 @@ class RangeToScale {
   /// Takes NVFP4's tensor scale from the largest magnitude of the tensor, and returns it.
   float fit_tensor_scale(float abs_max) {
     using V = One<float>;
-    // The floor keeps the reciprocal of the smallest block scale finite.
-    tensor_scale_ = max(V(abs_max) / (V(kE4m3Highest) * V(highest_)), V(0x1p-120F)).value;
+    // The bounds keep the largest step finite, and the reciprocal of the smallest.
+    const V wanted = V(abs_max) / (V(kE4m3Highest) * V(highest_));
+    tensor_scale_ = clamp(wanted, V(0x1p-120F), V(0x1p119F)).value;
     return tensor_scale_;
   }
 
@@ -57,15 +59,15 @@ class RangeToScale {
     if (is_mx(rule_)) return {mx_scale(max(depth, high)), V(0)};
     if (rule_ == ScaleRule::nvfp4) return {block_scale(max(depth, high)), V(0)};
 
-    V scale(kLeastScale);
+    V scale = select(low == high, V(of_zeros_), V(least_));
     if (fits_zero_point_) {
-      const V steps(highest_ - lowest_);
+      const V steps(steps_);
       const V width = high - low;
       scale =
           max(select(width < infinity<V>(), width / steps, high / steps + depth / steps), scale);
     } else {
-      if (reach_down_ > 0) scale = max(depth / V(reach_down_), scale);
-      if (reach_up_ > 0) scale = max(high / V(reach_up_), scale);
+      if (reaches_down_) scale = max(depth / V(reach_down_), scale);
+      if (reaches_up_) scale = max(high / V(reach_up_), scale);
     }
     if (rule_ == ScaleRule::power_of_two) {
       const V power = power_below(scale);
@@ -105,7 +107,7 @@ class RangeToScale {
     const auto small = abs_max < V(1);
     const V lifted = abs_max + keep(small, abs_max);
     const V power = power_below(lifted);
-    const V scale = power * select(small, V(over_top_binade_ / 2), V(over_top_binade_));
+    const V scale = power * select(small, V(over_top_binade_) * V(0.5), V(over_top_binade_));
     const V raised = scale + keep(lifted > power * V(keeps_exponent_to_), scale);
     return clamp(raised, V(least_mx_scale_), V(over_top_binade_) * V(0x1p127F));
   }
@@ -120,7 +122,12 @@ class RangeToScale {
   float lowest_;
   float highest_;
   float zero_point_;
+  float least_;
+  float of_zeros_;  // the scale of a range that holds only zero
+  float steps_;
   bool fits_zero_point_;
+  bool reaches_down_;
+  bool reaches_up_;
   float reach_down_;
   float reach_up_;
   float over_top_binade_ = 0;
@@ -134,8 +141,8 @@ class RangeToScale {
 /// infinite.
 template <class T>
 FAKEQUANT_FORMULA float range_end(T end) noexcept {
-  if (sizeof(T) == sizeof(float) || !is_finite(end)) return static_cast<float>(end);
-  return static_cast<float>(clamp(One<T>(end), One<T>(-FLT_MAX), One<T>(FLT_MAX)).value);
+  if (sizeof(T) == sizeof(float) || !is_finite(end)) return exact::convert<float>(end);
+  return exact::convert<float>(clamp(One<T>(end), One<T>(-FLT_MAX), One<T>(FLT_MAX)).value);
 }
 
 /// One step of a moving average.

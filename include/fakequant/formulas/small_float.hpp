@@ -9,15 +9,21 @@ inline namespace FAKEQUANT_ABI {
 /// Within a binade, a small float is an integer format: `unit` steps make up its lower end.
 template <class T>
 struct SmallFloat {
+  static constexpr BitsOf<T> kBitsOfOne = BitsOf<T>{FloatLayout<T>::kBias}
+                                          << FloatLayout<T>::kMantissaBits;
+
   T least_normal = 0;
   T top_binade = 0;
   T unit = 0;  // 2^mantissa_bits
   T half_unit = 0;
   T step = 0;  // 1 / unit
   T lift = 0;  // the step, in last places of T
+  T negative_lift = 0;
   T mid_least_binade = 0;
   T sign_code = 0;
   T top_code = 0;  // of the largest finite value
+  T nan_code = 0;  // 0 if there is no NaN
+  bool has_mantissa = false;
   FloatSpecials specials = FloatSpecials::none;
 
   SmallFloat() = default;
@@ -29,10 +35,16 @@ struct SmallFloat {
         half_unit(power_of_two<T>(format.mantissa_bits - 1)),
         step(power_of_two<T>(-format.mantissa_bits)),
         lift(power_of_two<T>(FloatLayout<T>::kMantissaBits - format.mantissa_bits)),
+        negative_lift(-lift),
         mid_least_binade(least_normal * T(1.5)),
         sign_code(power_of_two<T>(format.exponent_bits + format.mantissa_bits)),
         top_code(static_cast<T>(largest_code(format))),
-        specials(format.specials) {}
+        has_mantissa(format.mantissa_bits > 0),
+        specials(format.specials) {
+    if (specials == FloatSpecials::nan_negative_zero) nan_code = sign_code;
+    if (specials == FloatSpecials::nan_all_ones) nan_code = top_code + 1;
+    if (specials == FloatSpecials::ieee && has_mantissa) nan_code = top_code + 1 + half_unit;
+  }
 
   /// Subnormals count as the lowest binade, and all that overflows as the highest.
   template <class V>
@@ -69,18 +81,19 @@ struct SmallFloat {
 
   /// Whether it has a mantissa, and normal steps with normal inverses, as the next two need.
   bool is_narrow() const noexcept {
-    return unit > 1 && least_normal >= T(0x1p-100) && least_normal <= 1 && top_binade <= T(0x1p100);
+    return has_mantissa && least_normal >= T(0x1p-100) && least_normal <= 1 &&
+           top_binade <= T(0x1p100);
   }
 
   /// `to_steps` and `from_steps`, by integer arithmetic on the binade's exponent.
   template <class V>
   FAKEQUANT_FORMULA V to_narrow_steps(const V& a, const V& binade) const noexcept {
-    return a * bit_subtract(V::from_bits(bits_of(unit) + bits_of(T(1))), binade);
+    return a * bit_subtract(V::from_bits(bit_cast<BitsOf<T>>(unit) + kBitsOfOne), binade);
   }
 
   template <class V>
   FAKEQUANT_FORMULA V from_narrow_steps(const V& steps, const V& binade) const noexcept {
-    return steps * bit_subtract(binade, V::from_bits(bits_of(unit) - bits_of(T(1))));
+    return steps * bit_subtract(binade, V::from_bits(bit_cast<BitsOf<T>>(unit) - kBitsOfOne));
   }
 
   /// Whether `round_to_nearest` can be used.
@@ -93,7 +106,7 @@ struct SmallFloat {
   FAKEQUANT_FORMULA V round_to_nearest(const V& a) const noexcept {
     // Not the least normal itself, from which the difference would fall into a finer binade.
     const V size = max(V(mid_least_binade), a);
-    return fma(size, V(lift), add_product(a, size, V(-lift)));
+    return fma(size, V(lift), add_product(a, size, V(negative_lift)));
   }
 
   /// The bit pattern of one of the format's finite values.
@@ -105,13 +118,6 @@ struct SmallFloat {
     return binades * V(unit) + to_steps(magnitude(level), lower_end) + sign;
   }
 
-  /// The code of NaN, or 0 if there is none.
-  FAKEQUANT_FORMULA T nan_code() const noexcept {
-    if (specials == FloatSpecials::nan_negative_zero) return sign_code;
-    if (specials == FloatSpecials::nan_all_ones) return top_code + 1;
-    return specials == FloatSpecials::ieee && unit > 1 ? top_code + 1 + half_unit : 0;
-  }
-
   template <class V>
   FAKEQUANT_FORMULA V decode(const V& code) const noexcept {
     const auto negative = code >= V(sign_code);
@@ -121,7 +127,7 @@ struct SmallFloat {
                          from_exponent_field(binades + exponent_field(V(least_normal))));
     value = select(size > V(top_code), quiet_nan<V>(), value);
     if (specials == FloatSpecials::ieee)
-      value = select(size == V(top_code + 1), infinity<V>(), value);
+      value = select(size == V(top_code) + V(1), infinity<V>(), value);
     if (specials == FloatSpecials::nan_negative_zero)
       value = select(code == V(sign_code), quiet_nan<V>(), value);
     return with_sign_of(value, keep(negative, V(-1)));

@@ -131,7 +131,7 @@ class SafetensorsWriter {
   void set_metadata(const std::string& key, const std::string& value) {
     check_text(key);
     check_text(value);
-    metadata_[key] = value;
+    metadata_.insert_or_assign(key, value);
   }
 
   /// Writes the file. If that fails or is interrupted, the file that was there stays whole.
@@ -140,7 +140,7 @@ class SafetensorsWriter {
     const std::string header = header_text(order);
     const std::uint64_t length = header.size();
     if (length > static_cast<std::uint64_t>(detail::kMaxHeaderBytes)) {
-      detail::fail(kOp, {"a header of ", length, " bytes is over the limit of 16 MiB"});
+      detail::fail(kOp, {"a header of ", length, " bytes is over the limit of 100 MB"});
     }
     std::vector<std::string_view> pieces{{reinterpret_cast<const char*>(&length), sizeof length},
                                          header};

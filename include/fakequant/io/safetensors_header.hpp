@@ -32,7 +32,7 @@ struct TensorInfo {
 
 namespace fakequant::detail {
 
-inline constexpr std::int64_t kMaxHeaderBytes = std::int64_t{16} << 20;
+inline constexpr std::int64_t kMaxHeaderBytes = 100'000'000;  // as in the safetensors library
 inline constexpr std::size_t kMaxStoredRank = 64;
 inline constexpr std::int64_t kMaxStoredElements = std::int64_t{1} << 56;
 inline constexpr std::int64_t kHeaderLengthBytes = 8;
@@ -98,14 +98,17 @@ inline std::string read_header_text(InputFile& file) {
   const std::int64_t room = file.size() - kHeaderLengthBytes;
   std::uint64_t length = 0;
   if (room > 0) file.read(0, kHeaderLengthBytes, &length);
-  const bool opens_object = room > 0 && file.text(kHeaderLengthBytes, 1) == "{";
-  if (!opens_object) {
+  const std::string first = room > 0 ? file.text(kHeaderLengthBytes, 1) : "";
+  // JSON may begin with white space. So may other files, whose first bytes are then no length.
+  const bool is_padded =
+      first.find_first_of(" \t\n\r") == 0 && length <= static_cast<std::uint64_t>(kMaxHeaderBytes);
+  if (first != "{" && !is_padded) {
     refuse_pickles_and_pointers(file);
     if (room <= 0) file.refuse({"the file is truncated: it ends before its header"});
     file.refuse({"this is not a safetensors file: no JSON header follows the first 8 bytes"});
   }
   if (length > static_cast<std::uint64_t>(kMaxHeaderBytes)) {
-    file.refuse({"a header of ", std::to_string(length), " bytes is over the limit of 16 MiB"});
+    file.refuse({"a header of ", std::to_string(length), " bytes is over the limit of 100 MB"});
   }
   if (static_cast<std::int64_t>(length) > room) {
     file.refuse({"the file is truncated: its header needs ", length, " bytes, ", room, " remain"});

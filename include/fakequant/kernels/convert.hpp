@@ -65,14 +65,15 @@ struct NarrowBatches {
 template <class Stored>
 FAKEQUANT_INLINE Stored read_as(const void* array, std::int64_t i) {
   Stored value;
-  std::memcpy(&value, static_cast<const char*>(array) + i * sizeof value, sizeof value);
+  std::memcpy(&value, static_cast<const char*>(array) + i * std::int64_t{sizeof value},
+              sizeof value);
   return value;
 }
 
 template <class Stored, class Value>
 FAKEQUANT_INLINE void write_as(void* array, std::int64_t i, Value value) {
   const auto stored = static_cast<Stored>(value);
-  std::memcpy(static_cast<char*>(array) + i * sizeof stored, &stored, sizeof stored);
+  std::memcpy(static_cast<char*>(array) + i * std::int64_t{sizeof stored}, &stored, sizeof stored);
 }
 
 /// Element i of an array of integers.

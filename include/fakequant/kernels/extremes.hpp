@@ -86,7 +86,7 @@ class Extremes {
   };
 
   FAKEQUANT_FORMULA static bool all_finite(const V& sum) noexcept {
-    return bitset(is_nan(sum - sum)) == 0;  // NOLINT(misc-redundant-expression)
+    return bitset(is_not_finite(sum)) == 0;
   }
 
   FAKEQUANT_FORMULA void widen(std::int64_t cell, const V& low, const V& high) noexcept {

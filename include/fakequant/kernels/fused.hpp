@@ -27,10 +27,18 @@ const T* as_compute_type(const float* values, std::int64_t count, T* room) {
   return room;
 }
 
+/// The job whose formula and kernels take over for a piece that has a scale of `from` or more.
+template <class T>
+struct LargeScales {
+  const Job<T>* job = nullptr;
+  double from = 0;
+};
+
 /// Runs `job` with the scales and zero points of its input 0 as parameters 0 and 1.
 /// If `kept` has arrays, they receive those parameters, in the order of traversal.
 template <class T>
-void run_fused(const Plan& plan, const Job<T>& job, const RangeToScale& rule, const Fitted& kept) {
+void run_fused(const Plan& plan, const Job<T>& job, const LargeScales<T>& large,
+               const RangeToScale& rule, const Fitted& kept) {
   const std::int64_t size = fused_piece(plan);
   const std::int64_t capacity = GroupRange(plan, 0, size).count;
   const std::int64_t pieces_in_chunk = divide_up(chunk_size(plan, false), size);
@@ -39,7 +47,6 @@ void run_fused(const Plan& plan, const Job<T>& job, const RangeToScale& rule, co
   measuring.later_output = job.output;
 
   const auto run_chunks = [&](std::int64_t first, std::int64_t last) {
-    const StandardFloats floats;
     Arena arena;
     Totals<Bounding<T>> ranges(2, capacity, arena);
     auto* scale = arena.take<float>(capacity);
@@ -61,13 +68,19 @@ void run_fused(const Plan& plan, const Job<T>& job, const RangeToScale& rule, co
       fit_scales(rule, ranges.arrays[0], ranges.arrays[1], groups, scale, zero_point);
       mapping.params[0].values = as_compute_type(scale, groups, ranges.arrays[0]);
       mapping.params[1].values = as_compute_type(zero_point, groups, ranges.arrays[1]);
+      if (large.job != nullptr) {
+        const Job<T>& chosen = largest_of(scale, groups) < large.from ? job : *large.job;
+        mapping.formula = chosen.formula;
+        mapping.kernel = chosen.kernel;
+        mapping.short_run_kernel = chosen.short_run_kernel;
+      }
       mapper.run(begin, end, {}, ranges.first_group);
       if (kept.scale == nullptr) continue;
       std::copy_n(scale, groups, kept.scale + ranges.first_group);
       std::copy_n(zero_point, groups, kept.zero_point + ranges.first_group);
     }
   };
-  job.executor->run(divide_up(plan.size, pieces_in_chunk * size), Task(run_chunks));
+  run_tasks(*job.executor, divide_up(plan.size, pieces_in_chunk * size), Task(run_chunks));
 }
 
 }  // namespace FAKEQUANT_ABI

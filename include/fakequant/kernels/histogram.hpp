@@ -27,7 +27,7 @@ class Tally {
   Tally(std::int64_t counts, std::int64_t values, Arena& arena)
       : counts_(counts),
         spacing_(counts < kMostCopied && values > kCopies * counts ? counts + 1 : 0),
-        table_(arena.take<std::uint32_t>(size())) {}
+        table_(arena.borrow<std::uint32_t>(size())) {}
 
   void clear() { std::fill_n(table_, size(), 0U); }
 
@@ -103,7 +103,6 @@ void count_bins(const F& formula, const Layout& x, const Shape& block,
   const std::int64_t chunk = divide_up(std::max(chunk_size(plan, false), 8 * table), kTile) * kTile;
   std::mutex adding;
   const auto count_chunks = [&](std::int64_t first, std::int64_t last) {
-    const StandardFloats floats;
     const std::int64_t end = std::min(plan.size, last * chunk);
     Arena own_arena;
     Tally<T> tally(table, end - first * chunk, own_arena);
@@ -118,7 +117,7 @@ void count_bins(const F& formula, const Layout& x, const Shape& block,
       tally.add_to(counts.data());
     }
   };
-  executor.run(divide_up(plan.size, chunk), Task(count_chunks));
+  run_tasks(executor, divide_up(plan.size, chunk), Task(count_chunks));
 }
 
 }  // namespace FAKEQUANT_ABI

@@ -13,11 +13,7 @@ inline namespace FAKEQUANT_ABI {
 /// Hides the step from the optimizer, which would keep a running pointer even for operands that are
 /// seldom used.
 FAKEQUANT_FORMULA std::int64_t next_batch(std::int64_t start) noexcept {
-  start += kBatch;
-#if defined(__GNUC__) && !defined(__CUDA_ARCH__)
-  __asm__("" : "+r"(start));
-#endif
-  return start;
+  return fenced(start + kBatch);
 }
 
 template <class T, class F, class Build, bool Prelude = false>

@@ -5,8 +5,8 @@
 #include <atomic>
 #include <cstdint>
 
+#include "fakequant/kernels/tasks.hpp"
 #include "fakequant/kernels/totals.hpp"
-#include "fakequant/simd/environment.hpp"
 
 namespace fakequant::detail {
 inline namespace FAKEQUANT_ABI {
@@ -50,7 +50,6 @@ Counts run_in_chunks(const Plan& plan, const Job<T>& job, const Totals<Rule>& to
 
   std::atomic<std::int64_t> counts[kMaxCounts] = {};
   const auto run_chunks = [&](std::int64_t first, std::int64_t last) {
-    const StandardFloats floats;
     Arena own_arena;
     Worker<T, Rule> worker(plan, job, own_arena);
     for (std::int64_t chunk = first; chunk < last; ++chunk) {
@@ -63,7 +62,7 @@ Counts run_in_chunks(const Plan& plan, const Job<T>& job, const Totals<Rule>& to
     }
     for (int k = 0; k < kMaxCounts; ++k) counts[k] += worker.counts().values[k];
   };
-  job.executor->run(chunks, Task(run_chunks));
+  run_tasks(*job.executor, chunks, Task(run_chunks));
 
   for (int k = 0; k < totals.count; ++k) {
     for (std::int64_t chunk = 0; chunk < chunks; ++chunk) {

@@ -1,6 +1,7 @@
 // What passes between the traversal and a kernel.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 
 #include "fakequant/core/any_view.hpp"
@@ -100,6 +101,7 @@ struct Job {
   IntFormat codes{INT64_MIN, INT64_MAX};
   const NoiseSource* noise = nullptr;
   unsigned char* mask = nullptr;
+  std::atomic<std::int64_t>* non_finite = nullptr;  // counts those of input 0, if it is set
 };
 
 struct Counts {

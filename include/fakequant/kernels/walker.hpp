@@ -7,6 +7,7 @@
 
 #include "fakequant/kernels/operand.hpp"
 #include "fakequant/kernels/tile.hpp"
+#include "fakequant/kernels/values.hpp"
 
 namespace fakequant::detail {
 inline namespace FAKEQUANT_ABI {
@@ -81,7 +82,7 @@ class Walker {
   FAKEQUANT_NOINLINE Walker(const Plan& plan, const Job<T>& job, Arena& arena)
       : plan_(plan), job_(job), arena_(arena), ring_(plan.period > 0 ? plan.ring() : 0) {
     const std::int64_t capacity = std::min(kTile, plan.size);
-    bool direct = job.noise == nullptr && job.term_count == 0;
+    bool direct = job.noise == nullptr && job.term_count == 0 && job.non_finite == nullptr;
     for (int k = 0; k < job.term_count; ++k) tile.terms[k] = arena.take<T>(capacity);
     for (int k = 0; k < job.input_count; ++k) {
       inputs_[k].open(*job.inputs[k], plan.order, capacity);
@@ -129,6 +130,10 @@ class Walker {
     for (int k = 0; k < job_.param_count; ++k) tile.params[k] = param(k);
     for (int k = 0; k < job_.input_count; ++k)
       tile.inputs[k] = inputs_[k].read(first_, count_, arena_);
+    if (job_.non_finite != nullptr) {
+      entry<NonFiniteLoop, const T*, std::int64_t, std::atomic<std::int64_t>*>()(
+          tile.inputs[0], tile.size, job_.non_finite);
+    }
     if (keeps_output()) {
       tile.output = job_.accumulates ? output_.read(first_, count_, arena_)
                                      : output_.room(first_, count_, arena_);

@@ -53,7 +53,10 @@ class FixedRangeObserver {
 
   static bool ready() { return true; }
   QParams qparams() const { return qparams_; }
-  void qparams(QParams& target) const { target = qparams_; }
+  void qparams(QParams& target) const {
+    detail::QParamsWriter::assign(target, scheme(), qparams_.grid(), qparams_.scale().data(),
+                                  qparams_.zero_point().data(), qparams_.tensor_scale());
+  }
 
   Span<const double> lower() const { return range_.least; }
   Span<const double> upper() const { return range_.most; }
@@ -88,7 +91,12 @@ class FixedRangeObserver {
   }
 
  private:
+  friend detail::Undo;
   static constexpr const char* kName = "FixedRangeObserver";
+
+  FAKEQUANT_MEMBER void remember(detail::Undo& undo, std::size_t /*groups*/) {
+    undo.save(range_.non_finite, step_non_finite_);
+  }
 
   FAKEQUANT_MEMBER void check_ranges(const Scheme& scheme) const {
     const auto& [lower, upper, non_finite] = range_;
@@ -108,8 +116,14 @@ class FixedRangeObserver {
   }
 
   FAKEQUANT_MEMBER void check_same_range(const detail::Bounds& other) const {
-    if (other.least != range_.least || other.most != range_.most) {
-      detail::fail(kName, {"the other's fixed range differs from its own"});
+    constexpr const char* kDiffers = "the other's fixed range differs from its own: ";
+    if (other.size() != range_.size()) {
+      detail::fail(kName, {kDiffers, "it has ", other.size(), " groups, not ", range_.size()});
+    }
+    for (std::size_t i = 0; i < range_.size(); ++i) {
+      if (other.least[i] == range_.least[i] && other.most[i] == range_.most[i]) continue;
+      detail::fail(kName, {kDiffers, "group ", i, " has [", other.least[i], ", ", other.most[i],
+                           "], not [", range_.least[i], ", ", range_.most[i], "]"});
     }
   }
 

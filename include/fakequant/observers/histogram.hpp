@@ -130,8 +130,9 @@ class HistogramObserver : public detail::RangeObserver<HistogramObserver<Reading
     loaded.grid_ = this->grid_;
     loaded.load_range_state(state);
     check_same_bins(detail::state_array<std::int64_t>(kName, state, "bins", 1)[0]);
-    check_room(loaded.grid_);
+    check_room(loaded.grid_.elements());
     std::int64_t room = detail::kMostCount;
+    rebinned_.resize(stride());
     Counts counts = load_counts(state, "counts", loaded.range_, room);
     step_counts_ = load_counts(state, "step_counts", loaded.step_, room);
     counts_ = std::move(counts);
@@ -141,6 +142,7 @@ class HistogramObserver : public detail::RangeObserver<HistogramObserver<Reading
 
  private:
   friend Base;
+  friend detail::Undo;
   using Base::range_;
   using Base::step_;
   using Counts = std::vector<std::int64_t>;
@@ -162,39 +164,60 @@ class HistogramObserver : public detail::RangeObserver<HistogramObserver<Reading
     if (other != bins_) detail::fail(kName, {"it has ", bins_, " bins, but the other has ", other});
   }
 
-  FAKEQUANT_MEMBER void check_room(const Shape& grid) const {
-    if (grid.elements() > max_total_bins / bins_) {
-      detail::fail(kName, {grid.elements(), " groups of ", bins_, " bins are more than ",
-                           max_total_bins, " in all; use fewer bins"});
+  FAKEQUANT_MEMBER void check_room(std::int64_t groups) const {
+    if (groups > max_total_bins / bins_) {
+      detail::fail(kName, {groups, " groups of ", bins_, " bins are more than ", max_total_bins,
+                           " in all; use fewer bins"});
     }
   }
 
+  /// It allocates all that `commit` and `merge` need, and changes nothing if it fails.
   void adopt(const Shape& grid) {
-    counts_.resize(static_cast<std::size_t>(grid.elements()) * stride());
-    step_counts_.resize(counts_.size());
+    const std::size_t size = static_cast<std::size_t>(grid.elements()) * stride();
+    rebinned_.resize(stride());
+    counts_.reserve(size);
+    step_counts_.reserve(size);
     Base::adopt(grid);
+    counts_.resize(size);
+    step_counts_.resize(size);
+  }
+
+  /// Saves what `accumulate` changes.
+  FAKEQUANT_MEMBER void remember_step(detail::Undo& undo, std::size_t groups) {
+    Base::remember(undo, groups);
+    undo.save_size(counts_);
+    if (step_.has_any()) {
+      undo.save_bins(step_counts_, 0);
+    } else {
+      undo.save_zeros(step_counts_);
+    }
+  }
+
+  FAKEQUANT_MEMBER void remember(detail::Undo& undo, std::size_t groups) {
+    check_room(static_cast<std::int64_t>(groups));
+    remember_step(undo, groups);
+    undo.save_bins(counts_, groups * stride());
+    undo.on_failure([this] { chosen_.expire(); });
   }
 
   /// Widens a group's range, and moves its counts to the bins of the new one.
   FAKEQUANT_MEMBER detail::BinLayout widen(detail::Bounds& ends, Counts& counts, std::size_t group,
-                                           double least, double most) const {
+                                           double least, double most) {
     const detail::BinLayout before = layout(ends, group);
     const bool counted = ends.has(group);
     ends.widen_group(group, least, most);
     const detail::BinLayout after = layout(ends, group);
     if (counted && !before.has_same_bins(after)) {
-      detail::Arena arena;
       std::int64_t* const own = &counts[group * stride()];
-      std::int64_t* const moved = arena.take<std::int64_t>(bins_ + 1);
-      std::fill_n(moved, stride(), 0);
-      before.add(own, after, moved);
-      std::copy_n(moved, stride(), own);
+      std::fill(rebinned_.begin(), rebinned_.end(), 0);
+      before.add(own, after, rebinned_.data());
+      std::copy(rebinned_.begin(), rebinned_.end(), own);
     }
     return after;
   }
 
   FAKEQUANT_MEMBER void add(const detail::Bounds& ends, const Counts& counts,
-                            detail::Bounds& total_ends, Counts& totals) const {
+                            detail::Bounds& total_ends, Counts& totals) {
     const detail::StandardFloats floats;
     for (std::size_t i = 0; i < ends.size(); ++i) {
       const detail::BinLayout wider = widen(total_ends, totals, i, ends.least[i], ends.most[i]);
@@ -205,10 +228,12 @@ class HistogramObserver : public detail::RangeObserver<HistogramObserver<Reading
 
   template <class T>
   FAKEQUANT_MEMBER void count(const detail::Layout& x, const Options& options) {
+    detail::Undo undo;
     detail::Call<T> call(kName, x, this->scheme_.granularity, options);
     if (call.empty()) return;
     detail::check_same_grid(kName, this->grid_, call.grid());
-    check_room(call.grid());
+    check_room(call.groups());
+    remember_step(undo, static_cast<std::size_t>(call.groups()));
     const detail::Ranges<T> ranges = call.ranges();
     adopt(call.grid());
     T* const inverse_width = call.arena().template take<T>(call.groups());
@@ -222,6 +247,7 @@ class HistogramObserver : public detail::RangeObserver<HistogramObserver<Reading
     step_.non_finite = detail::add_counts(step_.non_finite, ranges.non_finite);
     detail::count_bins<T>(detail::DyadicBins(), x, call.block(), {inverse_width, origin},
                           step_counts_, options.executor);
+    undo.keep();
   }
 
   /// Takes the number of values from `room`.
@@ -267,6 +293,7 @@ class HistogramObserver : public detail::RangeObserver<HistogramObserver<Reading
   std::int64_t bins_;
   Counts counts_;  // `stride()` for each group, in the layout of its range
   Counts step_counts_;
+  Counts rebinned_;  // room for one group while its counts move
   detail::Cached<detail::Bounds> chosen_;
 };
 

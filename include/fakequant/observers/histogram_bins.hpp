@@ -43,9 +43,12 @@ struct Histogram {
   }
 
   /// The part of a bin that lies between `min` and `max`.
-  Interval edges(std::int64_t bin) const {
-    return {std::clamp(static_cast<double>(bin > 0 ? bin - 1 : bin) * bin_width, min, max),
-            std::clamp(static_cast<double>(bin < 0 ? bin + 1 : bin) * bin_width, min, max)};
+  FAKEQUANT_MEMBER Interval edges(std::int64_t bin) const {
+    using V = detail::One<double>;
+    const auto edge = [this](std::int64_t widths) {
+      return detail::clamp(V(widths) * V(bin_width), V(min), V(max)).value;
+    };
+    return {edge(bin > 0 ? bin - 1 : bin), edge(bin < 0 ? bin + 1 : bin)};
   }
 };
 

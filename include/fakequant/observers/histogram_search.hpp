@@ -6,6 +6,7 @@
 #include <cfloat>
 #include <cstdint>
 
+#include "fakequant/core/environment.hpp"
 #include "fakequant/formulas/level_number.hpp"
 #include "fakequant/formulas/scale.hpp"
 #include "fakequant/kernels/arena.hpp"
@@ -15,8 +16,9 @@ namespace fakequant::detail {
 inline namespace FAKEQUANT_ABI {
 
 inline Interval within(const Histogram& histogram, double lower, double upper) {
-  return {std::clamp(lower, histogram.min, histogram.max),
-          std::clamp(upper, histogram.min, histogram.max)};
+  using V = One<double>;
+  return {clamp(V(lower), V(histogram.min), V(histogram.max)).value,
+          clamp(V(upper), V(histogram.min), V(histogram.max)).value};
 }
 
 /// The magnitude above which `excess` values lie, given the count of each bin of magnitudes and the
@@ -39,6 +41,7 @@ double tail_start(V excess, double bin_width, double reach, CountOf count_of) {
 template <class T>
 Interval percentile_range(const Histogram& histogram, Symmetry symmetry, T percent) {
   using V = One<T>;
+  const StandardFloats floats;
   const V excess = V(static_cast<T>(histogram.total())) * (V(100) - V(percent)) / V(100);
   const auto above = [&](std::int64_t bin) { return histogram.count(bin); };
   const auto below = [&](std::int64_t bin) { return histogram.count(-bin); };
@@ -284,6 +287,7 @@ class RangeSearch {
     }
   }
 
+  StandardFloats floats_;
   Histogram histogram_;
   Symmetry symmetry_;
   Cost<T> cost_;

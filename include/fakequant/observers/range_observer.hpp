@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "fakequant/core/scheme_state.hpp"
+#include "fakequant/kernels/undo.hpp"
 #include "fakequant/ops/call.hpp"
 
 namespace fakequant::detail {
@@ -30,7 +31,8 @@ inline std::int64_t load_count(const char* op, const State& state, const std::st
 }
 
 inline void check_same_scheme(const char* op, const Scheme& own, const Scheme& other) {
-  if (other != own) fail(op, {"cannot merge '", to_string(other), "' into '", to_string(own), "'"});
+  if (other == own) return;
+  fail(op, {"cannot merge '", other, "' into '", own, "': ", scheme_difference(own, other)});
 }
 
 }  // namespace FAKEQUANT_ABI
@@ -51,7 +53,20 @@ struct Bounds {
     return false;
   }
 
+  /// After this, growing to so many groups cannot fail.
+  void reserve(std::size_t groups) {
+    least.reserve(groups);
+    most.reserve(groups);
+  }
+
+  FAKEQUANT_MEMBER void remember(Undo& undo, std::size_t groups) {
+    undo.save_vector(least, groups);
+    undo.save_vector(most, groups);
+    undo.save(non_finite);
+  }
+
   FAKEQUANT_NOINLINE void clear(std::size_t groups) {
+    reserve(groups);
     least.assign(groups, bit_cast<double>(FloatLayout<double>::kInfinity));
     most.assign(groups,
                 bit_cast<double>(FloatLayout<double>::kInfinity | FloatLayout<double>::kSign));
@@ -110,7 +125,8 @@ struct Bounds {
   }
 };
 
-/// `Derived` has `kName` and `commit()`. It may hide `accumulate` and `chosen`.
+/// `Derived` has `kName` and `commit()`. It may hide `accumulate`, `chosen`, `remember`, and
+/// `make_room`, which allocates what `commit` will need, so that `observe` cannot fail halfway.
 template <class Derived>
 class RangeObserver {
  public:
@@ -124,6 +140,7 @@ class RangeObserver {
     if (call.empty()) return;
     check_same_grid(Derived::kName, grid_, call.grid());
     const auto ranges = call.ranges();
+    static_cast<Derived*>(this)->make_room(static_cast<std::size_t>(call.groups()));
     adopt(call.grid());
     step_.widen(ranges.least, ranges.most, ranges.non_finite);
   }
@@ -172,18 +189,31 @@ class RangeObserver {
   }
 
  protected:
+  friend Undo;
+
   FAKEQUANT_MEMBER explicit RangeObserver(const Scheme& scheme)
       : scheme_(check_scheme(Derived::kName, scheme)) {}
 
   const Derived& derived() const { return static_cast<const Derived&>(*this); }
   const Bounds& chosen() const { return range_; }
 
+  static void make_room(std::size_t /*groups*/) {}
+
+  /// Saves what `observe` changes.
+  FAKEQUANT_MEMBER void remember(Undo& undo, std::size_t groups) {
+    undo.save(grid_);
+    range_.remember(undo, groups);
+    step_.remember(undo, groups);
+  }
+
   bool has_grid() const { return grid_.elements() != 0; }
 
   void adopt(const Shape& grid) {
     if (has_grid()) return;
-    range_.clear(static_cast<std::size_t>(grid.elements()));
-    step_.clear(range_.size());
+    const auto groups = static_cast<std::size_t>(grid.elements());
+    step_.reserve(groups);
+    range_.clear(groups);
+    step_.clear(groups);
     grid_ = grid;
   }
 

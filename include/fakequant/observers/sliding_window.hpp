@@ -1,4 +1,8 @@
-// The extremes of the last few steps.
+// The extremes of the last few steps, in constant time for each step on average.
+//
+// The steps lie in a ring. Each time that a full ring starts over, one pass from its end finds the
+// extremes from each step on. The range is then those from the oldest step on, widened by the steps
+// that have come since.
 #pragma once
 
 #include <algorithm>
@@ -28,6 +32,7 @@ class SlidingWindowObserver : public detail::RangeObserver<SlidingWindowObserver
   /// Ends the step, which takes the place of the oldest in a full window.
   FAKEQUANT_MEMBER void commit() {
     const detail::StandardFloats floats;
+    make_room(step_.size());
     if (step_.has_any()) record_step();
     commit_extremes();
   }
@@ -48,6 +53,7 @@ class SlidingWindowObserver : public detail::RangeObserver<SlidingWindowObserver
   FAKEQUANT_MEMBER void reset() {
     RangeObserver::reset();
     history_.clear(0);
+    onward_.clear(0);
     oldest_ = 0;
   }
 
@@ -72,6 +78,7 @@ class SlidingWindowObserver : public detail::RangeObserver<SlidingWindowObserver
 
  private:
   friend RangeObserver;
+  friend detail::Undo;
   static constexpr const char* kName = "SlidingWindowObserver";
 
   FAKEQUANT_MEMBER void check_same_window(std::int64_t other) const {
@@ -80,30 +87,59 @@ class SlidingWindowObserver : public detail::RangeObserver<SlidingWindowObserver
     }
   }
 
+  std::size_t full_size(std::size_t groups) const {
+    return groups * static_cast<std::size_t>(window_);
+  }
+
+  FAKEQUANT_MEMBER void make_room(std::size_t groups) {
+    const std::size_t full = full_size(groups);
+    const std::size_t needed = std::min(history_.size() + groups, full);
+    if (needed > std::min(history_.least.capacity(), history_.most.capacity())) {
+      history_.reserve(std::min(2 * needed, full));
+    }
+    if (needed < full || (onward_.size() == full && newer_.size() == groups)) return;
+    onward_.clear(full);
+    newer_.clear(groups);
+  }
+
+  /// A step overwrites `onward_` only when the ring starts over, which has no more use for it.
+  FAKEQUANT_MEMBER void remember(detail::Undo& undo, std::size_t groups) {
+    RangeObserver::remember(undo, groups);
+    newer_.remember(undo, groups);
+    const std::size_t replaced = std::min(range_.size(), history_.size());
+    for (std::vector<double>* ends : {&history_.least, &history_.most}) {
+      undo.save_part(*ends, oldest_, replaced, groups);
+    }
+    undo.save(oldest_);
+  }
+
   FAKEQUANT_MEMBER void record_step() {
     const std::size_t groups = step_.size();
-    if (history_.size() / groups < static_cast<std::size_t>(window_)) {
+    if (history_.size() < full_size(groups)) {
       history_.least.insert(history_.least.end(), step_.least.begin(), step_.least.end());
       history_.most.insert(history_.most.end(), step_.most.begin(), step_.most.end());
       return;
     }
+    if (oldest_ == 0) start_over();
+    const std::size_t next = (oldest_ + groups) % history_.size();
     for (std::size_t i = 0; i < groups; ++i) {
-      const double least = std::exchange(history_.least[oldest_ + i], step_.least[i]);
-      const double most = std::exchange(history_.most[oldest_ + i], step_.most[i]);
-      if ((least == range_.least[i] && step_.least[i] > least) ||
-          (most == range_.most[i] && step_.most[i] < most)) {
-        rescan(i);
-      }
+      history_.least[oldest_ + i] = step_.least[i];
+      history_.most[oldest_ + i] = step_.most[i];
+      newer_.widen_group(i, step_.least[i], step_.most[i]);
+      range_.least[i] = newer_.least[i];
+      range_.most[i] = newer_.most[i];
+      if (next != 0) range_.widen_group(i, onward_.least[next + i], onward_.most[next + i]);
     }
-    oldest_ = (oldest_ + groups) % history_.size();
+    oldest_ = next;
   }
 
-  FAKEQUANT_MEMBER void rescan(std::size_t group) {
-    range_.least[group] = history_.least[group];
-    range_.most[group] = history_.most[group];
-    for (std::size_t at = group; at < history_.size(); at += range_.size()) {
-      range_.widen_group(group, history_.least[at], history_.most[at]);
+  FAKEQUANT_MEMBER void start_over() {
+    const std::size_t groups = step_.size();
+    onward_ = history_;
+    for (std::size_t at = onward_.size() - 1; at >= groups; --at) {
+      onward_.widen_group(at - groups, onward_.least[at], onward_.most[at]);
     }
+    newer_.clear(groups);
   }
 
   /// Widens the end of `target`, which has its oldest step first.
@@ -120,7 +156,7 @@ class SlidingWindowObserver : public detail::RangeObserver<SlidingWindowObserver
     const detail::StandardFloats floats;
     const std::size_t size = detail::state_array<double>(kName, state, "history_min").size();
     const std::size_t groups = range_.size();
-    if (size > groups * static_cast<std::size_t>(window_) || (size > 0 && size % groups != 0)) {
+    if (size > full_size(groups) || (size > 0 && size % groups != 0)) {
       detail::fail(kName, {"the state's history of ", size, " values is not that of up to ",
                            window_, " steps of ", groups, " groups"});
     }
@@ -139,6 +175,9 @@ class SlidingWindowObserver : public detail::RangeObserver<SlidingWindowObserver
   std::int64_t window_;
   detail::Bounds history_;  // a ring of steps, each with the ends of every group
   std::size_t oldest_ = 0;
+  detail::Bounds
+      onward_;  // for each place of the ring from `oldest_` on, the extremes from there on
+  detail::Bounds newer_;  // the extremes of the places before `oldest_`
 };
 
 }  // namespace fakequant

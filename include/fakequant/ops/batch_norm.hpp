@@ -2,7 +2,6 @@
 // gamma, which may be zero or negative.
 #pragma once
 
-#include <cmath>
 #include <cstdint>
 #include <vector>
 
@@ -87,7 +86,9 @@ class Fold : public ChannelCall<T> {
   }
 
  private:
-  V deviation_of(T variance) const { return V(std::sqrt((V(variance) + V(epsilon_)).value)); }
+  V deviation_of(T variance) const {
+    return V(exact::square_root((V(variance) + V(epsilon_)).value));
+  }
 
   double check_epsilon(double epsilon) const {
     if (!is_finite(epsilon) || epsilon < 0) {

@@ -81,7 +81,9 @@ std::int64_t bias_op(const Layout& bias, const QParams& input, const QParams& we
     }
   }
   if (qparams != nullptr) *qparams = QParams(scheme, std::vector<float>(scale, scale + count));
-  const CountingForward<T> formula(call.template use_params<float>(scheme, scale, nullptr));
+  const CountingForward<T> formula(
+      call.bounded(call.template use_params<float>(scheme, scale, nullptr)));
+  call.count_non_finite();
   return call.run(formula).counts.values[0];
 }
 

@@ -9,6 +9,7 @@
 // The Options and every Layout given to it must outlive it.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <cstring>
 #include <optional>
@@ -32,6 +33,10 @@ struct RealTensor {
 
 template <class X>
 using RealOf = typename RealTensor<X>::Compute;
+
+/// What becomes of a level whose value is too large for the output's type. Only `compat/` asks for
+/// the infinity, where the framework gives one.
+enum class Overflow { saturate, infinite };
 
 inline namespace FAKEQUANT_ABI {
 
@@ -160,6 +165,21 @@ class Call {
     saves_mask_ = use == Footprint::kWrite;
   }
 
+  /// Makes this a forward: its run adds x's NaNs and infinities to `Options::non_finite`.
+  void count_non_finite() {
+    if (options_.non_finite != nullptr) job_.non_finite = &non_finite_;
+  }
+
+  /// The levels, made to saturate if a value could overflow. It comes after `use_params` and
+  /// `output`.
+  FAKEQUANT_NOINLINE Quantizer<T> bounded(const Quantizer<T>& levels,
+                                          Overflow overflow = Overflow::saturate) const {
+    if (overflow == Overflow::infinite || empty()) return levels;
+    const double largest = info(job_.output->type).largest_finite;
+    const bool safe = largest_of(job_.params[0].values, groups()) < levels.safe_scale(largest);
+    return safe ? levels : levels.saturating(largest);
+  }
+
   /// Only the formula's first `sums` sums are added up.
   template <class F>
   Results run(const F& formula, int sums = F::kSums) {
@@ -172,16 +192,23 @@ class Call {
   /// Runs the formula with parameters 0 and 1 fitted to x itself; and, if `keep`, returns those.
   /// It takes the formula's type, since a tensor scale is known only after the fit.
   template <class F>
-  Fitted run_dynamic(const Scheme& scheme, bool keep) {
-    if (scheme.scale_rule != ScaleRule::nvfp4 && fused_piece(plan_) > 0) {
-      const F formula{Quantizer<T>(scheme)};
-      set_formula(job_, formula);
-      return run_fused_kernel(scheme, keep);
+  Fitted run_dynamic(const Scheme& scheme, bool keep, Overflow overflow) {
+    if (scheme.scale_rule == ScaleRule::nvfp4 || fused_piece(plan_) == 0) {
+      const Ranges<T> ranges = this->ranges();
+      const Fitted fitted = fit_scheme(scheme, ranges.least, ranges.most, groups(), arena_);
+      run(F(bounded(use_params(scheme, fitted.scale, fitted.zero_point, fitted.tensor_scale),
+                    overflow)));
+      return fitted;
     }
-    const Ranges<T> ranges = this->ranges();
-    const Fitted fitted = fit_scheme(scheme, ranges.least, ranges.most, groups(), arena_);
-    run(F(use_params(scheme, fitted.scale, fitted.zero_point, fitted.tensor_scale)));
-    return fitted;
+    const Quantizer<T> levels(scheme);
+    const F formula(levels);
+    set_formula(job_, formula);
+    if (overflow == Overflow::infinite) return run_fused_kernel(scheme, {}, keep);
+    const double largest = info(job_.output->type).largest_finite;
+    const F saturating(levels.saturating(largest));
+    Job<T> careful = job_;
+    set_formula(careful, saturating);
+    return run_fused_kernel(scheme, {&careful, levels.safe_scale(largest)}, keep);
   }
 
   /// Makes these scales and zero points parameters 0 and 1. The zero points may be null.
@@ -207,7 +234,7 @@ class Call {
     const QParamsView& viewed = *QParamsReader::viewed(q);
     const Layout& scales = viewed.scale.layout();
     const Layout& zero_points = viewed.zero_point.layout();
-    check_scheme(op_, viewed.scheme);
+    check_scale_type(op_, check_scheme(op_, viewed.scheme), scales.type);
     const T* scale = group_values(scales, "scales");
     check_scales(op_, viewed.scheme, scale, scales.size(), viewed.tensor_scale);
     const auto usual = static_cast<T>(default_zero_point(viewed.scheme));
@@ -216,6 +243,20 @@ class Call {
     check_zero_points(op_, viewed.scheme, zero_point != nullptr ? zero_point : &usual,
                       zero_point != nullptr ? zero_points.size() : 1);
     return use_params(viewed.scheme, scale, zero_point, viewed.tensor_scale);
+  }
+
+  /// The same for an op that writes codes, which are whole numbers.
+  FAKEQUANT_NOINLINE Quantizer<T> use_params_for_codes(const AnyQParams& q) {
+    const Quantizer<T> levels = use_params(q);
+    if (levels.convention != Convention::megengine || empty()) return levels;
+    const Param<T>& zero_points = job_.params[1];
+    for (std::int64_t i = 0; i < (zero_points.shared ? 1 : groups()); ++i) {
+      const One<T> z(zero_points.values[i]);
+      if ((floor(z) == z).set) continue;
+      fail(op_, {"under the megengine convention the zero point ", z.value,
+                 " gives levels that are not whole numbers, which codes cannot hold; round it"});
+    }
+    return levels;
   }
 
   /// The extremes of each group of x. It can be called before `run`.
@@ -235,6 +276,7 @@ class Call {
     Results results{{}, run_job(plan_, job_, totals, arena_)};
     for (int k = 0; k < sums; ++k)
       results.sums[k] = in_row_major_order(plan_, totals.arrays[k], arena_);
+    finish();
     return results;
   }
 
@@ -268,11 +310,17 @@ class Call {
     std::memcpy(mask_->data, &header, sizeof header);
   }
 
-  FAKEQUANT_NOINLINE Fitted run_fused_kernel(const Scheme& scheme, bool keep) {
+  void finish() {
+    if (job_.non_finite != nullptr) *options_.non_finite += non_finite_;
+  }
+
+  FAKEQUANT_NOINLINE Fitted run_fused_kernel(const Scheme& scheme, const LargeScales<T>& large,
+                                             bool keep) {
     start();
     Fitted kept{nullptr, nullptr, 1};
     if (keep) kept = {arena_.take<float>(groups()), arena_.take<float>(groups()), 1};
-    run_fused(plan_, job_, RangeToScale(scheme), kept);
+    run_fused(plan_, job_, large, RangeToScale(scheme), kept);
+    finish();
     if (!keep) return kept;
     return {in_row_major_order(plan_, kept.scale, arena_),
             in_row_major_order(plan_, kept.zero_point, arena_), 1};
@@ -292,6 +340,7 @@ class Call {
   NoiseSource noise_;
   std::optional<Layout> mask_;
   bool saves_mask_ = false;
+  std::atomic<std::int64_t> non_finite_{0};
 };
 
 }  // namespace FAKEQUANT_ABI

@@ -33,7 +33,7 @@ class ChannelCall : public Call<T> {
   template <class Value>
   const T* computed(Value value) {
     T* values = this->arena().template take<T>(this->groups());
-    for (std::int64_t i = 0; i < this->groups(); ++i) values[i] = static_cast<T>(value(i).value);
+    for (std::int64_t i = 0; i < this->groups(); ++i) values[i] = exact::convert<T>(value(i).value);
     return values;
   }
 

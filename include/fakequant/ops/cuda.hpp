@@ -27,9 +27,7 @@ void fake_quant(const Queue& stream, const X& x, const QParamsView& q, const Any
   const auto params = call.params(q);
   call.output(y.layout(), "y");
   auto launcher = call.launcher(q.scheme.rounding);
-  launcher.map(
-      detail::FakeQuantForward<detail::RealOf<X>>(launcher.quantizer(q.scheme, q.tensor_scale)),
-      params);
+  launcher.map(launcher.forward(q.scheme, q.tensor_scale), params);
 }
 
 /// `dx` may be `dy` or `x`.
@@ -54,7 +52,7 @@ void lsq(const Queue& stream, const X& x, const LsqParams& raw, const AnyOutput&
   const auto params = call.params(raw);
   call.output(y.layout(), "y");
   auto launcher = call.launcher(raw.scheme.rounding);
-  launcher.map(detail::FakeQuantForward<detail::RealOf<X>>(launcher.quantizer(raw.scheme)), params);
+  launcher.map(launcher.forward(raw.scheme), params);
 }
 
 /// All gradients in one pass. Those of the parameters have the same bits in every run.
@@ -113,8 +111,7 @@ void dynamic_fake_quant(const Queue& stream, const X& x, const Scheme& scheme, c
   const auto fitter = call.fitter(scheme, fitted.scale, fitted.zero_point);
   call.output(y.layout(), "y");
   auto launcher = call.launcher(scheme.rounding);
-  launcher.fit_and_map(detail::FakeQuantForward<detail::RealOf<X>>(launcher.quantizer(scheme)),
-                       fitter, detail::gpu::params_for(scheme));
+  launcher.fit_and_map(launcher.forward(scheme), fitter, detail::gpu::params_for(scheme));
 }
 
 }  // namespace FAKEQUANT_ABI

@@ -57,6 +57,8 @@ class DeviceCall {
         order_(memory_order(x_)),
         index_strides_(row_major_strides(x_.shape, 0)) {
     if (options.shard) check_shard(op, *options.shard, x_.shape, block_);
+    if (options.non_finite != nullptr)
+      fail(op, {"cannot fill options.non_finite, as it does not wait for the device"});
     if (!is_dense_in(x_, order_)) fail(op, {"x must be dense, with its axes in any order"});
     footprint_.add(op, x_, "x", Footprint::kReadInStep);
     footprint_.add(op, workspace_, "the workspace", Footprint::kWrite);
@@ -123,6 +125,7 @@ class DeviceCall {
     const bool learns = params.zero_point.data != nullptr;
     params.lowest_zero_point = learns ? scheme.format.lowest() : params.usual_zero_point;
     params.highest_zero_point = learns ? scheme.format.highest() : params.usual_zero_point;
+    params.least_scale = least_scale(scheme);
     params.is_raw = true;
     return params;
   }

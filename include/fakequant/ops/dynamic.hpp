@@ -74,7 +74,9 @@ void dynamic_op(const Layout& x, const Scheme& scheme, const Layout& y,
   check_dynamic(call, scheme, y, buffers);
   const bool keep =
       qparams != nullptr || buffers.scale.layout().given || buffers.zero_point.layout().given;
-  deliver(call, scheme, call.template run_dynamic<FakeQuantForward<T>>(scheme, keep), buffers,
+  call.count_non_finite();
+  deliver(call, scheme,
+          call.template run_dynamic<FakeQuantForward<T>>(scheme, keep, Overflow::saturate), buffers,
           qparams);
 }
 
@@ -87,7 +89,7 @@ void dynamic_backward_op(const Layout& dy, const Layout& x, const Scheme& scheme
   call.output(dx, "dx");
   if (options.ste == Ste::identity) return pass_op<T>(kOp, dy, nullptr, dx, options);
   call.use_rounding(scheme.rounding);
-  call.template run_dynamic<ClippedBackward<T>>(scheme, false);
+  call.template run_dynamic<ClippedBackward<T>>(scheme, false, Overflow::infinite);
 }
 
 template <class T>
@@ -124,10 +126,9 @@ void moving_abs_max_op(const Layout& x, const Scheme& scheme, const MovingAbsMax
     least[i] = -most[i];
   }
   const Fitted fitted = fit_scheme<double>(scheme, least, most, call.groups(), call.arena());
-  call.run(FakeQuantForward<T>(
-      call.use_params(scheme, fitted.scale, fitted.zero_point, fitted.tensor_scale)));
-  write_values(most, held, call.arena());
+  run_forward(call, call.use_params(scheme, fitted.scale, fitted.zero_point, fitted.tensor_scale));
   deliver(call, scheme, fitted, buffers, qparams);
+  write_values(most, held, call.arena());  // last, so that a failure leaves the averages alone
 }
 
 }  // namespace FAKEQUANT_ABI

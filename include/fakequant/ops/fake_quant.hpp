@@ -8,15 +8,33 @@ namespace fakequant {
 namespace detail {
 inline namespace FAKEQUANT_ABI {
 
+/// The last step of a forward, once the call has its parameters and its output.
+template <class T>
+void run_forward(Call<T>& call, const Quantizer<T>& levels,
+                 Overflow overflow = Overflow::saturate) {
+  call.count_non_finite();
+  call.run(FakeQuantForward<T>(call.bounded(levels, overflow)));
+}
+
 template <class T>
 void fake_quant_op(const Layout& x, const AnyQParams& q, const Layout& y, const SteMask* mask,
-                   const Options& options, const char* op = "fake_quant") {
+                   const Options& options, const char* op = "fake_quant",
+                   Overflow overflow = Overflow::saturate) {
   Call<T> call(op, x, q.scheme().granularity, options);
-  const FakeQuantForward<T> formula(call.use_params(q));
+  const Quantizer<T> levels = call.use_params(q);
   call.use_rounding(q.scheme().rounding);
   call.output(y, "y");
   if (mask != nullptr) call.use_mask(*mask, Footprint::kWrite);
-  call.run(formula);
+  run_forward(call, levels, overflow);
+}
+
+/// The forward of a quantizer that is switched off.
+template <class T>
+void pass_through_op(const char* op, const Layout& x, const Layout& y, const Options& options) {
+  Call<T> call(op, x, per_tensor(), options);
+  call.output(y, "y");
+  call.count_non_finite();
+  call.run(MaskedBackward());
 }
 
 /// Copies dy, or the part of it that a mask lets through.
@@ -52,6 +70,14 @@ FAKEQUANT_INLINE Owning<X, U> filled_like(const X& x, Fill fill) {
   return result;
 }
 
+template <class X>
+Owning<X> fake_quant_like(const X& x, const AnyQParams& q, const Options& options,
+                          Overflow overflow) {
+  return filled_like<ElementOf<X>>(x, [&](const Layout& in, auto& y) {
+    fake_quant_op<RealOf<X>>(in, q, Layout(y), nullptr, options, "fake_quant", overflow);
+  });
+}
+
 }  // namespace FAKEQUANT_ABI
 }  // namespace detail
 
@@ -73,9 +99,7 @@ void fake_quant(const X& x, const AnyQParams& q, const AnyOutput& y, const SteMa
 /// The same, into a new tensor.
 template <class X>
 detail::Owning<X> fake_quant(const X& x, const AnyQParams& q, const Options& options = {}) {
-  return detail::filled_like<detail::ElementOf<X>>(x, [&](const detail::Layout& in, auto& y) {
-    detail::fake_quant_op<detail::RealOf<X>>(in, q, detail::Layout(y), nullptr, options);
-  });
+  return detail::fake_quant_like(x, q, options, detail::Overflow::saturate);
 }
 
 /// dx = dy where x was not clipped, else 0. `dx` may be `dy` or `x`.

@@ -25,12 +25,14 @@ struct Health {
 namespace detail {
 inline namespace FAKEQUANT_ABI {
 
-/// How many different whole numbers there are, NaNs aside. It may reorder them.
+/// How many different level numbers there are, NaNs aside. It may reorder them.
 template <class T>
-std::int64_t count_levels(std::vector<T>& numbers, const Format& format) {
+std::int64_t count_levels(std::vector<T>& numbers, const Scheme& scheme) {
+  const Format& format = scheme.format;
   const auto end =
       std::remove_if(numbers.begin(), numbers.end(), [](T each) { return is_nan_value(each); });
-  if (format.bits() > 16) {
+  // Under this convention a zero point with a fraction gives levels with one.
+  if (format.bits() > 16 || scheme.convention == Convention::megengine) {
     std::sort(numbers.begin(), end);
     return std::unique(numbers.begin(), end) - numbers.begin();
   }
@@ -85,7 +87,7 @@ template <class T>
 Health health_op(const Layout& x, const AnyQParams& q, const Options& options) {
   using Terms = HealthTerms<T>;
   Call<T> call("health", x, q.scheme().granularity, options);
-  const Terms formula(call.use_params(q));
+  const Terms formula(call.use_params(q).saturating(info(x.type).largest_finite));
   call.use_rounding(q.scheme().rounding);
   const Ranges<T> ranges = call.ranges();
   T* unit = call.arena().template take<T>(call.groups());
@@ -104,7 +106,7 @@ Health health_op(const Layout& x, const AnyQParams& q, const Options& options) {
           share(Terms::kClippedLow),
           share(Terms::kClippedHigh),
           share(Terms::kFlushed),
-          count_levels(numbers, q.scheme().format),
+          count_levels(numbers, q.scheme()),
           ranges.non_finite};
 }
 

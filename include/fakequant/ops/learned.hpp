@@ -161,7 +161,7 @@ class LearnedCall {
     const bool adds = target.accumulates();
     const bool empty = call.empty();
     for (std::int64_t i = 0; i < count; ++i) {
-      const One<Stored> gradient(empty ? 0 : exact(static_cast<Stored>(value(i).value)));
+      const One<Stored> gradient(empty ? 0 : value(i).value);
       values[i] = (adds ? One<Stored>(values[i]) + gradient : gradient).value;
     }
     if (!operand.is_direct()) operand.store(values, 0, count, qint32, call.arena());
@@ -170,18 +170,18 @@ class LearnedCall {
 
 template <class T, class Params>
 void learned_forward_op(const char* op, const Layout& x, const Params& params, const Layout& y,
-                        const Options& options) {
+                        const Options& options, Overflow overflow = Overflow::saturate) {
   LearnedCall<T, Params> learned(op, x, params, options);
-  const FakeQuantForward<T> formula(learned.quantizer());
+  const Quantizer<T> levels = learned.quantizer();
   learned.call.output(y, "y");
-  learned.call.run(formula);
+  run_forward(learned.call, levels, overflow);
 }
 
 template <class X, class Params>
-Owning<X> learned_forward(const char* op, const X& x, const Params& params,
-                          const Options& options) {
+Owning<X> learned_forward(const char* op, const X& x, const Params& params, const Options& options,
+                          Overflow overflow = Overflow::saturate) {
   return filled_like<ElementOf<X>>(x, [&](const Layout& in, auto& y) {
-    learned_forward_op<RealOf<X>>(op, in, params, Layout(y), options);
+    learned_forward_op<RealOf<X>>(op, in, params, Layout(y), options, overflow);
   });
 }
 
@@ -214,13 +214,22 @@ struct Start {
   double* upper;
 };
 
-/// With `shifts`, the zero point divides the levels as zero divides the range of x.
+/// With `shifts`, the zero point divides the levels as zero divides the range of x. A group with
+/// nothing but zeros has no size to go by, and from the least step most parameters would never
+/// recover, so its levels span [-1, 1].
 template <class T>
 Start starting_point(Call<T>& call, const Scheme& scheme, bool shifts) {
   using V = One<double>;
   const auto room = [&] { return call.arena().template take<double>(call.groups()); };
   const Start start{room(), room(), room(), room()};
   const Ranges<T> ranges = call.ranges();
+  bool* blank = call.arena().template take<bool>(call.groups());
+  for (std::int64_t i = 0; i < call.groups(); ++i) {
+    blank[i] = ((V(ranges.least[i]) >= V(0)) & (V(ranges.most[i]) <= V(0))).set;
+    if (!blank[i]) continue;
+    ranges.least[i] = -1;
+    ranges.most[i] = 1;
+  }
   const Fitted fitted = fit_scheme(scheme, ranges.least, ranges.most, call.groups(), call.arena());
   const Results sums = call.run(MeanMagnitude());
   for (std::int64_t i = 0; i < call.groups(); ++i) {
@@ -229,7 +238,8 @@ Start starting_point(Call<T>& call, const Scheme& scheme, bool shifts) {
     const V down = zero_point - V(scheme.format.lowest());
     const V steps = shifts || up.value <= 0 ? max(up, down) : up;
     const V mean(sums.sums[1][i] > 0 ? (V(sums.sums[0][i]) / V(sums.sums[1][i])).value : 0);
-    const V scale = clamp(V(2) * mean / V(std::sqrt(steps.value)), V(kLeastScale), V(FLT_MAX));
+    const V wanted = blank[i] ? V(1) / steps : V(2) * mean / V(exact::square_root(steps.value));
+    const V scale = clamp(wanted, V(least_scale(scheme)), V(FLT_MAX));
     const V least = min(V(range_end(ranges.least[i])), V(0));
     const V most = max(V(range_end(ranges.most[i])), V(0));
     const bool symmetric = scheme.symmetry == Symmetry::symmetric;

@@ -1,7 +1,7 @@
 // Learned step size quantization (Esser et al., 2020), and LSQ+ with a learned zero point.
 #pragma once
 
-#include <cmath>
+#include <algorithm>
 #include <optional>
 #include <vector>
 
@@ -9,8 +9,8 @@
 
 namespace fakequant {
 
-/// The step in use is max(|scale|, 2^-23). The zero point in use is rounded and clamped to the
-/// format. Gradients pass straight through the floor, the rounding and the clamp.
+/// The step in use is max(|scale|, the scheme's least scale). The zero point in use is rounded and
+/// clamped to the format. Gradients pass straight through the floor, the rounding and the clamp.
 struct LsqParams {
   Scheme scheme;
   AnyView scale;
@@ -47,7 +47,7 @@ struct Learned<LsqParams> {
 
   template <class T>
   static Mapped<T> map(const RawReader<T>& reader, const Scheme& scheme, const LsqParams& params) {
-    const T* scale = reader.read(params.scale, "scales", LsqStep());
+    const T* scale = reader.read(params.scale, "scales", LsqStep{least_scale(scheme)});
     if (params.zero_point.layout().size() == 0) {
       return {scale, reader.constant(static_cast<T>(fixed_zero_point(scheme)))};
     }
@@ -71,8 +71,8 @@ inline double lsq_gradient_scale(const char* op, const LsqParams& params, const 
   for (int axis = 0; axis < whole.rank(); ++axis) size *= std::min(whole[axis], block[axis]);
   const double steps =
       params.scheme.format.highest() - static_cast<double>(default_zero_point(params.scheme));
-  return (One<double>(1) /
-          One<double>(std::sqrt(std::max(1.0, static_cast<double>(size) * std::max(steps, 1.0)))))
+  return (One<double>(1) / One<double>(exact::square_root(
+                               std::max(1.0, static_cast<double>(size) * std::max(steps, 1.0)))))
       .value;
 }
 
@@ -92,7 +92,7 @@ void lsq_backward_op(const Layout& dy, const Layout& x, const LsqParams& params,
   const Results results =
       learned.call.run(formula, gradients.zero_point.layout().size() > 0 ? 2 : 1);
   learned.write(gradients.scale, [&](std::int64_t i) {
-    return lsq_step_gradient(results.sums[0][i], raw[i], factor);
+    return lsq_step_gradient(results.sums[0][i], One<double>(raw[i]), factor);
   });
   learned.write(gradients.zero_point, [&](std::int64_t i) {
     return lsq_zero_point_gradient(results.sums[1][i], learned.mapped.scale[i], factor);

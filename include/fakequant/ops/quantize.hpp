@@ -33,9 +33,10 @@ QuantizeCounts quantize_op(const Layout& x, const AnyQParams& q, const Layout& c
                            const Options& options) {
   const Scheme& scheme = q.scheme();
   Call<T> call("quantize", x, scheme.granularity, options);
-  const Encode<T> formula(call.use_params(q), scheme.format.codes());
+  const Encode<T> formula(call.use_params_for_codes(q), scheme.format.codes());
   call.use_rounding(scheme.rounding);
   call.output_codes(codes, "codes", scheme.format.codes());
+  call.count_non_finite();
   const Counts counts = call.run(formula).counts;
   return {counts.values[0], counts.values[1]};
 }
@@ -64,12 +65,12 @@ void check_codes(const char* op, const Layout& codes, const Format& format) {
 
 template <class T, class Code>
 void dequantize_op(const Layout& codes, const AnyQParams& q, const Layout& y,
-                   const Options& options) {
+                   const Options& options, Overflow overflow = Overflow::saturate) {
   Call<T> call("dequantize", codes, q.scheme().granularity, options, "the codes");
-  const Decode<T> formula(call.use_params(q));
+  const Quantizer<T> levels = call.use_params(q);
   call.output(y, "y");
   check_codes<Code>(call.op(), codes, q.scheme().format);
-  call.run(formula);
+  call.run(Decode<T>(call.bounded(levels, overflow)));
 }
 
 }  // namespace FAKEQUANT_ABI

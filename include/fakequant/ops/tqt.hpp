@@ -8,7 +8,8 @@
 namespace fakequant {
 
 /// The step in use is 2^ceil(log2_threshold) / 2^(bits - 1), or / 2^bits for an affine unsigned
-/// format, within [2^-23, 2^95]. The gradient passes straight through the ceiling and those bounds.
+/// format, from the scheme's least scale to 2^95. The gradient passes straight through the ceiling
+/// and those bounds.
 struct TqtParams {
   Scheme scheme;
   AnyView log2_threshold;
@@ -50,9 +51,13 @@ struct Learned<TqtParams> {
     // integers, reaches.
     int steps = highest > 0 ? exponent_of(highest) : 0;
     if (highest > 0 && (integer || highest > power_of_two<double>(steps))) ++steps;
+    const double least = least_scale(scheme);
+    const int least_exponent =
+        exponent_of(least) + (least > power_of_two<double>(exponent_of(least)) ? 1 : 0);
     T* scale = reader.room();
     for (std::int64_t i = 0; i < reader.groups(); ++i) {
-      const V exponent = clamp(ceil(V(raw[i])) - V(static_cast<T>(steps)), V(-23), V(95));
+      const V exponent =
+          clamp(ceil(V(raw[i])) - V(static_cast<T>(steps)), V(least_exponent), V(95));
       scale[i] = power_of_two<T>(static_cast<int>(exponent.value));
     }
     return {scale, reader.constant(static_cast<T>(zero_point))};
@@ -80,7 +85,8 @@ void tqt_backward_op(const Layout& dy, const Layout& x, const TqtParams& params,
 
 inline namespace FAKEQUANT_ABI {
 
-/// Writes log2 of the upper end that `clip_range_initialize` gives.
+/// Writes log2 of the upper end that `clip_range_initialize` gives. Where that end is 0, it takes
+/// the depth of the lower end, or else 1.
 template <class X>
 void tqt_initialize(const X& x, const Scheme& scheme, const AnyOutput& log2_threshold,
                     const Options& options = {}) {
@@ -91,11 +97,12 @@ void tqt_initialize(const X& x, const Scheme& scheme, const AnyOutput& log2_thre
   detail::Call<detail::RealOf<X>> call(kOp, input.layout(), checked.granularity, options);
   if (call.empty()) return;
   detail::initial_output(call, log2_threshold.layout(), "thresholds");
-  double* values = detail::starting_point(call, checked, false).upper;
+  const detail::Start start = detail::starting_point(call, checked, false);
+  double* values = start.upper;
   for (std::int64_t i = 0; i < call.groups(); ++i) {
-    values[i] = (V(detail::portable_log(std::max<double>(values[i], detail::kLeastScale))) /
-                 V(detail::kLn2))
-                    .value;
+    const double end = values[i] > 0 ? values[i] : start.lower[i] < 0 ? -start.lower[i] : 1;
+    const double least = detail::least_scale(checked);
+    values[i] = (V(detail::portable_log(std::max(end, least))) / V(detail::kLn2)).value;
   }
   detail::write_values(values, log2_threshold.layout(), call.arena());
 }

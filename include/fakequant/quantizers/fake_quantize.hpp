@@ -1,6 +1,7 @@
 // An observer and `fake_quant`, as a layer.
 #pragma once
 
+#include <cstddef>
 #include <type_traits>
 #include <utility>
 
@@ -75,17 +76,25 @@ class FakeQuantize : public detail::QuantizerBase<FakeQuantize<Observer>> {
   /// Changes nothing if it fails.
   FAKEQUANT_MEMBER void load_state(const State& state) {
     detail::check_state_of(kName, state, kName, scheme());
-    FakeQuantize loaded = *this;
-    loaded.load_switches(state);
-    loaded.observing_ = Base::load_switch(state, "observing");
-    loaded.observer_.load_state(extract_state(state, "observer"));
-    *this = loaded;  // not moved, so that its contexts stay its own
+    const auto switches = Base::load_switches(state);
+    const bool observing = Base::load_switch(state, "observing");
+    Observer loaded = observer_;
+    loaded.load_state(extract_state(state, "observer"));
+    observer_ = std::move(loaded);
+    observing_ = observing;
+    this->set_switches(switches);
   }
 
  private:
   using Base = detail::QuantizerBase<FakeQuantize>;
   friend Base;
   static constexpr const char* kName = "FakeQuantize";
+
+  static std::size_t count() { return 0; }
+
+  FAKEQUANT_MEMBER void remember(detail::Undo& undo, std::size_t groups) {
+    if (observing_ && groups > 0) undo.save_observer(observer_, groups);
+  }
 
   template <class T>
   FAKEQUANT_MEMBER bool prepare(const View<const T>& x, detail::ForwardRecord& record,
@@ -94,8 +103,10 @@ class FakeQuantize : public detail::QuantizerBase<FakeQuantize<Observer>> {
     if (observes) observer_.observe(x, options);
     // A first batch with no finite value gives no range, and passes through.
     if (!this->is_quantizing() || (observes && !ready())) return false;
-    if (!ready())
-      detail::misuse(kName, {"it cannot quantize before it has observed a tensor in training"});
+    if (!ready()) {
+      detail::misuse(kName, {"it cannot quantize before it has observed a finite value, and ",
+                             observing_ ? "it is in evaluation" : "observing is off"});
+    }
     if constexpr (detail::kFillsQParams<Observer>) {
       observer_.qparams(record.qparams);
     } else {

@@ -164,6 +164,8 @@ class FloatFunctional {
     }
     const AnyView upstream(dy);
     detail::check_shape_is(kOp, upstream.layout(), "dy", joined.shape());
+    detail::Undo undo;
+    undo.save_gradients(quantizer_);
     detail::Arena arena;
     const View<T> result = detail::scratch_like<T>(upstream.layout(), arena);
     if constexpr (kQuantizes) detail::cat_op<T>(kOp, parts, joined, Layout(result), options);
@@ -174,6 +176,7 @@ class FloatFunctional {
                          gradients[i], options);
       offset += parts[i].shape()[joined.axis()];
     }
+    undo.keep();
   }
 
   /// da = dy.
@@ -272,6 +275,8 @@ class FloatFunctional {
     if (operation == Operation::mul)
       detail::check_factors_survive(op, a.layout(), b.layout(), gradients.a, gradients.b);
 
+    detail::Undo undo;
+    undo.save_gradients(quantizer_);
     detail::Arena arena;
     const View<Element> result = detail::scratch_like<Element>(dy.layout(), arena);
     const View<T> gradient = detail::scratch_like<T>(dy.layout(), arena);
@@ -286,6 +291,7 @@ class FloatFunctional {
     const Operation slope = product ? Operation::mul : Operation::first;
     detail::operand_gradient<T>(op, slope, g, product ? b.layout() : g, gradients.a, options);
     detail::operand_gradient<T>(op, slope, g, product ? a.layout() : g, gradients.b, options);
+    undo.keep();
   }
 
   Quantizer quantizer_;

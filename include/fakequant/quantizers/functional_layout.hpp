@@ -121,7 +121,7 @@ View<T> scratch_like(const Layout& tensor, Arena& arena) {
     strides[axis] = stride;
     stride *= tensor.shape[axis];
   }
-  return View<T>(arena.take<T>(tensor.size()), tensor.shape, strides);
+  return View<T>(arena.borrow<T>(tensor.size()), tensor.shape, strides);
 }
 
 }  // namespace FAKEQUANT_ABI

@@ -74,7 +74,7 @@ template <class T, class Output>
 void scalar_op(const char* op, Operation operation, const Layout& a, double scalar, const Output& y,
                const Options& options) {
   const StandardFloats floats;
-  const auto narrowed = static_cast<T>(scalar);
+  const auto narrowed = exact::convert<T>(scalar);
   arithmetic_op<T>(op, operation, a, Layout(view(&narrowed, Shape())), y, options);
 }
 

@@ -46,8 +46,10 @@ class LearnedQuantizer : public QuantizerBase<Derived> {
     if (layout.size() == 0) return;
     check_same_grid(Derived::kName, grid_, grid);
     if (Call<RealOf<X>>(Derived::kName, layout, scheme_.granularity, options).ranges().non_finite ==
-        layout.size())
+        layout.size()) {
+      met_nothing_finite_ = true;
       return;
+    }
     std::vector<float> values(self().count() * static_cast<std::size_t>(grid.elements()));
     self().start(view(static_cast<const ElementOf<X>*>(layout.data), layout.shape, layout.strides),
                  split(values), options);
@@ -136,9 +138,9 @@ class LearnedQuantizer : public QuantizerBase<Derived> {
           state_array<float>(Derived::kName, state, gradient_name(k).c_str(), groups);
       gradients.insert(gradients.end(), saved.begin(), saved.end());
     }
-    LearnedQuantizer(*this).load_switches(state);
-    this->load_switches(state);
+    const auto switches = Base::load_switches(state);
     take(grid, values, gradients);
+    this->set_switches(switches);
   }
 
  protected:
@@ -147,6 +149,7 @@ class LearnedQuantizer : public QuantizerBase<Derived> {
  private:
   using Base = QuantizerBase<Derived>;
   friend Base;
+  friend Undo;
 
   const Derived& self() const { return static_cast<const Derived&>(*this); }
 
@@ -165,16 +168,36 @@ class LearnedQuantizer : public QuantizerBase<Derived> {
 
   void take(const Shape& grid, const std::vector<float>& values,
             const std::vector<float>& gradients) {
+    values_.reserve(values.size());
+    gradients_.reserve(gradients.size());
     values_.assign(values.begin(), values.end());
     gradients_.assign(gradients.begin(), gradients.end());
     grid_ = grid;
+    met_nothing_finite_ = false;
   }
 
   FAKEQUANT_MEMBER void check_ready() const {
-    if (!ready())
-      misuse(Derived::kName, {"it has no parameters before initialize() or a forward in training "
-                              "has met a finite value"});
+    if (ready()) return;
+    const char* cause = "neither has happened";
+    if (!this->is_training()) cause = "it is in evaluation";
+    if (!this->is_quantizing()) cause = "quantizing is off";
+    if (met_nothing_finite_) cause = "so far those have met no finite value";
+    misuse(Derived::kName,
+           {"it has no parameters before initialize() or a forward in training with "
+            "quantizing on, and ",
+            cause});
   }
+
+  /// A forward changes it only by setting its first parameters.
+  FAKEQUANT_MEMBER void remember(Undo& undo, std::size_t /*groups*/) {
+    undo.on_failure([this, was_ready = ready(), met = met_nothing_finite_] {
+      if (was_ready) return;
+      take(no_grid(), {}, {});
+      met_nothing_finite_ = met;
+    });
+  }
+
+  FAKEQUANT_MEMBER void remember_gradients(Undo& undo) { undo.save_span(Span<float>(gradients_)); }
 
   template <class T>
   FAKEQUANT_MEMBER bool prepare(const View<const T>& x, ForwardRecord& record,
@@ -207,6 +230,7 @@ class LearnedQuantizer : public QuantizerBase<Derived> {
   Shape grid_ = no_grid();
   std::vector<float> values_;
   std::vector<float> gradients_;
+  bool met_nothing_finite_ = false;  // for the message of `check_ready`
 };
 
 }  // namespace detail

@@ -20,7 +20,9 @@ struct CodeReader {
   bool fused = false;  // fma(s, q, -z * s), as in PyTorch's sums
 
   explicit CodeReader(const QParams& q)
-      : levels(q.scheme(), q.tensor_scale()), scale(q.scale()[0]), zero_point(q.zero_point()[0]) {}
+      : levels(Quantizer<float>(q.scheme(), q.tensor_scale()).saturating(FLT_MAX)),
+        scale(q.scale()[0]),
+        zero_point(q.zero_point()[0]) {}
 
   template <class V>
   FAKEQUANT_FORMULA V operator()(const V& code) const noexcept {
@@ -90,7 +92,7 @@ QuantizeCounts requantize_op(const char* op, const Recipe& recipe, const Layout&
   const Layout second = stretched(b, shape);
   const IntFormat range = q.scheme().format.codes();
   Call<float> call(op, first, per_tensor(), options, "the operands");
-  const Requantize formula(Encode<float>(call.use_params(q), range), recipe);
+  const Requantize formula(Encode<float>(call.use_params_for_codes(q), range), recipe);
   call.use_rounding(q.scheme().rounding);
   call.input(second, "b", true);
   call.output_codes(codes, "the codes", range);

@@ -1,76 +1,25 @@
 // What the stateful quantizers share: switches, noise, and the forward that fills a context.
 #pragma once
 
-#include <atomic>
+#include <cstddef>
 #include <cstdint>
 #include <optional>
 #include <vector>
 
 #include "fakequant/core/scheme_state.hpp"
 #include "fakequant/ops/fake_quant.hpp"
+#include "fakequant/quantizers/context.hpp"
 
-namespace fakequant {
-namespace detail {
+namespace fakequant::detail {
 
-/// Tells quantizers apart. It follows a move; a copy gets its own, and assignment keeps the
-/// target's.
-class Identity {
- public:
-  Identity() = default;
-  Identity(const Identity& /*other*/) {}
-  Identity(Identity&&) = default;
-  Identity& operator=(const Identity& /*other*/) {
-    return *this;
-  }  // NOLINT(bugprone-unhandled-self-assignment)
-  Identity& operator=(Identity&&) = default;
-
-  std::uint64_t number() const { return number_; }
-
- private:
-  // Each shared library may count on its own, so each starts from its own address.
-  static inline std::atomic<std::uint64_t> made{0};
-  std::uint64_t number_ = mix64(reinterpret_cast<std::uintptr_t>(&made)) + made++;
-};
-
-struct ForwardRecord {
-  std::optional<std::uint64_t> author;
-  bool quantized = false;
-  Shape shape;
-  QParams qparams;
-  std::optional<Noise> noise;
-  std::optional<Shard> shard;
-  std::vector<float> learned;  // the raw parameters, for a quantizer that has some
-};
-
-template <class Derived>
-class QuantizerBase;
-
-}  // namespace detail
-
-/// What one forward did, for its backward and its replay. Reusing one allocates nothing.
-class Context {
- public:
-  /// False if the forward passed x through.
-  bool quantized() const { return record_.quantized; }
-
-  /// The parameters that the forward used, if it quantized.
-  const QParams& qparams() const { return record_.qparams; }
-
- private:
-  template <class Derived>
-  friend class detail::QuantizerBase;
-
-  detail::ForwardRecord record_;
-};
-
-namespace detail {
-
-/// `Derived` has `kName`, `scheme()`, and `prepare(x, record, options)`, which updates its state
-/// and, if it returns true, has put the parameters to quantize with in the record.
+/// `Derived` has `kName`; `scheme()`; `count()`, how many raw parameters each group has;
+/// `prepare(x, record, options)`, which updates its state and, if it returns true, has put the
+/// parameters to quantize with in the record; and `remember(undo, groups)`, which saves what
+/// `prepare` may change.
 template <class Derived>
 class QuantizerBase {
  public:
-  /// In evaluation, a forward changes nothing.
+  /// In evaluation a forward changes nothing, and several threads may run one at once.
   void train() { training_ = true; }
   void eval() { training_ = false; }
   bool is_training() const { return training_; }
@@ -88,25 +37,31 @@ class QuantizerBase {
   template <class X>
   FAKEQUANT_MEMBER void forward(const X& x, const AnyOutput& y, Context& context,
                                 const Options& options = {}) {
-    forward_into<ElementOf<X>>(AnyView(x).layout(), y.layout(), context.record_, options);
+    forward_into<ElementOf<X>>(AnyView(x).layout(), y.layout(), context.record_, true, options);
   }
 
   /// The same, into a new tensor.
   template <class X>
   FAKEQUANT_MEMBER Owning<X> forward(const X& x, Context& context, const Options& options = {}) {
     return filled_like<ElementOf<X>>(x, [&](const Layout& in, auto& y) {
-      forward_into<ElementOf<X>>(in, Layout(y), context.record_, options);
+      forward_into<ElementOf<X>>(in, Layout(y), context.record_, true, options);
     });
   }
 
   /// The same two, where no backward will follow.
   template <class X>
   FAKEQUANT_MEMBER void forward(const X& x, const AnyOutput& y, const Options& options = {}) {
-    forward(x, y, spare_, options);
+    spares_.lend([&](ForwardRecord& record) {
+      forward_into<ElementOf<X>>(AnyView(x).layout(), y.layout(), record, false, options);
+    });
   }
   template <class X>
   FAKEQUANT_MEMBER Owning<X> forward(const X& x, const Options& options = {}) {
-    return forward(x, spare_, options);
+    return filled_like<ElementOf<X>>(x, [&](const Layout& in, auto& y) {
+      spares_.lend([&](ForwardRecord& record) {
+        forward_into<ElementOf<X>>(in, Layout(y), record, false, options);
+      });
+    });
   }
 
   /// Gives the y of the context's forward again, and observes nothing.
@@ -118,7 +73,16 @@ class QuantizerBase {
   }
 
  protected:
+  struct Switches {
+    bool training;
+    bool quantizing;
+    std::optional<Noise> noise;
+  };
+
   QuantizerBase() = default;
+
+  /// For a framework whose quantizers do not saturate.
+  void overflow_to_infinity() { overflow_ = Overflow::infinite; }
 
   FAKEQUANT_MEMBER const ForwardRecord& recorded(const Context& context, const Shape& shape) const {
     const ForwardRecord& record = context.record_;
@@ -147,6 +111,7 @@ class QuantizerBase {
     own.noise = record.noise;
     own.shard = record.shard;
     own.ste = options.ste;
+    own.non_finite = options.non_finite;
     run(own);
   }
 
@@ -177,29 +142,48 @@ class QuantizerBase {
     return value == 1;
   }
 
-  /// Call it on a copy: it may fail halfway.
-  FAKEQUANT_MEMBER void load_switches(const State& state) {
-    training_ = load_switch(state, "training");
-    quantizing_ = load_switch(state, "quantizing");
-    noise_.reset();
-    if (state_array<std::int64_t>(Derived::kName, state, "noise").empty()) return;
+  FAKEQUANT_MEMBER static Switches load_switches(const State& state) {
+    Switches switches{load_switch(state, "training"), load_switch(state, "quantizing"), {}};
+    if (state_array<std::int64_t>(Derived::kName, state, "noise").empty()) return switches;
     const auto& words = state_array<std::int64_t>(Derived::kName, state, "noise", 3);
-    noise_ = Noise{static_cast<std::uint64_t>(words[0]), static_cast<std::uint64_t>(words[1]),
-                   static_cast<std::uint64_t>(words[2])};
+    switches.noise =
+        Noise{static_cast<std::uint64_t>(words[0]), static_cast<std::uint64_t>(words[1]),
+              static_cast<std::uint64_t>(words[2])};
+    return switches;
+  }
+
+  void set_switches(const Switches& switches) {
+    training_ = switches.training;
+    quantizing_ = switches.quantizing;
+    noise_ = switches.noise;
   }
 
  private:
+  /// Checks the arguments of a forward.
+  template <class T>
+  FAKEQUANT_MEMBER std::size_t checked_groups(const Layout& x, const Layout& y,
+                                              const Options& options) const {
+    Call<T> call(Derived::kName, x, static_cast<const Derived&>(*this).scheme().granularity,
+                 options);
+    call.output(y, "y");
+    return call.empty() ? 0 : static_cast<std::size_t>(call.groups());
+  }
+
+  /// If it fails, the quantizer is as it was, and so is a record that `is_callers`.
   template <class Element>
   FAKEQUANT_MEMBER void forward_into(const Layout& x, const Layout& y, ForwardRecord& record,
-                                     const Options& options) {
+                                     bool is_callers, const Options& options) {
     using T = RealOf<View<Element>>;
     auto& self = static_cast<Derived&>(*this);
-    Call<T>(Derived::kName, x, self.scheme().granularity, options).output(y, "y");
+    const std::size_t groups = checked_groups<T>(x, y, options);
     const bool stochastic = quantizing_ && self.scheme().rounding == Rounding::stochastic;
     if (stochastic && !noise_) {
       misuse(Derived::kName,
              {"stochastic rounding needs set_noise({seed, stream}), with a stream of its own"});
     }
+    Undo undo;
+    if (is_callers) record.remember(undo, groups, groups * self.count());
+    if (training_) self.remember(undo, groups);
     const View<const Element> input(static_cast<const Element*>(x.data), x.shape, x.strides);
     record.quantized = x.size() > 0 && self.prepare(input, record, options);
     record.author = identity_.number();
@@ -208,27 +192,24 @@ class QuantizerBase {
     record.shard = options.shard;
     apply<T>(x, record, y, options);
     if (stochastic && training_ && record.quantized) ++noise_->step;
+    undo.keep();
   }
 
   template <class T>
-  FAKEQUANT_MEMBER static void apply(const Layout& x, const ForwardRecord& record, const Layout& y,
-                                     const Options& options) {
-    if (record.quantized) {
-      return with_noise(record, options, [&](const Options& own) {
-        fake_quant_op<T>(x, record.qparams, y, nullptr, own, Derived::kName);
-      });
-    }
-    Call<T> call(Derived::kName, x, per_tensor(), options);
-    call.output(y, "y");
-    call.run(MaskedBackward());
+  FAKEQUANT_MEMBER void apply(const Layout& x, const ForwardRecord& record, const Layout& y,
+                              const Options& options) const {
+    if (!record.quantized) return pass_through_op<T>(Derived::kName, x, y, options);
+    with_noise(record, options, [&](const Options& own) {
+      fake_quant_op<T>(x, record.qparams, y, nullptr, own, Derived::kName, overflow_);
+    });
   }
 
   Identity identity_;
   bool training_ = true;
   bool quantizing_ = true;
   std::optional<Noise> noise_;
-  Context spare_;
+  Overflow overflow_ = Overflow::saturate;
+  SpareRecords spares_;
 };
 
-}  // namespace detail
-}  // namespace fakequant
+}  // namespace fakequant::detail

@@ -106,7 +106,7 @@
   /* The fence keeps a constant such as -0 or NaN from being simplified. */           \
   FAKEQUANT_REGISTER Type from_bits(BitsOf<Element> pattern) noexcept {               \
     Type value = real(Bits{} + pattern);                                              \
-    if (FAKEQUANT_FAST_MATH) __asm__("" : "+x"(value));                               \
+    __asm__("" : "+x"(value));                                                        \
     return value;                                                                     \
   }                                                                                   \
   FAKEQUANT_REGISTER Type load(const Element* from) noexcept {                        \

@@ -48,7 +48,7 @@
   }                                                                                            \
   /* Keeps a constant such as -0 or NaN from being simplified. */                              \
   FAKEQUANT_REGISTER Type opaque(Type a) noexcept {                                            \
-    if (FAKEQUANT_FAST_MATH) __asm__("" : "+w"(a));                                            \
+    __asm__("" : "+w"(a));                                                                     \
     return a;                                                                                  \
   }                                                                                            \
   FAKEQUANT_REGISTER Bits bits(Type a) noexcept { return vreinterpretq_##u##_##f(opaque(a)); } \

@@ -4,42 +4,12 @@
 // arithmetic that rounds once, as IEEE 754 says; ordered comparisons; and the functions below.
 #pragma once
 
-#include <cmath>
 #include <cstdint>
-#include <type_traits>
 
-#include "fakequant/core/bits.hpp"
+#include "fakequant/simd/exact.hpp"
 
 namespace fakequant::detail {
 inline namespace FAKEQUANT_ABI {
-
-/// Hides a value from the optimizer, which could otherwise fuse or regroup the operations around
-/// it.
-template <class T>
-FAKEQUANT_FORMULA T fenced(T value) noexcept {
-#if defined(__GNUC__) && !defined(__CUDA_ARCH__)
-#if defined(__SSE2_MATH__)
-#define FAKEQUANT_FLOAT_REGISTER "+x"
-#elif defined(__aarch64__)
-#define FAKEQUANT_FLOAT_REGISTER "+w"
-#else
-#define FAKEQUANT_FLOAT_REGISTER "+m"
-#endif
-#if FAKEQUANT_FAST_MATH
-  __asm__ volatile("" : FAKEQUANT_FLOAT_REGISTER(value));
-#else
-  __asm__("" : FAKEQUANT_FLOAT_REGISTER(value));
-#endif
-#undef FAKEQUANT_FLOAT_REGISTER
-#endif
-  return value;
-}
-
-/// `fenced`, where only -ffast-math could change the result.
-template <class T>
-FAKEQUANT_FORMULA T exact(T value) noexcept {
-  return FAKEQUANT_FAST_MATH ? fenced(value) : value;
-}
 
 struct OneMask {
   bool set;
@@ -66,52 +36,33 @@ struct One {
   T value;
 
   One() = default;
-  FAKEQUANT_FORMULA explicit One(T element) noexcept : value(element) {}
+  template <class Number>
+  FAKEQUANT_FORMULA explicit One(Number element) noexcept : value(exact::convert<T>(element)) {}
 
   /// From T, or from float to double.
   template <class Source>
   FAKEQUANT_FORMULA static One load(const Source* from) noexcept {
-    return One(static_cast<T>(*from));
+    return One(*from);
   }
   FAKEQUANT_FORMULA void store(T* to) const noexcept { *to = value; }
   FAKEQUANT_FORMULA static One from_bits(Bits bits) noexcept {
-    return One(exact(bit_cast<T>(bits)));
+    return One(fenced(bit_cast<T>(bits)));
   }
 
   FAKEQUANT_FORMULA friend One operator+(One a, One b) noexcept {
-    return One(exact(exact(a.value) + exact(b.value)));
+    return One(exact::add(a.value, b.value));
   }
   FAKEQUANT_FORMULA friend One operator-(One a, One b) noexcept {
-    return One(exact(exact(a.value) - exact(b.value)));
+    return One(exact::subtract(a.value, b.value));
   }
   FAKEQUANT_FORMULA friend One operator*(One a, One b) noexcept {
-#if defined(__CUDA_ARCH__)
-    if constexpr (std::is_same_v<T, float>)
-      return One(__fmul_rn(a.value, b.value));
-    else
-      return One(__dmul_rn(a.value, b.value));
-#else
-    return One(fenced(exact(a.value) * exact(b.value)));
-#endif
+    return One(exact::multiply(a.value, b.value));
   }
   FAKEQUANT_FORMULA friend One operator/(One a, One b) noexcept {
-#if defined(__CUDA_ARCH__)
-    if constexpr (std::is_same_v<T, float>)
-      return One(__fdiv_rn(a.value, b.value));
-    else
-      return One(__ddiv_rn(a.value, b.value));
-#else
-    return One(exact(exact(a.value) / exact(b.value)));
-#endif
+    return One(exact::divide(a.value, b.value));
   }
   FAKEQUANT_FORMULA friend One fma(One a, One b, One c) noexcept {
-#if FAKEQUANT_FAST_MATH && !defined(__CUDA_ARCH__)
-    // A compiler that sees the call may split it into a product and a sum.
-    T (*volatile fused)(T, T, T) = std::fma;
-    return One(fused(a.value, b.value, c.value));
-#else
-    return One(std::fma(a.value, b.value, c.value));
-#endif
+    return One(exact::fma(a.value, b.value, c.value));
   }
 
   /// fma(a, b, sum), in the instruction that overwrites `sum` rather than `a`.
@@ -120,13 +71,13 @@ struct One {
   }
 
   FAKEQUANT_FORMULA friend Mask operator<(One a, One b) noexcept {
-    return Mask{comparable(a, b) && exact(a.value) < exact(b.value)};
+    return Mask{exact::less(a.value, b.value)};
   }
   FAKEQUANT_FORMULA friend Mask operator<=(One a, One b) noexcept {
-    return Mask{comparable(a, b) && exact(a.value) <= exact(b.value)};
+    return Mask{exact::less_equal(a.value, b.value)};
   }
   FAKEQUANT_FORMULA friend Mask operator==(One a, One b) noexcept {
-    return Mask{comparable(a, b) && exact(a.value) == exact(b.value)};
+    return Mask{exact::equal(a.value, b.value)};
   }
   FAKEQUANT_FORMULA friend Mask operator>(One a, One b) noexcept { return b < a; }
   FAKEQUANT_FORMULA friend Mask operator>=(One a, One b) noexcept { return b <= a; }
@@ -142,8 +93,12 @@ struct One {
     return from_bits(bits_of(a.value) & (Bits{0} - bitset(mask)));
   }
   /// These two give `b` if the operands are equal or either is NaN.
-  FAKEQUANT_FORMULA friend One min(One a, One b) noexcept { return select(a < b, a, b); }
-  FAKEQUANT_FORMULA friend One max(One a, One b) noexcept { return select(a > b, a, b); }
+  FAKEQUANT_FORMULA friend One min(One a, One b) noexcept {
+    return One(exact::min(a.value, b.value));
+  }
+  FAKEQUANT_FORMULA friend One max(One a, One b) noexcept {
+    return One(exact::max(a.value, b.value));
+  }
 
   FAKEQUANT_FORMULA friend One bit_and(One a, One b) noexcept {
     return from_bits(bits_of(a.value) & bits_of(b.value));
@@ -165,7 +120,7 @@ struct One {
   /// These four keep the sign of a zero result.
   FAKEQUANT_HOST_DEVICE friend One round_half_even(One a) noexcept {
 #if defined(__CUDA_ARCH__)
-    return One(std::rint(a.value));
+    return One(exact::round_half_even(a.value));
 #else
     const One whole(power_of_two<T>(FloatLayout<T>::kMantissaBits));
     const One size = bit_and(a, from_bits(~FloatLayout<T>::kSign));
@@ -185,7 +140,7 @@ struct One {
   }
 
   FAKEQUANT_FORMULA friend One round_to_float(One a) noexcept {
-    return One(fenced(static_cast<float>(a.value)));
+    return One(exact::convert<float>(a.value));
   }
 
   /// table[index], for whole indices below `size`. At least 16 entries must be readable.
@@ -205,9 +160,6 @@ struct One {
   }
 
  private:
-  FAKEQUANT_FORMULA static bool comparable(One a, One b) noexcept {
-    return !FAKEQUANT_FAST_MATH || !(is_nan_value(a.value) || is_nan_value(b.value));
-  }
   FAKEQUANT_FORMULA static One signed_like(One size, One sign) noexcept {
     return bit_or(size, bit_and(sign, from_bits(FloatLayout<T>::kSign)));
   }

@@ -50,7 +50,8 @@ template <class T>
 void megengine_fake_quant(const Layout& x, const compat::megengine::QParams& q, const Layout& y,
                           const Options& options) {
   constexpr const char* kOp = "fake_quant_tensor";
-  learned_forward_op<T>(kOp, x, megengine_params(kOp, q).against(x), y, options);
+  learned_forward_op<T>(kOp, x, megengine_params(kOp, q).against(x), y, options,
+                        Overflow::infinite);
 }
 
 template <class T>

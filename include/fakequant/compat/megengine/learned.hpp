@@ -35,7 +35,7 @@ void megengine_forward(const char* op, const Layout& x, const BroadcastParams& g
   // TQT keeps the sign of a zero, unless zero is an end of the range and takes its place.
   if (params.range.qmin == 0 || params.range.qmax == 0) levels.adds_zero_point = true;
   learned.call.output(y, "y");
-  learned.call.run(FakeQuantForward<T>(levels));
+  run_forward(learned.call, levels, Overflow::infinite);
 }
 
 template <class X>

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <cstdio>
 #include <optional>
 #include <ostream>
 #include <string>
@@ -103,8 +104,11 @@ inline std::string to_string(QuantMode mode) {
 inline std::string to_string(const Parameter& parameter) {
   if (parameter.empty()) return "None";
   std::string text;
-  for (const float value : parameter.values())
-    text += detail::join({text.empty() ? "" : ", ", value});
+  for (const float value : parameter.values()) {
+    char digits[32];
+    std::snprintf(digits, sizeof digits, "%g", value);
+    text += detail::join({text.empty() ? "" : ", ", digits});
+  }
   return parameter.values().size() == 1 ? text : detail::join({"[", text, "]"});
 }
 

@@ -28,9 +28,7 @@ inline Scheme mqbench_dsq_scheme(const char* op, const IntFormat& range,
 
 inline QParams mqbench_dsq_params(const char* op, const IntFormat& range, float scale,
                                   std::int64_t zero_point, double alpha) {
-  return {mqbench_dsq_scheme(op, range, per_tensor(), alpha),
-          {scale},
-          {static_cast<float>(zero_point)}};
+  return {mqbench_dsq_scheme(op, range, per_tensor(), alpha), scale, zero_point};
 }
 
 template <class T>
@@ -56,10 +54,11 @@ template <class X>
 detail::Owning<X> dsq_function_per_tensor(const X& x, float scale, std::int64_t zero_point,
                                           std::int64_t quant_min, std::int64_t quant_max,
                                           double alpha, const Options& options = {}) {
-  return fake_quant(x,
-                    detail::mqbench_dsq_params("dsq_function_per_tensor", {quant_min, quant_max},
-                                               scale, zero_point, alpha),
-                    options);
+  return detail::fake_quant_like(
+      x,
+      detail::mqbench_dsq_params("dsq_function_per_tensor", {quant_min, quant_max}, scale,
+                                 zero_point, alpha),
+      options, detail::Overflow::infinite);
 }
 
 /// dy times the slope of the tanh through x's cell; 0 strictly outside the range.
@@ -84,7 +83,8 @@ detail::Owning<X> dsq_function_per_channel(const X& x, const AnyView& scale,
                                            const Options& options = {}) {
   const Scheme scheme = detail::mqbench_dsq_scheme(
       "dsq_function_per_channel", {quant_min, quant_max}, per_channel(ch_axis), alpha);
-  return fake_quant(x, QParamsView{scheme, scale, zero_point}, options);
+  return detail::fake_quant_like(x, QParamsView{scheme, scale, zero_point}, options,
+                                 detail::Overflow::infinite);
 }
 
 template <class X>
@@ -113,6 +113,7 @@ class DSQFakeQuantize : protected fakequant::FakeQuantize<Observer> {
   FAKEQUANT_MEMBER explicit DSQFakeQuantize(Observer observer, double alpha = 0.4)
       : Main(std::move(observer)), alpha_(detail::check_mqbench_alpha(kName, alpha)) {
     this->observer().use_convention(Convention::mqbench_dsq);
+    this->overflow_to_infinity();
   }
 
   using Main::eval;

@@ -107,8 +107,12 @@ class PACTFakeQuantize {
                                 const Options& options = {}) {
     using T = detail::RealOf<X>;
     const AnyView input(x);
+    detail::Undo undo;
+    undo.save_observer(range_, 1);
+    detail::QParamsWriter::remember(context.qparams_, undo, 1);
     detail::Call<T> call(kName, input.layout(), per_tensor(), options);
     call.output(y.layout(), "y");
+    call.count_non_finite();
     const float far = detail::infinity<detail::One<float>>().value;
     detail::MqbenchClip clip{-far, far, quantizing_};
     if (observing_ && !call.empty()) {
@@ -120,10 +124,11 @@ class PACTFakeQuantize {
       clip = {negative ? lower : -far, alpha, quantizing_};
     }
     range_.qparams(context.qparams_);
+    call.run(detail::MqbenchPact<T, false>(call.use_params(context.qparams_), clip));
     context.clip_ = clip;
     context.shape_ = input.shape();
     context.filled_ = true;
-    call.run(detail::MqbenchPact<T, false>(call.use_params(context.qparams_), clip));
+    undo.keep();
   }
 
   /// The same, into a new tensor.

@@ -160,6 +160,7 @@ class PaddleCall : public Call<T> {
   void quantize(const T* thresholds, const PaddleLevels& levels, PaddleOutput output) {
     if (this->empty()) return;
     use_thresholds(thresholds);
+    this->count_non_finite();
     if (output == PaddleOutput::copy) {
       this->run(MaskedBackward());
       return;

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "fakequant/compat/paddle/call.hpp"
+#include "fakequant/kernels/undo.hpp"
 
 namespace fakequant {
 namespace compat::paddle {
@@ -56,16 +57,19 @@ void paddle_range(const Layout& x, compat::paddle::Window& window, const Layout&
                   const compat::paddle::Attributes& attributes, const Options& options) {
   constexpr const char* kOp = "fake_quantize_range_abs_max";
   const PaddleLevels levels = paddle_levels(kOp, attributes);
+  Undo undo;
   PaddleCall<T> call(kOp, x, per_tensor(), out, options);
   if (attributes.is_test || call.empty())
     return call.quantize(window.scale, levels, PaddleOutput::levels);
   check_window(kOp, window, attributes.window_size);
+  undo.save_size(window.scales);
   window.scales.resize(static_cast<std::size_t>(attributes.window_size));
   const float abs_max = range_end(*call.abs_max());
   const float scale = next_window_scale(window, abs_max);
   call.quantize(scale, levels, PaddleOutput::levels);
   window.scale = scale;
   window.scales[static_cast<std::size_t>(window.iter++ % attributes.window_size)] = abs_max;
+  undo.keep();
 }
 
 template <class T>

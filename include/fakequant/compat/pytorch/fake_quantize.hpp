@@ -15,8 +15,11 @@ class FakeQuantize : protected fakequant::FakeQuantize<Observer> {
   using Main = fakequant::FakeQuantize<Observer>;
 
  public:
-  FAKEQUANT_MEMBER explicit FakeQuantize(const ObserverArgs& args = {}) : Main(Observer(args)) {}
-  explicit FakeQuantize(Observer observer) : Main(std::move(observer)) {}
+  FAKEQUANT_MEMBER explicit FakeQuantize(const ObserverArgs& args = {})
+      : FakeQuantize(Observer(args)) {}
+  explicit FakeQuantize(Observer observer) : Main(std::move(observer)) {
+    this->overflow_to_infinity();
+  }
 
   using Main::backward;
   using Main::forward;

@@ -69,13 +69,14 @@ class QFunctional {
   }
 
   /// The two arrays of PyTorch's state dict.
-  State state() const {
-    return {{"scale", std::vector<float>{static_cast<float>(scale)}},
+  FAKEQUANT_MEMBER State state() const {
+    return {{"scale", std::vector<float>{detail::nearest_float(scale)}},
             {"zero_point", std::vector<std::int64_t>{zero_point}}};
   }
 
   /// Changes nothing if it fails.
   FAKEQUANT_MEMBER void load_state(const State& state) {
+    const detail::StandardFloats floats;
     const float saved = detail::state_array<float>(kName, state, "scale", 1)[0];
     if (!detail::is_positive_finite(saved))
       detail::fail(kName, {"the scale must be positive and finite, got ", saved});

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <vector>
@@ -145,6 +146,7 @@ Masked<detail::Owning<X>> fused_moving_avg_obs_fake_quant(
   detail::check_torch_fused_range(kOp, range);
   detail::check_torch_weight(kOp, averaging_const);
   const AnyView input(x);
+  detail::Undo undo;
   detail::Call<detail::RealOf<X>> call(kOp, input.layout(), grid.granularity, options);
   const detail::Layout arrays[] = {detail::Layout(running_min), detail::Layout(running_max),
                                    detail::Layout(scale), detail::Layout(zero_point)};
@@ -154,20 +156,23 @@ Masked<detail::Owning<X>> fused_moving_avg_obs_fake_quant(
   call.group_output(arrays[3], "zero points");
   detail::check_torch_ranges(kOp, running_min, running_max);
 
-  if (observer_on)
-    detail::torch_observe(call, detail::TorchUpdate::toward, averaging_const, running_min,
+  for (const Span<float> values : {running_min, running_max, scale}) undo.save_span(values);
+  undo.save_span(zero_point);
+  if (observer_on) {
+    detail::torch_observe(call.ranges(), detail::TorchUpdate::toward, averaging_const, running_min,
                           running_max);
-  if (!fake_quant_on)
-    return detail::torch_cachemask<X>(kOp, input.layout(), QParams(scheme(quint8), {1}), false,
-                                      options);
-  for (std::size_t i = 0; i < scale.size(); ++i) {
+  }
+  for (std::size_t i = 0; fake_quant_on && i < scale.size(); ++i) {
     const auto fitted =
         detail::torch_fused_fit(running_min[i], running_max[i], range, symmetric_quant);
     scale[i] = fitted.scale.value;
     zero_point[i] = static_cast<std::int32_t>(fitted.zero_point.value);
   }
-  return detail::torch_cachemask<X>(kOp, input.layout(), QParamsView{grid, scale, zero_point}, true,
-                                    options);
+  const QParamsView q = fake_quant_on ? QParamsView{grid, scale, zero_point}
+                                      : QParamsView{scheme(quint8), std::array<float, 1>{1}};
+  auto result = detail::torch_cachemask<X>(kOp, input.layout(), q, fake_quant_on, options);
+  undo.keep();
+  return result;
 }
 
 }  // namespace FAKEQUANT_ABI

@@ -61,7 +61,8 @@ std::vector<T> torch_rebin(const std::vector<T>& histogram, Interval from, Inter
   for (std::size_t i = 0; i < histogram.size() * kParts; ++i) {
     const V midpoint = V(from.lower) + (V(static_cast<T>(i)) + V(0.5)) * part;
     const V bin = clamp((midpoint - V(to.lower)) / width, V(0), bins - V(1));
-    moved[static_cast<std::size_t>(bin.value)] += histogram[i / kParts] / kParts;
+    T& total = moved[static_cast<std::size_t>(bin.value)];
+    total = (V(total) + V(histogram[i / kParts]) / V(kParts)).value;
   }
   return moved;
 }
@@ -91,7 +92,7 @@ class TorchHistogramSearch {
 
   template <class Number>
   static V real(Number value) {
-    return V(static_cast<T>(value));
+    return V(value);
   }
 
   std::int64_t size() const { return static_cast<std::int64_t>(histogram_.size()); }
@@ -103,7 +104,7 @@ class TorchHistogramSearch {
     D sum(0);
     for (std::int64_t i = 0; i < size(); ++i) {
       sum = sum + D(histogram_.data()[i]);
-      running[i] = static_cast<T>(sum.value);
+      running[i] = real(sum.value).value;
     }
     const auto count_at = [&](D quantile) {
       return real((quantile * D(running[size() - 1])).value).value;
@@ -197,15 +198,19 @@ class HistogramObserver {
     const detail::StandardFloats floats;
     const AnyView input(x);
     const detail::Layout& layout = input.layout();
+    detail::Undo undo;
+    remember(undo, 1);
     const bool had_range = has_range();
     const Interval before = had_range ? range() : Interval{};
     extremes_.observe(
         View(static_cast<const detail::ElementOf<X>*>(layout.data), layout.shape, layout.strides),
         options);
-    if (!has_range()) return;
-    if (had_range) move_bins(before);
-    detail::torch_histc<T>(layout, min_val()[0], max_val()[0], histogram_, options.executor);
-    chosen_.expire();
+    if (has_range()) {
+      if (had_range) move_bins(before);
+      detail::torch_histc<T>(layout, min_val()[0], max_val()[0], histogram_, options.executor);
+      chosen_.expire();
+    }
+    undo.keep();
   }
 
   /// The range that the search chooses. Something finite must have been observed.
@@ -261,8 +266,15 @@ class HistogramObserver {
   }
 
  private:
+  friend detail::Undo;
   static constexpr const char* kName = "pytorch::HistogramObserver";
   static constexpr std::int64_t kMostBins = 1 << 16;
+
+  FAKEQUANT_MEMBER void remember(detail::Undo& undo, std::size_t groups) {
+    undo.save_observer(extremes_, groups);
+    undo.save_bins(histogram_, 0);
+    undo.on_failure([this] { chosen_.expire(); });
+  }
 
   bool has_range() const { return !min_val().empty() && detail::is_finite(min_val()[0]); }
   Interval range() const { return {min_val()[0], max_val()[0]}; }

@@ -49,9 +49,9 @@ compat::pytorch::Masked<Owning<X>> torch_cachemask(const char* op, const Layout&
   compat::pytorch::Masked<Owning<X>> result{make_like<X>(x.shape),
                                             make_like<Owning<X>, std::uint8_t>(x.shape)};
   if (quantizes) {
-    fake_quant_op<T>(x, q, Layout(result.output), nullptr, options, op);
+    fake_quant_op<T>(x, q, Layout(result.output), nullptr, options, op, Overflow::infinite);
   } else {
-    copy_op<T>(op, x, Layout(result.output), options);
+    pass_through_op<T>(op, x, Layout(result.output), options);
   }
   const Layout mask(result.mask);
   Call<T> call(op, x, q.scheme().granularity, options);
@@ -74,9 +74,7 @@ Owning<Grad> torch_cachemask_backward(const char* op, const Grad& grad, const La
 }
 
 inline QParams torch_tensor_params(const IntFormat& range, double scale, std::int64_t zero_point) {
-  return {compat::pytorch::scheme(range),
-          {static_cast<float>(scale)},
-          {static_cast<float>(zero_point)}};
+  return {compat::pytorch::scheme(range), scale, zero_point};
 }
 
 /// The element type of the zero points chooses the arithmetic.
@@ -108,8 +106,9 @@ template <class X>
 detail::Owning<X> fake_quantize_per_tensor_affine(const X& x, double scale, std::int64_t zero_point,
                                                   std::int64_t quant_min, std::int64_t quant_max,
                                                   const Options& options = {}) {
-  return fake_quant(x, detail::torch_tensor_params({quant_min, quant_max}, scale, zero_point),
-                    options);
+  return detail::fake_quant_like(
+      x, detail::torch_tensor_params({quant_min, quant_max}, scale, zero_point), options,
+      detail::Overflow::infinite);
 }
 
 /// The same, with its mask.
@@ -138,8 +137,9 @@ detail::Owning<X> fake_quantize_per_channel_affine(const X& x, const AnyView& sc
                                                    const AnyView& zero_point, int axis,
                                                    std::int64_t quant_min, std::int64_t quant_max,
                                                    const Options& options = {}) {
-  return fake_quant(
-      x, detail::torch_channel_params({quant_min, quant_max}, scale, zero_point, axis), options);
+  return detail::fake_quant_like(
+      x, detail::torch_channel_params({quant_min, quant_max}, scale, zero_point, axis), options,
+      detail::Overflow::infinite);
 }
 
 /// The same, with its mask.
@@ -165,7 +165,8 @@ template <class X>
 detail::Owning<X> fake_quantize_learnable_per_tensor_affine(
     const X& x, const AnyView& scale, const AnyView& zero_point, std::int64_t quant_min,
     std::int64_t quant_max, double grad_factor = 1, const Options& options = {}) {
-  return lsq(x, {scheme({quant_min, quant_max}), scale, zero_point, grad_factor}, options);
+  const LsqParams params{scheme({quant_min, quant_max}), scale, zero_point, grad_factor};
+  return detail::learned_forward("lsq", x, params, options, detail::Overflow::infinite);
 }
 
 /// `grad_factor` multiplies the gradients of the scale and the zero point.
@@ -183,8 +184,9 @@ template <class X>
 detail::Owning<X> fake_quantize_learnable_per_channel_affine(
     const X& x, const AnyView& scale, const AnyView& zero_point, int axis, std::int64_t quant_min,
     std::int64_t quant_max, double grad_factor = 1, const Options& options = {}) {
-  return lsq(x, {scheme({quant_min, quant_max}, per_channel(axis)), scale, zero_point, grad_factor},
-             options);
+  const LsqParams params{scheme({quant_min, quant_max}, per_channel(axis)), scale, zero_point,
+                         grad_factor};
+  return detail::learned_forward("lsq", x, params, options, detail::Overflow::infinite);
 }
 
 /// `grad_factor` multiplies the gradients of the scales and the zero points.

@@ -10,6 +10,7 @@
 
 #include "fakequant/compat/pytorch/types.hpp"
 #include "fakequant/core/scheme_state.hpp"
+#include "fakequant/kernels/undo.hpp"
 #include "fakequant/ops/call.hpp"
 
 namespace fakequant::compat::pytorch {
@@ -109,9 +110,8 @@ inline void torch_update(TorchUpdate update, double weight, float batch_least, f
 }
 
 template <class T>
-void torch_observe(Call<T>& call, TorchUpdate update, double weight, Span<float> least,
+void torch_observe(const Ranges<T>& batch, TorchUpdate update, double weight, Span<float> least,
                    Span<float> most) {
-  const Ranges<T> batch = call.ranges();
   for (std::size_t i = 0; i < least.size(); ++i) {
     torch_update(update, weight, range_end(batch.least[i]), range_end(batch.most[i]), least[i],
                  most[i]);
@@ -159,9 +159,11 @@ class TorchObserver {
     Call<RealOf<X>> call(name_, input.layout(), scheme_.granularity, options);
     if (call.empty()) return;
     check_channels(static_cast<std::size_t>(call.groups()));
+    const auto batch = call.ranges();
+    most_.reserve(static_cast<std::size_t>(call.groups()));
     least_.resize(static_cast<std::size_t>(call.groups()), infinity<One<float>>().value);
     most_.resize(least_.size(), negative_infinity<One<float>>().value);
-    torch_observe(call, update_, weight_, least_, most_);
+    torch_observe(batch, update_, weight_, least_, most_);
   }
 
   /// A scale of 1 and a zero point of 0, until something has been observed.
@@ -189,12 +191,12 @@ class TorchObserver {
   /// Changes nothing if it fails.
   FAKEQUANT_MEMBER void load_state(const State& state) {
     check_state_of(name_, state, name_, scheme_);
-    if (state_array<double>(name_, state, "settings") != settings())
-      fail(name_, {"the state was saved under other arguments"});
+    check_settings(state_array<double>(name_, state, "settings", settings().size()));
     const auto& least = state_array<float>(name_, state, "min_val");
     const auto& most = state_array<float>(name_, state, "max_val", least.size());
     if (!least.empty()) check_channels(least.size());
     check_torch_ranges(name_, least, most);
+    most_.reserve(most.size());
     least_ = least;
     most_ = most;
   }
@@ -235,7 +237,7 @@ class TorchObserver {
     auto* scale = arena.take<float>(count);
     auto* zero_point = arena.take<float>(count);
     const float none = infinity<One<float>>().value;
-    for (std::int64_t i = 0; i < count; ++i) {
+    for (std::size_t i = 0; i < static_cast<std::size_t>(count); ++i) {
       const Fit fitted = least_.empty() ? rule(none, -none) : rule(least_[i], most_[i]);
       scale[i] = fitted.scale.value;
       zero_point[i] = fitted.zero_point.value;
@@ -244,9 +246,27 @@ class TorchObserver {
   }
 
  private:
+  friend Undo;
+
+  FAKEQUANT_MEMBER void remember(Undo& undo, std::size_t groups) {
+    undo.save_vector(least_, groups);
+    undo.save_vector(most_, groups);
+  }
+
   std::vector<double> settings() const {
     return {symmetric_ ? 1.0 : 0.0, symmetric_zero_point_, eps_, weight_,
             power_of_two_ ? 1.0 : 0.0};
+  }
+
+  FAKEQUANT_MEMBER void check_settings(const std::vector<double>& saved) const {
+    constexpr const char* kNames[] = {"symmetric", "the symmetric zero point", "eps",
+                                      "the weight of the average", "pot_scale"};
+    const std::vector<double> own = settings();
+    for (std::size_t i = 0; i < own.size(); ++i) {
+      if (is_finite(saved[i]) && saved[i] == own[i]) continue;
+      fail(name_, {"the state was saved under other arguments: ", kNames[i], " was ", saved[i],
+                   ", and is ", own[i]});
+    }
   }
 
   FAKEQUANT_MEMBER void check_channels(std::size_t count) const {
@@ -274,8 +294,9 @@ class TorchObserver {
     const V zero_point = symmetric_ ? V(symmetric_zero_point_)
                                     : clamp(lowest - round_half_even(low / scale), lowest, highest);
     if (!power_of_two_) return {scale, zero_point};
-    const auto exponent = static_cast<float>(portable_log(scale.value) / portable_log(2));
-    return {V(power_of_two<float>(static_cast<int>(round_half_even(V(exponent)).value))),
+    const One<double> exponent =
+        One<double>(portable_log(scale.value)) / One<double>(portable_log(2));
+    return {V(power_of_two<float>(static_cast<int>(round_half_even(V(exponent.value)).value))),
             zero_point};
   }
 

@@ -52,7 +52,7 @@ struct NudgedRange {
 
   /// Of a range that has not been trained yet.
   void set_empty(std::int64_t i, T qmin) const {
-    scale[i] = kLeastScale;
+    scale[i] = kUsualLeastScale;
     zero_point[i] = qmin;
     inverse[i] = low[i] = high[i] = steps_to_zero[i] = 0;
     passes_from[i] = negative_infinity<One<T>>().value;

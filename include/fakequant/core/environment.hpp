@@ -1,6 +1,7 @@
 // The floating-point mode of the running thread.
 #pragma once
 
+#include <cfenv>
 #include <cstdint>
 
 #include "fakequant/core/config.hpp"
@@ -12,17 +13,19 @@ inline namespace FAKEQUANT_ABI {
 /// flush-to-zero in their threads, and so does linking with -Ofast.
 class StandardFloats {
  public:
+  StandardFloats(const StandardFloats&) = delete;
+  StandardFloats& operator=(const StandardFloats&) = delete;
+
+#if defined(__GNUC__) && (defined(__x86_64__) || defined(__aarch64__))
   StandardFloats() noexcept : saved_(read()) {
     if ((saved_ & kUnusual) != 0) write(saved_ & ~kUnusual);
   }
   ~StandardFloats() {
     if ((saved_ & kUnusual) != 0) write(saved_);
   }
-  StandardFloats(const StandardFloats&) = delete;
-  StandardFloats& operator=(const StandardFloats&) = delete;
 
  private:
-#if defined(__GNUC__) && defined(__SSE2__)
+#if defined(__x86_64__)
   using Mode = std::uint32_t;
   static constexpr Mode kUnusual = 0xE040;  // flush to zero, rounding, denormals are zero
   static Mode read() noexcept {
@@ -31,7 +34,7 @@ class StandardFloats {
     return mode;
   }
   static void write(Mode mode) noexcept { __asm__ volatile("ldmxcsr %0" : : "m"(mode) : "memory"); }
-#elif defined(__GNUC__) && defined(__aarch64__)
+#else
   using Mode = std::uint64_t;
   static constexpr Mode kUnusual = 0x1C00000;  // flush to zero, rounding
   static Mode read() noexcept {
@@ -42,15 +45,30 @@ class StandardFloats {
   static void write(Mode mode) noexcept {
     __asm__ volatile("msr fpcr, %0" : : "r"(mode) : "memory");
   }
-#else
-  using Mode = std::uint32_t;
-  static constexpr Mode kUnusual = 0;
-  static Mode read() noexcept { return 0; }
-  static void write(Mode /*mode*/) noexcept {}
 #endif
 
   Mode saved_;
+#else
+  StandardFloats() noexcept {
+    std::fegetenv(&saved_);
+    std::fesetenv(FE_DFL_ENV);
+  }
+  ~StandardFloats() { std::fesetenv(&saved_); }
+
+ private:
+  std::fenv_t saved_;
+#endif
 };
+
+/// The float nearest to a number that a caller gave, whatever the thread's mode.
+template <class Number>
+float nearest_float(Number number) noexcept {
+  const StandardFloats floats;
+  // Volatile, so that the conversion stays between the two changes of mode.
+  const volatile Number given = number;
+  const volatile auto nearest = static_cast<float>(given);
+  return nearest;
+}
 
 }  // namespace FAKEQUANT_ABI
 }  // namespace fakequant::detail

@@ -1,0 +1,156 @@
+// Putting objects back as they were, when a call that has begun to change them fails.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <new>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "fakequant/core/span.hpp"
+#include "fakequant/kernels/arena.hpp"
+
+namespace fakequant::detail {
+inline namespace FAKEQUANT_ABI {
+
+/// When it is destroyed, it restores all that it saved, unless `keep` was called.
+///
+/// The copies are in an arena, so make it before any Call, and save before that takes memory.
+class Undo {
+ public:
+  Undo() = default;
+  Undo(const Undo&) = delete;
+  Undo& operator=(const Undo&) = delete;
+  ~Undo() {
+    while (last_ != nullptr) last_ = last_->finish(last_, !kept_);
+  }
+
+  /// The call has succeeded.
+  void keep() { kept_ = true; }
+
+  /// `restore` must not throw.
+  template <class Restore>
+  void on_failure(Restore restore) {
+    struct Held : Entry {
+      Restore restore;
+    };
+    const auto finish = [](Entry* entry, bool failed) {
+      Held* const held = static_cast<Held*>(entry);
+      Entry* const previous = held->previous;
+      if (failed) held->restore();
+      held->~Held();
+      return previous;
+    };
+    last_ =
+        new (arena_.take<unsigned char>(sizeof(Held))) Held{{last_, finish}, std::move(restore)};
+  }
+
+  /// For values that are assigned without allocating.
+  template <class... Values>
+  void save(Values&... values) {
+    (on_failure([&values, copy = values] { values = copy; }), ...);
+  }
+
+  /// For values that stay where they are.
+  template <class T>
+  void save_span(Span<T> values) {
+    const T* copy = copied(values, arena_.take<T>(static_cast<std::int64_t>(values.size())));
+    on_failure([=] { std::copy_n(copy, values.size(), values.data()); });
+  }
+
+  /// For a vector with values for each group, which keeps its memory or grows to `most`. Taking
+  /// that much room at once spares the second step an allocation.
+  template <class T>
+  void save_vector(std::vector<T>& values, std::size_t most) {
+    save_in(arena_.take<T>(static_cast<std::int64_t>(std::max(values.size(), most))), values);
+  }
+
+  /// For the size of a vector that may grow.
+  template <class T>
+  void save_size(std::vector<T>& values) {
+    on_failure([&values, size = values.size()] { values.resize(size); });
+  }
+
+  /// The same, and for `count` of its values, which is up to `most`.
+  template <class T>
+  void save_part(std::vector<T>& values, std::size_t first, std::size_t count, std::size_t most) {
+    T* const room = arena_.take<T>(static_cast<std::int64_t>(std::max(count, most)));
+    const T* copy = copied(Span<T>(values.data() + first, count), room);
+    on_failure([&values, copy, first, count] { std::copy_n(copy, count, values.data() + first); });
+    save_size(values);
+  }
+
+  /// `save_vector` for the bins of a histogram.
+  template <class T>
+  void save_bins(std::vector<T>& values, std::size_t most) {
+    save_in(arena_.borrow<T>(static_cast<std::int64_t>(std::max(values.size(), most))), values);
+  }
+
+  /// For a vector of zeros that may grow.
+  template <class T>
+  void save_zeros(std::vector<T>& values) {
+    on_failure([&values, size = values.size()] { values.assign(size, 0); });
+  }
+
+  /// Saves what observing a tensor with so many groups may change. The library's observers have a
+  /// private `remember` for this. A user's own is copied, if that cannot throw.
+  template <class Observer>
+  void save_observer(Observer& observer, std::size_t groups) {
+    ask_observer(observer, groups, 0);
+  }
+
+  /// Saves the gradients of a quantizer, if it is a learned one.
+  template <class Quantizer>
+  void save_gradients(Quantizer& quantizer) {
+    ask_quantizer(quantizer, 0);
+  }
+
+ private:
+  struct Entry {
+    Entry* previous;
+    Entry* (*finish)(Entry* self, bool failed);  // returns `previous`
+  };
+
+  template <class T>
+  static const T* copied(Span<T> values, T* room) {
+    std::copy(values.begin(), values.end(), room);
+    return room;
+  }
+
+  template <class T>
+  void save_in(T* room, std::vector<T>& values) {
+    const T* copy = copied(Span<T>(values), room);
+    on_failure([&values, copy, end = copy + values.size()] { values.assign(copy, end); });
+  }
+
+  template <class Observer>
+  auto ask_observer(Observer& observer, std::size_t groups, int /*first choice*/)
+      -> decltype(observer.remember(*this, groups)) {
+    observer.remember(*this, groups);
+  }
+  template <class Observer>
+  void ask_observer([[maybe_unused]] Observer& observer, std::size_t /*groups*/,
+                    long /*otherwise*/) {
+    if constexpr (std::is_nothrow_copy_constructible_v<Observer> &&
+                  std::is_nothrow_copy_assignable_v<Observer>) {
+      save(observer);
+    }
+  }
+
+  template <class Quantizer>
+  auto ask_quantizer(Quantizer& quantizer, int /*first choice*/)
+      -> decltype(quantizer.remember_gradients(*this)) {
+    quantizer.remember_gradients(*this);
+  }
+  template <class Quantizer>
+  static void ask_quantizer(Quantizer& /*quantizer*/, long /*otherwise*/) {}
+
+  Arena arena_;
+  Entry* last_ = nullptr;
+  bool kept_ = false;
+};
+
+}  // namespace FAKEQUANT_ABI
+}  // namespace fakequant::detail

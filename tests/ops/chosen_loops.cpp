@@ -1,0 +1,83 @@
+// All builds of a formula give the same bits, so only these tests see whether the fast ones run.
+#include <set>
+
+#include "support/harness.hpp"
+
+namespace fakequant::test {
+namespace {
+
+using Forward = detail::FakeQuantForward<float>;
+
+enum Loop { kGeneral, kCommon, kPlain, kPlainForShortRuns };
+
+/// The forward, except that it writes which loop it was run by.
+struct WhichLoop : Forward {
+  using Forward::Forward;
+  using PlainBuilds = detail::BuildList<detail::PlainInteger<>, detail::PlainFloat>;
+
+  template <class Build, class Io>
+  FAKEQUANT_FORMULA void apply(Io& io) const noexcept {
+    using V = typename Io::V;
+    using Params = std::decay_t<decltype(io.params)>;
+    const bool short_runs = std::is_same_v<Params, detail::ShortRunParams<V>>;
+    io.output(V(static_cast<float>(int{Build::kCommon} + int{Build::kPlain} + int{short_runs})));
+  }
+};
+
+/// The loop that takes the first element, of a tensor whose scales are all `scale`.
+Loop loop_of(const Scheme& scheme, float scale = 1) {
+  NdArray<float> x({256, 64});
+  const detail::Layout layout(x);
+  const QParams q(scheme, Floats(grid_shape(scheme.granularity, x.shape()).elements(), scale));
+  const Options options;
+  detail::Call<float> call("loop_of", layout, scheme.granularity, options);
+  const detail::Quantizer<float> levels = call.use_params(q);
+  call.output(layout, "y");
+  call.run(WhichLoop(call.bounded(levels)));
+  return static_cast<Loop>(static_cast<int>(x[0]));
+}
+
+template <class F>
+detail::Kernel<float> kernel_of(const Scheme& scheme, bool accumulates = false) {
+  const F formula{detail::Quantizer<float>(scheme)};
+  detail::Job<float> job;
+  job.accumulates = accumulates;
+  detail::set_formula(job, formula);
+  return job.kernel;
+}
+
+TEST_CASE("the usual schemes are run by the loops with no branch") {
+  if (instruction_set() == InstructionSet::scalar) return;
+  CHECK(loop_of(symmetric(qint8)) == kPlain);
+  CHECK(loop_of(affine(quint8, per_channel(1))) == kPlain);
+  CHECK(loop_of(symmetric(float8_e4m3fn, per_group(-1, 32))) == kPlain);
+  CHECK(loop_of(symmetric(qint4, per_group(-1, 8))) == kPlainForShortRuns);
+  CHECK(loop_of(symmetric(float8_e4m3fnuz)) == kCommon);
+  CHECK(loop_of(symmetric(qint8), 1e37F) == kCommon);
+  CHECK(loop_of(symmetric(nf4)) == kGeneral);
+}
+
+TEST_CASE("each rounding of the forward, and each learned backward, has a loop of its own") {
+  if (instruction_set() == InstructionSet::scalar) return;
+  Scheme scheme = symmetric(qint8);
+  const Scheme rare = symmetric(qint32);
+  std::set<detail::Kernel<float>> kernels{kernel_of<Forward>(scheme, true),
+                                          kernel_of<Forward>(rare),
+                                          kernel_of<Forward>(symmetric(float8_e4m3fn))};
+  for (int mode = 0; mode <= static_cast<int>(Rounding::stochastic); ++mode) {
+    scheme.rounding = static_cast<Rounding>(mode);
+    kernels.insert(kernel_of<Forward>(scheme));
+  }
+  scheme = symmetric(qint8);
+  for (const auto of :
+       {&kernel_of<detail::LsqBackward<float>>, &kernel_of<detail::DsqBackward<float>>,
+        &kernel_of<detail::ClippedBackward<float>>}) {
+    kernels.insert({of(scheme, false), of(scheme, true), of(rare, false)});
+  }
+  scheme.convention = Convention::pytorch;
+  kernels.insert(kernel_of<Forward>(scheme));
+  CHECK(kernels.size() == 3 + 7 + (3 + 3 + 2) + 1);
+}
+
+}  // namespace
+}  // namespace fakequant::test
