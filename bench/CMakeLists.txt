@@ -1,7 +1,8 @@
 add_executable(fakequant_bench_rounding rounding/main.cpp)
 target_include_directories(fakequant_bench_rounding PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(fakequant_bench_rounding PRIVATE
-  fakequant::fakequant benchmark::benchmark CLI11::CLI11 nlohmann_json::nlohmann_json)
+  fakequant::fakequant benchmark::benchmark CLI11::CLI11 nlohmann_json::nlohmann_json
+  libzip::zip)
 
 file(GLOB kernel_benchmarks CONFIGURE_DEPENDS kernels/*.cpp)
 if(kernel_benchmarks)

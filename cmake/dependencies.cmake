@@ -88,6 +88,32 @@ function(fakequant_require_zlib)
   endif()
 endfunction()
 
+# Provides libzip::zip if it is installed for the machine that is built for. Debian's CMake package
+# is of no use here: it fails unless libzip's programs are installed too.
+function(fakequant_find_libzip)
+  find_path(FAKEQUANT_LIBZIP_INCLUDE_DIR zipconf.h DOC "The folder of libzip's headers")
+  find_library(FAKEQUANT_LIBZIP_LIBRARY zip DOC "The libzip library")
+  if(NOT TARGET libzip::zip AND FAKEQUANT_LIBZIP_INCLUDE_DIR AND FAKEQUANT_LIBZIP_LIBRARY)
+    fakequant_import_headers(libzip::zip ${FAKEQUANT_LIBZIP_INCLUDE_DIR})
+    target_link_libraries(libzip::zip INTERFACE ${FAKEQUANT_LIBZIP_LIBRARY})
+  endif()
+endfunction()
+
+function(fakequant_require_libzip)
+  fakequant_find_libzip()
+  if(TARGET libzip::zip)
+    return()
+  endif()
+  set(CMAKE_POLICY_DEFAULT_CMP0077 NEW)
+  foreach(option BUILD_SHARED_LIBS BUILD_TOOLS BUILD_REGRESS BUILD_OSSFUZZ BUILD_EXAMPLES BUILD_DOC
+          LIBZIP_DO_INSTALL ENABLE_BZIP2 ENABLE_LZMA ENABLE_ZSTD ENABLE_COMMONCRYPTO ENABLE_GNUTLS
+          ENABLE_MBEDTLS ENABLE_OPENSSL ENABLE_WINDOWS_CRYPTO)
+    set(${option} OFF)
+  endforeach()
+  fakequant_download(libzip https://libzip.org/download/libzip-1.11.3.tar.xz
+    9509d878ba788271c8b5abca9cfde1720f075335686237b7e9a9e7210fe67c1b)
+endfunction()
+
 # Sets the cache variable FAKEQUANT_FASHION_MNIST_DIR to a folder that holds the data set.
 function(fakequant_require_fashion_mnist)
   find_path(FAKEQUANT_FASHION_MNIST_DIR train-images-idx3-ubyte.gz

@@ -2,7 +2,7 @@
 # left to the stage that installs them. simd/native.hpp brings in this machine's instruction set.
 source .ci/common.sh
 apt_install clang-tidy python3 libeigen3-dev catch2 libbenchmark-dev nlohmann-json3-dev \
-  libcli11-dev zlib1g-dev
+  libcli11-dev zlib1g-dev libzip-dev
 flags='-std=c++17 -Wall -Wextra -Wpedantic -Iinclude -Itests -Ibench -isystem /usr/include/eigen3
        -DEIGEN_USE_THREADS= -DFAKEQUANT_TEST_DIR="" -DFASHION_MNIST_DIR=""'
 tracked '*.cpp' 'include/*.hpp' ':!:examples/pytorch' ':!:examples/mpi' \

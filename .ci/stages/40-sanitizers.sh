@@ -1,7 +1,7 @@
 # The tests again with everything changed: clang with warnings as errors, AddressSanitizer and
 # UndefinedBehaviorSanitizer, Eigen 5 and Catch2 v3.
 source .ci/common.sh
-apt_install clang libclang-rt-dev lld ninja-build
+apt_install clang libclang-rt-dev lld ninja-build libzip-dev
 command -v micromamba >/dev/null || { echo "This stage gets its libraries with micromamba."; exit 1; }
 
 libraries=$PWD/build/conda
