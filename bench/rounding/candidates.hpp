@@ -71,12 +71,23 @@ inline std::map<std::string, fq::Scheme> named_formats() {
   return formats;
 }
 
+inline fq::Scheme affine_format(int bits) {
+  const fq::IntFormat format = fq::quint(bits);
+  if (fq::detail::is_wide(format)) {
+    throw std::invalid_argument(
+        "a zero point cannot be fitted beyond 24 bits, since a float does not hold it; use uint24, "
+        "or int" +
+        std::to_string(bits));
+  }
+  return fq::affine(format);
+}
+
 /// A scheme that is per tensor, unless the format comes with blocks of its own.
 inline fq::Scheme parse_format(const std::string& name) {
   const std::map<std::string, fq::Scheme> named = named_formats();
   if (const auto found = named.find(name); found != named.end()) return found->second;
   if (const auto bits = numbers_in(name, "int#")) return fq::symmetric(fq::qint(bits->at(0)));
-  if (const auto bits = numbers_in(name, "uint#")) return fq::affine(fq::quint(bits->at(0)));
+  if (const auto bits = numbers_in(name, "uint#")) return affine_format(bits->at(0));
   if (const auto bits = numbers_in(name, "e#m#")) {
     return fq::symmetric(fq::FloatFormat{bits->at(0), bits->at(1), fq::FloatSpecials::ieee});
   }

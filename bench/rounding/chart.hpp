@@ -13,6 +13,9 @@
 
 namespace rounding {
 
+/// A chart is known by these words when it is about to be replaced, so they stay as they are.
+inline constexpr const char* kChartSubtitle = "Signal-to-noise ratio after quantization, over ";
+
 class Chart {
  public:
   explicit Chart(const Results& results) : results_(results) {
@@ -139,11 +142,9 @@ class Chart {
     const std::string number = std::string(kMuted) + kNumber;
     return text(kMargin, 34, shortened(plain_text(results_.total.name), 76),
                 R"( font-size="18" font-weight="bold")") +
-           text(kMargin, 55, "Signal-to-noise ratio after quantization, over " + results_.extent(),
-                kMuted) +
-           legend(82) + text(kMargin, y, "format", kMuted) +
-           text(kGranularityX, y, "granularity", kMuted) + text(kBitsX, y, "bits/value", number) +
-           text(kClippedX, y, "clipped", number);
+           text(kMargin, 55, kChartSubtitle + results_.extent(), kMuted) + legend(82) +
+           text(kMargin, y, "format", kMuted) + text(kGranularityX, y, "granularity", kMuted) +
+           text(kBitsX, y, "bits/value", number) + text(kClippedX, y, "clipped", number);
   }
 
   std::string axis(double bottom) const {

@@ -23,7 +23,9 @@ inline CLI::Option* add_list(CLI::App& app, const char* name, std::vector<std::s
 
 inline void add_input_flags(CLI::App& app, Settings& settings) {
   app.option_defaults()->group("Tensors");
-  CLI::Option* files = app.add_option("files", settings.files, ".npy or .safetensors files");
+  CLI::Option* files =
+      app.add_option("files", settings.files,
+                     ".safetensors, .npy or .npz files, a model's folder,\nor its .index.json");
   std::vector<std::string> names;
   for (const auto& [name, sampler] : samplers()) names.push_back(name);
   add_list(app, "--distribution", settings.distributions, "What to measure without files")
@@ -76,7 +78,11 @@ inline void add_output_flags(CLI::App& app, Settings& settings) {
   app.add_option("--svg", settings.svg, "Draw a chart")->type_name("FILE");
   app.add_option("--title", settings.title, "The heading of the table and the chart");
   app.add_flag("--each-tensor", settings.each_tensor, "Report every tensor as well as the total");
-  app.add_flag("-q,--quiet", settings.quiet, "Show no progress");
+  app.add_option("--worst", settings.worst,
+                 "Rank the N tensors of lowest SQNR under each format\nand granularity")
+      ->check(CLI::Range(1, 1000000).description(""))
+      ->type_name("N");
+  app.add_flag("-q,--quiet", settings.quiet, "Show no progress and no notes");
 }
 
 inline void add_flags(CLI::App& app, Settings& settings) {

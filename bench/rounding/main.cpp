@@ -2,6 +2,7 @@
 
 #include <iostream>
 
+#include "rounding/npz.hpp"
 #include "rounding/speed.hpp"
 #include "rounding/tool.hpp"
 
@@ -9,6 +10,6 @@ int main(int argc, char** argv) {
   using rounding::ProgressStyle;
   const auto progress =
       ::isatty(STDERR_FILENO) != 0 ? ProgressStyle::in_place : ProgressStyle::lines;
-  return rounding::run_tool(argc, argv,
-                            {std::cout, std::cerr, progress, rounding::time_candidates});
+  return rounding::run_tool(
+      argc, argv, {std::cout, std::cerr, progress, rounding::time_candidates, rounding::open_npz});
 }

@@ -8,6 +8,7 @@
 #include <filesystem>
 #include <optional>
 #include <set>
+#include <stdexcept>
 #include <string>
 #include <string_view>
 #include <system_error>
@@ -30,10 +31,18 @@ struct NpyHeader {
   std::int64_t data_start = 0;
 };
 
+/// The refusal of a sound array that holds something else.
+struct NotNumbers : std::invalid_argument {
+  NotNumbers(const char* file, const char* what_it_holds, const std::string& cause)
+      : std::invalid_argument(file + (": " + cause)), held(what_it_holds) {}
+
+  const char* held;
+};
+
 /// Reads the one Python dictionary that a header holds. Nothing in it is evaluated.
 class NpyDictionary {
  public:
-  NpyDictionary(const InputFile& file, std::string_view text) : file_(file), rest_(text) {}
+  NpyDictionary(const char* file, std::string_view text) : file_(file), rest_(text) {}
 
   NpyHeader parse() {
     NpyHeader header;
@@ -54,7 +63,9 @@ class NpyDictionary {
  private:
   void parse_value(const std::string& key, NpyHeader& header) {
     if (key == "descr") {
-      if (accept("[")) file_.refuse({"this is a structured array; save each field by itself"});
+      if (accept("[")) {
+        throw NotNumbers(file_, "records", "this is a structured array; save each field by itself");
+      }
       header.descr = parse_string();
     } else if (key == "fortran_order") {
       header.fortran_order = accept("True");
@@ -110,23 +121,23 @@ class NpyDictionary {
   }
 
   [[noreturn]] void damaged(const char* expected) const {
-    file_.refuse({"the .npy header is damaged: expected ", expected});
+    fq::detail::fail(file_, {"the .npy header is damaged: expected ", expected});
   }
 
-  const InputFile& file_;
+  const char* file_;
   std::string_view rest_;
 };
 
-inline bool has_npy_magic(InputFile& file, std::int64_t offset = 0) {
+/// Here and below, a `File` is an `InputFile` or a member of an archive.
+template <class File>
+bool has_npy_magic(File& file, std::int64_t offset = 0) {
   const auto length = static_cast<std::int64_t>(kNpyMagic.size());
   return file.size() - offset >= length && file.text(offset, length) == kNpyMagic;
 }
 
-inline NpyHeader read_npy_header(InputFile& file) {
-  if (!has_npy_magic(file)) {
-    fq::detail::refuse_pickles_and_pointers(file);
-    file.refuse({"this is not a .npy file: it does not begin with NumPy's signature"});
-  }
+/// Reads on from the signature.
+template <class File>
+NpyHeader read_npy_header(File& file) {
   std::uint8_t version[2] = {};
   file.read(6, 2, version);
   if (version[0] < 1 || version[0] > 3 || version[1] != 0) {
@@ -139,7 +150,7 @@ inline NpyHeader read_npy_header(InputFile& file) {
     file.refuse({"a header of ", length, " bytes is over the limit of 1 MiB"});
   }
   const std::string text = file.text(8 + length_bytes, length);
-  NpyHeader header = NpyDictionary(file, text).parse();
+  NpyHeader header = NpyDictionary(file.name(), text).parse();
   header.data_start = 8 + length_bytes + length;
   return header;
 }
@@ -158,21 +169,35 @@ struct NpyType {
   }
 };
 
-inline NpyType parse_npy_type(const InputFile& file, const std::string& descr) {
+inline NpyType parse_npy_type(const char* file, const std::string& descr) {
   const std::size_t start = descr.find_first_of("<>|=") == 0 ? 1 : 0;
   NpyType type{descr[start], 0, descr[0] == '>'};
-  if (type.kind == 'O') file.refuse({"this array of objects is a pickle, which is never loaded"});
+  if (type.kind == 'O') {
+    throw NotNumbers(file, "pickled objects",
+                     "this array of objects is a pickle, which is never loaded");
+  }
   const char* const end = descr.data() + descr.size();
   const bool numeric = std::string_view("biufcV").find(type.kind) != std::string_view::npos;
   if (!numeric || std::from_chars(&descr[start + 1], end, type.bytes).ptr != end ||
       type.bytes < 1 || type.bytes > 32) {
-    file.refuse({"the dtype ", fq::detail::quoted_name(descr), " is not a type of number"});
+    throw NotNumbers(file, "text or another type",
+                     "the dtype " + fq::detail::quoted_name(descr) + " is not a type of number");
   }
   return type;
 }
 
-/// The size of the data, which must be the rest of the file.
-inline std::int64_t npy_data_bytes(InputFile& file, const NpyHeader& header, const NpyType& type) {
+struct NpyArray {
+  NpyHeader header;
+  NpyType type;
+  std::int64_t data_bytes = 0;
+  std::int64_t spare_bytes = 0;  ///< after the data, where there should be none
+};
+
+/// Reads the header, and checks that the file has room for the data.
+template <class File>
+NpyArray read_npy_array(File& file) {
+  const NpyHeader header = read_npy_header(file);
+  const NpyType type = parse_npy_type(file.name(), header.descr);
   const std::optional<std::int64_t> count = fq::detail::stored_elements(header.shape);
   if (!count)
     file.refuse({"the shape is negative or over the limits of 64 axes and 2^56 elements"});
@@ -181,37 +206,49 @@ inline std::int64_t npy_data_bytes(InputFile& file, const NpyHeader& header, con
   if (bytes > room) {
     file.refuse({"the file is truncated: its shape needs ", bytes, " bytes, ", room, " remain"});
   }
-  if (has_npy_magic(file, header.data_start + bytes)) {
-    file.refuse({"several arrays were saved into this file; save each to a file of its own"});
+  return {header, type, bytes, room - bytes};
+}
+
+template <class File>
+[[noreturn]] void refuse_spare_bytes(const File& file, const NpyArray& array) {
+  file.refuse({"the file has ", array.spare_bytes, " bytes more than its shape needs"});
+}
+
+template <class File>
+std::vector<std::uint8_t> read_little_endian(File& file, const NpyArray& array) {
+  std::vector<std::uint8_t> bytes(static_cast<std::size_t>(array.data_bytes));
+  file.read(array.header.data_start, array.data_bytes, bytes.data());
+  if (array.type.big_endian) {
+    for (auto at = bytes.begin(); at != bytes.end(); at += array.type.bytes) {
+      std::reverse(at, at + array.type.bytes);
+    }
   }
-  if (bytes < room)
-    file.refuse({"the file has ", room - bytes, " bytes more than its shape needs"});
   return bytes;
 }
 
-inline std::vector<float> read_npy_values(const std::filesystem::path& path, std::int64_t offset,
-                                          std::int64_t size, const NpyType& type) {
-  std::vector<std::uint8_t> bytes(static_cast<std::size_t>(size));
-  InputFile(path).read(offset, size, bytes.data());
-  if (type.big_endian) {
-    for (auto at = bytes.begin(); at != bytes.end(); at += type.bytes) {
-      std::reverse(at, at + type.bytes);
-    }
-  }
-  return type.decode()(bytes);
+template <class File>
+std::vector<float> read_npy_values(File& file, const NpyArray& array) {
+  std::vector<float> values = array.type.decode()(read_little_endian(file, array));
+  if (array.header.fortran_order) return from_column_major(values, array.header.shape);
+  return values;
 }
 
 inline Source open_npy(const std::filesystem::path& path) {
   InputFile file(path);
-  const NpyHeader header = read_npy_header(file);
-  const NpyType type = parse_npy_type(file, header.descr);
-  const std::int64_t size = npy_data_bytes(file, header, type);
-  Source source{path.string(), header.shape, header.descr, nullptr};
-  if (type.decode() == nullptr) return source;
+  if (!has_npy_magic(file)) {
+    fq::detail::refuse_pickles_and_pointers(file);
+    file.refuse({"this is not a .npy file: it does not begin with NumPy's signature"});
+  }
+  const NpyArray array = read_npy_array(file);
+  if (has_npy_magic(file, array.header.data_start + array.data_bytes)) {
+    file.refuse({"several arrays were saved into this file; save each to a file of its own"});
+  }
+  if (array.spare_bytes > 0) refuse_spare_bytes(file, array);
+  Source source{path.string(), array.header.shape, array.header.descr, nullptr};
+  if (array.type.decode() == nullptr) return source;
   source.load = [=] {
-    std::vector<float> values = read_npy_values(path, header.data_start, size, type);
-    if (header.fortran_order) return from_column_major(values, header.shape);
-    return values;
+    InputFile reopened(path);
+    return read_npy_values(reopened, array);
   };
   return source;
 }

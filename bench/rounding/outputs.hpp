@@ -1,4 +1,5 @@
-// Where the results go. Destinations are checked before anything is measured.
+// Where the results go. Destinations are checked before anything is measured, and again
+// before they are written.
 #pragma once
 
 #include <unistd.h>
@@ -13,6 +14,7 @@
 
 #include "fakequant/io/file.hpp"
 #include "rounding/chart.hpp"
+#include "rounding/own_output.hpp"
 #include "rounding/report.hpp"
 #include "rounding/settings.hpp"
 
@@ -36,36 +38,46 @@ inline const char* objection_to(const std::filesystem::path& path, const Setting
   if (fs::exists(path) && !fs::is_regular_file(path)) {
     return "it is not a regular file; use - for standard output";
   }
-  const fs::path folder = fs::absolute(path).parent_path();
+  if (fs::exists(path) && !is_replaceable(path)) {
+    return "it exists and is not a CSV, JSON or SVG from this tool; name another file, or remove "
+           "it";
+  }
+  const fs::path folder = fs::absolute(fq::detail::follow_links(path)).parent_path();
   if (!fs::is_directory(folder)) return "its folder does not exist";
   return ::access(folder.c_str(), W_OK) == 0 ? nullptr : "its folder is not writable";
 }
 
+inline void refuse_output(const Output& output, const char* objection) {
+  if (objection == nullptr) return;
+  throw std::invalid_argument("cannot write to " + output.path + ": " + objection);
+}
+
 /// What was asked for, and the table unless standard output is taken.
 inline std::vector<Output> choose_outputs(const Settings& settings) {
+  namespace fs = std::filesystem;
   std::vector<Output> outputs;
-  std::set<std::filesystem::path> taken;
+  std::set<fs::path> taken;
   for (const Output& output :
        {Output{settings.csv, as_csv}, {settings.json, as_json}, {settings.svg, as_svg}}) {
     if (output.path.empty()) continue;
     const bool is_file = output.path != "-";
-    const char* objection = is_file ? objection_to(output.path, settings) : nullptr;
-    if (!taken.insert(is_file ? std::filesystem::absolute(output.path).lexically_normal() : "-")
-             .second) {
-      objection = "two outputs go there";
-    }
-    if (objection != nullptr) {
-      throw std::invalid_argument("cannot write to " + output.path + ": " + objection);
-    }
+    if (is_file) refuse_output(output, objection_to(output.path, settings));
+    const fs::path place =
+        is_file ? fs::weakly_canonical(fs::absolute(fq::detail::follow_links(output.path))) : "-";
+    if (!taken.insert(place).second) refuse_output(output, "two outputs go there");
     outputs.push_back(output);
   }
   if (taken.count("-") == 0) outputs.insert(outputs.begin(), {"-", as_table});
   return outputs;
 }
 
-inline void write_output(const Output& output, const Results& results, std::ostream& out) {
+inline void write_output(const Output& output, const Results& results, const Settings& settings,
+                         std::ostream& out) {
   const std::string text = output.render(results);
-  if (output.path != "-") return fq::detail::replace_file(output.path, {text});
+  if (output.path != "-") {
+    refuse_output(output, objection_to(output.path, settings));
+    return fq::detail::replace_file(output.path, {text});
+  }
   if (!(out << text << std::flush)) throw std::runtime_error("cannot write to standard output");
 }
 

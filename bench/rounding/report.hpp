@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "rounding/ranking.hpp"
 #include "rounding/results.hpp"
 #include "rounding/text.hpp"
 
@@ -45,7 +46,8 @@ inline std::array<std::string, 3> labels(const Candidate& candidate) {
 using Cells = std::vector<std::string>;
 
 /// Labels go to the left of their columns and numbers to the right. An empty row is a blank line.
-inline std::string aligned(const std::vector<Cells>& rows) {
+/// Cells after the first `columns` are not padded.
+inline std::string aligned(const std::vector<Cells>& rows, std::size_t columns) {
   std::vector<std::size_t> widths(rows[0].size());
   for (const Cells& row : rows) {
     for (std::size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
@@ -53,7 +55,7 @@ inline std::string aligned(const std::vector<Cells>& rows) {
   std::string text;
   for (const Cells& row : rows) {
     for (std::size_t i = 0; i < row.size(); ++i) {
-      const std::string padding(widths[i] - row[i].size(), ' ');
+      const std::string padding(i < columns ? widths[i] - row[i].size() : 0, ' ');
       text += (i == 0 ? "" : "  ") + (i < kLabelKeys.size() ? row[i] + padding : padding + row[i]);
     }
     text += '\n';
@@ -77,14 +79,41 @@ inline std::string section_table(const Results& results, const Section& section)
       row.push_back(std::isnan(shown) ? "-" : printed(figure.table_format, shown));
     }
   }
-  return aligned(rows);
+  return aligned(rows, rows[0].size());
+}
+
+inline std::string worst_table(const Results& results) {
+  std::vector<Cells> rows{{kLabelKeys.begin(), kLabelKeys.end()}};
+  rows[0].insert(rows[0].end(), {"SQNR dB", "total dB", "error %", "values", "tensor"});
+  for (const std::size_t i : ranked_candidates(results.candidates)) {
+    if (i > 0) rows.emplace_back();
+    const auto names = labels(results.candidates[i]);
+    const Sums& total = results.total.sums[i];
+    for (const Section* tensor : worst_first(results.tensors, i, results.worst)) {
+      const Sums& sums = tensor->sums[i];
+      const double share = sums.squared_error / total.squared_error;
+      rows.push_back({names[0], names[1], names[2], printed("%.2f", sums.sqnr_db()),
+                      printed("%.2f", total.sqnr_db()),
+                      std::isnan(share) ? "-" : printed("%.1f", 100 * share),
+                      printed("%.0f", sums.values), plain_text(tensor->name)});
+    }
+  }
+  return "The worst tensors, each with its share of the total's squared error\n\n" +
+         aligned(rows, rows[0].size() - 1) + "\n";
+}
+
+inline std::string tensor_tables(const Results& results) {
+  std::string text;
+  for (const Section* tensor : worst_first(results.tensors, 0, results.tensors.size())) {
+    text += plain_text(tensor->name) + "\n\n" + section_table(results, *tensor) + "\n";
+  }
+  if (results.tensors.size() < 2) return text;
+  return text + "Tensors are in order of the first row's SQNR. --worst N lists only the worst.\n\n";
 }
 
 inline std::string as_table(const Results& results) {
-  std::string text;
-  for (const Section& tensor : results.tensors) {
-    text += plain_text(tensor.name) + "\n\n" + section_table(results, tensor) + "\n";
-  }
+  const std::string text = (results.each_tensor ? tensor_tables(results) : "") +
+                           (results.worst > 0 ? worst_table(results) : "");
   return text + plain_text(results.total.name) + ": " + results.extent() + ", " +
          results.instruction_set + " kernels\n\n" + section_table(results, results.total) +
          "\nbits: per value, with scales and zero points. bias: mean error, in % of the RMS.\n"
@@ -104,12 +133,18 @@ inline std::string csv_rows(const Results& results, const char* scope, const Sec
   return text;
 }
 
-inline std::string as_csv(const Results& results) {
+inline std::string csv_header() {
   std::string text = "scope,name";
   for (const char* key : kLabelKeys) text += std::string(",") + key;
   for (const Figure& figure : figures({}, {})) text += std::string(",") + figure.key;
-  text += '\n' + csv_rows(results, "total", results.total);
-  for (const Section& tensor : results.tensors) text += csv_rows(results, "tensor", tensor);
+  return text + '\n';
+}
+
+inline std::string as_csv(const Results& results) {
+  std::string text = csv_header() + csv_rows(results, "total", results.total);
+  for (const Section* tensor : reported_tensors(results)) {
+    text += csv_rows(results, "tensor", *tensor);
+  }
   return text;
 }
 
@@ -132,8 +167,8 @@ inline std::string as_json(const Results& results) {
                       {"notes", results.notes},
                       {"total", json_section(results, results.total)},
                       {"tensors", nlohmann::json::array()}};
-  for (const Section& tensor : results.tensors) {
-    root["tensors"].push_back(json_section(results, tensor));
+  for (const Section* tensor : reported_tensors(results)) {
+    root["tensors"].push_back(json_section(results, *tensor));
   }
   return root.dump(2, ' ', /*ensure_ascii=*/true, nlohmann::json::error_handler_t::replace) + '\n';
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cmath>
+#include <cstddef>
 #include <cstdint>
 #include <limits>
 #include <string>
@@ -63,7 +64,10 @@ struct Results {
   std::vector<Speed> speeds;
   Section total;
   std::vector<Section> tensors;  ///< only on request
+  bool each_tensor = false;
+  std::size_t worst = 0;  ///< how many tensors are ranked
   std::vector<std::string> notes;
+  std::vector<std::string> errors;  ///< what went wrong, and left the rest of the results sound
 
   /// "24 tensors, 42.5 million values".
   std::string extent() const {

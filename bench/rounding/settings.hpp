@@ -26,6 +26,7 @@ struct Settings {
   bool skip_speed = false;
 
   bool each_tensor = false;
+  int worst = 0;
   bool quiet = false;
   std::string csv;
   std::string json;

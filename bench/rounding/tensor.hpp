@@ -2,15 +2,23 @@
 #pragma once
 
 #include <Eigen/Core>
+#include <algorithm>
+#include <cfloat>
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <filesystem>
 #include <functional>
+#include <memory>
 #include <numeric>
+#include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "fakequant/io/dtype.hpp"
+#include "rounding/magnitude.hpp"
 
 namespace rounding {
 
@@ -29,8 +37,23 @@ struct Source {
   std::string stored_as;
   std::function<std::vector<float>()> load;  ///< empty if the elements are not floats
   std::string file = {};                     ///< set where several files might hold the same name
+  bool listed = true;  ///< false if its shard holds it but the index does not say so
 
   std::string full_name() const { return file.empty() ? name : file + ":" + name; }
+};
+
+/// A file that is open only from the first load of one of its tensors until the last of their
+/// sources is gone, so that there can be more files than a process may have open.
+template <class Reader>
+class Reopened {
+ public:
+  explicit Reopened(std::filesystem::path path) : path_(std::move(path)) {}
+
+  Reader& get() const { return *reader_ ? **reader_ : reader_->emplace(path_); }
+
+ private:
+  std::filesystem::path path_;
+  std::shared_ptr<std::optional<Reader>> reader_ = std::make_shared<std::optional<Reader>>();
 };
 
 struct Tensor {
@@ -44,12 +67,36 @@ struct Tensor {
 };
 
 template <class T>
+T element_at(const std::vector<std::uint8_t>& bytes, std::size_t index) {
+  T value;
+  std::memcpy(static_cast<void*>(&value), &bytes[index * sizeof(T)], sizeof(T));
+  return value;
+}
+
+template <class T>
 std::vector<float> floats_from(const std::vector<std::uint8_t>& bytes) {
   std::vector<float> values(bytes.size() / sizeof(T));
   for (std::size_t i = 0; i < values.size(); ++i) {
-    T value;
-    std::memcpy(static_cast<void*>(&value), &bytes[i * sizeof(T)], sizeof(T));
-    values[i] = static_cast<float>(value);
+    values[i] = static_cast<float>(element_at<T>(bytes, i));
+  }
+  return values;
+}
+
+/// If a value would overflow a float or lose precision in it, all take the standard magnitude.
+inline std::vector<float> floats_from_doubles(const std::vector<std::uint8_t>& bytes) {
+  std::vector<float> values(bytes.size() / sizeof(double));
+  double largest = 0;
+  bool fit = true;
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    const double size = std::abs(element_at<double>(bytes, i));
+    if (!std::isfinite(size) || size == 0) continue;
+    largest = std::max(largest, size);
+    fit = fit && size >= FLT_MIN && size <= FLT_MAX;
+  }
+  if (fit) return floats_from<double>(bytes);
+  const Standardizer to_standard(largest);
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    values[i] = to_standard(element_at<double>(bytes, i));
   }
   return values;
 }
@@ -66,7 +113,7 @@ inline Decoder decoder(fq::io::DType dtype) {
     case fq::io::DType::float32:
       return floats_from<float>;
     case fq::io::DType::float64:
-      return floats_from<double>;
+      return floats_from_doubles;
     default:
       return nullptr;
   }

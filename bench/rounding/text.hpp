@@ -1,6 +1,7 @@
 // Users' names as text that no terminal, spreadsheet or browser acts on, and numbers as text.
 #pragma once
 
+#include <cctype>
 #include <cstddef>
 #include <cstdio>
 #include <nlohmann/json.hpp>
@@ -20,6 +21,19 @@ std::string printed(const char* format, Values... values) {
 inline std::string joined(const std::vector<std::string>& words, const char* separator) {
   std::string text;
   for (std::size_t i = 0; i < words.size(); ++i) text += (i == 0 ? "" : separator) + words[i];
+  return text;
+}
+
+inline bool starts_with(std::string_view text, std::string_view start) {
+  return text.substr(0, start.size()) == start;
+}
+
+inline bool ends_with(std::string_view text, std::string_view end) {
+  return text.size() >= end.size() && text.substr(text.size() - end.size()) == end;
+}
+
+inline std::string lower_case(std::string text) {
+  for (char& c : text) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
   return text;
 }
 

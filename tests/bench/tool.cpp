@@ -1,69 +1,13 @@
 // The rounding comparison, run through its command line.
-#include "rounding/tool.hpp"
-
 #include <cmath>
-#include <filesystem>
 #include <limits>
-#include <nlohmann/json.hpp>
-#include <sstream>
 #include <string>
 #include <vector>
 
-#include "io/scratch.hpp"
-#include "support/catch.hpp"
+#include "bench/command.hpp"
 
-namespace {
-
-using fakequant::test::file_bytes;
-using fakequant::test::fixture;
-using fakequant::test::Scratch;
-using nlohmann::json;
-using Arguments = std::vector<std::string>;
-
-struct Outcome {
-  int status;
-  std::string out;
-  std::string err;
-};
-
-Outcome run(const Arguments& arguments) {
-  std::vector<const char*> argv{"fakequant_bench_rounding", "--no-speed"};
-  for (const std::string& argument : arguments) argv.push_back(argument.c_str());
-  std::ostringstream out;
-  std::ostringstream err;
-  const int status = rounding::run_tool(static_cast<int>(argv.size()), argv.data(),
-                                        {out, err, rounding::ProgressStyle::lines, nullptr});
-  return {status, out.str(), err.str()};
-}
-
-json report(Arguments arguments) {
-  arguments.insert(arguments.end(), {"--json", "-"});
-  const Outcome outcome = run(arguments);
-  INFO(outcome.err);
-  REQUIRE(outcome.status == 0);
-  return json::parse(outcome.out);
-}
-
-json schemes(const Arguments& arguments) { return report(arguments)["total"]["schemes"]; }
-
-double number(const json& row, const char* key) { return row.at(key).get<double>(); }
-
-std::string save_one(const Scratch& scratch, const std::vector<float>& values,
-                     const rounding::Extents& shape, const std::string& name = "w") {
-  fakequant::io::SafetensorsWriter writer;
-  writer.add(name, values, shape);
-  writer.save(scratch.path("w.safetensors"));
-  return scratch.path("w.safetensors");
-}
-
-void check_fails(const Arguments& arguments, int status, const std::string& cause) {
-  const Outcome outcome = run(arguments);
-  CHECK(outcome.status == status);
-  CHECK(outcome.out.empty());
-  CHECK_THAT(outcome.err, ContainsSubstring(cause) && !ContainsSubstring("measuring"));
-}
-
-}  // namespace
+using namespace fakequant::test;
+using namespace fakequant::test::command;
 
 TEST_CASE("the figures of a small tensor are those worked out by hand") {
   // The step of int4 is 1. The squares sum to 64, and four values are half a step off.

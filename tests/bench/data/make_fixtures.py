@@ -5,7 +5,9 @@ index i, which all the float types hold exactly.
 """
 
 import pickle
+import zipfile
 from pathlib import Path
+from unittest import mock
 
 import ml_dtypes
 import numpy as np
@@ -35,6 +37,25 @@ def make_npy():
     save_npy("structured", np.zeros(2, [("a", "<f4"), ("b", "<i4")]))
 
 
+def make_npz():
+    arrays = {
+        "half": RAMP.astype("<f2"),
+        "layer/größe": RAMP.astype("<f4"),
+        "big_fortran": np.asfortranarray(RAMP.astype(">f8")),
+        "steps": np.arange(3, dtype="<i8"),
+        "labels": np.array(["cat", "dog"]),
+        "objects": np.array([{}, None]),
+        "records": np.zeros(2, [("a", "<f4")]),
+    }
+    np.savez(HERE / "stored.npz", **arrays)
+    np.savez_compressed(HERE / "deflated.npz", **arrays)
+    # The directory of an archive of over 2 GiB.
+    with mock.patch.object(zipfile, "ZIP64_LIMIT", 1):
+        np.savez_compressed(HERE / "zip64.npz", **arrays)
+    with zipfile.ZipFile(HERE / "bzip2.npz", "w", zipfile.ZIP_BZIP2) as archive:
+        archive.write(HERE / "float32.npy", "w.npy")
+
+
 def make_safetensors():
     ramp = torch.from_numpy(RAMP)
     floats = ("float16", "bfloat16", "float32", "float64")
@@ -56,5 +77,6 @@ def make_pickles():
 
 if __name__ == "__main__":
     make_npy()
+    make_npz()
     make_safetensors()
     make_pickles()
