@@ -74,8 +74,14 @@ class DriftMeter {
   }
 
  private:
-  /// One update takes a narrower group, such as one of zeros, to its end under any rounding.
-  bool is_wide_enough(double lowest, double highest) const { return highest - lowest >= update_; }
+  /// The least range of a group that can move. One update takes a narrower one to its end under any
+  /// rounding. NVFP4's least block scale can be above that, and is what its groups of zeros have.
+  double least_range(const fq::QParams& q) const {
+    if (q.scheme().scale_rule != fq::ScaleRule::nvfp4) return update_;
+    constexpr double kAboveLeastBlockScale = 0x1.1p-6;
+    const double range = 2 * q.scheme().format.highest() * kAboveLeastBlockScale * q.tensor_scale();
+    return std::max<double>(range, update_);
+  }
 
   /// Calls `visit(value, group)` for each value below the highest level of a group that can move.
   template <class Visit>
@@ -83,7 +89,8 @@ class DriftMeter {
                         const fq::QParams& q, Visit visit) const {
     const fq::Shape block = fq::detail::block_shape("drift", q.scheme().granularity, shape);
     const std::int64_t width = std::min(block[1], shape[1]);
-    const auto lowest_level = static_cast<float>(q.scheme().format.lowest());
+    const double least = least_range(q);
+    const double levels = q.scheme().format.highest() - q.scheme().format.lowest();
     const auto highest_level = static_cast<float>(q.scheme().format.highest());
     for (std::int64_t row = 0; row < shape[0]; ++row) {
       const float* values = quantized.data() + row * shape[1];
@@ -91,7 +98,7 @@ class DriftMeter {
       for (std::int64_t first = 0; first < shape[1]; first += width, ++group) {
         const float scale = q.scale()[group] * q.tensor_scale();
         const float highest = (highest_level - q.zero_point()[group]) * scale;
-        if (!is_wide_enough((lowest_level - q.zero_point()[group]) * scale, highest)) continue;
+        if (levels * scale < least) continue;
         for (std::int64_t i = first; i < std::min(first + width, shape[1]); ++i) {
           if (values[i] < highest) visit(values[i], group);
         }
@@ -148,10 +155,11 @@ class DriftMeter {
       weights += update_;
       weights = quantized(std::move(weights), step);
     }
+    const double least = least_range(q);
     Movement sum;
     for (Eigen::Index i = 0; i < start.size(); ++i) {
       const double from = start[i];
-      if (std::isnan(from) || !is_wide_enough(lowest[i], highest[i])) continue;
+      if (std::isnan(from) || highest[i] - lowest[i] < least) continue;
       sum.actual += weights[i] - from;
       sum.intended += std::min(highest[i] - from, double{update_} * updates_);
     }

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstddef>
+#include <cstdint>
 #include <limits>
 #include <string>
 #include <vector>
@@ -43,6 +44,16 @@ TEST_CASE("first columns of zeros do not set the drift") {
   std::vector<float> values = normal_values(64 * 1600);
   for (std::size_t i = 0; i < values.size(); ++i) values[i] *= i % 1600 < 1024 ? 0.0F : 1.0F;
   check_drift(values, {64, 1600});
+}
+
+TEST_CASE("groups of zeros do not set the drift of a sparse tensor") {
+  const std::int64_t size = GENERATE(1 << 15, 1 << 17);
+  std::vector<float> values(static_cast<std::size_t>(size));
+  std::fill_n(values.rbegin(), 32, -1.0F);
+  const Scratch scratch;
+  const json rows = schemes({save_one(scratch, values, {size}), "-f", "int8,uint4,mxfp4,nvfp4",
+                             "-g", "group:32", "-r", "half_even", "--updates", "10"});
+  for (const json& row : rows) CHECK(number(row, "drift") == -1);
 }
 
 TEST_CASE("first rows at their highest level do not hide the drift of the rest") {
