@@ -52,7 +52,8 @@ inline void refuse_output(const Output& output, const char* objection) {
   throw std::invalid_argument("cannot write to " + output.path + ": " + objection);
 }
 
-/// What was asked for, and the table unless standard output is taken.
+/// What was asked for, and the table unless standard output is taken. The table comes last, since
+/// standard output may lead to one of the files, which would then no longer be empty.
 inline std::vector<Output> choose_outputs(const Settings& settings) {
   namespace fs = std::filesystem;
   std::vector<Output> outputs;
@@ -67,7 +68,7 @@ inline std::vector<Output> choose_outputs(const Settings& settings) {
     if (!taken.insert(place).second) refuse_output(output, "two outputs go there");
     outputs.push_back(output);
   }
-  if (taken.count("-") == 0) outputs.insert(outputs.begin(), {"-", as_table});
+  if (taken.count("-") == 0) outputs.push_back({"-", as_table});
   return outputs;
 }
 

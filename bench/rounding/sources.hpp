@@ -26,7 +26,8 @@ namespace rounding {
 /// `open_npz`; or null in a program that does not link libzip, which then refuses archives.
 using OpenArchive = std::vector<Source> (*)(const std::filesystem::path&);
 
-/// A file of tensors is read as its content says. Its extension only decides which error it gets.
+/// A file of tensors is read as its content says. Its extension only decides which error it gets,
+/// and marks an index.
 inline std::vector<Source> open_file(const std::filesystem::path& path,
                                      OpenArchive open_archive = nullptr) {
   InputFile file(path);

@@ -2,7 +2,9 @@
 #include <cmath>
 #include <cstdint>
 #include <filesystem>
+#include <fstream>
 #include <new>
+#include <sstream>
 #include <string>
 #include <vector>
 
@@ -107,6 +109,16 @@ TEST_CASE("a file that appears during the run is kept, and the other outputs are
   CHECK(outcome.status == 1);
   CHECK(file_bytes(scratch.path("csv")) == "PK\5\6");
   CHECK(json::parse(file_bytes(scratch.path("json")))["total"]["values"] == 24);
+}
+
+TEST_CASE("an output may be the file that standard output goes to") {
+  const Scratch scratch;
+  const std::string path = scratch.path("out");
+  std::ofstream out(path);
+  const char* const argv[] = {"tool", "--no-speed", "-fint4", "--updates=0", "--csv", path.c_str()};
+  std::ostringstream err;
+  CHECK(rounding::run_tool(6, argv, {out, err, rounding::ProgressStyle::none, nullptr}) == 0);
+  CHECK(file_bytes(path).find("scope,name,") == 0);
 }
 
 TEST_CASE("an earlier output stays if no tensor fits in memory") {
