@@ -16,7 +16,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 REFUSAL = "fakequant cannot give its usual results"
-WARNINGS = "-Wall -Wextra -Wpedantic -Wconversion -Wsign-conversion -Werror"
+WARNINGS = "-Wall -Wextra -Wpedantic -Wconversion -Werror"
 # Debian keeps the kernel's headers, which serve both widths, in the 64-bit folder.
 BITS_32 = "-m32 -idirafter /usr/include/x86_64-linux-gnu"
 

@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "fakequant/core/options.hpp"
+#include "fakequant/simd/exact.hpp"
 
 namespace fakequant::detail {
 
@@ -35,11 +36,14 @@ FAKEQUANT_FORMULA void scramble(Words& word, std::uint64_t page) noexcept {
 
 inline constexpr float kNoiseUnit = 0x1p-24F;
 
+inline namespace FAKEQUANT_ABI {
+
 /// Uniform in [0, 1), for the element with this row-major index in the whole tensor.
 FAKEQUANT_FORMULA float uniform_noise(std::uint64_t key, std::int64_t index) noexcept {
   auto word = static_cast<std::uint32_t>(index);
   scramble(word, page_key(key, index));
-  return static_cast<float>(word) * kNoiseUnit;
+  return exact::multiply(static_cast<float>(word), kNoiseUnit);
 }
 
+}  // namespace FAKEQUANT_ABI
 }  // namespace fakequant::detail

@@ -145,7 +145,9 @@ struct One {
 
   /// table[index], for whole indices below `size`. At least 16 entries must be readable.
   FAKEQUANT_FORMULA friend One lookup(const float* table, int /*size*/, One index) noexcept {
-    return One(table[static_cast<int>(index.value)]);
+    // The sum has the index in its low bits.
+    const One carried = index + One(power_of_two<T>(FloatLayout<T>::kMantissaBits));
+    return One(table[bits_of(carried.value) & 0xFFFFU]);
   }
 
   /// Over all lanes, none of which may be NaN.
