@@ -18,3 +18,5 @@ if(FAKEQUANT_BUILD_TESTS)
   set_tests_properties(bench_rounding PROPERTIES PASS_REGULAR_EXPRESSION
     "int4,channel,stochastic,4.03125,[^\n]*[0-9],[0-9.]+,[0-9.]+\n")
 endif()
+
+add_subdirectory(kernels/library)

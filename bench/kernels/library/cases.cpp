@@ -1,0 +1,208 @@
+// The list of cases. All of the library's code that is timed is compiled here, once.
+#define EIGEN_USE_THREADS
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "../kernels.hpp"
+
+namespace bench {
+namespace {
+
+using Cases = std::vector<Case>;
+
+/// `baseline` readies, from the step, the work that `counter` compares the kernel with.
+template <class T, class Baseline>
+Case make_case(const std::string& name, const fq::Shape& shape, const fq::Shape& strides,
+               const Kernel<T>& kernel, const char* counter, Baseline baseline) {
+  const auto ready = [=](const Buffers& buffers) {
+    const Step<T> step{buffers, shape, strides};
+    Job job = kernel(step);
+    job.baseline = [=] { return baseline(step); };
+    return job;
+  };
+  return {name, counter, shape.elements(), shape.elements() * sizeof(T), Step<T>::fill, ready};
+}
+
+Case beside_copy(const std::string& name, const fq::Shape& shape, const fq::Shape& strides,
+                 const Kernel<float>& kernel) {
+  return make_case(name, shape, strides, kernel, "x_copy", [](const Step<float>& step) -> Work {
+    return [step] { step.copy(0, step.shape.elements()); };
+  });
+}
+
+/// Beside float's per-tensor forward on as many elements.
+template <class T>
+Case beside_float(const std::string& name, const fq::Shape& shape, const fq::Shape& strides,
+                  const fq::Scheme& scheme) {
+  const Case plain = beside_copy(name, shape, dense(shape), forward(fq::affine(fq::quint8)));
+  return make_case(name, shape, strides, forward<T>(scheme), "x_float",
+                   [plain](const Step<T>&) -> Work {
+                     const auto tensors = std::make_shared<Tensors>(plain);
+                     return [tensors, step = plain.ready(tensors->buffers()).step] { step(); };
+                   });
+}
+
+fq::Scheme rounded(fq::Scheme scheme, fq::Rounding rounding) {
+  scheme.rounding = rounding;
+  return scheme;
+}
+
+std::vector<std::pair<std::string, Kernel<float>>> float_kernels() {
+  const fq::Scheme tensor = fq::affine(fq::quint8);
+  const fq::Scheme leading = fq::affine(fq::quint8, fq::per_channel(0));
+  const fq::Scheme innermost = fq::affine(fq::quint8, fq::per_channel(1));
+  const auto int4 = [](const fq::Granularity& granularity) {
+    return fq::symmetric(fq::qint4, granularity);
+  };
+  const fq::Granularity group = fq::per_group(-1, 32);
+  fq::Scheme pytorch = tensor;
+  pytorch.convention = fq::Convention::pytorch;
+
+  std::vector<std::pair<std::string, Kernel<float>>> kernels;
+  for (const fq::Rounding mode : {fq::Rounding::half_even, fq::Rounding::half_away,
+                                  fq::Rounding::half_up, fq::Rounding::floor, fq::Rounding::ceil,
+                                  fq::Rounding::toward_zero, fq::Rounding::stochastic}) {
+    kernels.emplace_back("forward/" + to_string(mode), forward(rounded(tensor, mode)));
+  }
+  kernels.insert(kernels.end(),
+                 {
+                     {"forward/pytorch", forward(pytorch)},
+                     {"forward/leading_channel", forward(leading)},
+                     {"forward/inner_channel", forward(innermost)},
+                     {"forward/group32", forward(int4(group))},
+                     {"forward/fp8", forward(fq::symmetric(fq::float8_e4m3fn))},
+                     {"forward/nf4", forward(fq::symmetric(fq::nf4, fq::per_group(-1, 64)))},
+                     {"dynamic/int4_group32", dynamic(int4(group))},
+                     {"dynamic/mxfp4", dynamic(fq::mxfp4())},
+                     {"dynamic/nvfp4", dynamic(fq::nvfp4())},
+                     {"dynamic/token", dynamic(fq::affine(fq::quint8, fq::per_token()))},
+                     {"moving_average", moving_average(tensor)},
+                     {"ste", ste(tensor)},
+                     {"ste/mask", ste_with_mask(tensor)},
+                     {"lsq/tensor", lsq(int4(fq::per_tensor()))},
+                     {"lsq/leading_channel", lsq(int4(fq::per_channel(0)))},
+                     {"lsq/inner_channel", lsq(int4(fq::per_channel(1)))},
+                     {"lsq/group32", lsq(int4(group))},
+                     {"dsq", learned<fq::DsqQuantizer>(fq::affine(fq::quint4))},
+                     {"tqt", learned<fq::TqtQuantizer>(int4(fq::per_tensor()))},
+                     {"pact", learned<fq::PactQuantizer>(fq::affine(fq::quint4))},
+                     {"min_max/tensor", observe(fq::MinMaxObserver(tensor))},
+                     {"min_max/leading_channel", observe(fq::MinMaxObserver(leading))},
+                     {"min_max/inner_channel", observe(fq::MinMaxObserver(innermost))},
+                     {"histogram", observe(fq::HistogramObserver(tensor))},
+                     {"quantize", quantize(tensor)},
+                     {"dequantize", dequantize(tensor)},
+                 });
+  return kernels;
+}
+
+void add_sizes(Cases& all) {
+  for (const auto& [size, side] : {std::pair{"4MiB/", 1024}, std::pair{"64MiB/", 4096}}) {
+    const fq::Shape shape{side, side};
+    for (const auto& [name, kernel] : float_kernels())
+      all.push_back(beside_copy(size + name, shape, dense(shape), kernel));
+  }
+  const fq::Shape channels{64, 16384};
+  all.push_back(
+      beside_copy("4MiB/histogram/64_channels", channels, dense(channels),
+                  observe(fq::HistogramObserver(fq::affine(fq::quint8, fq::per_channel(0))))));
+  const fq::Shape huge{40960, 4096};
+  all.push_back(beside_copy("640MiB/forward", huge, dense(huge), forward(fq::affine(fq::quint8))));
+  all.push_back(beside_copy("640MiB/lsq/group32", huge, dense(huge),
+                            lsq(fq::symmetric(fq::qint4, fq::per_group(-1, 32)))));
+}
+
+void add_types_and_shapes(Cases& all) {
+  for (const auto& [size, side] : {std::pair{"/1M", 1024}, std::pair{"/16M", 4096}}) {
+    const fq::Shape shape{side, side};
+    const fq::Scheme scheme = fq::affine(fq::quint8);
+    all.push_back(
+        beside_float<Eigen::half>(std::string("type/half") + size, shape, dense(shape), scheme));
+    all.push_back(beside_float<Eigen::bfloat16>(std::string("type/bfloat16") + size, shape,
+                                                dense(shape), scheme));
+    all.push_back(
+        beside_float<double>(std::string("type/double") + size, shape, dense(shape), scheme));
+  }
+  const auto channel = [](int axis) { return fq::affine(fq::quint8, fq::per_channel(axis)); };
+  const auto add_dense = [&](const std::string& name, const fq::Shape& shape, int axis) {
+    all.push_back(beside_float<float>("shape/" + name + "_" + to_string(shape), shape, dense(shape),
+                                      channel(axis)));
+  };
+  add_dense("weight", {512, 512, 3, 3}, 0);
+  add_dense("weight", {960, 1, 3, 3}, 0);
+  add_dense("weight", {1000, 1000}, 0);
+  add_dense("nchw", {8, 3, 224, 224}, 1);
+  add_dense("nchw", {8, 64, 56, 56}, 1);
+  add_dense("nhwc", {8, 224, 224, 3}, 3);
+  add_dense("nhwc", {8, 56, 56, 64}, 3);
+  all.push_back(beside_float<float>("shape/col_major_rows", {1024, 1024}, {1, 1024}, channel(0)));
+  all.push_back(beside_float<float>("shape/col_major_group32", {1024, 1024}, {1, 1024},
+                                    fq::symmetric(fq::qint4, fq::per_group(-1, 32))));
+}
+
+/// A call on 64 elements, beside the loop that one would write by hand.
+Case small_call() {
+  const auto by_hand = [](const Step<float>& step) -> Work {
+    return [x = step.x().data(), y = step.y().data(), count = step.shape.elements(),
+            scale = fq::dynamic_qparams(step.x(), fq::affine(fq::quint8)).scale()[0]] {
+      for (std::int64_t i = 0; i < count; ++i) {
+        y[i] = (std::clamp(std::rint(x[i] / scale) + 128, 0.0F, 255.0F) - 128) * scale;
+      }
+    };
+  };
+  return make_case("small_call/64", {64}, {1}, forward(fq::affine(fq::quint8), {}), "x_loop",
+                   by_hand);
+}
+
+struct TwoThreads {
+  Eigen::ThreadPool pool{2};
+  Eigen::ThreadPoolDevice device{&pool, 2};
+};
+
+/// Beside a copy that the same two threads share.
+Case two_threads(const std::string& name, const fq::Shape& shape) {
+  const auto ready = [shape](const Buffers& buffers) {
+    const auto threads = std::make_shared<TwoThreads>();
+    fq::Options options;
+    options.executor = threads->device;
+    const Step<float> step{buffers, shape, dense(shape)};
+    const auto copy_halves = [step, half = shape.elements() / 2](std::int64_t begin,
+                                                                 std::int64_t end) {
+      step.copy(begin * half, end * half);
+    };
+    Job job{[threads, run = forward(fq::affine(fq::quint8), options)(step).step] { run(); }};
+    job.baseline = [threads, options, copy_halves]() -> Work {
+      return [threads, options, copy_halves] { options.executor.run(2, fq::Task(copy_halves)); };
+    };
+    return job;
+  };
+  return {name, "x_copy", shape.elements(), shape.elements() * sizeof(float), Step<float>::fill,
+          ready};
+}
+
+Cases list_cases() {
+  Cases all;
+  add_sizes(all);
+  add_types_and_shapes(all);
+  all.push_back(small_call());
+  all.push_back(two_threads("two_threads/4MiB", {1024, 1024}));
+  all.push_back(two_threads("two_threads/64MiB", {4096, 4096}));
+  return all;
+}
+
+}  // namespace
+
+const std::vector<Case>& cases() {
+  static const Cases all = list_cases();
+  return all;
+}
+
+std::string instruction_set() { return to_string(fq::instruction_set()); }
+
+}  // namespace bench
