@@ -6,6 +6,7 @@ compiled where they can, with each backward written out so that none pays for au
 
 from __future__ import annotations
 
+import math
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -34,6 +35,11 @@ class Grid(NamedTuple):
     def axis(self) -> int | None:
         """The channel axis, if there is one."""
         return 1 - self.reduced[0] if len(self.reduced) == 1 else None
+
+    @property
+    def lsq_factor(self) -> float:
+        """What LSQ multiplies the gradient of a scale by."""
+        return (math.prod([self.x.shape[axis] for axis in self.reduced]) * self.qmax) ** -0.5
 
     def converted(self, convert: Any) -> Grid:
         arrays = {name: value for name, value in self._asdict().items() if hasattr(value, "shape")}
@@ -119,7 +125,7 @@ def lsq_backward(xp: Any, g: Grid) -> list[Array]:
     level = xp.round(u)
     inside = in_range(level, g)
     slope = xp.clip(level, g.qmin, g.qmax) - masked(xp, inside, u)
-    return [masked(xp, inside, g.dy), per_group(xp, xp.sum, g.dy * slope, g)]
+    return [masked(xp, inside, g.dy), per_group(xp, xp.sum, g.dy * slope, g) * g.lsq_factor]
 
 
 def dsq_backward(xp: Any, g: Grid) -> list[Array]:

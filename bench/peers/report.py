@@ -1,131 +1,128 @@
-"""Turns the raw figures into the table of performance.md and the chart beside it."""
+"""Turns the raw figures into the tables of performance.md, its chart and the README's headline."""
 
 from __future__ import annotations
 
 import argparse
-import json
-import math
 import sys
+import textwrap
 from pathlib import Path
 from statistics import median
-from typing import NamedTuple
 
-from rows import ROWS, X
-
-BEGIN, END = "<!-- peers:begin -->", "<!-- peers:end -->"
-LEGEND = "The fastest is bold, a dash was not timed, and a step is a forward and a backward."
-WIDTH, LEFT, RIGHT, TOP, PITCH = 860, 220, 130, 76, 30
-OURS, THEIRS = "#1f6feb", "#b8bfc7"
+from chart import chart
+from standings import AHEAD, LOST, Standing, Standings, figure, read
 
 
-class Column(NamedTuple):
-    name: str
-    version: str
-    times: dict[str, float]
-    copy_seconds: float
-
-
-def read_ours(path: Path) -> Column:
-    record = json.loads(path.read_text())
-    timed = {run["name"].split("/iterations:")[0]: run for run in record["benchmarks"]}
-    if missing := [row for row in ROWS if f"4MiB/{row}" not in timed]:
-        sys.exit(f"{path} has no figure for {', '.join(missing)}.")
-    times = {row: timed[f"4MiB/{row}"]["x_copy"] for row in ROWS}
-    copy = median(timed[f"4MiB/{row}"]["ns_each"] / times[row] for row in ROWS) * X.size / 1e9
-    return Column("fakequant", f"on {record['context']['instruction_set']}", times, copy)
-
-
-def read_peer(path: Path) -> Column:
-    """Keeps the peer's fastest way of doing each row."""
-    record = json.loads(path.read_text())
-    slowest_first = sorted(record["results"], key=lambda result: -result["x_copy"])
-    times = {result["row"]: result["x_copy"] for result in slowest_first}
-    copy = median(result["copy_seconds"] for result in slowest_first)
-    return Column(record["peer"], record["version"].split("+")[0], times, copy)
-
-
-def fastest(row: str, peers: list[Column]) -> tuple[float, str]:
-    return min((peer.times[row], peer.name) for peer in peers if row in peer.times)
-
-
-def figure(value: float) -> str:
-    return f"{value:.{2 if value < 1 else 1 if value < 10 else 0}f}"
-
-
-def table(ours: Column, peers: list[Column]) -> str:
-    columns = [ours, *peers]
-    cells = [["Kernel", *(column.name for column in columns), "Fastest peer / fakequant"]]
-    cells.append(["---", *["---:"] * (len(columns) + 1)])
-    lost = []
-    for name, row in ROWS.items():
-        theirs, rival = fastest(name, peers)
-        best = min(theirs, ours.times[name])
-        line = [row.label]
-        for time in (column.times.get(name) for column in columns):
-            text = "-" if time is None else figure(time)
-            line.append(f"**{text}**" if time == best else text)
-        cells.append([*line, figure(theirs / ours.times[name])])
-        if theirs < ours.times[name]:
-            lost.append(f"{row.label} (to {rival})")
-    versions = ", ".join(f"{c.name} {c.version} ({c.copy_seconds * 1e6:.0f} µs)" for c in columns)
-    verdict = f"Rows lost: {'; '.join(lost)}." if lost else "No row is lost."
-    lines = [f"| {' | '.join(line)} |" for line in cells]
-    return "\n".join(
-        [*lines, "", verdict, LEGEND, f"Versions, with each one's memcpy: {versions}."]
+def paragraph(words: str, indent: str = "") -> str:
+    return textwrap.fill(
+        words, 104, initial_indent=indent, subsequent_indent=indent, break_on_hyphens=False
     )
 
 
-def text(x: float, y: float, words: str, style: str = "") -> str:
-    return f'<text x="{x:.1f}" y="{y:.1f}" {style}>{words}</text>'
+def table(rows: list[Standing], peers: list[str]) -> str:
+    lines = [["Kernel", "fakequant", *peers, "Closest peer / fakequant"]]
+    lines.append(["---", *["---:"] * (len(peers) + 2)])
+    for row in rows:
+        times = {peer: figure(cell.theirs.median) for peer, cell in row.cells.items()}
+        times[row.closest.peer] = f"**{times[row.closest.peer]}**"
+        low, middle, high = map(figure, row.closest.lead)
+        lead = f"{middle} ({low} to {high})" + (
+            "" if row.verdict == "ahead" else f", {row.verdict}"
+        )
+        ours = figure(row.closest.ours.median)
+        lines.append([row.label, ours, *(times.get(peer, "-") for peer in peers), lead])
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
-def bar(x: float, y: float, length: float, colour: str, words: str) -> str:
-    box = f'<rect x="{x}" y="{y}" width="{length:.1f}" height="11" fill="{colour}"/>'
-    return box + text(x + length + 5, y + 10, words, 'font-size="11"')
+def verdicts(rows: list[Standing]) -> str:
+    sentences = []
+    for verdict in ("lost", "level"):
+        names = [f"{row.label} ({row.closest.peer})" for row in rows if row.verdict == verdict]
+        listed = f"Rows {verdict}: {'; '.join(names)}."
+        sentences.append(listed if names else f"No row is {verdict}.")
+    return " ".join(sentences)
 
 
-def chart(ours: Column, peers: list[Column]) -> str:
-    rivals = {name: fastest(name, peers) for name in ROWS}
-    longest = max(max(ours.times[name], rivals[name][0]) for name in ROWS)
-    unit, bottom = (WIDTH - LEFT - RIGHT) / longest, TOP + PITCH * len(ROWS)
+def noise(rows: list[Standing]) -> str:
+    cells = [cell for row in rows for cell in row.cells.values()]
+    spreads = [ratio.spread for cell in cells for ratio in (cell.ours, cell.theirs)]
+    copies = [cell.copy_seconds * 1e6 for cell in cells]
+    return (
+        f"The middle half of a cell's repeats span {median(spreads):.0%} of its figure in the"
+        f" median cell, and {max(spreads):.0%} in the worst. A copy took {median(copies):,.0f} µs"
+        f" ({min(copies):,.0f} to {max(copies):,.0f} over the cells)."
+    )
+
+
+def tables(standings: Standings) -> str:
+    versions = ", ".join(f"{peer} {version}" for peer, version in standings.versions.items())
     parts = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {bottom + 30}"'
-        ' font-family="sans-serif" font-size="12" fill="#1f2328">',
-        '<rect width="100%" height="100%" fill="white"/>',
-        text(16, 28, "Time as a multiple of memcpy (shorter is faster)", 'font-size="16"'),
-        text(16, 54, "4 MiB of float32, one thread"),
-        bar(LEFT, 44, 22, OURS, ours.name),
-        bar(LEFT + 110, 44, 22, THEIRS, "fastest peer"),
+        paragraph(
+            f"The processor is {standings.processor}, and fakequant runs its"
+            f" `{standings.instruction_set}` kernels. The peers are {versions}. A row is lost if"
+            f" its ratio is under {LOST}, and otherwise level if it is under {AHEAD}."
+        )
     ]
-    for tick in range(0, int(longest) + 1, math.ceil(longest / 10)):
-        x = LEFT + tick * unit
-        parts.append(f'<path d="M{x:.1f} {TOP - 6}V{bottom}" stroke="#e6e9ec"/>')
-        parts.append(text(x, bottom + 16, str(tick), 'text-anchor="middle"'))
-    for index, (name, row) in enumerate(ROWS.items()):
-        y, (theirs, rival) = TOP + PITCH * index, rivals[name]
-        parts.append(text(LEFT - 10, y + 16, row.label, 'text-anchor="end"'))
-        parts.append(bar(LEFT, y, ours.times[name] * unit, OURS, figure(ours.times[name])))
-        parts.append(bar(LEFT, y + 12, theirs * unit, THEIRS, f"{figure(theirs)} {rival}"))
-    return "\n".join([*parts, "</svg>\n"])
+    for size, named in standings.sizes.items():
+        rows = list(named.values())
+        parts += [f"### {size}", table(rows, list(standings.versions))]
+        parts += [paragraph(verdicts(rows)), paragraph(noise(rows))]
+    return "\n\n".join(parts)
+
+
+def score(size: str, rows: dict[str, Standing]) -> str:
+    """Counts the rows by verdict, and names those that are lost."""
+    ahead, level, lost = (
+        [row.label for row in rows.values() if row.verdict == verdict]
+        for verdict in ("ahead", "level", "lost")
+    )
+    names = f" ({'; '.join(lost)})" if lost else ""
+    return (
+        f"at {size} fakequant is ahead on {len(ahead) or 'none'}, level on {len(level) or 'none'}"
+        f" and behind on {len(lost) or 'none'}{names}"
+    )
+
+
+def headline(standings: Standings) -> str:
+    size, rows = next(iter(standings.sizes.items()))
+    forward, lsq = rows["forward/half_even"].closest, rows["lsq/leading_channel"].closest
+    scores = "; ".join(score(*entry) for entry in standings.sizes.items())
+    return paragraph(
+        f"On {standings.processor}, the forward of {size} takes {figure(forward.ours.median)} times"
+        f" as long as a copy and a per-channel LSQ step {figure(lsq.ours.median)} times, against"
+        f" {figure(forward.theirs.median)} and {figure(lsq.theirs.median)} for the closest of"
+        f" {len(standings.versions)} alternatives. Of [{len(rows)} kernels](docs/performance.md),"
+        f" {scores}.",
+        indent="  ",
+    )
+
+
+def rewrite(page: Path, marker: str, between: str) -> bool:
+    """Returns whether the page has the markers."""
+    begin, end = f"<!-- {marker}:begin -->", f"<!-- {marker}:end -->"
+    before, _, rest = page.read_text(encoding="utf-8").partition(begin)
+    _, found, after = rest.partition(end)
+    if found:
+        page.write_text(f"{before}{begin}{between}{end}{after}", encoding="utf-8")
+    return bool(found)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("docs", type=Path)
-    parser.add_argument("ours", type=Path)
-    parser.add_argument("peers", type=Path, nargs="+")
+    parser.add_argument("figures", type=Path, nargs="+")
     arguments = parser.parse_args()
-    ours, peers = read_ours(arguments.ours), [read_peer(path) for path in arguments.peers]
-    markdown = table(ours, peers)
-    print(markdown)
-    page = arguments.docs / "performance.md"
-    before, _, rest = page.read_text(encoding="utf-8").partition(BEGIN)
-    _, found, after = rest.partition(END)
-    if not found:
-        sys.exit(f"{page} needs the lines {BEGIN} and {END}.")
-    page.write_text(f"{before}{BEGIN}\n\n{markdown}\n\n{END}{after}", encoding="utf-8")
-    (arguments.docs / "images").mkdir(exist_ok=True)
-    (arguments.docs / "images" / "peers.svg").write_text(chart(ours, peers))
+    docs, standings = arguments.docs.resolve(), read(arguments.figures)
+    markdown, summary = tables(standings), headline(standings)
+    print(markdown, summary, sep="\n\n")
+    if not rewrite(docs / "performance.md", "peers", f"\n\n{markdown}\n\n"):
+        sys.exit(f"{docs}/performance.md lacks <!-- peers:begin --> or <!-- peers:end -->.")
+    (docs / "images").mkdir(exist_ok=True)
+    (docs / "images" / "peers.svg").write_text(chart(standings), encoding="utf-8")
+    readme = docs.parent / "README.md"
+    if not (readme.is_file() and rewrite(readme, "speed", f"\n{summary}\n  ")):
+        print(
+            f"No headline was written: no {readme} has <!-- speed:begin --> and <!-- speed:end -->."
+        )
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ import formulas as f
 import numpy as np
 from formulas import Array, Grid
 
-SIDE = 1024
+SIZES = {"4MiB": 1024, "64MiB": 4096}  # the side of the square matrix
 GROUP = 32
 
 
@@ -32,26 +32,41 @@ def aligned(values: Array) -> Array:
     return result
 
 
-X, DY = map(aligned, np.random.default_rng(0).standard_normal((2, SIDE, SIDE)))
+@lru_cache(maxsize=None)
+def inputs(side: int) -> list[Array]:
+    """x and dy."""
+    generator = np.random.default_rng(0)
+    return [aligned(generator.standard_normal((side, side), np.float32)) for _ in range(2)]
 
-# The columns of the matrix, and the axes that one scale spans. Groups are the rows of a tall one.
-LAYOUTS = {
-    "tensor": (SIDE, (0, 1)),
-    "leading": (SIDE, (1,)),
-    "inner": (SIDE, (0,)),
-    "group": (GROUP, (1,)),
-}
+
+# The axes that one scale spans. Groups are the rows of a tall matrix.
+LAYOUTS = {"tensor": (0, 1), "leading": (1,), "inner": (0,), "group": (1,)}
 
 
 @lru_cache(maxsize=None)
-def grid(layout: str, qmin: int, qmax: int) -> Grid:
+def grid(side: int, layout: str, qmin: int, qmax: int) -> Grid:
     """Parameters that cover the data: affine if the levels are unsigned, else symmetric."""
-    columns, reduced = LAYOUTS[layout]
-    x, dy = X.reshape(-1, columns), DY.reshape(-1, columns)
+    x, dy = (array.reshape(-1, GROUP if layout == "group" else side) for array in inputs(side))
+    reduced = LAYOUTS[layout]
     lower, upper = x.min(reduced, keepdims=True), x.max(reduced, keepdims=True)
     scale, alpha = np.maximum(-lower, upper) / qmax, np.full_like(lower, 0.4)
     g = Grid(x, dy, scale, np.zeros_like(scale), lower, upper, alpha, qmin, qmax, reduced)
     return g if qmin else f.affine(NUMPY, g)
+
+
+def with_first_lsq_step(g: Grid) -> Grid:
+    """2 mean|x| / sqrt(steps), counting from the zero point to the farther end if it is affine."""
+    steps = g.qmax if g.qmin else np.maximum(g.zero, g.qmax - g.zero).astype(np.float64)
+    mean = np.abs(g.x).mean(g.reduced, np.float64, keepdims=True)
+    return g._replace(scale=(2 * mean / np.sqrt(steps)).astype(np.float32))
+
+
+def with_first_dsq_range(g: Grid) -> Grid:
+    """The range that LSQ's first step spans, but no wider than the data."""
+    scale = with_first_lsq_step(g).scale
+    lower = np.maximum((g.qmin - g.zero) * scale, g.lower)
+    upper = np.minimum((g.qmax - g.zero) * scale, g.upper)
+    return f.affine(NUMPY, g._replace(lower=lower, upper=upper))
 
 
 class Row(NamedTuple):
@@ -61,8 +76,15 @@ class Row(NamedTuple):
     stages: Sequence[Callable[[Any, Grid], list[Array]]]
 
     @property
-    def grid(self) -> Grid:
-        return grid(self.layout, *self.levels)
+    def only_observes(self) -> bool:
+        return self.stages[0] in (f.min_max, f.histogram)
+
+    def grid(self, side: int) -> Grid:
+        """The parameters that bench/kernels finds for the same data."""
+        g = grid(side, self.layout, *self.levels)
+        if f.dsq_backward in self.stages:
+            return with_first_dsq_range(g)
+        return with_first_lsq_step(g) if f.lsq_backward in self.stages else g
 
 
 UINT8, UINT4, INT4, FP8 = (0, 255), (0, 15), (-8, 7), (-f.FP8_MAX, f.FP8_MAX)

@@ -1,7 +1,14 @@
 """Times the formulas under torch.compile."""
 
-import torch
-from timing import formula_ways, race
-from torch_support import TORCH, compiled
+from __future__ import annotations
 
-race("torch.compile", torch.__version__, formula_ways(TORCH, torch.from_numpy, compiled))
+import torch
+from race import Task, Way, formula_way, race
+from torch_support import TORCH, compiled, torch_peer
+
+
+def ways(task: Task) -> list[Way]:
+    return [formula_way(TORCH, task, compiled)]
+
+
+race(torch_peer("torch.compile", torch.__version__, ways))

@@ -9,8 +9,8 @@ import onnxruntime as ort
 from formulas import Array
 from onnx import TensorProto, helper
 from onnx.helper import make_node as node
-from rows import GROUP, INTEGER_FORWARDS, ROWS, SIDE, X, aligned, named
-from timing import Way, race
+from race import Peer, Task, Way, race
+from rows import GROUP, INTEGER_FORWARDS, aligned, named
 
 
 def constant(name: str, dtype: int, values: Array) -> Any:
@@ -19,14 +19,13 @@ def constant(name: str, dtype: int, values: Array) -> Any:
     return node("Constant", [], [name], value=tensor)
 
 
-def bound(row: str, how: str, nodes: list[Any], x: Array, **outputs: Array) -> Way:
-    """Runs `nodes` from "x" to `outputs`, which give the names and shapes of the results."""
-    buffers = {name: aligned(np.zeros_like(like)) for name, like in outputs.items()}
+def bound(how: str, nodes: list[Any], x: Array, **buffers: Array) -> Way:
+    """Runs `nodes` from "x" into `buffers`, which are named as the results are."""
     source, *results = [
         helper.make_tensor_value_info(name, TensorProto.FLOAT, array.shape)
         for name, array in {"x": x, **buffers}.items()
     ]
-    graph = helper.make_graph(nodes, row, [source], results)
+    graph = helper.make_graph(nodes, how, [source], results)
     model = helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", 21)])
     options = ort.SessionOptions()
     options.intra_op_num_threads = options.inter_op_num_threads = 1
@@ -40,7 +39,7 @@ def bound(row: str, how: str, nodes: list[Any], x: Array, **outputs: Array) -> W
         session.run_with_iobinding(binding)
         return list(buffers.values())
 
-    return Way(row, how, work)
+    return Way(how, work)
 
 
 def there_and_back(dtype: int, zero: Array, **attributes: Any) -> list[Any]:
@@ -51,15 +50,15 @@ def there_and_back(dtype: int, zero: Array, **attributes: Any) -> list[Any]:
     ]
 
 
-def forward(row: str, dtype: int) -> Way:
-    g = ROWS[row].grid
+def forward(task: Task, dtype: int) -> Way:
+    g = task.grid
     nodes = [constant("scale", TensorProto.FLOAT, g.scale.squeeze())]
     nodes += there_and_back(dtype, g.zero.squeeze(), axis=g.axis or 0)
-    return bound(row, TensorProto.DataType.Name(dtype), nodes, g.x, y=g.x)
+    return bound(TensorProto.DataType.Name(dtype), nodes, g.x, y=task.y.reshape(g.x.shape))
 
 
-def arithmetic(row: str) -> Way:
-    g = ROWS[row].grid
+def arithmetic(task: Task) -> Way:
+    g = task.grid
     values = {"scale": g.scale, "lowest": g.qmin - g.zero, "highest": g.qmax - g.zero}
     nodes = [constant(name, TensorProto.FLOAT, value) for name, value in values.items()]
     nodes += [
@@ -69,20 +68,18 @@ def arithmetic(row: str) -> Way:
         node("Min", ["raised", "highest"], ["level"]),
         node("Mul", ["level", "scale"], ["y"]),
     ]
-    return bound(row, "arithmetic", nodes, g.x, y=g.x)
+    return bound("arithmetic", nodes, g.x, y=task.y.reshape(g.x.shape))
 
 
-def blocked(dtype: int) -> Way:
-    row = "forward/group32"
-    scale = ROWS[row].grid.scale.reshape(SIDE, -1)
+def blocked(task: Task, dtype: int) -> Way:
+    x, scale = (array.reshape(task.side, -1) for array in (task.grid.x, task.grid.scale))
     nodes = [constant("scale", TensorProto.FLOAT, scale)]
     nodes += there_and_back(dtype, np.zeros_like(scale), axis=1, block_size=GROUP)
-    return bound(row, f"blocked {TensorProto.DataType.Name(dtype)}", nodes, X, y=X)
+    return bound(f"blocked {TensorProto.DataType.Name(dtype)}", nodes, x, y=task.y)
 
 
-def dynamic(dtype: int) -> Way:
-    row = "dynamic/int4_group32"
-    g = ROWS[row].grid
+def dynamic(task: Task, dtype: int) -> Way:
+    g = task.grid
     nodes = [
         constant("axes", TensorProto.INT64, g.reduced),
         constant("qmax", TensorProto.FLOAT, g.qmax),
@@ -91,34 +88,44 @@ def dynamic(dtype: int) -> Way:
         node("Div", ["peaks", "qmax"], ["scale"]),
         *there_and_back(dtype, g.zero.squeeze(), axis=0),
     ]
-    return bound(row, TensorProto.DataType.Name(dtype), nodes, g.x, y=g.x)
+    return bound(TensorProto.DataType.Name(dtype), nodes, g.x, y=task.y.reshape(g.x.shape))
 
 
-def moving_average() -> Way:
+def moving_average(task: Task) -> Way:
     """The nearest op, which is spared the averaging of two numbers."""
     made = ["codes", "scale", "zero"]
     nodes = [node("DynamicQuantizeLinear", ["x"], made), node("DequantizeLinear", made, ["y"])]
-    return bound("moving_average", "DynamicQuantizeLinear", nodes, X, y=X)
+    return bound("DynamicQuantizeLinear", nodes, task.grid.x, y=task.y)
 
 
-def min_max(row: str) -> Way:
-    g = ROWS[row].grid
+def min_max(task: Task) -> Way:
+    g = task.grid
     nodes = [
         constant("axes", TensorProto.INT64, g.reduced),
         node("ReduceMin", ["x", "axes"], ["lower"]),
         node("ReduceMax", ["x", "axes"], ["upper"]),
     ]
-    return bound(row, "ReduceMin and ReduceMax", nodes, g.x, lower=g.lower, upper=g.upper)
+    lower, upper = (aligned(np.zeros_like(g.scale)) for _ in range(2))
+    return bound("ReduceMin and ReduceMax", nodes, g.x, lower=lower, upper=upper)
 
 
-def ways() -> Iterator[Way]:
-    yield from (forward(row, TensorProto.UINT8) for row in INTEGER_FORWARDS if "group" not in row)
-    yield from map(arithmetic, INTEGER_FORWARDS)
-    # These scales clip nothing, so the codes may be held in whichever type is faster.
-    for dtype in (TensorProto.INT4, TensorProto.INT8):
-        yield from (forward("forward/group32", dtype), blocked(dtype), dynamic(dtype))
-    yield from (forward("forward/fp8", TensorProto.FLOAT8E4M3FN), moving_average())
-    yield from map(min_max, named("min_max/"))
+def ways(task: Task) -> Iterator[Way]:
+    # The groups' scales clip nothing, so the codes may be held in whichever type is faster.
+    group_types = TensorProto.INT4, TensorProto.INT8
+    if task.name == "forward/group32":
+        yield from (way(task, dtype) for way in (forward, blocked) for dtype in group_types)
+    elif task.name in INTEGER_FORWARDS:
+        yield forward(task, TensorProto.UINT8)
+    if task.name in INTEGER_FORWARDS:
+        yield arithmetic(task)
+    if task.name == "dynamic/int4_group32":
+        yield from (dynamic(task, dtype) for dtype in group_types)
+    if task.name == "forward/fp8":
+        yield forward(task, TensorProto.FLOAT8E4M3FN)
+    if task.name == "moving_average":
+        yield moving_average(task)
+    if task.name in named("min_max/"):
+        yield min_max(task)
 
 
-race("ONNX Runtime", ort.__version__, ways())
+race(Peer("ONNX Runtime", ort.__version__, ways, lambda array: array, lambda x: x.ctypes.data))

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from itertools import chain
 from typing import Any, Iterator
 
+import numpy as np
 import tensorflow as tf
 from formulas import BINS, Array, operations
-from rows import ROWS, X
-from timing import Way, formula_ways, race
+from race import Peer, Task, Way, formula_way, race
 
 tf.config.set_visible_devices([], "GPU")
 tf.config.threading.set_intra_op_parallelism_threads(1)
@@ -32,35 +31,39 @@ def compiled(stage: Any) -> Any:
     return tf.function(lambda: stage(), jit_compile=True, autograph=False).get_concrete_function()
 
 
-def per_tensor() -> Iterator[Way]:
-    g = ROWS["ste"].grid
-    x, dy, limits = tf.constant(g.x), tf.constant(g.dy), (g.lower.item(), g.upper.item())
-    op = tf.quantization.fake_quant_with_min_max_args
-    backward = tf.quantization.fake_quant_with_min_max_args_gradient
-    yield Way("forward/half_even", op.__name__, lambda: [op(x, *limits)])
-    yield Way("ste", op.__name__, lambda: [op(x, *limits), backward(dy, x, *limits)])
+def own_ops(task: Task) -> Iterator[Way]:
+    g, ops = task.grid, tf.quantization
+    x, dy = task.tensors.x.value(), task.tensors.dy.value()  # these share the variables' memory
 
-
-def inner_channel() -> Way:
-    row = "forward/inner_channel"
-    g = ROWS[row].grid
-    arguments = [tf.constant(array) for array in (g.x, g.lower[0], g.upper[0])]
-    op = tf.quantization.fake_quant_with_min_max_vars_per_channel
-    return Way(row, op.__name__, lambda: [op(*arguments)])
-
-
-def observers() -> Iterator[Way]:
-    x = tf.constant(X)
-
-    def limits() -> list[Array]:
+    def extremes() -> list[Array]:
         return [tf.reduce_min(x), tf.reduce_max(x)]
 
-    yield Way("min_max/tensor", "reduce_min and reduce_max", limits)
-    yield Way(
-        "histogram", "histogram_fixed_width", lambda: [tf.histogram_fixed_width(x, limits(), BINS)]
-    )
+    if task.name in ("forward/half_even", "ste"):
+        op, backward = ops.fake_quant_with_min_max_args, ops.fake_quant_with_min_max_args_gradient
+        limits = g.lower.item(), g.upper.item()
+        if task.name == "ste":
+            yield Way(op.__name__, lambda: [op(x, *limits), backward(dy, x, *limits)])
+        else:
+            yield Way(op.__name__, lambda: [op(x, *limits)])
+    if task.name == "forward/inner_channel":
+        lower, upper = tf.constant(g.lower[0]), tf.constant(g.upper[0])
+        op = ops.fake_quant_with_min_max_vars_per_channel
+        yield Way(op.__name__, lambda: [op(x, lower, upper)])
+    if task.name == "min_max/tensor":
+        yield Way("reduce_min and reduce_max", extremes)
+    if task.name == "histogram":
+        yield Way("histogram_fixed_width", lambda: [tf.histogram_fixed_width(x, extremes(), BINS)])
 
 
-# The inputs are variables, since XLA would fold constants away. It cannot compile a histogram.
-formulas = formula_ways(TENSORFLOW, tf.Variable, compiled, [r for r in ROWS if r != "histogram"])
-race("TensorFlow", tf.__version__, chain(per_tensor(), [inner_channel()], observers(), formulas))
+def ways(task: Task) -> Iterator[Way]:
+    yield from own_ops(task)
+    if task.name != "histogram":  # which XLA cannot compile
+        yield formula_way(TENSORFLOW, task, compiled)
+
+
+def address(variable: Any) -> int:
+    return int(np.from_dlpack(variable.value()).ctypes.data)
+
+
+# The inputs are variables, since XLA would fold constants away.
+race(Peer("TensorFlow", tf.__version__, ways, tf.Variable, address))

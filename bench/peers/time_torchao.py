@@ -8,9 +8,9 @@ from typing import Any, Iterator
 import torch
 import torchao
 from formulas import Array, Grid
+from race import Task, Way, race
 from rows import GROUP, INTEGER_FORWARDS
-from timing import Way, race
-from torch_support import compiled, tensors
+from torch_support import compiled, torch_peer
 from torchao.prototype.mx_formats import mx_tensor
 from torchao.quantization import quant_primitives as primitives
 
@@ -45,24 +45,27 @@ def mxfp4(g: Grid) -> list[Array]:
     return [mx_tensor.to_dtype(codes, scale, torch.float4_e2m1fn_x2, GROUP, torch.float32)]
 
 
-def ste(how: str, op: Any) -> Way:
-    g = tensors("ste")
-    g.x.requires_grad_()
-
-    def step() -> list[Array]:
-        (y,) = op(g)
-        return [y.detach(), *torch.autograd.grad(y, g.x, g.dy)]
-
-    return Way("ste", how, step)
+def ste(op: Any, g: Grid) -> list[Array]:
+    (y,) = op(g)
+    return [y.detach(), *torch.autograd.grad(y, g.x, g.dy)]
 
 
-def ways() -> Iterator[Way]:
-    ops = dict.fromkeys(INTEGER_FORWARDS, forward)
-    ops.update({"forward/fp8": fp8, "dynamic/int4_group32": dynamic, "dynamic/mxfp4": mxfp4})
+OPS = {
+    **dict.fromkeys(INTEGER_FORWARDS, forward),
+    "forward/fp8": fp8,
+    "dynamic/int4_group32": dynamic,
+    "dynamic/mxfp4": mxfp4,
+}
+
+
+def ways(task: Task) -> Iterator[Way]:
+    g = task.tensors
     for how, prepare in (("eager", lambda op: op), ("compiled", compiled)):
-        for row, op in ops.items():
-            yield Way(row, how, partial(prepare(op), tensors(row)))
-        yield ste(how, prepare(forward))
+        if task.name in OPS:
+            yield Way(how, partial(prepare(OPS[task.name]), g))
+        if task.name == "ste":
+            leaf = g.x.detach().requires_grad_()
+            yield Way(how, partial(ste, prepare(forward), g._replace(x=leaf)))
 
 
-race("torchao", torchao.__version__, ways())
+race(torch_peer("torchao", torchao.__version__, ways))

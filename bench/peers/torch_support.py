@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Callable, Iterable
 
 import torch
-from formulas import BINS, Grid, operations
-from rows import ROWS
+from formulas import BINS, operations
+from race import Peer, Task, Way
 
 torch.set_num_threads(1)
-torch._dynamo.config.recompile_limit = 64  # the rows share functions
+torch._dynamo.config.recompile_limit = 256  # the rows and sizes share functions
 
 TORCH = operations(
     torch,
@@ -19,8 +19,8 @@ TORCH = operations(
 )
 
 
-def tensors(row: str) -> Grid:
-    return ROWS[row].grid.converted(torch.from_numpy)
+def torch_peer(name: str, version: str, ways: Callable[[Task], Iterable[Way]]) -> Peer:
+    return Peer(name, version, ways, torch.from_numpy, torch.Tensor.data_ptr)
 
 
 def compiled(work: Any) -> Any:
