@@ -149,12 +149,13 @@ void add_types_and_shapes(Cases& all) {
 /// A call on 64 elements, beside the loop that one would write by hand.
 Case small_call() {
   const auto by_hand = [](const Step<float>& step) -> Work {
-    return [x = step.x().data(), y = step.y().data(), count = step.shape.elements(),
-            scale = fq::dynamic_qparams(step.x(), fq::affine(fq::quint8)).scale()[0]] {
-      for (std::int64_t i = 0; i < count; ++i) {
-        y[i] = (std::clamp(std::rint(x[i] / scale) + 128, 0.0F, 255.0F) - 128) * scale;
-      }
-    };
+    return
+        [x = step.x().data(), y = step.y().data(), count = step.shape.elements(), given = 0.02F] {
+          const float scale = given;  // a store to y cannot change this copy
+          for (std::int64_t i = 0; i < count; ++i) {
+            y[i] = (std::clamp(std::rint(x[i] / scale) + 128, 0.0F, 255.0F) - 128) * scale;
+          }
+        };
   };
   return make_case("small_call/64", {64}, {1}, forward(fq::affine(fq::quint8), {}), "x_loop",
                    by_hand);
