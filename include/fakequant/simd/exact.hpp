@@ -154,10 +154,16 @@ FAKEQUANT_FORMULA T max(T a, T b) noexcept {
   return less(b, a) ? a : b;
 }
 
-/// A compiler that saw the call might split it into a product and a sum.
+/// A compiler that saw the call might split it into a product and a sum. That goes for the inline
+/// overload for float too, so these are the C library's functions.
 template <class T>
 T fma(T a, T b, T c) noexcept {
-  T (*const volatile fused)(T, T, T) = std::fma;
+  T (*volatile fused)(T, T, T) = nullptr;
+  if constexpr (std::is_same_v<T, float>) {
+    fused = std::fmaf;
+  } else {
+    fused = std::fma;
+  }
   return fused(a, b, c);
 }
 
