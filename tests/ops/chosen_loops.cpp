@@ -31,9 +31,10 @@ Loop loop_of(const Scheme& scheme, float scale = 1) {
   const QParams q(scheme, Floats(grid_shape(scheme.granularity, x.shape()).elements(), scale));
   const Options options;
   detail::Call<float> call("loop_of", layout, scheme.granularity, options);
-  const detail::Quantizer<float> levels = call.use_params(q);
+  WhichLoop formula(call.use_params(q));
   call.output(layout, "y");
-  call.run(WhichLoop(call.bounded(levels)));
+  call.bound(formula.quantizer);
+  call.run(formula);
   return static_cast<Loop>(static_cast<int>(x[0]));
 }
 

@@ -26,17 +26,25 @@ FAKEQUANT_NOINLINE inline Shape memory_order(const Layout& tensor) {
   return order;
 }
 
-/// True unless each axis steps over all that lies inside it, as those of a slice or transpose do.
-inline bool may_overlap_itself(const Layout& tensor) {
-  const Shape order = memory_order(tensor);
+/// Whether each of `count` axes steps over all that come after it. `axis_at(i)` gives the i-th.
+template <class AxisAt>
+FAKEQUANT_INLINE bool axes_nest(const Layout& tensor, int count, AxisAt axis_at) {
   std::int64_t reach = 0;
-  for (int i = order.rank() - 1; i >= 0; --i) {
-    const int axis = static_cast<int>(order[i]);
+  for (int i = count - 1; i >= 0; --i) {
+    const int axis = axis_at(i);
     const std::int64_t stride = std::abs(tensor.strides[axis]);
-    if (stride <= reach) return true;
+    if (stride <= reach) return false;
     reach += stride * (tensor.shape[axis] - 1);
   }
-  return false;
+  return true;
+}
+
+/// True unless the axes nest in some order, as those of a slice or transpose do. Most tensors are
+/// row-major, and need no sorting.
+inline bool may_overlap_itself(const Layout& tensor) {
+  if (axes_nest(tensor, tensor.shape.rank(), [](int i) { return i; })) return false;
+  const Shape order = memory_order(tensor);
+  return !axes_nest(tensor, order.rank(), [&](int i) { return static_cast<int>(order[i]); });
 }
 
 struct ByteRange {

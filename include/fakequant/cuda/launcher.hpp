@@ -41,7 +41,7 @@ class Launcher {
   /// The scales are on the device, so the host cannot rule out an overflow.
   FakeQuantForward<T> forward(const Scheme& scheme, float tensor_scale = 1) {
     const double largest = info(element_type<Element>()).largest_finite;
-    return FakeQuantForward<T>(quantizer(scheme, tensor_scale).saturating(largest));
+    return FakeQuantForward<T>(quantizer(scheme, tensor_scale).saturate_at(largest));
   }
 
   template <class F>

@@ -89,13 +89,17 @@ template <class T>
 struct Decode : QuantizerFormula<T> {
   using QuantizerFormula<T>::QuantizerFormula;
   static constexpr int kCommonWidth = 16;
+  using PlainBuilds = BuildList<PlainInteger<>>;
 
   template <class Build, class Io>
   FAKEQUANT_FORMULA void apply(Io& io) const noexcept {
-    const auto code = io.input(0);
-    const bool floating = this->quantizer.kind == FormatKind::floating;
-    io.output(this->template value<Build>(
-        floating ? this->quantizer.small_float.decode(code) : code, io));
+    auto level = io.input(0);
+    if constexpr (Build::kPlain) {
+      level = level - io.param(1);  // a plain build counts its levels from the zero point
+    } else if (this->quantizer.kind == FormatKind::floating) {
+      level = this->quantizer.small_float.decode(level);
+    }
+    io.output(this->template value<Build>(level, io));
   }
 };
 

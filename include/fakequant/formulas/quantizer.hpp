@@ -79,23 +79,22 @@ struct Quantizer {
     }
   }
 
-  /// The same levels, whose values stop at the largest that their output can hold.
-  Quantizer saturating(double largest) const noexcept {
-    Quantizer bounded = *this;
-    bounded.saturates = true;
-    bounded.largest_value = static_cast<T>(reachable(largest));
-    return bounded;
+  /// Makes the values stop at the largest that their output can hold.
+  Quantizer& saturate_at(double largest) noexcept {
+    saturates = true;
+    largest_value = static_cast<T>(reachable(largest));
+    return *this;
   }
 
-  /// With scales below this one, no value comes near `largest`, and saturating would only cost
-  /// time.
-  double safe_scale(double largest) const noexcept {
-    if (allows_any_zero_point(convention)) return 0;
+  /// Whether a level could come near `largest` under this scale. If none can, saturating would only
+  /// cost time.
+  bool may_overflow(T scale, double largest) const noexcept {
+    if (allows_any_zero_point(convention)) return true;
     double reach = static_cast<double>(highest) - lowest;
     if (kind == FormatKind::codebook) {
       reach = std::max(-codebook.padded[1], codebook.padded[codebook.size]);
     }
-    return reachable(largest) / 2 / std::max(reach * tensor_scale, 1.0);
+    return reach * tensor_scale * scale >= reachable(largest) / 2;
   }
 
   bool is_common() const noexcept {

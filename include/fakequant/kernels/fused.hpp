@@ -27,17 +27,24 @@ const T* as_compute_type(const float* values, std::int64_t count, T* room) {
   return room;
 }
 
-/// The job whose formula and kernels take over for a piece that has a scale of `from` or more.
+/// The job whose formula and kernels take over for a piece in which a level may come near
+/// `largest`.
 template <class T>
-struct LargeScales {
+struct Saturating {
   const Job<T>* job = nullptr;
-  double from = 0;
+  const Quantizer<T>* levels = nullptr;
+  double largest = 0;
+
+  const Job<T>& choose(const Job<T>& usual, const float* scales, std::int64_t count) const {
+    return job != nullptr && levels->may_overflow(largest_of(scales, count), largest) ? *job
+                                                                                      : usual;
+  }
 };
 
 /// Runs `job` with the scales and zero points of its input 0 as parameters 0 and 1.
 /// If `kept` has arrays, they receive those parameters, in the order of traversal.
 template <class T>
-void run_fused(const Plan& plan, const Job<T>& job, const LargeScales<T>& large,
+void run_fused(const Plan& plan, const Job<T>& job, const Saturating<T>& saturating,
                const RangeToScale& rule, const Fitted& kept) {
   const std::int64_t size = fused_piece(plan);
   const std::int64_t capacity = GroupRange(plan, 0, size).count;
@@ -68,12 +75,10 @@ void run_fused(const Plan& plan, const Job<T>& job, const LargeScales<T>& large,
       fit_scales(rule, ranges.arrays[0], ranges.arrays[1], groups, scale, zero_point);
       mapping.params[0].values = as_compute_type(scale, groups, ranges.arrays[0]);
       mapping.params[1].values = as_compute_type(zero_point, groups, ranges.arrays[1]);
-      if (large.job != nullptr) {
-        const Job<T>& chosen = largest_of(scale, groups) < large.from ? job : *large.job;
-        mapping.formula = chosen.formula;
-        mapping.kernel = chosen.kernel;
-        mapping.short_run_kernel = chosen.short_run_kernel;
-      }
+      const Job<T>& chosen = saturating.choose(job, scale, groups);
+      mapping.formula = chosen.formula;
+      mapping.kernel = chosen.kernel;
+      mapping.short_run_kernel = chosen.short_run_kernel;
       mapper.run(begin, end, {}, ranges.first_group);
       if (kept.scale == nullptr) continue;
       std::copy_n(scale, groups, kept.scale + ranges.first_group);

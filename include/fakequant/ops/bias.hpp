@@ -81,8 +81,8 @@ std::int64_t bias_op(const Layout& bias, const QParams& input, const QParams& we
     }
   }
   if (qparams != nullptr) *qparams = QParams(scheme, std::vector<float>(scale, scale + count));
-  const CountingForward<T> formula(
-      call.bounded(call.template use_params<float>(scheme, scale, nullptr)));
+  CountingForward<T> formula(call.template use_params<float>(scheme, scale, nullptr));
+  call.bound(formula.quantizer);
   call.count_non_finite();
   return call.run(formula).counts.values[0];
 }

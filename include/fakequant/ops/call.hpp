@@ -170,14 +170,13 @@ class Call {
     if (options_.non_finite != nullptr) job_.non_finite = &non_finite_;
   }
 
-  /// The levels, made to saturate if a value could overflow. It comes after `use_params` and
-  /// `output`.
-  FAKEQUANT_NOINLINE Quantizer<T> bounded(const Quantizer<T>& levels,
-                                          Overflow overflow = Overflow::saturate) const {
-    if (overflow == Overflow::infinite || empty()) return levels;
+  /// Makes the levels saturate if a value could overflow. It comes after `use_params` and `output`.
+  void bound(Quantizer<T>& levels, Overflow overflow = Overflow::saturate) const {
+    if (overflow == Overflow::infinite || empty()) return;
     const double largest = info(job_.output->type).largest_finite;
-    const bool safe = largest_of(job_.params[0].values, groups()) < levels.safe_scale(largest);
-    return safe ? levels : levels.saturating(largest);
+    if (levels.may_overflow(largest_of(job_.params[0].values, groups()), largest)) {
+      levels.saturate_at(largest);
+    }
   }
 
   /// Only the formula's first `sums` sums are added up.
@@ -196,19 +195,20 @@ class Call {
     if (scheme.scale_rule == ScaleRule::nvfp4 || fused_piece(plan_) == 0) {
       const Ranges<T> ranges = this->ranges();
       const Fitted fitted = fit_scheme(scheme, ranges.least, ranges.most, groups(), arena_);
-      run(F(bounded(use_params(scheme, fitted.scale, fitted.zero_point, fitted.tensor_scale),
-                    overflow)));
+      F formula(use_params(scheme, fitted.scale, fitted.zero_point, fitted.tensor_scale));
+      bound(formula.quantizer, overflow);
+      run(formula);
       return fitted;
     }
-    const Quantizer<T> levels(scheme);
-    const F formula(levels);
+    const F formula{Quantizer<T>(scheme)};
     set_formula(job_, formula);
     if (overflow == Overflow::infinite) return run_fused_kernel(scheme, {}, keep);
     const double largest = info(job_.output->type).largest_finite;
-    const F saturating(levels.saturating(largest));
+    F saturating = formula;
+    saturating.quantizer.saturate_at(largest);
     Job<T> careful = job_;
     set_formula(careful, saturating);
-    return run_fused_kernel(scheme, {&careful, levels.safe_scale(largest)}, keep);
+    return run_fused_kernel(scheme, {&careful, &formula.quantizer, largest}, keep);
   }
 
   /// Makes these scales and zero points parameters 0 and 1. The zero points may be null.
@@ -314,12 +314,12 @@ class Call {
     if (job_.non_finite != nullptr) *options_.non_finite += non_finite_;
   }
 
-  FAKEQUANT_NOINLINE Fitted run_fused_kernel(const Scheme& scheme, const LargeScales<T>& large,
+  FAKEQUANT_NOINLINE Fitted run_fused_kernel(const Scheme& scheme, const Saturating<T>& saturating,
                                              bool keep) {
     start();
     Fitted kept{nullptr, nullptr, 1};
     if (keep) kept = {arena_.take<float>(groups()), arena_.take<float>(groups()), 1};
-    run_fused(plan_, job_, large, RangeToScale(scheme), kept);
+    run_fused(plan_, job_, saturating, RangeToScale(scheme), kept);
     finish();
     if (!keep) return kept;
     return {in_row_major_order(plan_, kept.scale, arena_),

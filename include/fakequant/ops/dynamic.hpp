@@ -126,7 +126,9 @@ void moving_abs_max_op(const Layout& x, const Scheme& scheme, const MovingAbsMax
     least[i] = -most[i];
   }
   const Fitted fitted = fit_scheme<double>(scheme, least, most, call.groups(), call.arena());
-  run_forward(call, call.use_params(scheme, fitted.scale, fitted.zero_point, fitted.tensor_scale));
+  FakeQuantForward<T> formula(
+      call.use_params(scheme, fitted.scale, fitted.zero_point, fitted.tensor_scale));
+  run_forward(call, formula);
   deliver(call, scheme, fitted, buffers, qparams);
   write_values(most, held, call.arena());  // last, so that a failure leaves the averages alone
 }

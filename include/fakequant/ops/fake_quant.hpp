@@ -10,10 +10,11 @@ inline namespace FAKEQUANT_ABI {
 
 /// The last step of a forward, once the call has its parameters and its output.
 template <class T>
-void run_forward(Call<T>& call, const Quantizer<T>& levels,
+void run_forward(Call<T>& call, FakeQuantForward<T>& formula,
                  Overflow overflow = Overflow::saturate) {
   call.count_non_finite();
-  call.run(FakeQuantForward<T>(call.bounded(levels, overflow)));
+  call.bound(formula.quantizer, overflow);
+  call.run(formula);
 }
 
 template <class T>
@@ -21,11 +22,11 @@ void fake_quant_op(const Layout& x, const AnyQParams& q, const Layout& y, const 
                    const Options& options, const char* op = "fake_quant",
                    Overflow overflow = Overflow::saturate) {
   Call<T> call(op, x, q.scheme().granularity, options);
-  const Quantizer<T> levels = call.use_params(q);
+  FakeQuantForward<T> formula(call.use_params(q));
   call.use_rounding(q.scheme().rounding);
   call.output(y, "y");
   if (mask != nullptr) call.use_mask(*mask, Footprint::kWrite);
-  run_forward(call, levels, overflow);
+  run_forward(call, formula, overflow);
 }
 
 /// The forward of a quantizer that is switched off.

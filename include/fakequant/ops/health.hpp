@@ -87,7 +87,7 @@ template <class T>
 Health health_op(const Layout& x, const AnyQParams& q, const Options& options) {
   using Terms = HealthTerms<T>;
   Call<T> call("health", x, q.scheme().granularity, options);
-  const Terms formula(call.use_params(q).saturating(info(x.type).largest_finite));
+  const Terms formula(call.use_params(q).saturate_at(info(x.type).largest_finite));
   call.use_rounding(q.scheme().rounding);
   const Ranges<T> ranges = call.ranges();
   T* unit = call.arena().template take<T>(call.groups());

@@ -172,9 +172,9 @@ template <class T, class Params>
 void learned_forward_op(const char* op, const Layout& x, const Params& params, const Layout& y,
                         const Options& options, Overflow overflow = Overflow::saturate) {
   LearnedCall<T, Params> learned(op, x, params, options);
-  const Quantizer<T> levels = learned.quantizer();
+  FakeQuantForward<T> formula(learned.quantizer());
   learned.call.output(y, "y");
-  run_forward(learned.call, levels, overflow);
+  run_forward(learned.call, formula, overflow);
 }
 
 template <class X, class Params>

@@ -67,10 +67,11 @@ template <class T, class Code>
 void dequantize_op(const Layout& codes, const AnyQParams& q, const Layout& y,
                    const Options& options, Overflow overflow = Overflow::saturate) {
   Call<T> call("dequantize", codes, q.scheme().granularity, options, "the codes");
-  const Quantizer<T> levels = call.use_params(q);
+  Decode<T> formula(call.use_params(q));
   call.output(y, "y");
   check_codes<Code>(call.op(), codes, q.scheme().format);
-  call.run(Decode<T>(call.bounded(levels, overflow)));
+  call.bound(formula.quantizer, overflow);
+  call.run(formula);
 }
 
 }  // namespace FAKEQUANT_ABI

@@ -20,7 +20,7 @@ struct CodeReader {
   bool fused = false;  // fma(s, q, -z * s), as in PyTorch's sums
 
   explicit CodeReader(const QParams& q)
-      : levels(Quantizer<float>(q.scheme(), q.tensor_scale()).saturating(FLT_MAX)),
+      : levels(Quantizer<float>(q.scheme(), q.tensor_scale()).saturate_at(FLT_MAX)),
         scale(q.scale()[0]),
         zero_point(q.zero_point()[0]) {}
 

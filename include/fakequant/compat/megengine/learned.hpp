@@ -31,11 +31,11 @@ void megengine_forward(const char* op, const Layout& x, const BroadcastParams& g
                        const Layout& y, const Options& options) {
   const BroadcastParams params = given.against(x);
   LearnedCall<T, BroadcastParams> learned(op, x, params, options);
-  Quantizer<T> levels = learned.quantizer();
+  FakeQuantForward<T> formula(learned.quantizer());
   // TQT keeps the sign of a zero, unless zero is an end of the range and takes its place.
-  if (params.range.qmin == 0 || params.range.qmax == 0) levels.adds_zero_point = true;
+  if (params.range.qmin == 0 || params.range.qmax == 0) formula.quantizer.adds_zero_point = true;
   learned.call.output(y, "y");
-  run_forward(learned.call, levels, Overflow::infinite);
+  run_forward(learned.call, formula, Overflow::infinite);
 }
 
 template <class X>
