@@ -66,9 +66,11 @@ def scripts_that_finish(scratch: Path) -> list[str]:
     """What takes seconds is run to its end."""
     training = "--bits 8,4 --float-epochs 1 --qat-epochs 1 --seed 3 --threads 2".split()
     timed = ["-q", "-f", "int4", "-g", "channel", "-r", "stochastic", "--svg", scratch / "a.svg"]
+    with shell.BUILD_IN_USE:
+        problems = expect(["./run", "deploy", *training])
+        problems += lost_flags("examples/fashion_mnist/main.cpp", ["./run", "train"])
     return [
-        *expect(["./run", "deploy", *training]),
-        *lost_flags("examples/fashion_mnist/main.cpp", ["./run", "train"]),
+        *problems,
         *lost_flags("examples/pytorch/finetune.py", ["examples/pytorch/run", "finetune"]),
         *expect(["examples/mpi/run", "2"]),
         *expect(
@@ -105,7 +107,7 @@ def scripts_that_exist() -> list[str]:
 
 
 def check_commands(listed: list[Difference]) -> list[str]:
-    shell.build_todays_programs()
+    shell.build_todays("fakequant_bench_rounding", "fakequant_bench_kernels")
     released = WORK / "programs"
     shell.configure(PRISTINE, released, FAKEQUANT_BUILD_BENCH="ON", CMAKE_BUILD_TYPE="None")
     shell.build(released, "all")

@@ -15,6 +15,7 @@ from shell import JOBS, Failure
 
 CHECKS = {
     "tests": suites.check_tests,
+    "examples": suites.check_examples,
     "python": suites.check_python,
     "commands": commands.check_commands,
     "hashes": probes.check_hashes,
@@ -22,7 +23,7 @@ CHECKS = {
     "edits": suites.check_edits,
 }
 # The lanes share no folder that both write. `edits` changes the released tree, so it comes last.
-LANES = (["tests"], ["hashes", "stored", "python", "commands"])
+LANES = (["tests", "examples"], ["hashes", "stored", "python", "commands"])
 
 
 def passes(name: str, listed: list[differences.Difference]) -> bool:

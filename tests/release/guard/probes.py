@@ -14,7 +14,6 @@ FOLDER = WORK / "probe"
 SAVED = WORK / "saved"
 
 
-@shell.once
 def build() -> None:
     shell.configure(HERE / "probe", FOLDER, RELEASED=PRISTINE)
     shell.build(FOLDER, "all")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import os
 import shlex
 import subprocess
@@ -16,6 +15,7 @@ WORK = BUILD / "release"
 PRISTINE = WORK / "pristine"
 TREE = WORK / "tree"
 JOBS = int(os.environ["CMAKE_BUILD_PARALLEL_LEVEL"])
+BUILD_IN_USE = threading.Lock()
 
 
 class Failure(Exception):
@@ -64,20 +64,8 @@ def build(folder: Path, *targets: str) -> None:
     run("cmake", "--build", folder, "--target", *targets)
 
 
-def once(function):
-    """Makes later calls, from any thread, wait for the first and share its result."""
-    cached, lock = functools.cache(function), threading.Lock()
-
-    @functools.wraps(function)
-    def locked():
-        with lock:
-            return cached()
-
-    return locked
-
-
-@once
-def build_todays_programs() -> None:
+def build_todays(*targets: str) -> None:
     """In the folder of ./run, where they may be built already."""
-    configure(TODAY, BUILD, FAKEQUANT_BUILD_BENCH="ON", FAKEQUANT_BUILD_EXAMPLES="ON")
-    build(BUILD, "fakequant_bench_rounding", "fakequant_bench_kernels", "fashion_mnist")
+    with BUILD_IN_USE:
+        configure(TODAY, BUILD, FAKEQUANT_BUILD_BENCH="ON", FAKEQUANT_BUILD_EXAMPLES="ON")
+        build(BUILD, *targets)

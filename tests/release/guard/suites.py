@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -38,7 +38,8 @@ def outcomes(suite: str, command: list, report_flag: str, **settings) -> dict[st
 
 
 def build(*targets: str) -> None:
-    shell.build_todays_programs()
+    if "test_bench" in targets:
+        shell.build_todays("fakequant_bench_rounding")
     shell.configure(TREE, FOLDER, TODAY=TODAY, TODAYS_BUILD=BUILD)
     shell.build(FOLDER, *targets)
 
@@ -49,12 +50,14 @@ def catch(suite: str, *choice: str) -> dict[str, str | None]:
 
 
 def ctest() -> dict[str, str | None]:
-    """The consumers and the examples."""
+    """Builds and runs the consumers and the examples."""
+    shell.build_todays("fashion_mnist")
+    build("quick_start", "custom_op", "fashion_mnist")
     command = ["ctest", "-j", JOBS, "-E", f"^({'|'.join(SUITES)})$"]
     return outcomes("ctest", command, "--output-junit", cwd=FOLDER)
 
 
-@shell.once
+@cache
 def install_todays_package() -> None:
     shell.run("examples/pytorch/run", "test", "--version")
 
@@ -81,12 +84,16 @@ def judge(check: str, found: dict[str, str | None], listed: list[Difference]) ->
 
 
 def check_tests(listed: list[Difference]) -> list[str]:
-    build("all")
+    build(*(f"test_{suite}" for suite in SUITES))
     found = {}
     with ThreadPoolExecutor(JOBS) as pool:
         for part in pool.map(catch, SUITES):
             found.update(part)
-    return judge("tests", {**found, **ctest()}, listed)
+    return judge("tests", found, listed)
+
+
+def check_examples(listed: list[Difference]) -> list[str]:
+    return judge("examples", ctest(), listed)
 
 
 def check_python(listed: list[Difference]) -> list[str]:
@@ -106,6 +113,11 @@ def runs_for(entry: Difference):
         yield pytest
     if all(path.suffix == ".py" for path in paths):
         return
+    if any(
+        path.parts[0] == "examples" or path.parent.name in ("consumers", "examples")
+        for path in paths
+    ):
+        yield ctest
     for path in paths:
         suite = "docs" if path.suffix == ".md" else path.parent.name
         if suite in SUITES:
@@ -113,7 +125,7 @@ def runs_for(entry: Difference):
             yield partial(built, f"test_{suite}", partial(catch, suite, *choice))
     for suite in SUITES:
         yield partial(built, f"test_{suite}", partial(catch, suite))
-    yield partial(built, "all", ctest)
+    yield ctest
 
 
 def check_edits(listed: list[Difference]) -> list[str]:
