@@ -113,7 +113,7 @@ inline void paddle_ops(const std::string& variant, fq::compat::paddle::RoundType
       add(pd::moving_average_abs_max_scale(x, average, with));
       add(average.scale, average.accum, average.state);
     } else if (op == "linear") {
-      const Floats scale = around(3 * s.magnitude, 3);
+      const Floats scale = around(7 * step_for(s.magnitude, 15), 3);
       for (const std::int64_t qmax : {7, 448, 57344}) {
         const auto levels = pd::quantize_linear(x, scale, {0, qmax, round_type});
         add(levels, pd::dequantize_linear<ElementOf<decltype(x)>>(levels, scale, {0, qmax}));
@@ -163,15 +163,20 @@ inline void megengine_ops() {
 inline void tensorflow_ops(const std::string& name, fq::compat::tensorflow::Attributes with) {
   namespace tf = fq::compat::tensorflow;
   const auto run = [&](const std::string& op, Digest& add, const Sample& s, auto& x, auto& dy) {
-    const Floats most = around(2 * s.magnitude, 40);
-    const Floats least(40, -most[2]);
+    // Ranges with the steps whose ties are in the data. A whole tensor takes the exact one.
+    const int levels = (1 << with.num_bits) - (with.narrow_range ? 2 : 1);
+    const int below = levels / 2;
+    const double step = step_for(s.magnitude, levels);
+    const Floats most = around(step * (levels - below), 40);
+    Floats least = around(step * below, 40);
+    for (float& value : least) value = -value;
     if (op == "args") {
-      add(tf::fake_quant_with_min_max_args(x, least[0], most[0], with),
-          tf::fake_quant_with_min_max_args_gradient(dy, x, least[0], most[0], with));
+      add(tf::fake_quant_with_min_max_args(x, least[1], most[1], with),
+          tf::fake_quant_with_min_max_args_gradient(dy, x, least[1], most[1], with));
     } else if (op == "vars") {
-      const auto back = tf::fake_quant_with_min_max_vars_gradient(dy, x, least[0], most[0], with);
-      add(tf::fake_quant_with_min_max_vars(x, least[0], most[0], with), back.inputs, back.min,
-          back.max, tf::qparams(least[0], most[0], with));
+      const auto back = tf::fake_quant_with_min_max_vars_gradient(dy, x, least[1], most[1], with);
+      add(tf::fake_quant_with_min_max_vars(x, least[1], most[1], with), back.inputs, back.min,
+          back.max, tf::qparams(least[1], most[1], with));
     } else {
       const auto back =
           tf::fake_quant_with_min_max_vars_per_channel_gradient(dy, x, least, most, with);

@@ -62,7 +62,13 @@ class Digest {
 
   void add(const fq::QuantizeCounts& counts) { (*this)(counts.nan, counts.clipped); }
 
-  void add(const fq::QParams& q) { (*this)(q.scale(), q.zero_point(), q.tensor_scale(), q.grid()); }
+  void add(const fq::QParams& q) {
+    (*this)(q.scale(), q.zero_point(), q.tensor_scale(), q.grid());
+    const fq::Scheme& scheme = q.scheme();
+    (*this)(scheme.format.lowest(), scheme.format.highest(), fq::to_string(scheme.granularity),
+            fq::to_string(scheme.symmetry), fq::to_string(scheme.scale_rule),
+            fq::to_string(scheme.rounding), fq::to_string(scheme.convention));
+  }
 
   void add(const fq::State& state) {
     for (const auto& [name, array] : state) {

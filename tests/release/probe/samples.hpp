@@ -83,7 +83,11 @@ double magnitude_of(Data data) {
 template <class T>
 Batch<T> make_batch(const fq::Shape& shape, Data data, int step) {
   std::vector<double> x = draw(shape.elements(), 2 * step + 1);
+  // The largest magnitude, and ties of the steps that are fitted to it.
   x[1] = -3.99;
+  x[4] = x[1] / 2;
+  x[5] = x[1] * 2.5 / 7;
+  x[7] = x[1] * 62.5 / 127;
   for (double& value : x) value *= magnitude_of<T>(data) * (1 - step / 8.0);
   if (data == Data::nonfinite) {
     x[2] = x[x.size() - 1] = std::numeric_limits<double>::quiet_NaN();
