@@ -119,6 +119,14 @@ TEST_CASE("a format that is not an integer is as good at any magnitude") {
   }
 }
 
+TEST_CASE("a format with the range of float rounds as a cast would, at any magnitude") {
+  for (const float factor : {0x1p-100F, 1.0F, 0x1p90F}) {
+    const Floats x = times(Dice(4).normals(100), factor);
+    CHECK(same_bits(values_of(dynamic_fake_quant(x, symmetric(reference::kBfloat16)).y),
+                    reference::narrow(Type::bfloat16, values_of(x))));
+  }
+}
+
 TEST_CASE("an integer format keeps a least scale of 2^-23, unless its scheme has another") {
   Scheme scheme = symmetric(qint8);
   const Floats x{127 * 0x1p-40F};

@@ -221,7 +221,8 @@ Group fit_free_scale(const Scheme& scheme, double low, double high) {
   } else {
     scale = std::max(a < 0 ? low / a : 0, b > 0 ? high / b : 0);
   }
-  const double least = scheme.least_scale.value_or(integer ? 0x1p-23F : 0x1p-126F);
+  const bool deep = std::ldexp(0x1p-23, 1 - scheme.format.floating().bias) <= 0x1p-126;
+  const double least = scheme.least_scale.value_or(integer || deep ? 0x1p-23F : 0x1p-126F);
   scale = std::max(single(scale), low == high ? std::max(least, 0x1p-23) : least);
   if (scheme.scale_rule == ScaleRule::power_of_two) scale = std::exp2(std::ceil(std::log2(scale)));
   return {scale, shifts ? std::clamp(a - std::nearbyint(single(low / scale)), a, b) : z};

@@ -55,7 +55,7 @@ struct Scheme {
   Convention convention = Convention::onnx;
 
   /// The smallest scale that is fitted or learned. By default it is 2^-23 for an integer format,
-  /// which leaves an int32 bias some range, and 2^-126 for any other.
+  /// which leaves an int32 bias some range, and 2^-126 for any other that would lose by that.
   std::optional<float> least_scale = {};
 };
 
@@ -137,8 +137,11 @@ inline constexpr float kUsualLeastScale = 0x1p-23F;
 
 /// The MX and NVFP4 rules have their own.
 inline float least_scale(const Scheme& scheme) {
-  const bool integer = scheme.format.kind() == FormatKind::integer;
-  return scheme.least_scale.value_or(integer ? kUsualLeastScale : FLT_MIN);
+  const Format& format = scheme.format;
+  // From this bias on, a small float holds every normal float in full under the usual scale.
+  constexpr int kDeepBias = 104;
+  const bool usual = format.kind() == FormatKind::integer || format.floating().bias >= kDeepBias;
+  return scheme.least_scale.value_or(usual ? kUsualLeastScale : FLT_MIN);
 }
 
 /// The zero point of a scheme that is given none.
