@@ -1,6 +1,7 @@
 // Training that goes on from a checkpoint file, for every observer and quantizer.
 #include <cstddef>
 #include <cstring>
+#include <filesystem>
 #include <stdexcept>
 #include <string>
 #include <variant>
@@ -62,6 +63,33 @@ TEST_CASE("training resumed from a checkpoint file continues bit for bit") {
       CHECK(same_trace(train(original, saved_at, kLastStep), expected));
     }
   }
+}
+
+TEST_CASE("a checkpoint holds the quantizers of a large model") {
+  constexpr int kLayers = 8000;
+  const auto name = [](int layer) {
+    return "model.decoder.layers." + std::to_string(layer) + ".self_attention.weight_quantizer";
+  };
+  fq::State model;
+  for (int layer = 0; layer < kLayers; ++layer) {
+    fq::FakeQuantize<> quantizer = fq::weight_fake_quantize();
+    fq::NdArray<float> weight({1, 1});
+    weight.data()[0] = static_cast<float>(layer);
+    quantizer.forward(weight);
+    fq::insert_state(model, name(layer), quantizer.state());
+  }
+  const Scratch scratch;
+  save_checkpoint(scratch.path("c"), model);
+  CHECK(std::filesystem::file_size(scratch.path("c")) > 16 << 20);
+
+  const fq::State loaded = load_checkpoint(scratch.path("c"));
+  int restored = 0;
+  for (int layer = 0; layer < kLayers; ++layer) {
+    fq::FakeQuantize<> quantizer = fq::weight_fake_quantize();
+    quantizer.load_state(fq::extract_state(loaded, name(layer)));
+    restored += quantizer.observer().upper()[0] == layer ? 1 : 0;
+  }
+  CHECK(restored == kLayers);
 }
 
 TEST_CASE("the state of any other object is refused, and changes nothing") {

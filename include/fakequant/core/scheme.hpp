@@ -36,7 +36,7 @@ enum class Symmetry {
 
 /// How a range becomes a scale.
 enum class ScaleRule {
-  fit,  ///< the step at which the range just fits; a symmetric one leaves an unpaired level out
+  fit,           ///< the range just fits; a symmetric one leaves an unpaired level out
   half_range,    ///< absmax / ((qmax - qmin) / 2), as in PyTorch
   power_of_two,  ///< `fit`, raised to a power of two
   mx_floor,      ///< MX: the exponent of absmax, less that of the highest level

@@ -175,9 +175,8 @@ class SlidingWindowObserver : public detail::RangeObserver<SlidingWindowObserver
   std::int64_t window_;
   detail::Bounds history_;  // a ring of steps, each with the ends of every group
   std::size_t oldest_ = 0;
-  detail::Bounds
-      onward_;  // for each place of the ring from `oldest_` on, the extremes from there on
-  detail::Bounds newer_;  // the extremes of the places before `oldest_`
+  detail::Bounds onward_;  // for each place from `oldest_` on, the extremes from there on
+  detail::Bounds newer_;   // the extremes of the places before `oldest_`
 };
 
 }  // namespace fakequant

@@ -23,9 +23,8 @@ class Identity {
   Identity() = default;
   Identity(const Identity& /*other*/) {}
   Identity(Identity&&) = default;
-  Identity& operator=(const Identity& /*other*/) {
-    return *this;
-  }  // NOLINT(bugprone-unhandled-self-assignment)
+  // NOLINTNEXTLINE(bugprone-unhandled-self-assignment)
+  Identity& operator=(const Identity& /*other*/) { return *this; }
   Identity& operator=(Identity&&) = default;
 
   std::uint64_t number() const { return number_; }

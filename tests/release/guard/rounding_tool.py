@@ -26,6 +26,8 @@ SPELLINGS = {
     "--max-values": ["23", "24"],
     "--title": ["heading"],
 }
+# Today these are refused, so they have no columns to compare.
+STATUS_ONLY = {"--format=uint25": [DATA / "float32.npy", "--format", "uint25"]}
 ONE_SCHEME = ["-f", "int4", "-g", "channel", "-r", "half_even"]
 
 
@@ -33,6 +35,7 @@ def cases() -> dict[str, list]:
     ramp, mixed = DATA / "float32.npy", DATA / "mixed.safetensors"
     found = {
         "defaults": [ramp],
+        "folder": [DATA, *ONE_SCHEME],
         "--transpose": [ramp, "--transpose", "--quiet"],
         "--each-tensor": [mixed, "--each-tensor", *ONE_SCHEME],
         "--include": [mixed, "--include", "*float*", "--exclude", "*16", *ONE_SCHEME],
@@ -55,10 +58,12 @@ def keys_of(value, path: str = "") -> set[str]:
 def lines_of(tool: Path) -> dict[str, str]:
     """The status of each case and the hash of each CSV column, and the keys of the JSON."""
     lines = {}
-    for name, arguments in cases().items():
+    for name, arguments in {**cases(), **STATUS_ONLY}.items():
         result = shell.attempt(tool, "--no-speed", "-q", *arguments, "--csv", "-")
         status = result.returncode
         lines[f"rounding/{name}/status"] = f"refused:{status}" if status else "0"
+        if name in STATUS_ONLY:
+            continue
         for title, *cells in zip(*csv.reader(result.stdout.splitlines())):
             lines[f"rounding/{name}/{title}"] = f"{zlib.crc32(repr(cells).encode()):x}"
     report = shell.run(tool, DATA / "float32.npy", "--no-speed", "--each-tensor", "--json", "-")

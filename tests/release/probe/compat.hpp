@@ -225,6 +225,9 @@ inline void compat_ops() {
   megengine_ops();
   tensorflow_ops("int:quint8/plain", {});
   tensorflow_ops("int:quint4/narrow_range", {4, true});
+  report("onnx.dequantize_linear/int:qint8/byte_scale/none/none", [](Digest& add) {
+    add(onnx::dequantize_linear(std::vector<std::int8_t>{1}, std::vector<std::uint8_t>{126}));
+  });
   onnx_ops<float>("float_scale", onnx::Precision::of_scale);
   onnx_ops<Eigen::half>("half_scale", onnx::Precision::of_scale);
   onnx_ops<Eigen::half>("half_scale+float32", onnx::Precision::float32);
