@@ -1,6 +1,9 @@
 // Every kind of container goes in, and an owning one of the same kind comes out.
+#include <algorithm>
 #include <array>
 #include <type_traits>
+#include <utility>
+#include <vector>
 
 #include "support/harness.hpp"
 
@@ -100,6 +103,25 @@ TEST_CASE_METHOD(TwoOrders, "a result owns its data") {
   auto y = fake_quant(Eigen::TensorMap<RowTensor>(by_rows.data(), 2, 3), q);
   by_rows.assign(6, 0);
   CHECK(values_of(y) == want_by_rows);
+}
+
+TEST_CASE("parameters keep a temporary container of any kind") {
+  const auto check = [](auto scales) {
+    std::fill_n(scales.data(), 2, 100.0F);
+    const auto other = scales;
+    scales.data()[0] = 1;
+    scales.data()[1] = 4;
+    const QParamsView q{symmetric(qint4, per_channel(0)), std::move(scales)};
+    scales = other;
+    CHECK(fake_quant(Floats{2.25F, 3}, q) == Floats{2, 4});
+  };
+  check(Floats(2));
+  check(std::vector<float, Eigen::aligned_allocator<float>>(2));
+  check(std::array<float, 2>{});
+  check(Eigen::Vector2f());
+  check(Eigen::Matrix<float, Eigen::Dynamic, 1, Eigen::DontAlign, 4, 1>(2));
+  check(Eigen::Tensor<float, 1, Eigen::DontAlign>(2));
+  check(Eigen::TensorFixedSize<float, Eigen::Sizes<2>>());
 }
 
 TEST_CASE("tensors of rank 0 and of rank 6, in 16 and 64 bits") {

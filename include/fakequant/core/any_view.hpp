@@ -45,9 +45,6 @@ template <class X>
 using Writable =
     std::enable_if_t<!std::is_const_v<std::remove_pointer_t<DataPointer<X>>>, ElementOf<X>>;
 
-template <class X>
-inline constexpr bool kOwnsElements = std::is_same_v<X, Owning<X>>;
-
 }  // namespace detail
 
 /// A tensor to read: any Eigen type, view, NdArray, Span, std::vector or std::array converts to it.
@@ -63,7 +60,7 @@ class AnyView {
     if constexpr (detail::TraitsOf<X>::kInMemory && !kExpiring) {
       layout_.point_at(x);
     } else {
-      using Kept = detail::Owning<Plain>;
+      using Kept = std::conditional_t<kExpiring, Plain, detail::Owning<Plain>>;
       auto kept = std::allocate_shared<Kept>(Eigen::aligned_allocator<Kept>(), std::forward<X>(x));
       layout_.point_at(*kept);
       kept_ = std::move(kept);

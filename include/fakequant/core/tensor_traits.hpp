@@ -183,6 +183,24 @@ using ComputeOf = ComputeType<ElementOf<X>>;
 template <class X, class U = ElementOf<X>>
 using Owning = typename TraitsOf<X>::template Owning<U>;
 
+template <class T, class Allocator>
+std::true_type owns_elements(const std::vector<T, Allocator>*);
+template <class T, std::size_t Size>
+std::true_type owns_elements(const std::array<T, Size>*);
+template <class T>
+std::true_type owns_elements(const NdArray<T>*);
+template <class Derived>
+std::true_type owns_elements(const Eigen::PlainObjectBase<Derived>*);
+template <class T, int Rank, int Order, class Index>
+std::true_type owns_elements(const Eigen::Tensor<T, Rank, Order, Index>*);
+template <class T, class Extents, int Order, class Index>
+std::true_type owns_elements(const Eigen::TensorFixedSize<T, Extents, Order, Index>*);
+std::false_type owns_elements(const void*);
+
+/// Whether the elements end with the object.
+template <class X>
+inline constexpr bool kOwnsElements = decltype(owns_elements(static_cast<X*>(nullptr)))::value;
+
 template <class X, class U = ElementOf<X>>
 FAKEQUANT_INLINE Owning<X, U> make_like(const Shape& shape) {
   return TraitsOf<X>::template make<U>(shape);
