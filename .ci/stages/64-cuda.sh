@@ -17,7 +17,8 @@ cmake -S bench/cuda -B build/cuda-compile -G Ninja -DCMAKE_CUDA_ARCHITECTURES=80
 cmake --build build/cuda-compile -j "$(nproc)" --target gpu_device fakequant_bench_cuda
 
 grep -q 'div\.rn\.f32' "$kept/gpu_device.ptx"
-if grep -m 10 -E '\.(ftz|approx|full)\.' "$kept/gpu_device.ptx"; then
+# Cutting to an integer gives 0 for a subnormal, flushed or not.
+if grep -E '\.(ftz|approx|full)\.' "$kept/gpu_device.ptx" | grep -vF cvt.rzi.ftz.s32.f32; then
   echo "These instructions flush subnormals or approximate; use simd/exact.hpp." >&2
   exit 1
 fi
