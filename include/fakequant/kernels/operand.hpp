@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <new>
 
 #include "fakequant/core/any_view.hpp"
 #include "fakequant/kernels/arena.hpp"
@@ -19,7 +20,7 @@ class Operand {
   /// `capacity` is the most elements that will be asked for at a time.
   FAKEQUANT_NOINLINE void open(const Layout& tensor, const Shape& order, std::int64_t capacity) {
     tensor_ = &tensor;
-    walk_ = Strided(tensor.shape, tensor.strides, order);
+    new (&walk_) Strided(tensor.shape, tensor.strides, order);  // a copy would wait for its stores
     capacity_ = capacity;
     tile_ = nullptr;
     raw_ = nullptr;

@@ -42,15 +42,16 @@ struct Plan {
   bool permuted = false;    // whether groups are met in another order than row-major
 
   FAKEQUANT_NOINLINE Plan(const Shape& shape, const Shape& block, const Shape& axis_order)
-      : order(axis_order),
-        grid(count_blocks(shape, block)),
-        size(shape.elements()),
-        groups(grid.elements()) {
+      : grid(count_blocks(shape, block)), size(shape.elements()), groups(grid.elements()) {
+    // The order and the cells are built up, since a wide copy would wait for recent stores.
+    for (const std::int64_t axis : axis_order) order.push_back(axis);
     if (size == 0) return;
     int previous = -1;
     for (const std::int64_t entry : order) {
       const int axis = static_cast<int>(entry);
-      elements.append({shape[axis], std::min(block[axis], shape[axis]), grid[axis]});
+      const GroupMap::Axis next{shape[axis], std::min(block[axis], shape[axis]), grid[axis]};
+      elements.append(next);
+      cells.append(next);
       if (grid[axis] == 1) continue;
       permuted = permuted || axis < previous;
       previous = axis;
@@ -84,8 +85,8 @@ struct Plan {
   }
 
  private:
+  /// Until it finds a run, the cells are the elements.
   void cut_cells(std::int64_t least_run) {
-    cells = elements;
     const GroupMap::Axis& inner = elements.inner();
     if (inner.block >= least_run &&
         (elements.rank() == 1 || inner.groups * inner.block == inner.extent)) {

@@ -54,7 +54,6 @@ struct LargestLoop {
 /// The largest of some positive values, or 0 if there are none.
 template <class T>
 T largest_of(const T* values, std::int64_t count) {
-  if (count == 1) return *values;
   const std::int64_t whole = count - count % kBatch;
   T largest = 0;
   if (whole > 0) entry<LargestLoop, const T*, std::int64_t, T*>()(values, whole, &largest);

@@ -112,7 +112,8 @@ class Call {
   }
 
   void check_fits(const Shape& parameters, const char* name) const {
-    if (!empty()) check_fits_grid(op_, name, parameters, granularity_, shape(), grid());
+    if (empty() || (parameters.rank() == 1 && parameters[0] == groups())) return;
+    check_fits_grid(op_, name, parameters, granularity_, shape(), grid());
   }
 
   /// The caller's array of one value for each group.
@@ -139,8 +140,8 @@ class Call {
 
   /// The next parameter: a value for each group, in row-major order.
   void param(const T* values) {
-    job_.params[job_.param_count++] = {empty() ? values : in_traversal_order(plan_, values, arena_),
-                                       false};
+    if (plan_.permuted) values = in_traversal_order(plan_, values, arena_);
+    job_.params[job_.param_count++] = {values, false};
   }
 
   /// The next parameter, the same for all groups.
@@ -174,9 +175,9 @@ class Call {
   void bound(Quantizer<T>& levels, Overflow overflow = Overflow::saturate) const {
     if (overflow == Overflow::infinite || empty()) return;
     const double largest = info(job_.output->type).largest_finite;
-    if (levels.may_overflow(largest_of(job_.params[0].values, groups()), largest)) {
-      levels.saturate_at(largest);
-    }
+    const T* const scales = job_.params[0].values;
+    const T scale = groups() == 1 ? *scales : largest_of(scales, groups());
+    if (levels.may_overflow(scale, largest)) levels.saturate_at(largest);
   }
 
   /// Only the formula's first `sums` sums are added up.

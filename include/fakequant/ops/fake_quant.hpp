@@ -22,10 +22,11 @@ void fake_quant_op(const Layout& x, const AnyQParams& q, const Layout& y, const 
                    const Options& options, const char* op = "fake_quant",
                    Overflow overflow = Overflow::saturate) {
   Call<T> call(op, x, q.scheme().granularity, options);
-  FakeQuantForward<T> formula(call.use_params(q));
+  const Quantizer<T> levels = call.use_params(q);
   call.use_rounding(q.scheme().rounding);
   call.output(y, "y");
   if (mask != nullptr) call.use_mask(*mask, Footprint::kWrite);
+  FakeQuantForward<T> formula(levels);  // by now the copy does not wait for their stores
   run_forward(call, formula, overflow);
 }
 
