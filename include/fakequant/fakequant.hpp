@@ -1,6 +1,8 @@
 // Everything that needs only Eigen, but for the frameworks' own names under compat/.
 #pragma once
 
+#include "fakequant/functional/float_functional.hpp"
+#include "fakequant/functional/qfunctional.hpp"
 #include "fakequant/observers/abs_max.hpp"
 #include "fakequant/observers/buffer.hpp"
 #include "fakequant/observers/fixed_range.hpp"
@@ -22,6 +24,4 @@
 #include "fakequant/ops/quantize.hpp"
 #include "fakequant/ops/tqt.hpp"
 #include "fakequant/quantizers/fake_quantize.hpp"
-#include "fakequant/quantizers/functional.hpp"
 #include "fakequant/quantizers/learned.hpp"
-#include "fakequant/quantizers/qfunctional.hpp"

@@ -3,7 +3,7 @@
 
 #include <cstddef>
 
-#include "fakequant/ops/cuda.hpp"
+#include "fakequant/cuda/ops.hpp"
 
 namespace fakequant::test {
 

@@ -13,14 +13,15 @@ enum Loop { kGeneral, kCommon, kPlain, kPlainForShortRuns };
 /// The forward, except that it writes which loop it was run by.
 struct WhichLoop : Forward {
   using Forward::Forward;
-  using PlainBuilds = detail::BuildList<detail::PlainInteger<>, detail::PlainFloat>;
+  using PlainVariants = detail::VariantList<detail::PlainInteger<>, detail::PlainFloat>;
 
-  template <class Build, class Io>
+  template <class Variant, class Io>
   FAKEQUANT_FORMULA void apply(Io& io) const noexcept {
     using V = typename Io::V;
     using Params = std::decay_t<decltype(io.params)>;
     const bool short_runs = std::is_same_v<Params, detail::ShortRunParams<V>>;
-    io.output(V(static_cast<float>(int{Build::kCommon} + int{Build::kPlain} + int{short_runs})));
+    io.output(
+        V(static_cast<float>(int{Variant::kCommon} + int{Variant::kPlain} + int{short_runs})));
   }
 };
 
@@ -33,14 +34,14 @@ Loop loop_of(const Scheme& scheme, float scale = 1) {
   detail::Call<float> call("loop_of", layout, scheme.granularity, options);
   WhichLoop formula(call.use_params(q));
   call.output(layout, "y");
-  call.bound(formula.quantizer);
+  call.bound(formula.levels);
   call.run(formula);
   return static_cast<Loop>(static_cast<int>(x[0]));
 }
 
 template <class F>
 detail::Kernel<float> kernel_of(const Scheme& scheme, bool accumulates = false) {
-  const F formula{detail::Quantizer<float>(scheme)};
+  const F formula{detail::LevelMap<float>(scheme)};
   detail::Job<float> job;
   job.accumulates = accumulates;
   detail::set_formula(job, formula);

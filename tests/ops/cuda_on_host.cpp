@@ -242,13 +242,13 @@ TEST_CASE("CUDA: dividing by multiplying is exact, on both sides of 2^31") {
 
 TEST_CASE("CUDA: the last thread of a tensor beyond 2^32 elements finds the last packet") {
   const Shape shape{1 << 20, 3 << 12};
-  const detail::gpu::Tour tour({shape, {1, 32}, {0, 1}, {0, 0}, 0}, 4, 4);
-  const detail::gpu::Place place = tour.place(tour.threads() - 1);
+  const detail::gpu::ThreadMap map({shape, {1, 32}, {0, 1}, {0, 0}, 0}, 4, 4);
+  const detail::gpu::Place place = map.place(map.threads() - 1);
   detail::gpu::Spot spot{};
   CHECK(place.group == shape.elements() / 32 - 1);
-  CHECK(tour.find(place, 7, spot));
+  CHECK(map.find(place, 7, spot));
   CHECK(spot.position == shape.elements() - 4);
-  CHECK_FALSE(tour.place(tour.threads()).active);
+  CHECK_FALSE(map.place(map.threads()).active);
 }
 
 TEST_CASE("CUDA: min_max skips what is not finite") {

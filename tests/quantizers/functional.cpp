@@ -1,8 +1,8 @@
-#include "fakequant/quantizers/functional.hpp"
+#include "fakequant/functional/float_functional.hpp"
 
+#include "fakequant/functional/qfunctional.hpp"
 #include "fakequant/observers/min_max.hpp"
 #include "fakequant/quantizers/learned.hpp"
-#include "fakequant/quantizers/qfunctional.hpp"
 #include "support/catch.hpp"
 
 namespace fq = fakequant;

@@ -16,12 +16,12 @@
   prefix void fill<T>(T, std::int64_t, T*);                                                \
   FAKEQUANT_TEST_KERNEL(prefix, T, FakeQuantForward<T>)                                    \
   FAKEQUANT_TEST_KERNEL(prefix, T, ClippedBackward<T>)                                     \
-  FAKEQUANT_TEST_KERNEL(prefix, T, MaskedBackward)                                         \
+  FAKEQUANT_TEST_KERNEL(prefix, T, Copy)                                                   \
   FAKEQUANT_TEST_KERNEL(prefix, T, Encode<T>)                                              \
   FAKEQUANT_TEST_KERNEL(prefix, T, Decode<T>)                                              \
   FAKEQUANT_TEST_KERNEL(prefix, T, LsqBackward<T>)                                         \
   FAKEQUANT_TEST_KERNEL(prefix, T, DsqBackward<T>)                                         \
-  FAKEQUANT_TEST_KERNEL(prefix, T, ClipBackward)                                           \
+  FAKEQUANT_TEST_KERNEL(prefix, T, PactBackward)                                           \
   FAKEQUANT_TEST_KERNEL(prefix, T, MeanMagnitude)                                          \
   }                                                                                        \
   }

@@ -76,7 +76,7 @@ struct EncodeNarrowQuotient : Encode<T> {
   SmallFloat<T> precision;
   T largest;
 
-  EncodeNarrowQuotient(const Quantizer<T>& levels, const IntFormat& codes, ElementType type)
+  EncodeNarrowQuotient(const LevelMap<T>& levels, const IntFormat& codes, ElementType type)
       : Encode<T>(levels, codes),
         precision(type == ElementType::float16 ? FloatFormat{5, 10, FloatSpecials::ieee}
                                                : FloatFormat{8, 7, FloatSpecials::ieee}),
@@ -88,10 +88,10 @@ struct EncodeNarrowQuotient : Encode<T> {
     return select(magnitude(nearest) > V(largest), with_sign_of(infinity<V>(), value), nearest);
   }
 
-  template <class Build, class Io>
+  template <class Variant, class Io>
   FAKEQUANT_FORMULA void apply(Io& io) const noexcept {
     DividedIo<Io> divided{io, narrowed(narrowed(io.input(0)) / io.param(0))};
-    Encode<T>::template apply<Build>(divided);
+    Encode<T>::template apply<Variant>(divided);
   }
 };
 

@@ -59,7 +59,7 @@ void tensorflow_backward(const Layout& dy, const Layout& x, const TensorFlowRang
   learned.gradient(buffers.max, "max gradients", range.max);
   learned.call.param(learned.mapped.passes_from);
   learned.call.param(learned.mapped.passes_to);
-  const Results results = learned.call.run(ClipBackward());
+  const Results results = learned.call.run(PactBackward());
   learned.write(buffers.min, [&](std::int64_t i) { return One<double>(results.sums[0][i]); });
   learned.write(buffers.max, [&](std::int64_t i) { return One<double>(results.sums[1][i]); });
 }

@@ -30,23 +30,24 @@ struct Held {
 };
 
 template <class P, class Source>
-FAKEQUANT_FORMULA auto gather_totals(const Tour& tour, const Source& source, std::int64_t thread) {
+FAKEQUANT_FORMULA auto gather_totals(const ThreadMap& map, const Source& source,
+                                     std::int64_t thread) {
   using Total = typename Source::Total;
-  Held<Total, P::kGroups> held{tour.place(thread), {}};
+  Held<Total, P::kGroups> held{map.place(thread), {}};
   FAKEQUANT_UNROLLED
   for (int g = 0; g < P::kGroups; ++g) held.totals[g] = Total::none();
-  if (held.place.active) source(tour, held.place, held.totals);
+  if (held.place.active) source(map, held.place, held.totals);
   return held;
 }
 
 template <class P, class F>
 struct MapKernel {
-  Tour tour;
+  ThreadMap map;
   MapSource<P, F> source;
 
   FAKEQUANT_FORMULA void operator()(std::int64_t thread) const {
-    const Place place = tour.place(thread);
-    if (place.active) source(tour, place, nullptr);
+    const Place place = map.place(thread);
+    if (place.active) source(map, place, nullptr);
   }
 };
 
@@ -55,24 +56,24 @@ template <class P, class Source, class Sink>
 struct ReduceKernel {
   using Total = typename Source::Total;
 
-  Tour tour;
+  ThreadMap map;
   Source source;
   Sink sink;
   Total* partials;
 
   FAKEQUANT_FORMULA auto gather(std::int64_t thread) const {
-    return gather_totals<P>(tour, source, thread);
+    return gather_totals<P>(map, source, thread);
   }
 
   FAKEQUANT_FORMULA void finish(const Held<Total, P::kGroups>& held) const {
-    if (!held.place.active || (held.place.slice & (tour.team() - 1)) != 0) return;
+    if (!held.place.active || (held.place.slice & (map.team() - 1)) != 0) return;
     FAKEQUANT_UNROLLED
     for (int g = 0; g < P::kGroups; ++g) {
-      const std::int64_t group = tour.group_of(held.place, g);
-      if (tour.parts() == 1) {
+      const std::int64_t group = map.group_of(held.place, g);
+      if (map.parts() == 1) {
         sink(group, held.totals[g]);
       } else {
-        partials[group * tour.parts() + held.place.slice / tour.team()] = held.totals[g];
+        partials[group * map.parts() + held.place.slice / map.team()] = held.totals[g];
       }
     }
   }
@@ -105,12 +106,12 @@ struct PartsKernel {
 /// For groups of one part. A thread maps the elements that it has just measured, from the cache.
 template <class P, class F>
 struct FusedKernel {
-  Tour tour;
+  ThreadMap map;
   MapPass<P, F> pass;
   WriteFit fitter;
 
   FAKEQUANT_FORMULA auto gather(std::int64_t thread) const {
-    return gather_totals<P>(tour, MeasureSource<P>{pass.operands.inputs[0]}, thread);
+    return gather_totals<P>(map, MeasureSource<P>{pass.operands.inputs[0]}, thread);
   }
 
   FAKEQUANT_FORMULA void finish(const Held<Extremes<typename P::T>, P::kGroups>& held) const {
@@ -119,9 +120,9 @@ struct FusedKernel {
     FAKEQUANT_UNROLLED
     for (int g = 0; g < P::kGroups; ++g) {
       groups[g] = fitter.fit(held.totals[g]);
-      if (held.place.slice == 0) fitter.write(tour.group_of(held.place, g), groups[g]);
+      if (held.place.slice == 0) fitter.write(map.group_of(held.place, g), groups[g]);
     }
-    pass.run(tour, held.place, groups, nullptr);
+    pass.run(map, held.place, groups, nullptr);
   }
 };
 

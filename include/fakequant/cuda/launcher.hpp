@@ -28,8 +28,8 @@ class Launcher {
         room_(queue.workspace().data()),
         room_bytes_(queue.workspace().size()) {}
 
-  Quantizer<T> quantizer(const Scheme& scheme, float tensor_scale = 1) {
-    Quantizer<T> levels(scheme, tensor_scale);
+  LevelMap<T> quantizer(const Scheme& scheme, float tensor_scale = 1) {
+    LevelMap<T> levels(scheme, tensor_scale);
     if (levels.kind != FormatKind::codebook) return levels;
     TableKernel kernel{{}, take<float>(TableKernel::kSize)};
     std::copy_n(levels.codebook.padded, TableKernel::kSize, kernel.values);
@@ -46,44 +46,43 @@ class Launcher {
 
   template <class F>
   void map(const F& formula, const DeviceParams& params) {
-    on_path(formula.is_common(), [&](auto path, const Tour& tour) {
+    on_path(formula.is_common(), [&](auto path, const ThreadMap& map) {
       using P = decltype(path);
-      queue_.for_each(tour.threads(), MapKernel<P, F>{tour, {{formula, operands_}, params}});
+      queue_.for_each(map.threads(), MapKernel<P, F>{map, {{formula, operands_}, params}});
     });
   }
 
   template <class F, class Sink>
   void map_and_sum(const F& formula, const DeviceParams& params, const Sink& sink) {
-    on_path(formula.is_common(), [&](auto path, const Tour& tour) {
+    on_path(formula.is_common(), [&](auto path, const ThreadMap& map) {
       using P = decltype(path);
-      this->template reduce<P>(tour, MapSource<P, F>{{formula, operands_}, params}, sink);
+      this->template reduce<P>(map, MapSource<P, F>{{formula, operands_}, params}, sink);
     });
   }
 
   template <class Sink>
   void measure(const Sink& sink) {
-    on_path(true, [&](auto path, const Tour& tour) {
+    on_path(true, [&](auto path, const ThreadMap& map) {
       using P = decltype(path);
-      this->template reduce<P>(tour, MeasureSource<P>{operands_.inputs[0]}, sink);
+      this->template reduce<P>(map, MeasureSource<P>{operands_.inputs[0]}, sink);
     });
   }
 
   /// One kernel for small groups. Large ones pass their parameters on through memory, to `params`.
   template <class F>
   void fit_and_map(const F& formula, WriteFit fitter, DeviceParams params) {
-    on_path(formula.is_common(), [&](auto path, const Tour& tour) {
+    on_path(formula.is_common(), [&](auto path, const ThreadMap& map) {
       using P = decltype(path);
       const MapPass<P, F> pass{formula, operands_};
-      if (tour.parts() == 1) {
-        return queue_.reduce(tour.threads(), tour.team(), FusedKernel<P, F>{tour, pass, fitter});
+      if (map.parts() == 1) {
+        return queue_.reduce(map.threads(), map.team(), FusedKernel<P, F>{map, pass, fitter});
       }
-      if (fitter.scale == nullptr) fitter.scale = take<float>(tour.groups());
-      if (fitter.zero_point.data == nullptr)
-        fitter.zero_point = {take<float>(tour.groups()), false};
+      if (fitter.scale == nullptr) fitter.scale = take<float>(map.groups());
+      if (fitter.zero_point.data == nullptr) fitter.zero_point = {take<float>(map.groups()), false};
       params.scale = fitter.scale;
       params.zero_point = fitter.zero_point;
-      this->template reduce<P>(tour, MeasureSource<P>{operands_.inputs[0]}, fitter);
-      queue_.for_each(tour.threads(), MapKernel<P, F>{tour, {pass, params}});
+      this->template reduce<P>(map, MeasureSource<P>{operands_.inputs[0]}, fitter);
+      queue_.for_each(map.threads(), MapKernel<P, F>{map, {pass, params}});
     });
   }
 
@@ -102,26 +101,26 @@ class Launcher {
 
   template <class P, class Use>
   void on(Use use) {
-    const Tour tour(geometry_, P::kWidth, P::kBurst);
-    if (divide_up(tour.threads(), kBlockThreads) > INT32_MAX) {
-      fail(op_, {"the tensor has too many groups for one launch: ", tour.groups()});
+    const ThreadMap map(geometry_, P::kWidth, P::kBurst);
+    if (divide_up(map.threads(), kBlockThreads) > INT32_MAX) {
+      fail(op_, {"the tensor has too many groups for one launch: ", map.groups()});
     }
-    if (tour.threads() > 0) use(P(), tour);
+    if (map.threads() > 0) use(P(), map);
   }
 
   template <class P, class Source, class Sink>
-  void reduce(const Tour& tour, const Source& source, const Sink& sink) {
+  void reduce(const ThreadMap& map, const Source& source, const Sink& sink) {
     using Total = typename Source::Total;
-    const int parts = tour.parts();
-    Total* partials = parts > 1 ? take<Total>(tour.groups() * parts) : nullptr;
-    queue_.reduce(tour.threads(), tour.team(),
-                  ReduceKernel<P, Source, Sink>{tour, source, sink, partials});
+    const int parts = map.parts();
+    Total* partials = parts > 1 ? take<Total>(map.groups() * parts) : nullptr;
+    queue_.reduce(map.threads(), map.team(),
+                  ReduceKernel<P, Source, Sink>{map, source, sink, partials});
     if (parts == 1) return;
     int team = 1;
     while (team < kBlockThreads && 4 * team < parts) team *= 2;
     queue_.reduce(
-        tour.groups() * team, team,
-        PartsKernel<Total, Sink>{partials, static_cast<int>(tour.groups()), parts, team, sink});
+        map.groups() * team, team,
+        PartsKernel<Total, Sink>{partials, static_cast<int>(map.groups()), parts, team, sink});
   }
 
   template <class U>

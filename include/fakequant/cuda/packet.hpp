@@ -5,8 +5,8 @@
 #include <type_traits>
 
 #include "fakequant/core/element.hpp"
-#include "fakequant/cuda/tour.hpp"
-#include "fakequant/formulas/build.hpp"
+#include "fakequant/cuda/thread_map.hpp"
+#include "fakequant/formulas/variant.hpp"
 #include "fakequant/simd/float16.hpp"
 
 namespace fakequant::detail::gpu {
@@ -24,7 +24,7 @@ struct Path {
   using Stored = std::conditional_t<sizeof(Element) == 2, std::uint16_t, Element>;
 
   static constexpr bool kCommon = Kind != Access::single;
-  using Build = std::conditional_t<kCommon, Common, General>;
+  using Variant = std::conditional_t<kCommon, Common, General>;
   static constexpr int kWidth = kCommon ? kPacketBytes / sizeof(Element) : 1;
   static constexpr int kGroups = Kind == Access::across ? kWidth : 1;
   static constexpr int kBurst = kWidth == 8 ? 2 : 4;
@@ -64,17 +64,17 @@ struct Path {
   /// Calls `visit(spot, packets)` for each member of a thread's slice, and `pause()` after each
   /// burst. The loads of a burst are all in flight at once.
   template <int Inputs, class Visit, class Pause>
-  FAKEQUANT_FORMULA static void walk(const Tour& tour, const Place& place,
+  FAKEQUANT_FORMULA static void walk(const ThreadMap& map, const Place& place,
                                      const void* const* inputs, Visit visit, Pause pause) {
-    const int slices = tour.slices();
+    const int slices = map.slices();
     FAKEQUANT_ROLLED
-    for (std::int64_t first = place.slice; first < tour.members(); first += kBurst * slices) {
+    for (std::int64_t first = place.slice; first < map.members(); first += kBurst * slices) {
       Spot spots[kBurst];
       bool found[kBurst];
       Packet packets[kBurst][Inputs] = {};
       FAKEQUANT_UNROLLED
       for (int i = 0; i < kBurst; ++i) {
-        found[i] = tour.find(place, first + i * slices, spots[i]);
+        found[i] = map.find(place, first + i * slices, spots[i]);
         FAKEQUANT_UNROLLED
         for (int k = 0; k < Inputs; ++k) {
           if (found[i]) packets[i][k] = load(inputs[k], spots[i]);

@@ -50,13 +50,13 @@ template <class T>
 struct SteBackward : ClippedBackward<T> {
   bool clips;
 
-  SteBackward(const Quantizer<T>& levels, Ste ste)
+  SteBackward(const LevelMap<T>& levels, Ste ste)
       : ClippedBackward<T>(levels), clips(ste == Ste::clipped) {}
 
-  template <class Build, class Io>
+  template <class Variant, class Io>
   FAKEQUANT_FORMULA void apply(Io& io) const noexcept {
     io.output(io.input(1));
-    if (clips) ClippedBackward<T>::template apply<Build>(io);
+    if (clips) ClippedBackward<T>::template apply<Variant>(io);
   }
 };
 
@@ -71,16 +71,16 @@ struct MapPass {
   Operands operands;
 
   /// The terms of a burst are added as T, and the bursts as double.
-  FAKEQUANT_FORMULA void run(const Tour& tour, const Place& place, const Group* groups,
+  FAKEQUANT_FORMULA void run(const ThreadMap& map, const Place& place, const Group* groups,
                              Sums* sums) const {
     V terms[P::kGroups][2] = {};
     const auto visit = [&](const Spot& spot, const Packet* inputs) {
-      map_packet(tour, spot, inputs, groups, terms);
+      map_packet(map, spot, inputs, groups, terms);
     };
     const auto pause = [&] {
       if (F::kSums > 0) move_terms(terms, sums);
     };
-    P::template walk<F::kInputs>(tour, place, operands.inputs, visit, pause);
+    P::template walk<F::kInputs>(map, place, operands.inputs, visit, pause);
   }
 
  private:
@@ -94,13 +94,13 @@ struct MapPass {
     }
   }
 
-  FAKEQUANT_FORMULA void map_packet(const Tour& tour, const Spot& spot, const Packet* inputs,
+  FAKEQUANT_FORMULA void map_packet(const ThreadMap& map, const Spot& spot, const Packet* inputs,
                                     const Group* groups, V (*terms)[2]) const {
     float noise[P::kWidth] = {};
-    if (formula.quantizer.rounding == Rounding::stochastic) {
+    if (formula.levels.rounding == Rounding::stochastic) {
       FAKEQUANT_UNROLLED
       for (int lane = 0; lane < P::kWidth; ++lane) {
-        noise[lane] = uniform_noise(operands.noise_key, tour.index_of(spot, lane));
+        noise[lane] = uniform_noise(operands.noise_key, map.index_of(spot, lane));
       }
     }
     V results[P::kWidth];
@@ -113,7 +113,7 @@ struct MapPass {
                       V(noise[lane]),
                       V(0),
                       {V(0), V(0)}};
-      formula.template apply<typename P::Build>(io);
+      formula.template apply<typename P::Variant>(io);
       results[lane] = select(is_nan(scale), scale, io.result);
       FAKEQUANT_UNROLLED
       for (int k = 0; k < 2; ++k) terms[g][k] = terms[g][k] + io.terms[k];
@@ -143,7 +143,7 @@ struct MeasureSource {
 
   const void* x;
 
-  FAKEQUANT_FORMULA void operator()(const Tour& tour, const Place& place, Total* ranges) const {
+  FAKEQUANT_FORMULA void operator()(const ThreadMap& map, const Place& place, Total* ranges) const {
     const auto visit = [&](const Spot& /*spot*/, const typename P::Packet* inputs) {
       FAKEQUANT_UNROLLED
       for (int lane = 0; lane < P::kWidth; ++lane) {
@@ -151,7 +151,7 @@ struct MeasureSource {
         ranges[lane % P::kGroups].merge({value, value});
       }
     };
-    P::template walk<1>(tour, place, &x, visit, [] {});
+    P::template walk<1>(map, place, &x, visit, [] {});
   }
 };
 
@@ -162,11 +162,11 @@ struct MapSource {
   MapPass<P, F> pass;
   DeviceParams params;
 
-  FAKEQUANT_FORMULA void operator()(const Tour& tour, const Place& place, Total* sums) const {
+  FAKEQUANT_FORMULA void operator()(const ThreadMap& map, const Place& place, Total* sums) const {
     Group groups[P::kGroups];
     FAKEQUANT_UNROLLED
-    for (int g = 0; g < P::kGroups; ++g) groups[g] = params(tour.group_of(place, g));
-    pass.run(tour, place, groups, sums);
+    for (int g = 0; g < P::kGroups; ++g) groups[g] = params(map.group_of(place, g));
+    pass.run(map, place, groups, sums);
   }
 };
 

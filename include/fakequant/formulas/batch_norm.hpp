@@ -10,7 +10,7 @@ inline namespace FAKEQUANT_ABI {
 struct FoldForward : Formula {
   static constexpr int kParams = 1;
 
-  template <class Build, class Io>
+  template <class Variant, class Io>
   FAKEQUANT_FORMULA void apply(Io& io) const noexcept {
     io.output(io.input(0) * io.param(0));
   }
@@ -22,7 +22,7 @@ struct FoldBackward : Formula {
   static constexpr int kParams = 1;
   static constexpr int kSums = 1;
 
-  template <class Build, class Io>
+  template <class Variant, class Io>
   FAKEQUANT_FORMULA void apply(Io& io) const noexcept {
     const auto gradient = io.input(1);
     io.term(0, gradient * io.input(0));
@@ -35,7 +35,7 @@ struct Moments : Formula {
   static constexpr int kParams = 1;
   static constexpr int kSums = 2;
 
-  template <class Build, class Io>
+  template <class Variant, class Io>
   FAKEQUANT_FORMULA void apply(Io& io) const noexcept {
     const auto distance = io.input(0) - io.param(0);
     io.term(0, distance);
@@ -47,7 +47,7 @@ struct Moments : Formula {
 struct MomentsBackward : Formula {
   static constexpr int kParams = 3;
 
-  template <class Build, class Io>
+  template <class Variant, class Io>
   FAKEQUANT_FORMULA void apply(Io& io) const noexcept {
     io.output((io.input(0) - io.param(0)) * io.param(1) + io.param(2));
   }

@@ -2,7 +2,7 @@
 //
 // A formula is a small copyable struct with
 //
-//     template <class Build, class Io> FAKEQUANT_FORMULA void apply(Io& io) const;
+//     template <class Variant, class Io> FAKEQUANT_FORMULA void apply(Io& io) const;
 //
 // It is run for a few neighbouring elements at a time, as lanes of type `typename Io::V`:
 //
@@ -18,7 +18,7 @@
 //     io.left_by_prelude(k)  what the prelude wrote as term k
 #pragma once
 
-#include "fakequant/formulas/quantizer.hpp"
+#include "fakequant/formulas/level_map.hpp"
 
 namespace fakequant::detail {
 
@@ -40,8 +40,8 @@ struct Formula {
   /// Each other build takes one register at a time.
   static constexpr int kCommonWidth = 0;
 
-  /// Its plain builds, each for when `is_common()` and `is_plain<Build>()`.
-  using PlainBuilds = BuildList<>;
+  /// Its plain builds, each for when `is_common()` and `is_plain<Variant>()`.
+  using PlainVariants = VariantList<>;
 
   /// Whether plain builds first run `prelude` over a whole tile. That cuts a chain of operations
   /// that is too long for the CPU to overlap with the next.
@@ -60,37 +60,37 @@ FAKEQUANT_FORMULA const Io& noise_source(const Io& io) noexcept {
 
 /// A formula whose input 0 is x, and whose parameters 0 and 1 are the scale and the zero point.
 template <class T>
-struct QuantizerFormula : Formula {
+struct LevelFormula : Formula {
   static constexpr int kParams = 2;
 
-  Quantizer<T> quantizer;
+  LevelMap<T> levels;
 
-  explicit QuantizerFormula(const Quantizer<T>& levels) : quantizer(levels) {}
+  explicit LevelFormula(const LevelMap<T>& map) : levels(map) {}
 
-  bool is_common() const noexcept { return quantizer.is_common(); }
-  template <class Build>
+  bool is_common() const noexcept { return levels.is_common(); }
+  template <class Variant>
   bool is_plain() const noexcept {
-    return quantizer.template is_plain<Build>();
+    return levels.template is_plain<Variant>();
   }
 
-  template <class Build, class Io>
+  template <class Variant, class Io>
   FAKEQUANT_FORMULA Level<typename Io::V> level(const Io& io) const noexcept {
-    return quantizer.template level<Build>(io.input(0), io.param(0), io.param(1), noise_source(io));
+    return levels.template level<Variant>(io.input(0), io.param(0), io.param(1), noise_source(io));
   }
 
-  template <class Build, class Io>
+  template <class Variant, class Io>
   FAKEQUANT_FORMULA auto inside(const Level<typename Io::V>& at, const Io& io) const noexcept {
-    return quantizer.template inside<Build>(at, io.input(0), io.param(0), io.param(1));
+    return levels.template inside<Variant>(at, io.input(0), io.param(0), io.param(1));
   }
 
-  template <class Build, class Io>
+  template <class Variant, class Io>
   FAKEQUANT_FORMULA auto clipped(const Level<typename Io::V>& at, const Io& io) const noexcept {
-    return quantizer.template clipped<Build>(at, io.input(0), io.param(0), io.param(1));
+    return levels.template clipped<Variant>(at, io.input(0), io.param(0), io.param(1));
   }
 
-  template <class Build, class Io>
+  template <class Variant, class Io>
   FAKEQUANT_FORMULA auto value(const typename Io::V& q, const Io& io) const noexcept {
-    return quantizer.template value<Build>(q, io.param(0), io.param(1));
+    return levels.template value<Variant>(q, io.param(0), io.param(1));
   }
 };
 

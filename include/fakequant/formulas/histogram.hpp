@@ -46,7 +46,7 @@ struct DyadicBins : Formula {
   static constexpr int kCommonWidth = 32;
   static bool is_common() noexcept { return true; }
 
-  template <class Build, class Io>
+  template <class Variant, class Io>
   FAKEQUANT_FORMULA void apply(Io& io) const noexcept {
     const auto x = io.input(0);
     io.output(bin_output(x, dyadic_bin(x, io.param(0)), io.param(1)));

@@ -43,29 +43,29 @@ FAKEQUANT_FORMULA One<double> lsq_zero_point_gradient(double sum, double step,
 
 /// LSQ and TQT. Sum 0 is the gradient of the scale; sum 1, times -s, that of the zero point.
 template <class T>
-struct LsqBackward : QuantizerFormula<T> {
-  using QuantizerFormula<T>::QuantizerFormula;
+struct LsqBackward : LevelFormula<T> {
+  using LevelFormula<T>::LevelFormula;
   static constexpr int kInputs = 2;
   static constexpr int kSums = 2;
   static constexpr int kCommonWidth = 16;
-  using PlainBuilds = BuildList<PlainInteger<>>;
+  using PlainVariants = VariantList<PlainInteger<>>;
 
-  template <class Build, class Io>
+  template <class Variant, class Io>
   FAKEQUANT_FORMULA void apply(Io& io) const noexcept {
     using V = typename Io::V;
-    const Quantizer<T>& levels = this->quantizer;
+    const LevelMap<T>& levels = this->levels;
     const V x = io.input(0);
     const V s = io.param(0);
     const V z = io.param(1);
-    const Level<V> at = this->template level<Build>(io);
-    const auto inside = this->template inside<Build>(at, io);
-    const V steps = levels.template offset<Build>(at.q, z);
+    const Level<V> at = this->template level<Variant>(io);
+    const auto inside = this->template inside<Variant>(at, io);
+    const V steps = levels.template offset<Variant>(at.q, z);
 
     // Each framework's own order, since the two sides nearly cancel.
     V slope = steps - keep(inside, at.scaled);
-    if (rarely(levels.template follows<Build>(Convention::pytorch)))
+    if (rarely(levels.template follows<Variant>(Convention::pytorch)))
       slope = select(inside, (steps * s - x) * (V(1) / s), steps);
-    if (levels.template adds_zero_point_first<Build>())
+    if (levels.template adds_zero_point_first<Variant>())
       slope = select(inside, at.q - at.scaled, steps);
 
     const auto counted = x == x;  // NOLINT(misc-redundant-expression): false for NaN
@@ -80,7 +80,7 @@ struct LsqBackward : QuantizerFormula<T> {
 struct MeanMagnitude : Formula {
   static constexpr int kSums = 2;
 
-  template <class Build, class Io>
+  template <class Variant, class Io>
   FAKEQUANT_FORMULA void apply(Io& io) const noexcept {
     using V = typename Io::V;
     const V size = magnitude(io.input(0));
@@ -94,14 +94,14 @@ struct MeanMagnitude : Formula {
 };
 
 /// PACT. Parameters 0 and 1 are the ends of the range, and sums 0 and 1 their gradients.
-struct ClipBackward : Formula {
+struct PactBackward : Formula {
   static constexpr int kInputs = 2;
   static constexpr int kParams = 2;
   static constexpr int kSums = 2;
   static constexpr int kCommonWidth = 16;
   static bool is_common() noexcept { return true; }
 
-  template <class Build, class Io>
+  template <class Variant, class Io>
   FAKEQUANT_FORMULA void apply(Io& io) const noexcept {
     const auto x = io.input(0);
     const auto dy = io.input(1);
@@ -129,37 +129,37 @@ struct DsqCurve {
 /// DSQ. Parameters 2 to 4 are those of DsqCurve. Sum 0 is the gradient of the scale; sum 1, times
 /// s, that of the zero point; sum 2, times s / 2, that of alpha.
 template <class T>
-struct DsqBackward : QuantizerFormula<T> {
-  using QuantizerFormula<T>::QuantizerFormula;
+struct DsqBackward : LevelFormula<T> {
+  using LevelFormula<T>::LevelFormula;
   static constexpr int kInputs = 2;
   static constexpr int kParams = 5;
   static constexpr int kSums = 3;
   static constexpr bool kHasPrelude = true;
   static constexpr int kCommonWidth = 16;
-  using PlainBuilds = BuildList<PlainInteger<>>;
+  using PlainVariants = VariantList<PlainInteger<>>;
 
-  template <class Build, class Io>
+  template <class Variant, class Io>
   FAKEQUANT_FORMULA void prelude(Io& io) const noexcept {
-    const auto [d, curve] = on_curve<Build>(this->template level<Build>(io), io);
+    const auto [d, curve] = on_curve<Variant>(this->template level<Variant>(io), io);
     io.term(0, d);
     io.term(1, curve);
   }
 
-  template <class Build, class Io>
+  template <class Variant, class Io>
   FAKEQUANT_FORMULA void apply(Io& io) const noexcept {
     using V = typename Io::V;
-    const Quantizer<T>& levels = this->quantizer;
+    const LevelMap<T>& levels = this->levels;
     const V x = io.input(0);
     const V z = io.param(1);
-    const Level<V> at = this->template level<Build>(io);
-    const auto [d, curve] = point<Build>(at, io);
+    const Level<V> at = this->template level<Variant>(io);
+    const auto [d, curve] = point<Variant>(at, io);
     const auto inside = d == d;  // NOLINT(misc-redundant-expression): false for NaN
 
     const V height = io.param(3);
     const V flatness = V(1) - curve * curve;
     const V slope = keep(inside, height * io.param(2) * V(0.5) * flatness);
-    const V steps = levels.template offset<Build>(at.q, z);
-    const V position = levels.template position<Build>(at, z);
+    const V steps = levels.template offset<Variant>(at.q, z);
+    const V position = levels.template position<Variant>(at, z);
 
     const auto counted = x == x;  // NOLINT(misc-redundant-expression): false for NaN
     const V dy = keep(counted, io.input(1));
@@ -177,22 +177,22 @@ struct DsqBackward : QuantizerFormula<T> {
     V curve;  // tanh(steepness * d)
   };
 
-  template <class Build, class V, class Io>
+  template <class Variant, class V, class Io>
   FAKEQUANT_FORMULA Point<V> on_curve(const Level<V>& at, const Io& io) const noexcept {
-    const Quantizer<T>& levels = this->quantizer;
-    const bool shifted = levels.template adds_zero_point_first<Build>();
+    const LevelMap<T>& levels = this->levels;
+    const bool shifted = levels.template adds_zero_point_first<Variant>();
     const V place = shifted ? at.scaled : at.scaled + io.param(1);
     const V d = select((place >= V(levels.lowest)) & (place <= V(levels.highest)),
                        at.scaled - floor(at.scaled) - V(0.5), quiet_nan<V>());
     return {d, small_tanh(io.param(2) * d)};
   }
 
-  template <class Build, class V, class Io>
+  template <class Variant, class V, class Io>
   FAKEQUANT_FORMULA Point<V> point(const Level<V>& at, const Io& io) const noexcept {
-    if constexpr (Build::kPlain) {
+    if constexpr (Variant::kPlain) {
       return {io.left_by_prelude(0), io.left_by_prelude(1)};
     } else {
-      return on_curve<Build>(at, io);
+      return on_curve<Variant>(at, io);
     }
   }
 };

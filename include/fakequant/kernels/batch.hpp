@@ -111,29 +111,29 @@ struct LaneIo {
   }
 };
 
-template <class V, class Build, bool Prelude, class F, class Params>
+template <class V, class Variant, bool Prelude, class F, class Params>
 FAKEQUANT_FORMULA void map_batch(const F& formula, const Tile<typename V::Element>& tile,
                                  const Params& params, std::int64_t start) noexcept {
-  using Io = LaneIo<V, F, Params, Build::kPlain>;
+  using Io = LaneIo<V, F, Params, Variant::kPlain>;
   BatchBits<F> bits{};
   if constexpr (Prelude) {
     static_assert(V::kWidth == kBatch);
-    tile.upcoming_output.prefetch(start);
+    tile.prefetch_output.request(start);
     Io io{tile, params, bits, start, 0};
-    formula.template prelude<Build>(io);
+    formula.template prelude<Variant>(io);
   } else {
     FAKEQUANT_UNROLLED
-    for (int k = 0; k < F::kInputs; ++k) tile.upcoming[k].prefetch(start);
-    if constexpr (Build::kPlain) {
+    for (int k = 0; k < F::kInputs; ++k) tile.prefetch[k].request(start);
+    if constexpr (Variant::kPlain) {
       FAKEQUANT_UNROLLED
       for (int lane = 0; lane < kBatch; lane += V::kWidth) {
         Io io{tile, params, bits, start + lane, lane};
-        formula.template apply<Build>(io);
+        formula.template apply<Variant>(io);
       }
     } else {
       for (int lane = 0; lane < kBatch; lane += V::kWidth) {
         Io io{tile, params, bits, start + lane, lane};
-        formula.template apply<Build>(io);
+        formula.template apply<Variant>(io);
       }
     }
     FAKEQUANT_UNROLLED

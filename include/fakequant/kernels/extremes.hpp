@@ -24,7 +24,7 @@ class Extremes {
         least_(static_cast<T*>(tile.totals[0])),
         most_(static_cast<T*>(tile.totals[1])),
         cursor_(tile.cursor),
-        upcoming_(tile.upcoming_output) {}
+        prefetch_(tile.prefetch_output) {}
 
   /// Returns how many values were not finite.
   FAKEQUANT_FORMULA std::int64_t run() noexcept {
@@ -143,14 +143,14 @@ class Extremes {
     const T* x = x_;
     int at = 0;
     for (; run == 4 * kWidth && at < kWidth * kWidth; at += kWidth, x += 4 * kWidth) {
-      upcoming_.prefetch(x - begin_);
+      prefetch_.request(x - begin_);
       const Summary cell(x, kWidth);
       cell.low.store(lows + at);
       cell.high.store(highs + at);
       sum = sum + cell.sum;
     }
     for (; at < kWidth * kWidth; at += kWidth, x += run) {
-      upcoming_.prefetch(x - begin_);
+      prefetch_.request(x - begin_);
       V low = V::load(x + run - kWidth);
       V high = low;
       V own_sum = low;
@@ -178,7 +178,7 @@ class Extremes {
     const T* const last = stop - 4 * kWidth;
     Summary all(last, kWidth);
     for (const T* x = x_; x < last; x += 4 * kWidth) {
-      upcoming_.prefetch(x - begin_);
+      prefetch_.request(x - begin_);
       all.add(Summary(x, kWidth));
     }
     if (rarely(!all_finite(all.sum))) return false;
@@ -213,7 +213,7 @@ class Extremes {
   T* least_;
   T* most_;
   CellCursor cursor_;
-  Upcoming upcoming_;
+  Prefetch prefetch_;
   std::int64_t skipped_ = 0;
 };
 

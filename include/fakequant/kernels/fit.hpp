@@ -4,8 +4,8 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "fakequant/core/arena.hpp"
 #include "fakequant/formulas/scale.hpp"
-#include "fakequant/kernels/arena.hpp"
 #include "fakequant/kernels/dispatch.hpp"
 
 namespace fakequant::detail {

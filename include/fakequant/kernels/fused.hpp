@@ -32,7 +32,7 @@ const T* as_compute_type(const float* values, std::int64_t count, T* room) {
 template <class T>
 struct Saturating {
   const Job<T>* job = nullptr;
-  const Quantizer<T>* levels = nullptr;
+  const LevelMap<T>* levels = nullptr;
   double largest = 0;
 
   const Job<T>& choose(const Job<T>& usual, const float* scales, std::int64_t count) const {

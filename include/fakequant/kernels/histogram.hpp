@@ -47,9 +47,9 @@ class Tally {
       ++copies[3][slot(four + 3)];
     };
     const std::int64_t size = tile.size;
-    const Upcoming next_tile = Upcoming::at(tile.inputs[0], size, sizeof(T));
+    const Prefetch next_tile = Prefetch::at(tile.inputs[0], size, sizeof(T));
     for (std::int64_t start = 0; start < size; start += kBatch) {
-      next_tile.prefetch(start);
+      next_tile.request(start);
       FAKEQUANT_UNROLLED
       for (int i = 0; i < kBatch; i += kCopies) count_four(outputs + start + i);
     }
@@ -106,12 +106,12 @@ void count_bins(const F& formula, const Layout& x, const Shape& block,
     const std::int64_t end = std::min(plan.size, last * chunk);
     Arena own_arena;
     Tally<T> tally(table, end - first * chunk, own_arena);
-    Walker<T> walker(plan, job, own_arena);
+    TileIterator<T> tiles(plan, job, own_arena);
     for (std::int64_t begin = first * chunk; begin < end; begin += Tally<T>::kCapacity) {
       tally.clear();
-      for (walker.seek(begin, std::min(end, begin + Tally<T>::kCapacity)); walker.next();) {
-        walker.kernel(&formula, &walker.tile);
-        tally.count(walker.tile);
+      for (tiles.seek(begin, std::min(end, begin + Tally<T>::kCapacity)); tiles.next();) {
+        tiles.kernel(&formula, &tiles.tile);
+        tally.count(tiles.tile);
       }
       const std::lock_guard<std::mutex> lock(adding);
       tally.add_to(counts.data());

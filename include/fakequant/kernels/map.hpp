@@ -16,39 +16,39 @@ FAKEQUANT_FORMULA std::int64_t next_batch(std::int64_t start) noexcept {
   return fenced(start + kBatch);
 }
 
-template <class T, class F, class Build, bool Prelude = false>
+template <class T, class F, class Variant, bool Prelude = false>
 struct MapLoop {
   template <class Isa>
   FAKEQUANT_FORMULA static void run(const void* erased, const Tile<T>* shared) noexcept {
-    if constexpr (Build::kPlain && F::kHasPrelude && !Prelude) {
-      Isa::template enter<MapLoop<T, F, Build, true>>(erased, shared);
+    if constexpr (Variant::kPlain && F::kHasPrelude && !Prelude) {
+      Isa::template enter<MapLoop<T, F, Variant, true>>(erased, shared);
     }
-    using V = typename Isa::template Lanes<T, std::is_same_v<Build, Common> ? F::kCommonWidth
-                                              : Prelude                     ? 32
-                                                                            : 8>;
+    using V = typename Isa::template Lanes<T, std::is_same_v<Variant, Common> ? F::kCommonWidth
+                                              : Prelude                       ? 32
+                                                                              : 8>;
     // Copies, which the compiler knows that no store changes.
     const F formula = *static_cast<const F*>(erased);
     const Tile<T> tile = *shared;
     CellCursor cursor = tile.cursor;
     T mixed[F::kParams + 1][kBatch];
 
-    if constexpr (std::is_same_v<Build, PlainInteger<>> || std::is_same_v<Build, PlainFloat>) {
+    if constexpr (std::is_same_v<Variant, PlainInteger<>> || std::is_same_v<Variant, PlainFloat>) {
       // Groups of one batch are so usual that they get a loop with no cursor.
       if (cursor.run == kBatch && cursor.left == kBatch && cursor.ring == INT64_MAX) {
         for (std::int64_t start = 0; start < tile.size; start = next_batch(start)) {
           const UniformParams<V> params(tile, cursor.cell++, F::kParams);
-          map_batch<V, Build, Prelude>(formula, tile, params, start);
+          map_batch<V, Variant, Prelude>(formula, tile, params, start);
         }
         return;
       }
     }
     for (std::int64_t start = 0; start < tile.size;) {
       // The general build is not worth a second copy of the formula.
-      if constexpr (Build::kCommon) {
+      if constexpr (Variant::kCommon) {
         while (cursor.left >= kBatch) {
           const UniformParams<V> params(tile, cursor.cell, F::kParams);
           do {
-            map_batch<V, Build, Prelude>(formula, tile, params, start);
+            map_batch<V, Variant, Prelude>(formula, tile, params, start);
             if ((start = next_batch(start)) == tile.size) return;
           } while ((cursor.left -= kBatch) >= kBatch);
           cursor.leave_if_done();
@@ -68,7 +68,7 @@ struct MapLoop {
       const std::int64_t first = start;
       params.first = per_lane ? cursor.cell : 0;
       do {
-        map_batch<V, Build, Prelude>(formula, tile, params, start);
+        map_batch<V, Variant, Prelude>(formula, tile, params, start);
         params.first += per_lane ? kBatch : 0;
       } while ((start = next_batch(start)) < stop);
       cursor.consume(start - first);
@@ -88,7 +88,7 @@ struct MapLoop {
 };
 
 /// For cells that are shorter than a batch, whose parameters would otherwise be spread into a tile.
-template <class F, class Build>
+template <class F, class Variant>
 struct ShortRunLoop {
   template <class Isa>
   FAKEQUANT_FORMULA static void run(const void* erased, const Tile<float>* shared) noexcept {
@@ -106,7 +106,7 @@ struct ShortRunLoop {
     }
     ShortRunParams<V> params{tile.params, 0, cells_on, phases, tile.cursor.run - tile.cursor.left};
     for (std::int64_t start = 0; start < tile.size; start = next_batch(start)) {
-      map_batch<V, Build, false>(formula, tile, params, start);
+      map_batch<V, Variant, false>(formula, tile, params, start);
       params.cell += cells_on[params.phase + kBatch];
       params.phase = phases[params.phase + kBatch];
     }
@@ -117,11 +117,11 @@ template <class Loop>
 inline constexpr Kernel<float> kSimdKernel = &SimdIsa::enter<Loop, const void*, const Tile<float>*>;
 
 /// The build of the list that suits the formula, or else the common one.
-template <class F, class... Builds>
-Kernel<float> plain_kernel([[maybe_unused]] const F& formula, BuildList<Builds...> /*builds*/) {
+template <class F, class... Variants>
+Kernel<float> plain_kernel([[maybe_unused]] const F& formula, VariantList<Variants...> /*builds*/) {
   Kernel<float> kernel = kSimdKernel<MapLoop<float, F, Common>>;
-  (void)((formula.template is_plain<Builds>() &&
-          (kernel = kSimdKernel<MapLoop<float, F, Builds>>, true)) ||
+  (void)((formula.template is_plain<Variants>() &&
+          (kernel = kSimdKernel<MapLoop<float, F, Variants>>, true)) ||
          ...);
   return kernel;
 }
@@ -137,7 +137,7 @@ FAKEQUANT_NOINLINE void set_formula(Job<T>& job, const F& formula) {
     if (!use_simd() || !formula.is_common()) return;
     job.kernel = kSimdKernel<MapLoop<T, F, Common>>;
     if (job.accumulates || job.mask != nullptr) return;
-    job.kernel = plain_kernel(formula, typename F::PlainBuilds());
+    job.kernel = plain_kernel(formula, typename F::PlainVariants());
     if constexpr (F::kTakesShortRuns) {
       if (formula.template is_plain<PlainInteger<>>())
         job.short_run_kernel = kSimdKernel<ShortRunLoop<F, PlainInteger<>>>;

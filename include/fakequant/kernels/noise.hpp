@@ -6,8 +6,8 @@
 
 #include "fakequant/formulas/noise.hpp"
 #include "fakequant/kernels/dispatch.hpp"
+#include "fakequant/kernels/prefetch.hpp"
 #include "fakequant/kernels/strided.hpp"
-#include "fakequant/kernels/upcoming.hpp"
 
 namespace fakequant::detail {
 inline namespace FAKEQUANT_ABI {
@@ -24,12 +24,12 @@ struct FillNoise {
   template <class Isa, class T>
   FAKEQUANT_FORMULA static void run(std::uint64_t key, std::int64_t index, std::int64_t stride,
                                     std::int64_t count, T* to,
-                                    [[maybe_unused]] const Upcoming* upcoming) {
+                                    [[maybe_unused]] const Prefetch* prefetch) {
 #if defined(FAKEQUANT_SIMD)
     if constexpr (std::is_same_v<Isa, SimdIsa>) {
       if (index >> 32 == (index + (count - 1) * stride) >> 32) {
         return within_page(page_key(key, index), static_cast<std::uint32_t>(index),
-                           static_cast<std::uint32_t>(stride), count, to, *upcoming);
+                           static_cast<std::uint32_t>(stride), count, to, *prefetch);
       }
     }
 #endif
@@ -40,13 +40,13 @@ struct FillNoise {
   template <class T>
   FAKEQUANT_INLINE static void within_page(std::uint64_t page, std::uint32_t index,
                                            std::uint32_t stride, std::int64_t count, T* to,
-                                           const Upcoming upcoming) {
+                                           const Prefetch prefetch) {
     using Words = std::uint32_t __attribute__((vector_size(32)));
     using Integers = std::int32_t __attribute__((vector_size(32)));
     typedef T Reals __attribute__((vector_size(8 * sizeof(T))));  // NOLINT(modernize-use-using)
     Words indices = Words{0, 1, 2, 3, 4, 5, 6, 7} * stride + index;
     for (std::int64_t start = 0; start < count; start += 32) {
-      upcoming.prefetch(start);
+      prefetch.request(start);
       FAKEQUANT_UNROLLED
       for (int i = 0; i < 32; i += 8, indices += 8 * stride) {
         Words words = indices;
@@ -62,13 +62,13 @@ struct FillNoise {
 
 template <class T>
 FAKEQUANT_NOINLINE void fill_noise(const NoiseSource& source, std::int64_t first,
-                                   std::int64_t count, T* to, const Upcoming& upcoming) {
+                                   std::int64_t count, T* to, const Prefetch& prefetch) {
   const auto fill = entry<FillNoise, std::uint64_t, std::int64_t, std::int64_t, std::int64_t, T*,
-                          const Upcoming*>();
+                          const Prefetch*>();
   source.indices.for_each_run(first, count,
                               [&](std::int64_t done, std::int64_t offset, std::int64_t length) {
                                 fill(source.key, source.origin + offset,
-                                     source.indices.inner_stride(), length, to + done, &upcoming);
+                                     source.indices.inner_stride(), length, to + done, &prefetch);
                               });
 }
 

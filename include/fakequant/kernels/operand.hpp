@@ -6,10 +6,10 @@
 #include <new>
 
 #include "fakequant/core/any_view.hpp"
-#include "fakequant/kernels/arena.hpp"
+#include "fakequant/core/arena.hpp"
 #include "fakequant/kernels/convert.hpp"
 #include "fakequant/kernels/plan.hpp"
-#include "fakequant/kernels/upcoming.hpp"
+#include "fakequant/kernels/prefetch.hpp"
 
 namespace fakequant::detail {
 inline namespace FAKEQUANT_ABI {
@@ -31,9 +31,9 @@ class Operand {
   int bytes() const { return info(tensor_->type).bytes; }
 
   /// The memory from this position on; none if the tensor is not dense.
-  Upcoming upcoming(std::int64_t position) const {
+  Prefetch prefetch(std::int64_t position) const {
     if (!walk_.is_dense()) return {};
-    return Upcoming::at(tensor_->data, position, static_cast<std::uintptr_t>(bytes()));
+    return Prefetch::at(tensor_->data, position, static_cast<std::uintptr_t>(bytes()));
   }
 
   /// Positions [first, first + count). Past the last, a short batch holds zeros.
@@ -59,7 +59,7 @@ class Operand {
       narrow(tensor_->type, values, count, dense, codes);
       if (walk_.is_dense()) return;
     }
-    walk_.copy(Strided::Copy::scatter, tensor_->data, bytes(), first, count, dense);
+    walk_.copy(Strided::Way::scatter, tensor_->data, bytes(), first, count, dense);
   }
 
  private:
@@ -76,7 +76,7 @@ class Operand {
     void* dense = values;
     if (!is_native()) dense = walk_.is_dense() ? address(first) : raw(arena);
     if (is_native() || !walk_.is_dense()) {
-      walk_.copy(Strided::Copy::gather, tensor_->data, bytes(), first, count, dense);
+      walk_.copy(Strided::Way::gather, tensor_->data, bytes(), first, count, dense);
     }
     if (!is_native()) widen(tensor_->type, dense, count, values);
     if (count % kBatch != 0) std::fill_n(values + count, kBatch, T(0));

@@ -79,7 +79,7 @@ struct Plan {
   std::int64_t slab_groups() const { return groups / elements.outer().groups; }
 
   /// Copies one value for each group between row-major order and the order of traversal.
-  void reorder(Strided::Copy direction, void* row_major, int bytes, void* traversed) const {
+  void reorder(Strided::Way direction, void* row_major, int bytes, void* traversed) const {
     Strided(grid, row_major_strides(grid), order)
         .copy(direction, row_major, bytes, 0, groups, traversed);
   }

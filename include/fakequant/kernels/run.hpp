@@ -6,7 +6,7 @@
 #include <cstdint>
 
 #include "fakequant/kernels/tasks.hpp"
-#include "fakequant/kernels/totals.hpp"
+#include "fakequant/kernels/worker.hpp"
 
 namespace fakequant::detail {
 inline namespace FAKEQUANT_ABI {
@@ -97,7 +97,7 @@ template <class T>
 FAKEQUANT_NOINLINE const T* in_traversal_order(const Plan& plan, const T* values, Arena& arena) {
   if (!plan.permuted) return values;
   T* traversed = arena.take<T>(plan.groups);
-  plan.reorder(Strided::Copy::gather, const_cast<T*>(values), sizeof(T), traversed);
+  plan.reorder(Strided::Way::gather, const_cast<T*>(values), sizeof(T), traversed);
   return traversed;
 }
 
@@ -105,7 +105,7 @@ template <class T>
 FAKEQUANT_NOINLINE T* in_row_major_order(const Plan& plan, T* traversed, Arena& arena) {
   if (!plan.permuted) return traversed;
   T* values = arena.take<T>(plan.groups);
-  plan.reorder(Strided::Copy::scatter, values, sizeof(T), traversed);
+  plan.reorder(Strided::Way::scatter, values, sizeof(T), traversed);
   return values;
 }
 

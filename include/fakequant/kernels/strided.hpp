@@ -59,15 +59,15 @@ class Strided {
     }
   }
 
-  enum class Copy { gather, scatter };
+  enum class Way { gather, scatter };
 
   /// Copies positions [first, first + count) between the tensor and a dense buffer.
-  FAKEQUANT_NOINLINE void copy(Copy direction, void* tensor, int bytes, std::int64_t first,
+  FAKEQUANT_NOINLINE void copy(Way direction, void* tensor, int bytes, std::int64_t first,
                                std::int64_t count, void* buffer) const {
     for_each_run(first, count, [&](std::int64_t done, std::int64_t offset, std::int64_t length) {
       Cursor from{static_cast<char*>(tensor) + offset * bytes, inner_stride() * bytes};
       Cursor to{static_cast<char*>(buffer) + done * bytes, bytes};
-      if (direction == Copy::scatter) std::swap(from, to);
+      if (direction == Way::scatter) std::swap(from, to);
       if (from.step == to.step) {
         std::memcpy(to.start, from.start, static_cast<std::size_t>(length * bytes));
       } else if (bytes == 4) {

@@ -65,12 +65,12 @@ struct SumLoop {
     const T* const end = terms + tile->size;
     auto* const totals = static_cast<double*>(tile->totals[k]);
     CellCursor cursor = tile->cursor;
-    const Upcoming upcoming = k == 0 ? tile->upcoming_output : Upcoming{};
+    const Prefetch prefetch = k == 0 ? tile->prefetch_output : Prefetch{};
 
     if (cursor.is_per_lane()) {
       using D = typename Isa::template Lanes<double, kBatch>;
       for (; terms < end; terms += kBatch, cursor.advance(kBatch)) {
-        upcoming.prefetch(terms - begin);
+        prefetch.request(terms - begin);
         double* const lanes = totals + cursor.cell;
         for (int i = 0; i < kBatch; i += D::kWidth)
           (D::load(lanes + i) + D::load(terms + i)).store(lanes + i);
@@ -79,7 +79,7 @@ struct SumLoop {
     }
     CellSum<Isa, T> sum;
     for (; terms < end; terms += kBatch, cursor.consume_batch()) {
-      upcoming.prefetch(terms - begin);
+      prefetch.request(terms - begin);
       if (rarely(cursor.left < kBatch)) {
         sum.add(terms, 0, cursor.left);
         sum.move_to(totals[cursor.cell]);

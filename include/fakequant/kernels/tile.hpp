@@ -9,7 +9,7 @@
 #include "fakequant/formulas/formula.hpp"
 #include "fakequant/kernels/noise.hpp"
 #include "fakequant/kernels/plan.hpp"
-#include "fakequant/kernels/upcoming.hpp"
+#include "fakequant/kernels/prefetch.hpp"
 
 namespace fakequant::detail {
 inline namespace FAKEQUANT_ABI {
@@ -58,8 +58,8 @@ struct Tile {
   std::int64_t size;
   std::uint32_t valid;  // the lanes of a batch that are real; the rest hold zeros
   CellCursor cursor;
-  Upcoming upcoming[kMaxInputs];  // for the map loop
-  Upcoming upcoming_output;       // for the other loops
+  Prefetch prefetch[kMaxInputs];  // for the map loop
+  Prefetch prefetch_output;       // for the other loops
   const T* inputs[kMaxInputs];
   T* output;
   bool accumulates;

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "fakequant/kernels/walker.hpp"
+#include "fakequant/kernels/tile_iterator.hpp"
 
 namespace fakequant::detail {
 inline namespace FAKEQUANT_ABI {
@@ -85,58 +85,6 @@ struct Totals {
       }
     }
   }
-};
-
-/// Runs a job's kernel over stretches of a traversal, on one thread.
-template <class T, class Rule>
-class Worker {
- public:
-  Worker(const Plan& plan, const Job<T>& job, Arena& arena)
-      : plan_(plan), job_(job), arena_(arena), walker_(plan, job, arena) {}
-
-  const Counts& counts() const { return walker_.counts; }
-
-  /// Adds to `totals`. The job's parameters start at `first_param`.
-  FAKEQUANT_NOINLINE void run(std::int64_t begin, std::int64_t end, const Totals<Rule>& totals,
-                              std::int64_t first_param = 0) {
-    const std::int64_t ring_length = walker_.ring() + kBatch;
-    const bool has_ring = walker_.ring() > 0 && totals.count > 0;
-    if (has_ring) clear(ring_, totals.count, ring_length, ring_length);
-    for (walker_.seek(begin, end, first_param); walker_.next();) {
-      const Window& window = walker_.window;
-      const bool staged = window.kind == Window::staged && totals.count > 0;
-      if (staged)
-        clear(staged_, totals.count, walker_.staged_capacity(),
-              std::max<std::int64_t>(window.count, kBatch));
-      for (int k = 0; k < totals.count; ++k) {
-        walker_.tile.totals[k] = window.kind == Window::direct
-                                     ? totals.arrays[k] + (window.group - totals.first_group)
-                                     : (staged ? staged_ : ring_).arrays[k];
-      }
-      walker_.tile.sums = totals.count;
-      walker_.kernel(job_.formula, &walker_.tile);
-      for (int k = 0; job_.add_terms != nullptr && k < totals.count; ++k)
-        job_.add_terms(&walker_.tile, k);
-      if (staged) totals.collect(staged_, *window.map, window.first, window.count);
-    }
-    if (has_ring) {
-      ring_.fold(ring_length, plan_.period);
-      totals.collect(ring_, plan_.cells, 0, plan_.period);
-    }
-  }
-
- private:
-  void clear(Totals<Rule>& cells, int count, std::int64_t capacity, std::int64_t length) {
-    if (cells.count == 0) cells = Totals<Rule>(count, capacity, arena_);
-    cells.clear(length);
-  }
-
-  const Plan& plan_;
-  const Job<T>& job_;
-  Arena& arena_;
-  Walker<T> walker_;
-  Totals<Rule> ring_;
-  Totals<Rule> staged_;
 };
 
 }  // namespace FAKEQUANT_ABI

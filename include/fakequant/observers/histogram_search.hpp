@@ -6,10 +6,10 @@
 #include <cfloat>
 #include <cstdint>
 
+#include "fakequant/core/arena.hpp"
 #include "fakequant/core/environment.hpp"
 #include "fakequant/formulas/level_number.hpp"
 #include "fakequant/formulas/scale.hpp"
-#include "fakequant/kernels/arena.hpp"
 #include "fakequant/observers/histogram_bins.hpp"
 
 namespace fakequant::detail {
@@ -67,7 +67,7 @@ class TrialLevels {
     bool clipped;
   };
 
-  explicit TrialLevels(const Scheme& scheme) : quantizer_(plain(scheme)), rule_(plain(scheme)) {}
+  explicit TrialLevels(const Scheme& scheme) : levels_(plain(scheme)), rule_(plain(scheme)) {}
 
   void fit(const Interval& range) {
     const auto fitted =
@@ -77,10 +77,9 @@ class TrialLevels {
   }
 
   FAKEQUANT_NOINLINE Place place(V x) const {
-    const Level<V> at = quantizer_.template level<General>(x, scale_, zero_point_, NoNoise<V>());
-    return {level_number(quantizer_, at.q),
-            quantizer_.template value<General>(at.q, scale_, zero_point_),
-            !quantizer_.template inside<General>(at, x, scale_, zero_point_).set};
+    const Level<V> at = levels_.template level<General>(x, scale_, zero_point_, NoNoise<V>());
+    return {level_number(levels_, at.q), levels_.template value<General>(at.q, scale_, zero_point_),
+            !levels_.template inside<General>(at, x, scale_, zero_point_).set};
   }
 
  private:
@@ -92,7 +91,7 @@ class TrialLevels {
     return scheme;
   }
 
-  Quantizer<T> quantizer_;
+  LevelMap<T> levels_;
   RangeToScale rule_;
   V scale_{1};
   V zero_point_{0};

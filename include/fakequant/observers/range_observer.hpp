@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "fakequant/core/scheme_state.hpp"
-#include "fakequant/kernels/undo.hpp"
+#include "fakequant/core/undo.hpp"
 #include "fakequant/ops/call.hpp"
 
 namespace fakequant::detail {

@@ -28,15 +28,15 @@ inline namespace FAKEQUANT_ABI {
 
 /// Count 0 is of clipped values.
 template <class T>
-struct CountingForward : QuantizerFormula<T> {
-  using QuantizerFormula<T>::QuantizerFormula;
+struct CountingForward : LevelFormula<T> {
+  using LevelFormula<T>::LevelFormula;
   static constexpr int kCounts = 1;
 
-  template <class Build, class Io>
+  template <class Variant, class Io>
   FAKEQUANT_FORMULA void apply(Io& io) const noexcept {
-    const auto at = this->template level<Build>(io);
-    io.count(0, this->template clipped<Build>(at, io));
-    io.output(this->template value<Build>(at.q, io));
+    const auto at = this->template level<Variant>(io);
+    io.count(0, this->template clipped<Variant>(at, io));
+    io.output(this->template value<Variant>(at.q, io));
   }
 };
 
@@ -82,7 +82,7 @@ std::int64_t bias_op(const Layout& bias, const QParams& input, const QParams& we
   }
   if (qparams != nullptr) *qparams = QParams(scheme, std::vector<float>(scale, scale + count));
   CountingForward<T> formula(call.template use_params<float>(scheme, scale, nullptr));
-  call.bound(formula.quantizer);
+  call.bound(formula.levels);
   call.count_non_finite();
   return call.run(formula).counts.values[0];
 }

@@ -172,7 +172,7 @@ class Call {
   }
 
   /// Makes the levels saturate if a value could overflow. It comes after `use_params` and `output`.
-  void bound(Quantizer<T>& levels, Overflow overflow = Overflow::saturate) const {
+  void bound(LevelMap<T>& levels, Overflow overflow = Overflow::saturate) const {
     if (overflow == Overflow::infinite || empty()) return;
     const double largest = info(job_.output->type).largest_finite;
     const T* const scales = job_.params[0].values;
@@ -197,36 +197,36 @@ class Call {
       const Ranges<T> ranges = this->ranges();
       const Fitted fitted = fit_scheme(scheme, ranges.least, ranges.most, groups(), arena_);
       F formula(use_params(scheme, fitted.scale, fitted.zero_point, fitted.tensor_scale));
-      bound(formula.quantizer, overflow);
+      bound(formula.levels, overflow);
       run(formula);
       return fitted;
     }
-    const F formula{Quantizer<T>(scheme)};
+    const F formula{LevelMap<T>(scheme)};
     set_formula(job_, formula);
     if (overflow == Overflow::infinite) return run_fused_kernel(scheme, {}, keep);
     const double largest = info(job_.output->type).largest_finite;
     F saturating = formula;
-    saturating.quantizer.saturate_at(largest);
+    saturating.levels.saturate_at(largest);
     Job<T> careful = job_;
     set_formula(careful, saturating);
-    return run_fused_kernel(scheme, {&careful, &formula.quantizer, largest}, keep);
+    return run_fused_kernel(scheme, {&careful, &formula.levels, largest}, keep);
   }
 
   /// Makes these scales and zero points parameters 0 and 1. The zero points may be null.
   template <class Stored>
-  Quantizer<T> use_params(const Scheme& scheme, const Stored* scale, const Stored* zero_point,
-                          float tensor_scale = 1) {
+  LevelMap<T> use_params(const Scheme& scheme, const Stored* scale, const Stored* zero_point,
+                         float tensor_scale = 1) {
     param(converted(scale));
     if (zero_point == nullptr || scheme.symmetry == Symmetry::symmetric) {
       shared_param(static_cast<T>(default_zero_point(scheme)));
     } else {
       param(converted(zero_point));
     }
-    return Quantizer<T>(scheme, tensor_scale);
+    return LevelMap<T>(scheme, tensor_scale);
   }
 
   /// Checks the QParams against x, and then does the same.
-  FAKEQUANT_NOINLINE Quantizer<T> use_params(const AnyQParams& q) {
+  FAKEQUANT_NOINLINE LevelMap<T> use_params(const AnyQParams& q) {
     if (const QParams* owned = QParamsReader::owned(q)) {
       check_fits(owned->grid(), "scales");
       return use_params(q.scheme(), owned->scale().data(), owned->zero_point().data(),
@@ -247,8 +247,8 @@ class Call {
   }
 
   /// The same for an op that writes codes, which are whole numbers.
-  FAKEQUANT_NOINLINE Quantizer<T> use_params_for_codes(const AnyQParams& q) {
-    const Quantizer<T> levels = use_params(q);
+  FAKEQUANT_NOINLINE LevelMap<T> use_params_for_codes(const AnyQParams& q) {
+    const LevelMap<T> levels = use_params(q);
     if (levels.convention != Convention::megengine || empty()) return levels;
     const Param<T>& zero_points = job_.params[1];
     for (std::int64_t i = 0; i < (zero_points.shared ? 1 : groups()); ++i) {

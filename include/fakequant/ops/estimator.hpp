@@ -26,23 +26,23 @@ namespace detail {
 inline namespace FAKEQUANT_ABI {
 
 template <class T, class Slope>
-struct EstimatorBackward : QuantizerFormula<T> {
+struct EstimatorBackward : LevelFormula<T> {
   static constexpr int kInputs = 2;
   const Slope* slope;
 
-  EstimatorBackward(const Quantizer<T>& levels, const Slope& estimator)
-      : QuantizerFormula<T>(levels), slope(&estimator) {}
+  EstimatorBackward(const LevelMap<T>& levels, const Slope& estimator)
+      : LevelFormula<T>(levels), slope(&estimator) {}
 
-  template <class Build, class Io>
+  template <class Variant, class Io>
   FAKEQUANT_FORMULA void apply(Io& io) const noexcept {
     using V = typename Io::V;
-    const Quantizer<T>& levels = this->quantizer;
+    const LevelMap<T>& levels = this->levels;
     const V x = io.input(0);
     const V z = io.param(1);
-    const Level<V> at = this->template level<Build>(io);
-    const experimental::Sample<V> sample{x, levels.template position<Build>(at, z),
-                                         levels.template offset<Build>(at.q, z),
-                                         this->template inside<Build>(at, io)};
+    const Level<V> at = this->template level<Variant>(io);
+    const experimental::Sample<V> sample{x, levels.template position<Variant>(at, z),
+                                         levels.template offset<Variant>(at.q, z),
+                                         this->template inside<Variant>(at, io)};
     io.output(select(is_nan(x), V(0), io.input(1) * (*slope)(sample)));
   }
 };

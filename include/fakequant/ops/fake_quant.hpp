@@ -13,7 +13,7 @@ template <class T>
 void run_forward(Call<T>& call, FakeQuantForward<T>& formula,
                  Overflow overflow = Overflow::saturate) {
   call.count_non_finite();
-  call.bound(formula.quantizer, overflow);
+  call.bound(formula.levels, overflow);
   call.run(formula);
 }
 
@@ -22,7 +22,7 @@ void fake_quant_op(const Layout& x, const AnyQParams& q, const Layout& y, const 
                    const Options& options, const char* op = "fake_quant",
                    Overflow overflow = Overflow::saturate) {
   Call<T> call(op, x, q.scheme().granularity, options);
-  const Quantizer<T> levels = call.use_params(q);
+  const LevelMap<T> levels = call.use_params(q);
   call.use_rounding(q.scheme().rounding);
   call.output(y, "y");
   if (mask != nullptr) call.use_mask(*mask, Footprint::kWrite);
@@ -36,7 +36,7 @@ void pass_through_op(const char* op, const Layout& x, const Layout& y, const Opt
   Call<T> call(op, x, per_tensor(), options);
   call.output(y, "y");
   call.count_non_finite();
-  call.run(MaskedBackward());
+  call.run(Copy());
 }
 
 /// Copies dy, or the part of it that a mask lets through.
@@ -47,7 +47,7 @@ void pass_op(const char* op, const Layout& dy, const SteMask* mask, const Gradie
   Call<T> call(op, dy, per_tensor(), options, "dy", &order);
   call.output(dx, "dx");
   if (mask != nullptr && options.ste == Ste::clipped) call.use_mask(*mask, Footprint::kRead);
-  call.run(MaskedBackward());
+  call.run(Copy());
 }
 
 template <class T>

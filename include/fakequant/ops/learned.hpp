@@ -115,7 +115,7 @@ class LearnedCall {
         reader(op, Learned<Params>::lead(params).layout(), call.arena(), &call),
         mapped(Learned<Params>::map(reader, scheme, params)) {}
 
-  Quantizer<T> quantizer() {
+  LevelMap<T> quantizer() {
     call.use_rounding(scheme.rounding);
     return call.use_params(scheme, mapped.scale, mapped.zero_point);
   }

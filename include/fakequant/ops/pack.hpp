@@ -77,7 +77,7 @@ void unpack(Span<const std::uint8_t> bytes, const Format& format, Codes&& codes)
   }
   detail::check_codes<Code>(kOp, detail::Layout(values), format);
   detail::Strided(layout.shape, layout.strides, detail::index_order(layout.shape.rank()))
-      .copy(detail::Strided::Copy::scatter, layout.data, sizeof(Code), 0, layout.size(),
+      .copy(detail::Strided::Way::scatter, layout.data, sizeof(Code), 0, layout.size(),
             values.data());
 }
 

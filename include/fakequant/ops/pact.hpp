@@ -65,7 +65,7 @@ void pact_backward_op(const Layout& dy, const Layout& x, const PactParams& param
   learned.gradient(gradients.lower, "lower gradients", params.lower);
   learned.call.param(learned.mapped.lower);
   learned.call.param(learned.mapped.upper);
-  const Results results = learned.call.run(ClipBackward());
+  const Results results = learned.call.run(PactBackward());
   const bool mirrored = params.scheme.symmetry == Symmetry::symmetric;
   learned.write(gradients.upper, [&](std::int64_t i) {
     return V(results.sums[1][i]) - V(mirrored ? results.sums[0][i] : 0);

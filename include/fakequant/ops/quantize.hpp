@@ -70,7 +70,7 @@ void dequantize_op(const Layout& codes, const AnyQParams& q, const Layout& y,
   Decode<T> formula(call.use_params(q));
   call.output(y, "y");
   check_codes<Code>(call.op(), codes, q.scheme().format);
-  call.bound(formula.quantizer, overflow);
+  call.bound(formula.levels, overflow);
   call.run(formula);
 }
 

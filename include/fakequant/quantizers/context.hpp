@@ -10,8 +10,8 @@
 #include <vector>
 
 #include "fakequant/core/qparams.hpp"
+#include "fakequant/core/undo.hpp"
 #include "fakequant/formulas/noise.hpp"
-#include "fakequant/kernels/undo.hpp"
 
 namespace fakequant {
 namespace detail {

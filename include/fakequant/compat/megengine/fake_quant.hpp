@@ -22,7 +22,7 @@ namespace detail {
 inline namespace FAKEQUANT_ABI {
 
 struct RoundHalfAway : Formula {
-  template <class Build, class Io>
+  template <class Variant, class Io>
   FAKEQUANT_FORMULA void apply(Io& io) const noexcept {
     io.output(round_half_away(io.input(0)));
   }

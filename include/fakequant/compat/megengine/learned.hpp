@@ -33,7 +33,7 @@ void megengine_forward(const char* op, const Layout& x, const BroadcastParams& g
   LearnedCall<T, BroadcastParams> learned(op, x, params, options);
   FakeQuantForward<T> formula(learned.quantizer());
   // TQT keeps the sign of a zero, unless zero is an end of the range and takes its place.
-  if (params.range.qmin == 0 || params.range.qmax == 0) formula.quantizer.adds_zero_point = true;
+  if (params.range.qmin == 0 || params.range.qmax == 0) formula.levels.adds_zero_point = true;
   learned.call.output(y, "y");
   run_forward(learned.call, formula, Overflow::infinite);
 }

@@ -22,16 +22,16 @@ inline namespace FAKEQUANT_ABI {
 
 /// Backward, input 1 is dy, and sums 0 and 1 are the gradients of the lower and upper end.
 template <class T, bool Backward>
-struct MqbenchPact : QuantizerFormula<T> {
+struct MqbenchPact : LevelFormula<T> {
   static constexpr int kInputs = Backward ? 2 : 1;
   static constexpr int kSums = Backward ? 2 : 0;
 
   MqbenchClip clip;
 
-  MqbenchPact(const Quantizer<T>& levels, const MqbenchClip& ends)
-      : QuantizerFormula<T>(levels), clip(ends) {}
+  MqbenchPact(const LevelMap<T>& levels, const MqbenchClip& ends)
+      : LevelFormula<T>(levels), clip(ends) {}
 
-  template <class Build, class Io>
+  template <class Variant, class Io>
   FAKEQUANT_FORMULA void apply(Io& io) const noexcept {
     using V = typename Io::V;
     const V x = io.input(0);
@@ -39,15 +39,15 @@ struct MqbenchPact : QuantizerFormula<T> {
     const V upper(clip.upper);
     const V clipped = clamp(x, lower, upper);
     const Level<V> at =
-        this->quantizer.template level<Build>(clipped, io.param(0), io.param(1), noise_source(io));
+        this->levels.template level<Variant>(clipped, io.param(0), io.param(1), noise_source(io));
     if constexpr (Backward) {
       const V dy =
-          clip.quantizes ? keep(this->template inside<Build>(at, io), io.input(1)) : io.input(1);
+          clip.quantizes ? keep(this->template inside<Variant>(at, io), io.input(1)) : io.input(1);
       io.output(select((x < lower) | (x > upper), V(0), dy));
       io.term(0, keep(x < lower, dy));
       io.term(1, keep(x > upper, dy));
     } else {
-      io.output(clip.quantizes ? this->template value<Build>(at.q, io) : clipped);
+      io.output(clip.quantizes ? this->template value<Variant>(at.q, io) : clipped);
     }
   }
 };

@@ -90,7 +90,7 @@ struct PaddleDequantize : Formula {
     return level * threshold / V(bound);
   }
 
-  template <class Build, class Io>
+  template <class Variant, class Io>
   FAKEQUANT_FORMULA void apply(Io& io) const noexcept {
     io.output(value(io.input(0), io.param(0)));
   }
@@ -130,7 +130,7 @@ struct PaddleQuantize : PaddleDequantize<T> {
     return clamp(round_half_even(multiplier * x), V(-1) - top, top);
   }
 
-  template <class Build, class Io>
+  template <class Variant, class Io>
   FAKEQUANT_FORMULA void apply(Io& io) const noexcept {
     const auto q = level(io.input(0), io.param(0), io.param(1));
     io.output(dequantizes ? this->value(q, io.param(0)) : q);
@@ -162,7 +162,7 @@ class PaddleCall : public Call<T> {
     use_thresholds(thresholds);
     this->count_non_finite();
     if (output == PaddleOutput::copy) {
-      this->run(MaskedBackward());
+      this->run(Copy());
       return;
     }
     const PaddleQuantize<T> formula(levels, output);

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "fakequant/compat/paddle/call.hpp"
-#include "fakequant/kernels/undo.hpp"
+#include "fakequant/core/undo.hpp"
 
 namespace fakequant {
 namespace compat::paddle {

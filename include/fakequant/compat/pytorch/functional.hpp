@@ -6,7 +6,7 @@
 
 #include "fakequant/compat/pytorch/fake_quantize.hpp"
 #include "fakequant/compat/pytorch/ops.hpp"
-#include "fakequant/quantizers/qfunctional.hpp"
+#include "fakequant/functional/qfunctional.hpp"
 
 namespace fakequant::compat::pytorch {
 

@@ -20,7 +20,7 @@ inline namespace FAKEQUANT_ABI {
 struct EvenBins : Formula {
   static constexpr int kParams = 4;
 
-  template <class Build, class Io>
+  template <class Variant, class Io>
   FAKEQUANT_FORMULA void apply(Io& io) const noexcept {
     using V = typename Io::V;
     const V x = io.input(0);

@@ -6,9 +6,9 @@
 #include <vector>
 
 #include "fakequant/compat/pytorch/types.hpp"
+#include "fakequant/functional/arithmetic.hpp"
 #include "fakequant/ops/lsq.hpp"
 #include "fakequant/ops/quantize.hpp"
-#include "fakequant/quantizers/functional_ops.hpp"
 
 namespace fakequant::compat::pytorch {
 
@@ -26,17 +26,17 @@ inline namespace FAKEQUANT_ABI {
 
 /// 1 where the gradient passes: everywhere, unless `clips`.
 template <class T>
-struct TorchMask : QuantizerFormula<T> {
+struct TorchMask : LevelFormula<T> {
   bool clips;
 
-  TorchMask(const Quantizer<T>& levels, bool clipping)
-      : QuantizerFormula<T>(levels), clips(clipping) {}
+  TorchMask(const LevelMap<T>& levels, bool clipping) : LevelFormula<T>(levels), clips(clipping) {}
 
-  template <class Build, class Io>
+  template <class Variant, class Io>
   FAKEQUANT_FORMULA void apply(Io& io) const noexcept {
     const typename Io::V one(1);
-    io.output(clips ? keep(this->template inside<Build>(this->template level<Build>(io), io), one)
-                    : one);
+    io.output(clips
+                  ? keep(this->template inside<Variant>(this->template level<Variant>(io), io), one)
+                  : one);
   }
 };
 

@@ -10,7 +10,7 @@
 
 #include "fakequant/compat/pytorch/types.hpp"
 #include "fakequant/core/scheme_state.hpp"
-#include "fakequant/kernels/undo.hpp"
+#include "fakequant/core/undo.hpp"
 #include "fakequant/ops/call.hpp"
 
 namespace fakequant::compat::pytorch {

@@ -83,7 +83,7 @@ struct TensorFlowForward : Formula {
 
   explicit TensorFlowForward(bool by_division) : divides(by_division) {}
 
-  template <class Build, class Io>
+  template <class Variant, class Io>
   FAKEQUANT_FORMULA void apply(Io& io) const noexcept {
     using V = typename Io::V;
     const V shifted = clamp(io.input(0), io.param(0), io.param(1)) - io.param(0);

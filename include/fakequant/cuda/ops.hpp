@@ -4,7 +4,7 @@
 
 #include <cstddef>
 
-#include "fakequant/ops/cuda_call.hpp"
+#include "fakequant/cuda/call.hpp"
 
 namespace fakequant::experimental::cuda {
 

@@ -32,7 +32,7 @@ template <Rounding Mode = Rounding::half_even, Convention Order = Convention::on
 using PlainInteger = Plain<FormatKind::integer, Mode, Order>;
 using PlainFloat = Plain<FormatKind::floating, Rounding::half_even, Convention::onnx>;
 
-template <class... Builds>
-struct BuildList {};
+template <class... Variants>
+struct VariantList {};
 
 }  // namespace fakequant::detail

@@ -9,8 +9,8 @@
 #include <utility>
 #include <vector>
 
+#include "fakequant/core/arena.hpp"
 #include "fakequant/core/span.hpp"
-#include "fakequant/kernels/arena.hpp"
 
 namespace fakequant::detail {
 inline namespace FAKEQUANT_ABI {

@@ -7,15 +7,15 @@
 #include <cstdint>
 #include <type_traits>
 
-#include "fakequant/formulas/build.hpp"
 #include "fakequant/formulas/codebook.hpp"
 #include "fakequant/formulas/small_float.hpp"
+#include "fakequant/formulas/variant.hpp"
 
 namespace fakequant::detail {
 inline namespace FAKEQUANT_ABI {
 
 /// What became of a value x, with scale s and zero point z. A plain build saves two operations by
-/// counting its levels from z, so read `q` only through the Quantizer.
+/// counting its levels from z, so read `q` only through the LevelMap.
 template <class V>
 struct Level {
   V scaled;     // x / s, plus z where the convention adds it before rounding
@@ -34,7 +34,7 @@ T round_magnitude(std::int64_t whole, bool outward) {
 
 /// A scheme as constants.
 template <class T>
-struct Quantizer {
+struct LevelMap {
   FormatKind kind;
   Rounding rounding;
   Convention convention;
@@ -52,7 +52,7 @@ struct Quantizer {
   SmallFloat<T> small_float;
   CodebookSearch codebook;
 
-  FAKEQUANT_NOINLINE explicit Quantizer(const Scheme& scheme, T whole_tensor_scale = 1)
+  FAKEQUANT_NOINLINE explicit LevelMap(const Scheme& scheme, T whole_tensor_scale = 1)
       : kind(scheme.format.kind()),
         rounding(scheme.rounding),
         convention(scheme.convention),
@@ -80,7 +80,7 @@ struct Quantizer {
   }
 
   /// Makes the values stop at the largest that their output can hold.
-  Quantizer& saturate_at(double largest) noexcept {
+  LevelMap& saturate_at(double largest) noexcept {
     saturates = true;
     largest_value = static_cast<T>(reachable(largest));
     return *this;
@@ -106,49 +106,49 @@ struct Quantizer {
   }
 
   /// Whether a common scheme suits this plain build.
-  template <class Build>
+  template <class Variant>
   bool is_plain() const noexcept {
-    return kind == Build::kKind && rounding == Build::kRounding &&
-           convention == Build::kConvention && tensor_scale == 1 && !saturates &&
+    return kind == Variant::kKind && rounding == Variant::kRounding &&
+           convention == Variant::kConvention && tensor_scale == 1 && !saturates &&
            (kind == FormatKind::integer ? highest < T(0x1p22) && lowest > T(-0x1p22)
                                         : small_float.is_short() && !adds_zero_point);
   }
 
-  template <class Build>
+  template <class Variant>
   FAKEQUANT_FORMULA bool follows(Convention rare) const noexcept {
-    if constexpr (Build::kPlain) {
-      return rare == Build::kConvention;
+    if constexpr (Variant::kPlain) {
+      return rare == Variant::kConvention;
     } else {
-      return (!Build::kCommon || rare == Convention::pytorch) && convention == rare;
+      return (!Variant::kCommon || rare == Convention::pytorch) && convention == rare;
     }
   }
 
-  template <class Build>
+  template <class Variant>
   FAKEQUANT_FORMULA bool clamps_first() const noexcept {
-    return follows<Build>(Convention::megengine_lsq) || follows<Build>(Convention::mqbench_dsq);
+    return follows<Variant>(Convention::megengine_lsq) || follows<Variant>(Convention::mqbench_dsq);
   }
 
-  template <class Build>
+  template <class Variant>
   FAKEQUANT_FORMULA bool adds_zero_point_first() const noexcept {
-    return clamps_first<Build>() || follows<Build>(Convention::pytorch_float_zero_point);
+    return clamps_first<Variant>() || follows<Variant>(Convention::pytorch_float_zero_point);
   }
 
   /// `source` gives the noise of stochastic rounding.
-  template <class Build, class V, class Source>
+  template <class Variant, class V, class Source>
   FAKEQUANT_FORMULA Level<V> level(const V& x, const V& s, const V& z,
                                    const Source& source) const noexcept {
-    if constexpr (!Build::kCommon) {
+    if constexpr (!Variant::kCommon) {
       if (!is_usual) return V::template outlined<AnyLevel>(*this, V(x), V(s), V(z), source);
       const V scaled = scale_down<Common>(x, s, z);
       return with_clamp(scaled, round_half_even(scaled) + z);
-    } else if constexpr (!Build::kPlain) {
-      const V scaled = scale_down<Build>(x, s, z);
+    } else if constexpr (!Variant::kPlain) {
+      const V scaled = scale_down<Variant>(x, s, z);
       return with_clamp(scaled, round_common(scaled, z, source));
-    } else if constexpr (Build::kKind == FormatKind::integer) {
-      const V scaled = follows<Build>(Convention::pytorch) ? x * (V(1) / s) : x / s;
-      const V steps = Build::kRounding == Rounding::half_up
+    } else if constexpr (Variant::kKind == FormatKind::integer) {
+      const V scaled = follows<Variant>(Convention::pytorch) ? x * (V(1) / s) : x / s;
+      const V steps = Variant::kRounding == Rounding::half_up
                           ? round_small_half_up(scaled)
-                          : round_as<Build::kRounding>(scaled, source);
+                          : round_as<Variant::kRounding>(scaled, source);
       return {scaled, steps, clamp(steps, V(lowest) - z, V(highest) - z)};
     } else {
       const V scaled = x / s;
@@ -158,19 +158,19 @@ struct Quantizer {
   }
 
   /// `Level::scaled` without the zero point.
-  template <class Build, class V>
+  template <class Variant, class V>
   FAKEQUANT_FORMULA V position(const Level<V>& at, const V& z) const noexcept {
-    return adds_zero_point_first<Build>() ? at.scaled - z : at.scaled;
+    return adds_zero_point_first<Variant>() ? at.scaled - z : at.scaled;
   }
 
   /// Where the clipped estimator passes the gradient.
-  template <class Build, class V>
+  template <class Variant, class V>
   FAKEQUANT_FORMULA typename V::Mask inside(const Level<V>& at, const V& x, const V& s,
                                             const V& z) const noexcept {
-    if constexpr (Build::kCommon) {
+    if constexpr (Variant::kCommon) {
       return at.unclamped == at.q;
     } else {
-      if (clamps_first<Build>()) return (at.scaled >= V(lowest)) & (at.scaled <= V(highest));
+      if (clamps_first<Variant>()) return (at.scaled >= V(lowest)) & (at.scaled <= V(highest));
       if (convention == Convention::megengine_tqt) {
         return (at.scaled >= V(lowest) - V(0.5)) & (at.scaled <= V(highest) + V(0.5));
       }
@@ -182,37 +182,37 @@ struct Quantizer {
   }
 
   /// Where the gradient stops, NaNs aside.
-  template <class Build, class V>
+  template <class Variant, class V>
   FAKEQUANT_FORMULA typename V::Mask clipped(const Level<V>& at, const V& x, const V& s,
                                              const V& z) const noexcept {
-    static_assert(!Build::kPlain);
-    if constexpr (Build::kCommon) {
+    static_assert(!Variant::kPlain);
+    if constexpr (Variant::kCommon) {
       return (at.unclamped < V(lowest_inside)) | (at.unclamped > V(highest_inside));
     } else {
-      return keep(inside<Build>(at, x, s, z) | is_nan(at.q), V(1)) == V(0);
+      return keep(inside<Variant>(at, x, s, z) | is_nan(at.q), V(1)) == V(0);
     }
   }
 
   /// The value of level q in units of the scale.
-  template <class Build, class V>
+  template <class Variant, class V>
   FAKEQUANT_FORMULA V offset(const V& q, const V& z) const noexcept {
-    if constexpr (Build::kPlain) return q;
-    if constexpr (!Build::kCommon) {
+    if constexpr (Variant::kPlain) return q;
+    if constexpr (!Variant::kCommon) {
       if (kind == FormatKind::codebook) return select(is_nan(q), q, codebook.level(max(q, V(0))));
-      if (adds_zero_point_first<Build>() && convention != Convention::megengine_lsq) {
+      if (adds_zero_point_first<Variant>() && convention != Convention::megengine_lsq) {
         return (q + V(0)) - z;  // never -0
       }
     }
     return q - z;
   }
 
-  template <class Build, class V>
+  template <class Variant, class V>
   FAKEQUANT_FORMULA V value(const V& q, const V& s, const V& z) const noexcept {
-    if constexpr (Build::kPlain) {
+    if constexpr (Variant::kPlain) {
       // Adding 0 keeps an integer from being -0.
-      return Build::kKind == FormatKind::integer ? fma(q, s, V(0)) : q * s;
+      return Variant::kKind == FormatKind::integer ? fma(q, s, V(0)) : q * s;
     } else {
-      const V y = unbounded_value<Build>(q, s, z);
+      const V y = unbounded_value<Variant>(q, s, z);
       if (!rarely(saturates)) return y;
       // An infinite q is the code of an infinity, which `dequantize` may be given.
       const V largest(largest_value);
@@ -225,10 +225,10 @@ struct Quantizer {
     return rounds_to_float ? std::min<double>(largest, FLT_MAX) : largest;
   }
 
-  template <class Build, class V>
+  template <class Variant, class V>
   FAKEQUANT_FORMULA V unbounded_value(const V& q, const V& s, const V& z) const noexcept {
-    const V steps = offset<Build>(q, z);
-    if constexpr (!Build::kCommon) {
+    const V steps = offset<Variant>(q, z);
+    if constexpr (!Variant::kCommon) {
       if (convention == Convention::pytorch_float_zero_point)
         return V::template outlined<ValueInDouble>(V(q), V(s), V(z));
       if (convention == Convention::paddle)
@@ -250,7 +250,7 @@ struct Quantizer {
   /// Too long to be built into each formula.
   struct AnyLevel {
     template <class V, class Source>
-    FAKEQUANT_FORMULA static Level<V> run(const Quantizer& levels, const V& x, const V& s,
+    FAKEQUANT_FORMULA static Level<V> run(const LevelMap& levels, const V& x, const V& s,
                                           const V& z, const Source& source) noexcept {
       const V scaled = levels.template scale_down<General>(x, s, z);
       return levels.with_clamp(scaled, levels.round_any(scaled, z, source));
@@ -288,12 +288,12 @@ struct Quantizer {
     return s * V(highest);
   }
 
-  template <class Build, class V>
+  template <class Variant, class V>
   FAKEQUANT_FORMULA V scale_down(const V& x, const V& s, const V& z) const noexcept {
     if (rarely(convention == Convention::pytorch)) {
       return x * round_to_float(V(inverse_tensor_scale) / s);
     }
-    if constexpr (!Build::kCommon) {
+    if constexpr (!Variant::kCommon) {
       if (convention == Convention::pytorch_float_zero_point) {
         return round_to_float(fma(x, round_to_float(V(1) / s), z));
       }
@@ -307,7 +307,7 @@ struct Quantizer {
         const V steps = (clamp(x, low, (V(highest) - z) * s) - low) / s;
         return unless_overflowed(steps - (z - V(lowest)), x / s);
       }
-      if (clamps_first<Build>()) return x / s + z;
+      if (clamps_first<Variant>()) return x / s + z;
     }
     return x / full_scale(s);
   }

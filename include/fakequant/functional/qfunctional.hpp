@@ -4,8 +4,8 @@
 #include <cstdint>
 #include <vector>
 
-#include "fakequant/quantizers/functional.hpp"
-#include "fakequant/quantizers/qfunctional_ops.hpp"
+#include "fakequant/functional/float_functional.hpp"
+#include "fakequant/functional/recode.hpp"
 
 namespace fakequant {
 

@@ -72,14 +72,14 @@ FAKEQUANT_NOINLINE void spread(const GroupMap& map, const T* values, std::int64_
 }
 
 template <class T>
-class Walker {
+class TileIterator {
  public:
   Tile<T> tile;
   Window window;
   Kernel<T> kernel;  // the job's one for this tile
   Counts counts;
 
-  FAKEQUANT_NOINLINE Walker(const Plan& plan, const Job<T>& job, Arena& arena)
+  FAKEQUANT_NOINLINE TileIterator(const Plan& plan, const Job<T>& job, Arena& arena)
       : plan_(plan), job_(job), arena_(arena), ring_(plan.period > 0 ? plan.ring() : 0) {
     const std::int64_t capacity = std::min(kTile, plan.size);
     bool direct = job.noise == nullptr && job.term_count == 0 && job.non_finite == nullptr;
@@ -97,7 +97,7 @@ class Walker {
       direct = false;
     }
     if (job.later_output != nullptr) output_.open(*job.later_output, plan.order, capacity);
-    tile.upcoming[0] = tile.upcoming[1] = tile.upcoming_output = {};
+    tile.prefetch[0] = tile.prefetch[1] = tile.prefetch_output = {};
     all_direct_ = direct;
     longest_ = kTile;
     if (direct && plan.run > 1) longest_ = std::min<std::int64_t>(plan.run, kBatch) * (kTile - 1);
@@ -139,7 +139,7 @@ class Walker {
                                      : output_.room(first_, count_, arena_);
     }
     if (plan_.size >= kLeastUncached) look_ahead();
-    if (noise_ != nullptr) fill_noise(*job_.noise, first_, count_, noise_, tile.upcoming_output);
+    if (noise_ != nullptr) fill_noise(*job_.noise, first_, count_, noise_, tile.prefetch_output);
     tile.mask = job_.mask != nullptr ? job_.mask + first_ / 8 : nullptr;
     return true;
   }
@@ -153,12 +153,12 @@ class Walker {
 
   void look_ahead() {
     const std::int64_t ahead = first_ + kCachedPiece;
-    for (int k = 0; k < job_.input_count; ++k) tile.upcoming[k] = inputs_[k].upcoming(ahead);
-    if (job_.later_output != nullptr) tile.upcoming_output = output_.upcoming(first_);
+    for (int k = 0; k < job_.input_count; ++k) tile.prefetch[k] = inputs_[k].prefetch(ahead);
+    if (job_.later_output != nullptr) tile.prefetch_output = output_.prefetch(first_);
     if (!keeps_output()) return;
-    tile.upcoming_output = output_.upcoming(ahead);
+    tile.prefetch_output = output_.prefetch(ahead);
     // A batch of 16-bit values is one line, which leaves the other for the output.
-    if (inputs_[0].bytes() < 4) tile.upcoming[0].lines[1] = tile.upcoming_output.lines[0];
+    if (inputs_[0].bytes() < 4) tile.prefetch[0].lines[1] = tile.prefetch_output.lines[0];
   }
 
   void prepare_param(int k) {

@@ -10,18 +10,18 @@ inline namespace FAKEQUANT_ABI {
 
 /// Memory that later tiles will need. A loop asks for two cache lines of it with each batch, so
 /// that memory does not stand idle while tiles are converted, measured or summed.
-struct Upcoming {
+struct Prefetch {
   std::uintptr_t lines[2];
   std::uintptr_t element_bytes;  // 0 for none
 
   /// From this element of a dense array on, which may be past its end.
-  static Upcoming at(const void* array, std::int64_t element, std::uintptr_t bytes) noexcept {
+  static Prefetch at(const void* array, std::int64_t element, std::uintptr_t bytes) noexcept {
     const std::uintptr_t line =
         reinterpret_cast<std::uintptr_t>(array) + static_cast<std::uintptr_t>(element) * bytes;
     return {{line, line + 64}, bytes};
   }
 
-  FAKEQUANT_FORMULA void prefetch([[maybe_unused]] std::int64_t element) const noexcept {
+  FAKEQUANT_FORMULA void request([[maybe_unused]] std::int64_t element) const noexcept {
 #if defined(__GNUC__) && !defined(__CUDA_ARCH__)
     if (!rarely(element_bytes != 0)) return;
     const std::uintptr_t offset = static_cast<std::uintptr_t>(element) * element_bytes;

@@ -4,8 +4,8 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "fakequant/functional/shapes.hpp"
 #include "fakequant/ops/fake_quant.hpp"
-#include "fakequant/quantizers/functional_layout.hpp"
 
 namespace fakequant::detail {
 
@@ -37,7 +37,7 @@ struct Arithmetic : Formula {
 
   explicit Arithmetic(Operation chosen) : operation(chosen) {}
 
-  template <class Build, class Io>
+  template <class Variant, class Io>
   FAKEQUANT_FORMULA void apply(Io& io) const noexcept {
     const auto result = operate(operation, io.input(0), io.input(1));
     if constexpr (Sums) {
@@ -82,7 +82,7 @@ template <class T>
 void copy_op(const char* op, const Layout& from, const Layout& to, const Options& options) {
   Call<T> call(op, from, per_tensor(), options);
   call.output(to, "y");
-  call.run(MaskedBackward());
+  call.run(Copy());
 }
 
 /// Checks where the gradient of an operand is to go, if it is wanted.

@@ -125,10 +125,10 @@ struct Place {
   Spot corner;
 };
 
-class Tour {
+class ThreadMap {
  public:
   /// Packets have `width` elements, and a thread loads `burst` of them before it uses any.
-  Tour(const Geometry& geometry, int width, int burst)
+  ThreadMap(const Geometry& geometry, int width, int burst)
       : across_(geometry.is_across()),
         groups_(geometry.groups),
         first_index_(geometry.first_index),

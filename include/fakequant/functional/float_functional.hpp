@@ -7,8 +7,8 @@
 #include <utility>
 #include <vector>
 
+#include "fakequant/functional/arithmetic.hpp"
 #include "fakequant/quantizers/fake_quantize.hpp"
-#include "fakequant/quantizers/functional_ops.hpp"
 
 namespace fakequant {
 

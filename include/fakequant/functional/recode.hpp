@@ -6,21 +6,21 @@
 #include <cmath>
 #include <cstdint>
 
+#include "fakequant/functional/arithmetic.hpp"
 #include "fakequant/ops/quantize.hpp"
-#include "fakequant/quantizers/functional_ops.hpp"
 
 namespace fakequant::detail {
 inline namespace FAKEQUANT_ABI {
 
 /// The value of a code, in a tensor with one scale.
 struct CodeReader {
-  Quantizer<float> levels;
+  LevelMap<float> levels;
   float scale;
   float zero_point;
   bool fused = false;  // fma(s, q, -z * s), as in PyTorch's sums
 
   explicit CodeReader(const QParams& q)
-      : levels(Quantizer<float>(q.scheme(), q.tensor_scale()).saturate_at(FLT_MAX)),
+      : levels(LevelMap<float>(q.scheme(), q.tensor_scale()).saturate_at(FLT_MAX)),
         scale(q.scale()[0]),
         zero_point(q.zero_point()[0]) {}
 
@@ -58,12 +58,12 @@ struct Requantize : Encode<float> {
 
   Requantize(const Encode<float>& encode, const Recipe& chosen) : Encode(encode), recipe(chosen) {}
 
-  template <class Build, class Io>
+  template <class Variant, class Io>
   FAKEQUANT_FORMULA void apply(Io& io) const noexcept {
     using V = typename Io::V;
     const V result = operate(recipe.operation, recipe.a(io.input(0)), recipe.b(io.input(1)));
     WithInput<Io> computed(io, result * V(recipe.multiplier));
-    Encode::apply<Build>(computed);
+    Encode::apply<Variant>(computed);
   }
 };
 

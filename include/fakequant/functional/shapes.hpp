@@ -5,9 +5,9 @@
 #include <cstdint>
 #include <initializer_list>
 
+#include "fakequant/core/arena.hpp"
 #include "fakequant/core/granularity.hpp"
 #include "fakequant/core/overlap.hpp"
-#include "fakequant/kernels/arena.hpp"
 
 namespace fakequant::detail {
 

@@ -1,0 +1,65 @@
+// The main loop: one thread runs a kernel on tile after tile, and gathers what it adds up.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+#include "fakequant/kernels/totals.hpp"
+
+namespace fakequant::detail {
+inline namespace FAKEQUANT_ABI {
+
+/// Runs a job's kernel over stretches of a traversal, on one thread.
+template <class T, class Rule>
+class Worker {
+ public:
+  Worker(const Plan& plan, const Job<T>& job, Arena& arena)
+      : plan_(plan), job_(job), arena_(arena), tiles_(plan, job, arena) {}
+
+  const Counts& counts() const { return tiles_.counts; }
+
+  /// Adds to `totals`. The job's parameters start at `first_param`.
+  FAKEQUANT_NOINLINE void run(std::int64_t begin, std::int64_t end, const Totals<Rule>& totals,
+                              std::int64_t first_param = 0) {
+    const std::int64_t ring_length = tiles_.ring() + kBatch;
+    const bool has_ring = tiles_.ring() > 0 && totals.count > 0;
+    if (has_ring) clear(ring_, totals.count, ring_length, ring_length);
+    for (tiles_.seek(begin, end, first_param); tiles_.next();) {
+      const Window& window = tiles_.window;
+      const bool staged = window.kind == Window::staged && totals.count > 0;
+      if (staged)
+        clear(staged_, totals.count, tiles_.staged_capacity(),
+              std::max<std::int64_t>(window.count, kBatch));
+      for (int k = 0; k < totals.count; ++k) {
+        tiles_.tile.totals[k] = window.kind == Window::direct
+                                    ? totals.arrays[k] + (window.group - totals.first_group)
+                                    : (staged ? staged_ : ring_).arrays[k];
+      }
+      tiles_.tile.sums = totals.count;
+      tiles_.kernel(job_.formula, &tiles_.tile);
+      for (int k = 0; job_.add_terms != nullptr && k < totals.count; ++k)
+        job_.add_terms(&tiles_.tile, k);
+      if (staged) totals.collect(staged_, *window.map, window.first, window.count);
+    }
+    if (has_ring) {
+      ring_.fold(ring_length, plan_.period);
+      totals.collect(ring_, plan_.cells, 0, plan_.period);
+    }
+  }
+
+ private:
+  void clear(Totals<Rule>& cells, int count, std::int64_t capacity, std::int64_t length) {
+    if (cells.count == 0) cells = Totals<Rule>(count, capacity, arena_);
+    cells.clear(length);
+  }
+
+  const Plan& plan_;
+  const Job<T>& job_;
+  Arena& arena_;
+  TileIterator<T> tiles_;
+  Totals<Rule> ring_;
+  Totals<Rule> staged_;
+};
+
+}  // namespace FAKEQUANT_ABI
+}  // namespace fakequant::detail
