@@ -18,6 +18,9 @@ target_include_directories(fakequant INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURC
 target_compile_features(fakequant INTERFACE cxx_std_17)
 target_link_libraries(fakequant INTERFACE Eigen3::Eigen)
 
+include(cmake/compiled.cmake)
+fakequant_add_compiled(${PROJECT_SOURCE_DIR}/include)
+
 if(FAKEQUANT_INSTALL)
   include(cmake/install.cmake)
 endif()

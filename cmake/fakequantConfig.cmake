@@ -12,3 +12,11 @@ if(NOT TARGET Eigen3::Eigen)
 endif()
 
 include(${CMAKE_CURRENT_LIST_DIR}/fakequantTargets.cmake)
+
+# A project with no C++, such as one of CUDA alone, could not build it.
+if(CMAKE_CXX_COMPILER_LOADED AND NOT TARGET fakequant::compiled)
+  include(${CMAKE_CURRENT_LIST_DIR}/compiled.cmake)
+  get_target_property(fakequant_include_dir fakequant::fakequant INTERFACE_INCLUDE_DIRECTORIES)
+  fakequant_add_compiled(${fakequant_include_dir})
+  unset(fakequant_include_dir)
+endif()

@@ -1,4 +1,4 @@
-# The installed package: headers and CMake files, the same on every architecture.
+# The installed package: sources and CMake files, the same on every architecture.
 include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
 
@@ -8,8 +8,8 @@ write_basic_package_version_file(${PROJECT_BINARY_DIR}/fakequantConfigVersion.cm
 
 install(TARGETS fakequant EXPORT fakequantTargets INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(EXPORT fakequantTargets NAMESPACE fakequant:: DESTINATION ${package_dir})
-install(FILES cmake/fakequantConfig.cmake ${PROJECT_BINARY_DIR}/fakequantConfigVersion.cmake
-  DESTINATION ${package_dir})
+install(FILES cmake/fakequantConfig.cmake cmake/compiled.cmake
+  ${PROJECT_BINARY_DIR}/fakequantConfigVersion.cmake DESTINATION ${package_dir})
 install(DIRECTORY include/fakequant DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(FILES LICENSE DESTINATION ${CMAKE_INSTALL_DOCDIR})
 

@@ -30,3 +30,13 @@ add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wpedantic>")
 if(FAKEQUANT_WERROR)
   add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-Werror>)
 endif()
+
+# The mode in which the tests and examples use the library. The benchmarks are always header-only.
+option(FAKEQUANT_HEADER_ONLY "Build the tests and examples without fakequant::compiled" OFF)
+if(FAKEQUANT_HEADER_ONLY)
+  set(fakequant_mode fakequant::fakequant)
+else()
+  set(fakequant_mode fakequant::compiled)
+  get_directory_property(our_flags COMPILE_OPTIONS)
+  target_compile_options(fakequant_compiled BEFORE PRIVATE ${our_flags})
+endif()

@@ -1,14 +1,13 @@
-# Each folder of tests is one Catch2 program, test_<folder>. The kernels are compiled once, with
-# optimisation, in support/kernels*.cpp; everything else is built for compile time.
+# Each folder of tests is one Catch2 program, test_<folder>. The kernels are optimised, in
+# fakequant::compiled; everything else is built for compile time.
 set(FAKEQUANT_TEST_OPTIMIZATION -O0 CACHE STRING "The optimisation flag of the test files")
-set(FAKEQUANT_KERNEL_OPTIMIZATION -O2 CACHE STRING "The optimisation flag of the tested kernels")
 
 add_library(test_settings INTERFACE)
 target_include_directories(test_settings INTERFACE ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_definitions(test_settings INTERFACE
   EIGEN_USE_THREADS= FAKEQUANT_TEST_DIR="${CMAKE_CURRENT_SOURCE_DIR}")
 target_link_libraries(test_settings INTERFACE
-  fakequant::fakequant Catch2::Catch2 nlohmann_json::nlohmann_json Threads::Threads)
+  ${fakequant_mode} Catch2::Catch2 nlohmann_json::nlohmann_json Threads::Threads)
 
 file(GENERATE OUTPUT precompiled.cpp CONTENT "")
 add_library(test_precompiled OBJECT ${CMAKE_CURRENT_BINARY_DIR}/precompiled.cpp)
@@ -17,13 +16,11 @@ target_compile_options(test_precompiled PRIVATE ${FAKEQUANT_TEST_OPTIMIZATION})
 target_precompile_headers(test_precompiled PRIVATE support/precompiled.hpp)
 
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
-file(GLOB kernel_sources CONFIGURE_DEPENDS support/kernels*.cpp)
 add_library(test_support STATIC ${support_sources})
 target_link_libraries(test_support PUBLIC test_settings)
 target_compile_options(test_support PRIVATE ${FAKEQUANT_TEST_OPTIMIZATION})
 target_precompile_headers(test_support REUSE_FROM test_precompiled)
-set_property(SOURCE ${kernel_sources} PROPERTY COMPILE_OPTIONS ${FAKEQUANT_KERNEL_OPTIMIZATION})
-set_source_files_properties(${kernel_sources} support/main.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
+set_source_files_properties(support/main.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
 
 foreach(folder core ops observers quantizers formats compat io bench docs)
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)

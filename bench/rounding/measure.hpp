@@ -29,11 +29,11 @@ inline fq::Shape matrix_shape(const Tensor& tensor, const fq::Scheme& scheme) {
 inline double stored_bits(const fq::QParams& q, std::int64_t values) {
   const fq::Scheme& scheme = q.scheme();
   const double code_bits = scheme.format.bits();
-  const bool nvfp4 = scheme.scale_rule == fq::ScaleRule::nvfp4;
-  const double scale_bits = nvfp4 || fq::detail::is_mx(scheme.scale_rule) ? 8 : 32;
+  const fq::detail::ScaleStorage& storage = fq::detail::storage_of(scheme);
   const double zero_point_bits = scheme.symmetry == fq::Symmetry::affine ? code_bits : 0;
   return code_bits * static_cast<double>(values) +
-         (scale_bits + zero_point_bits) * static_cast<double>(q.scale().size()) + (nvfp4 ? 32 : 0);
+         (storage.bits + zero_point_bits) * static_cast<double>(q.scale().size()) +
+         (storage.has_tensor_scale ? 32 : 0);
 }
 
 class Measurer {

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "support/prebuilt.hpp"
+#include <fakequant/fakequant.hpp>
 #include "support/records.hpp"
 
 namespace fakequant::test {

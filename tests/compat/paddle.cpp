@@ -6,7 +6,7 @@
 #include <limits>
 #include <vector>
 
-#include "support/prebuilt.hpp"
+#include <fakequant/fakequant.hpp>
 #include "support/records.hpp"
 
 namespace fakequant::test {

@@ -4,7 +4,7 @@
 #include <limits>
 #include <vector>
 
-#include "support/prebuilt.hpp"
+#include <fakequant/fakequant.hpp>
 #include "support/records.hpp"
 
 namespace fakequant::test {

@@ -8,8 +8,8 @@
 #include <fakequant/compat/pytorch.hpp>
 #include <vector>
 
+#include <fakequant/fakequant.hpp>
 #include "support/catch.hpp"
-#include "support/prebuilt.hpp"
 
 namespace fq = fakequant;
 

@@ -3,8 +3,8 @@
 #include <limits>
 #include <vector>
 
+#include <fakequant/fakequant.hpp>
 #include "support/catch.hpp"
-#include "support/prebuilt.hpp"
 
 namespace fakequant {
 namespace {

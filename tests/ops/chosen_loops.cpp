@@ -1,4 +1,5 @@
-// All builds of a formula give the same bits, so only these tests see whether the fast ones run.
+// All variants of a formula give the same bits, so only these tests see whether the fast ones run.
+#include <fakequant/extending.hpp>
 #include <set>
 
 #include "support/harness.hpp"
@@ -15,13 +16,14 @@ struct WhichLoop : Forward {
   using Forward::Forward;
   using PlainVariants = detail::VariantList<detail::PlainInteger<>, detail::PlainFloat>;
 
-  template <class Variant, class Io>
+  template <class Io>
   FAKEQUANT_FORMULA void apply(Io& io) const noexcept {
     using V = typename Io::V;
+    using Variant = typename Io::Variant;
     using Params = std::decay_t<decltype(io.params)>;
     const bool short_runs = std::is_same_v<Params, detail::ShortRunParams<V>>;
     io.output(
-        V(static_cast<float>(int{Variant::kCommon} + int{Variant::kPlain} + int{short_runs})));
+        kY, V(static_cast<float>(int{Variant::kCommon} + int{Variant::kPlain} + int{short_runs})));
   }
 };
 
@@ -32,10 +34,8 @@ Loop loop_of(const Scheme& scheme, float scale = 1) {
   const QParams q(scheme, Floats(grid_shape(scheme.granularity, x.shape()).elements(), scale));
   const Options options;
   detail::Call<float> call("loop_of", layout, scheme.granularity, options);
-  WhichLoop formula(call.use_params(q));
-  call.output(layout, "y");
-  call.bound(formula.levels);
-  call.run(formula);
+  const auto group = call.params(q);
+  call.run_forward<WhichLoop>(group, call.output(layout, "y"));
   return static_cast<Loop>(static_cast<int>(x[0]));
 }
 
@@ -43,7 +43,7 @@ template <class F>
 detail::Kernel<float> kernel_of(const Scheme& scheme, bool accumulates = false) {
   const F formula{detail::LevelMap<float>(scheme)};
   detail::Job<float> job;
-  job.accumulates = accumulates;
+  job.bind(detail::OutputOperand{nullptr, accumulates, {}});
   detail::set_formula(job, formula);
   return job.kernel;
 }

@@ -243,12 +243,12 @@ TEST_CASE("CUDA: dividing by multiplying is exact, on both sides of 2^31") {
 TEST_CASE("CUDA: the last thread of a tensor beyond 2^32 elements finds the last packet") {
   const Shape shape{1 << 20, 3 << 12};
   const detail::gpu::ThreadMap map({shape, {1, 32}, {0, 1}, {0, 0}, 0}, 4, 4);
-  const detail::gpu::Place place = map.place(map.threads() - 1);
+  const detail::gpu::Place place = map.place(map.count() - 1);
   detail::gpu::Spot spot{};
   CHECK(place.group == shape.elements() / 32 - 1);
   CHECK(map.find(place, 7, spot));
   CHECK(spot.position == shape.elements() - 4);
-  CHECK_FALSE(map.place(map.threads()).active);
+  CHECK_FALSE(map.place(map.count()).active);
 }
 
 TEST_CASE("CUDA: min_max skips what is not finite") {

@@ -1,4 +1,5 @@
 // The ops with given parameters, over generated shapes, layouts, types and integer schemes.
+#include <fakequant/extending.hpp>
 #include "support/harness.hpp"
 
 namespace fakequant::test {

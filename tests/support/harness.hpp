@@ -7,9 +7,9 @@
 #include <string>
 #include <vector>
 
+#include <fakequant/fakequant.hpp>
 #include "support/catch.hpp"
 #include "support/generators.hpp"
-#include "support/prebuilt.hpp"
 
 /// Checks that a call throws `Error` with a message that contains `text`.
 #define CHECK_FAILS(Error, text, ...) \

@@ -12,5 +12,5 @@
 #include <variant>
 #include <vector>
 
+#include <fakequant/fakequant.hpp>
 #include "support/catch.hpp"
-#include "support/prebuilt.hpp"

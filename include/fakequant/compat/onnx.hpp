@@ -40,7 +40,7 @@ inline QParamsView onnx_params(const char* op, const AnyView& scale, const AnyVi
     fail(op, {"block_size cannot be negative, got ", attributes.block_size});
   }
   if (attributes.block_size == 0 && scale.shape().rank() > 1) {
-    fail(op, {"a ", to_string(scale.shape()), " scale needs a block_size"});
+    fail(op, {"a ", scale.shape(), " scale needs a block_size"});
   }
   Scheme scheme{attributes.dtype ? *attributes.dtype : IntFormat{type.lowest, type.highest},
                 per_tensor()};
@@ -53,22 +53,6 @@ inline QParamsView onnx_params(const char* op, const AnyView& scale, const AnyVi
   return {scheme, scale, zero_point};
 }
 
-/// Shows a formula x / s in place of x, and 1 in place of s.
-template <class Io>
-struct DividedIo {
-  using V = typename Io::V;
-  Io& io;
-  V quotient;
-
-  FAKEQUANT_FORMULA V input(int /*k*/) const noexcept { return quotient; }
-  FAKEQUANT_FORMULA V param(int k) const noexcept { return k == 0 ? V(1) : io.param(k); }
-  FAKEQUANT_FORMULA V noise() const noexcept { return V(0); }
-  FAKEQUANT_FORMULA void output(const V& code) const noexcept { io.output(code); }
-  FAKEQUANT_FORMULA void count(int k, const typename V::Mask& mask) const noexcept {
-    io.count(k, mask);
-  }
-};
-
 /// Rounds x, and then x / s, to the 16-bit type of the scale.
 template <class T>
 struct EncodeNarrowQuotient : Encode<T> {
@@ -76,8 +60,8 @@ struct EncodeNarrowQuotient : Encode<T> {
   SmallFloat<T> precision;
   T largest;
 
-  EncodeNarrowQuotient(const LevelMap<T>& levels, const IntFormat& codes, ElementType type)
-      : Encode<T>(levels, codes),
+  EncodeNarrowQuotient(const LevelMap<T>& map, const IntFormat& codes, ElementType type)
+      : Encode<T>(map, codes),
         precision(type == ElementType::float16 ? FloatFormat{5, 10, FloatSpecials::ieee}
                                                : FloatFormat{8, 7, FloatSpecials::ieee}),
         largest(static_cast<T>(info(type).largest_finite)) {}
@@ -88,40 +72,36 @@ struct EncodeNarrowQuotient : Encode<T> {
     return select(magnitude(nearest) > V(largest), with_sign_of(infinity<V>(), value), nearest);
   }
 
-  template <class Variant, class Io>
+  template <class Io>
   FAKEQUANT_FORMULA void apply(Io& io) const noexcept {
-    DividedIo<Io> divided{io, narrowed(narrowed(io.input(0)) / io.param(0))};
-    Encode<T>::template apply<Variant>(divided);
+    using V = typename Io::V;
+    const Group<V> given = this->group(io);
+    const V quotient = narrowed(narrowed(io.input(Formula::kX)) / given.scale);
+    this->write_code(level_of<General>(this->levels, quotient, Group<V>{V(1), given.zero_point},
+                                       io.noise_source()),
+                     io);
   }
 };
 
-template <class X>
-QuantizeCounts onnx_quantize(const Layout& x, const QParamsView& q,
-                             compat::onnx::Precision precision, const Layout& y,
-                             const Options& options) {
-  using T = RealOf<X>;
+}  // namespace FAKEQUANT_ABI
+
+template <class T>
+FAKEQUANT_BOUNDARY QuantizeCounts onnx_quantize(const Layout& x, const QParamsView& q,
+                                                compat::onnx::Precision precision, const Layout& y,
+                                                const Options& options) {
   const ElementType type = q.scale.layout().type;
-  if (precision != compat::onnx::Precision::of_scale || type > ElementType::bfloat16) {
+  if (precision != compat::onnx::Precision::of_scale || !is_real(type) || info(type).bytes != 2) {
     return quantize_op<T>(x, q, y, options);
   }
   const IntFormat codes = q.scheme.format.codes();
   Call<T> call("QuantizeLinear", x, q.scheme.granularity, options);
-  const EncodeNarrowQuotient<T> formula(call.use_params(q), codes, type);
-  call.output_codes(y, "y", codes);
+  const auto group = call.params(q);
   call.count_non_finite();
-  const Counts counts = call.run(formula).counts;
-  return {counts.values[0], counts.values[1]};
+  return counts_of(call.run(EncodeNarrowQuotient<T>(group.levels, codes, type), group,
+                            call.output_codes(y, "y", codes)));
 }
+FAKEQUANT_PREBUILT_OP(onnx_quantize);
 
-template <class T, class Code>
-void onnx_dequantize(const Layout& x, const AnyView& scale, const AnyView& zero_point,
-                     const Layout& y, const compat::onnx::Attributes& attributes,
-                     const Options& options) {
-  const QParamsView q = onnx_params("DequantizeLinear", scale, zero_point, attributes, x.type);
-  dequantize_op<T, Code>(x, q, y, options, Overflow::infinite);
-}
-
-}  // namespace FAKEQUANT_ABI
 }  // namespace detail
 
 namespace compat::onnx {
@@ -140,8 +120,8 @@ template <class X>
 QuantizeCounts quantize_linear(const X& x, const AnyView& y_scale, const AnyView& y_zero_point,
                                const AnyOutput& y, const Attributes& attributes = {},
                                const Options& options = {}) {
-  return detail::onnx_quantize<X>(AnyView(x).layout(), qparams(y_scale, y_zero_point, attributes),
-                                  attributes.precision, y.layout(), options);
+  return detail::onnx_quantize<detail::RealOf<X>>(
+      AnyView(x), qparams(y_scale, y_zero_point, attributes), attributes.precision, y, options);
 }
 
 /// The same, into a new tensor of `Code`.
@@ -150,9 +130,8 @@ detail::Owning<X, Code> quantize_linear(const X& x, const AnyView& y_scale,
                                         const AnyView& y_zero_point = {},
                                         const Attributes& attributes = {},
                                         const Options& options = {}) {
-  return detail::filled_like<Code>(x, [&](const detail::Layout& in, auto& y) {
-    detail::onnx_quantize<X>(in, qparams(y_scale, y_zero_point, attributes), attributes.precision,
-                             detail::Layout(y), options);
+  return detail::filled_like<Code>(x, [&](const auto& in, auto& y) {
+    quantize_linear(in, y_scale, y_zero_point, AnyOutput(y), attributes, options);
   });
 }
 
@@ -160,8 +139,11 @@ detail::Owning<X, Code> quantize_linear(const X& x, const AnyView& y_scale,
 template <class Codes, class Y, class = detail::Writable<Y>>
 void dequantize_linear(const Codes& x, const AnyView& x_scale, const AnyView& x_zero_point, Y&& y,
                        const Attributes& attributes = {}, const Options& options = {}) {
-  detail::onnx_dequantize<detail::RealOf<Y>, detail::ElementOf<Codes>>(
-      AnyView(x).layout(), x_scale, x_zero_point, AnyOutput(y).layout(), attributes, options);
+  const AnyView codes = detail::view_of_codes(x);
+  const QParamsView q = detail::onnx_params("DequantizeLinear", x_scale, x_zero_point, attributes,
+                                            codes.layout().type);
+  detail::dequantize_op<detail::RealOf<Y>>(codes, q, AnyOutput(y), options,
+                                           detail::Overflow::infinite);
 }
 
 /// The same, into a new tensor of `Real`.
@@ -170,9 +152,8 @@ detail::Owning<Codes, Real> dequantize_linear(const Codes& x, const AnyView& x_s
                                               const AnyView& x_zero_point = {},
                                               const Attributes& attributes = {},
                                               const Options& options = {}) {
-  return detail::filled_like<Real>(x, [&](const detail::Layout& in, auto& y) {
-    detail::onnx_dequantize<detail::ComputeType<Real>, detail::ElementOf<Codes>>(
-        in, x_scale, x_zero_point, detail::Layout(y), attributes, options);
+  return detail::filled_like<Real>(x, [&](const auto& in, auto& y) {
+    dequantize_linear(in, x_scale, x_zero_point, y, attributes, options);
   });
 }
 

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "fakequant/compat/tensorflow/nudge.hpp"
+#include "fakequant/ops/pact.hpp"
 
 namespace fakequant::compat::tensorflow {
 
@@ -24,44 +25,64 @@ struct Gradients {
 }  // namespace fakequant::compat::tensorflow
 
 namespace fakequant::detail {
-inline namespace FAKEQUANT_ABI {
 
 template <class T>
-void tensorflow_forward(const Layout& x, const TensorFlowRange& range, const Layout& y,
-                        const Options& options) {
-  LearnedCall<T, TensorFlowRange> learned(range.name(false), x, range, options);
-  const NudgedRange<T>& nudged = learned.mapped;
-  Call<T>& call = learned.call;
-  call.output(y, "outputs");
-  for (const T* values :
-       {nudged.low, nudged.high, nudged.scale, nudged.inverse, nudged.steps_to_zero}) {
-    call.param(values);
-  }
+FAKEQUANT_BOUNDARY void tensorflow_forward(const Layout& x, const TensorFlowRange& range,
+                                           const Layout& y, const Options& options) {
+  const Scheme scheme = tensorflow_scheme(range.name(false), range);
+  Call<T> call(range.name(false), x, scheme.granularity, options);
+  const NudgedRanges<T> nudged({call, range.min}, scheme, range);
+  const bool divides = range.op == TensorFlowOp::vars;
   call.count_non_finite();
-  call.run(TensorFlowForward(range.op == TensorFlowOp::vars));
+  call.run(TensorFlowForward{{}, divides}, call.param(nudged.low), call.param(nudged.high),
+           call.param(nudged.steps_to_zero), call.param(divides ? nudged.scale : nudged.inverse),
+           call.param(nudged.scale), call.output(y, "outputs"));
 }
+FAKEQUANT_PREBUILT_OP(tensorflow_forward);
+
+template <class T>
+FAKEQUANT_BOUNDARY void tensorflow_backward(const Layout& dy, const Layout& x,
+                                            const TensorFlowRange& range,
+                                            const compat::tensorflow::GradientBuffers& buffers,
+                                            const Options& options) {
+  const Scheme scheme = tensorflow_scheme(range.name(true), range);
+  LearnedCall<T> call(range.name(true), x, scheme.granularity, options);
+  const NudgedRanges<T> nudged({call, range.min}, scheme, range);
+  const auto dy_in = call.upstream(dy);
+  const auto dx = call.gradient(buffers.inputs, "dx");
+  call.expect(buffers.min, "min gradients", range.min);
+  call.expect(buffers.max, "max gradients", range.max);
+  const Results results = call.run(PactBackward{{}, false}, dy_in, call.param(nudged.passes_to),
+                                   call.param(nudged.passes_from), dx);
+  call.write(buffers.min,
+             [&](std::int64_t i) { return Number(results.sums[PactBackward::kBelow][i]); });
+  call.write(buffers.max,
+             [&](std::int64_t i) { return Number(results.sums[PactBackward::kAbove][i]); });
+}
+FAKEQUANT_PREBUILT_OP(tensorflow_backward);
+
+/// For one range.
+template <class T = float>
+FAKEQUANT_BOUNDARY QParams tensorflow_qparams(const TensorFlowRange& range) {
+  constexpr const char* kOp = "to_qparams";
+  const StandardFloats floats;
+  Arena arena;
+  const Scheme scheme = tensorflow_scheme(kOp, range);
+  const NudgedRanges<T> nudged({kOp, range.min, arena}, scheme, range);
+  QParams q;
+  QParamsWriter::assign(q, scheme, {1}, nudged.scale, nudged.zero_point);
+  return q;
+}
+FAKEQUANT_PREBUILT(tensorflow_qparams<>);
+
+inline namespace FAKEQUANT_ABI {
 
 template <class X>
 Owning<X> tensorflow_forward_like(const X& x, const TensorFlowRange& range,
                                   const Options& options) {
-  return filled_like<ElementOf<X>>(x, [&](const Layout& in, auto& y) {
-    tensorflow_forward<RealOf<X>>(in, range, Layout(y), options);
+  return filled_like(x, [&](const auto& in, auto& y) {
+    tensorflow_forward<RealOf<X>>(Layout(in), range, Layout(y), options);
   });
-}
-
-template <class T>
-void tensorflow_backward(const Layout& dy, const Layout& x, const TensorFlowRange& range,
-                         const compat::tensorflow::GradientBuffers& buffers,
-                         const Options& options) {
-  LearnedCall<T, TensorFlowRange> learned(range.name(true), x, range, options);
-  learned.backward(dy, buffers.inputs);
-  learned.gradient(buffers.min, "min gradients", range.min);
-  learned.gradient(buffers.max, "max gradients", range.max);
-  learned.call.param(learned.mapped.passes_from);
-  learned.call.param(learned.mapped.passes_to);
-  const Results results = learned.call.run(PactBackward());
-  learned.write(buffers.min, [&](std::int64_t i) { return One<double>(results.sums[0][i]); });
-  learned.write(buffers.max, [&](std::int64_t i) { return One<double>(results.sums[1][i]); });
 }
 
 template <class X>
@@ -71,8 +92,8 @@ compat::tensorflow::Gradients<Owning<X>> tensorflow_backward_like(const AnyView&
   const AnyView input(x);
   compat::tensorflow::Gradients<Owning<X>> result{
       make_like<X>(input.shape()), gradient_for<X>(range.min), gradient_for<X>(range.max)};
-  tensorflow_backward<RealOf<X>>(dy.layout(), input.layout(), range,
-                                 {result.inputs, result.min, result.max}, options);
+  tensorflow_backward<RealOf<X>>(dy, input, range, {result.inputs, result.min, result.max},
+                                 options);
   return result;
 }
 
@@ -90,7 +111,8 @@ inline namespace FAKEQUANT_ABI {
 
 /// The nudged range as QParams, with which `fake_quant` is `fake_quant_with_min_max_vars`.
 inline QParams qparams(float min, float max, const Attributes& attributes = {}) {
-  return to_qparams(detail::scalar_range(detail::TensorFlowOp::vars, min, max, attributes));
+  return detail::tensorflow_qparams(
+      detail::scalar_range(detail::TensorFlowOp::vars, min, max, attributes));
 }
 
 /// Rounds to a fixed range, which is first nudged so that zero is a level. Ties go up.
@@ -98,8 +120,7 @@ template <class X>
 void fake_quant_with_min_max_args(const X& inputs, float min, float max, const AnyOutput& outputs,
                                   const Attributes& attributes = {}, const Options& options = {}) {
   const auto range = detail::scalar_range(detail::TensorFlowOp::args, min, max, attributes);
-  detail::tensorflow_forward<detail::RealOf<X>>(AnyView(inputs).layout(), range, outputs.layout(),
-                                                options);
+  detail::tensorflow_forward<detail::RealOf<X>>(AnyView(inputs), range, outputs, options);
 }
 
 /// The same, into a new tensor.
@@ -118,8 +139,8 @@ void fake_quant_with_min_max_args_gradient(const AnyView& gradients, const X& in
                                            const Attributes& attributes = {},
                                            const Options& options = {}) {
   const auto range = detail::scalar_range(detail::TensorFlowOp::args, min, max, attributes);
-  detail::tensorflow_backward<detail::RealOf<X>>(gradients.layout(), AnyView(inputs).layout(),
-                                                 range, {backprops}, options);
+  detail::tensorflow_backward<detail::RealOf<X>>(gradients, AnyView(inputs), range, {backprops},
+                                                 options);
 }
 
 /// The same, into a new tensor.
@@ -137,8 +158,7 @@ template <class X>
 void fake_quant_with_min_max_vars(const X& inputs, float min, float max, const AnyOutput& outputs,
                                   const Attributes& attributes = {}, const Options& options = {}) {
   const auto range = detail::scalar_range(detail::TensorFlowOp::vars, min, max, attributes);
-  detail::tensorflow_forward<detail::RealOf<X>>(AnyView(inputs).layout(), range, outputs.layout(),
-                                                options);
+  detail::tensorflow_forward<detail::RealOf<X>>(AnyView(inputs), range, outputs, options);
 }
 
 /// The same, into a new tensor.
@@ -157,8 +177,8 @@ void fake_quant_with_min_max_vars_gradient(const AnyView& gradients, const X& in
                                            const Attributes& attributes = {},
                                            const Options& options = {}) {
   const auto range = detail::scalar_range(detail::TensorFlowOp::vars, min, max, attributes);
-  detail::tensorflow_backward<detail::RealOf<X>>(gradients.layout(), AnyView(inputs).layout(),
-                                                 range, backprops, options);
+  detail::tensorflow_backward<detail::RealOf<X>>(gradients, AnyView(inputs), range, backprops,
+                                                 options);
 }
 
 /// The same, into new arrays.
@@ -177,8 +197,7 @@ void fake_quant_with_min_max_vars_per_channel(const X& inputs, const AnyView& mi
                                               const Attributes& attributes = {},
                                               const Options& options = {}) {
   const detail::TensorFlowRange range{detail::TensorFlowOp::per_channel, min, max, attributes};
-  detail::tensorflow_forward<detail::RealOf<X>>(AnyView(inputs).layout(), range, outputs.layout(),
-                                                options);
+  detail::tensorflow_forward<detail::RealOf<X>>(AnyView(inputs), range, outputs, options);
 }
 
 /// The same, into a new tensor.
@@ -199,8 +218,8 @@ void fake_quant_with_min_max_vars_per_channel_gradient(const AnyView& gradients,
                                                        const Attributes& attributes = {},
                                                        const Options& options = {}) {
   const detail::TensorFlowRange range{detail::TensorFlowOp::per_channel, min, max, attributes};
-  detail::tensorflow_backward<detail::RealOf<X>>(gradients.layout(), AnyView(inputs).layout(),
-                                                 range, backprops, options);
+  detail::tensorflow_backward<detail::RealOf<X>>(gradients, AnyView(inputs), range, backprops,
+                                                 options);
 }
 
 /// The same, into new arrays.

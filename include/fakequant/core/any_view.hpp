@@ -71,6 +71,7 @@ class AnyView {
 
   /// For the library's own use.
   const detail::Layout& layout() const { return layout_; }
+  operator const detail::Layout&() const { return layout_; }
 
  private:
   detail::Layout layout_;
@@ -90,6 +91,7 @@ class AnyOutput {
 
   /// For the library's own use.
   const detail::Layout& layout() const { return layout_; }
+  operator const detail::Layout&() const { return layout_; }
 
  private:
   detail::Layout layout_;

@@ -41,7 +41,16 @@ FAKEQUANT_FORMULA To bit_cast(const From& from) noexcept {
   return to;
 }
 
-/// The same number, of which the optimizer now knows nothing. CUDA's assumes nothing anyway.
+/// Element i of an array that may have been written as another type of that size.
+template <class Stored>
+FAKEQUANT_INLINE Stored read_as(const void* array, std::int64_t i) {
+  Stored value;
+  std::memcpy(&value, static_cast<const char*>(array) + i * std::int64_t{sizeof value},
+              sizeof value);
+  return value;
+}
+
+/// Returns its argument, but hides from the optimizer what that is. CUDA's compiler needs no fence.
 template <class T>
 FAKEQUANT_FORMULA T fenced(T value) noexcept {
 #if defined(FAKEQUANT_FLOAT_REGISTER)

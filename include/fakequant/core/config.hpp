@@ -85,7 +85,10 @@ static_assert(sizeof(1.0) == sizeof(double),
 #define FAKEQUANT_BASELINE base
 #endif
 
-#if defined(__CUDACC__)
+// compiled.cpp has a name of its own, so that a Debug build's copies never replace its own.
+#if defined(FAKEQUANT_BUILDING)
+#define FAKEQUANT_DIALECT library
+#elif defined(__CUDACC__)
 #define FAKEQUANT_DIALECT cuda
 #else
 #define FAKEQUANT_DIALECT cpp
@@ -107,4 +110,26 @@ static_assert(sizeof(1.0) == sizeof(double),
 #define FAKEQUANT_MEMBER __attribute__((abi_tag(FAKEQUANT_QUOTE(FAKEQUANT_ABI))))
 #else
 #define FAKEQUANT_MEMBER
+#endif
+
+// The boundary of compiled mode is a set of function templates. Each stands outside the inline
+// namespace, is marked FAKEQUANT_BOUNDARY, and is followed by FAKEQUANT_PREBUILT. Then compiled.cpp
+// builds it, and other files only refer to it, whatever their flags. In header-only mode it is an
+// ordinary template. A function that needs no type is a template on `void`.
+#if defined(FAKEQUANT_BUILDING)
+#define FAKEQUANT_PREBUILT(...) template decltype(__VA_ARGS__) __VA_ARGS__
+#elif defined(FAKEQUANT_COMPILED)
+#define FAKEQUANT_PREBUILT(...) extern template decltype(__VA_ARGS__) __VA_ARGS__
+#else
+#define FAKEQUANT_PREBUILT(...) static_assert(true)
+#endif
+// NOLINTNEXTLINE(bugprone-macro-parentheses)
+#define FAKEQUANT_PREBUILT_OP(name) \
+  FAKEQUANT_PREBUILT(name<float>);  \
+  FAKEQUANT_PREBUILT(name<double>)
+
+#if defined(FAKEQUANT_COMPILED)
+#define FAKEQUANT_BOUNDARY
+#else
+#define FAKEQUANT_BOUNDARY FAKEQUANT_MEMBER
 #endif

@@ -46,7 +46,7 @@ inline constexpr ElementInfo kElementInfo[] = {
 };
 
 constexpr const ElementInfo& info(ElementType type) { return kElementInfo[static_cast<int>(type)]; }
-constexpr bool is_real(ElementType type) { return type <= ElementType::float64; }
+constexpr bool is_real(ElementType type) { return info(type).largest_finite != 0; }
 
 template <class T>
 constexpr ElementType element_type() {
@@ -67,6 +67,17 @@ constexpr ElementType element_type() {
     return static_cast<ElementType>(static_cast<int>(ElementType::int8) + 2 * kWider +
                                     (std::is_signed_v<T> ? 0 : 1));
   }
+}
+
+/// Returns `use(Integer())`, for the C++ type of an integer ElementType.
+template <class Use>
+FAKEQUANT_INLINE auto with_integer_type(ElementType type, Use use) {
+  if (type == ElementType::int8) return use(std::int8_t());
+  if (type == ElementType::uint8) return use(std::uint8_t());
+  if (type == ElementType::int32) return use(std::int32_t());
+  if (type == ElementType::uint32) return use(std::uint32_t());
+  if (type == ElementType::int16) return use(std::int16_t());
+  return type == ElementType::uint16 ? use(std::uint16_t()) : use(std::int64_t());
 }
 
 /// The type in which arithmetic on elements of type T is done.

@@ -23,6 +23,9 @@ namespace detail {
 
 inline std::atomic<ErrorHandler> error_handler{nullptr};
 
+/// Whether a file without exceptions installed that handler. If so, compiled.cpp must not throw.
+inline std::atomic<bool> handler_replaces_exceptions{false};
+
 /// One piece of a message. It is put into words only if the message is, so that a check costs its
 /// caller little code.
 class Word {
@@ -80,21 +83,46 @@ FAKEQUANT_COLD inline std::string join(Words words) {
   return text;
 }
 
+// An enumeration has a table with one row for each of its values, and each row has a name.
+
+struct NamedRow {
+  const char* name;
+};
+
+template <class Enum, class Row, std::size_t Count>
+constexpr bool has_row(Enum value, const Row (&/*rows*/)[Count]) {
+  return static_cast<std::size_t>(value) < Count;
+}
+
+/// An unknown value gets the first row, so that it is harmless until a check refuses it.
+template <class Enum, class Row, std::size_t Count>
+constexpr const Row& row_of(Enum value, const Row (&rows)[Count]) {
+  return rows[has_row(value, rows) ? static_cast<std::size_t>(value) : 0];
+}
+
+template <class Enum, class Rows>
+FAKEQUANT_COLD std::string name_of(Enum value, const Rows& rows) {
+  if (has_row(value, rows)) return join({row_of(value, rows).name});
+  return join({"unknown(", static_cast<int>(value), ")"});
+}
+
 inline namespace FAKEQUANT_ABI {
 
 template <class Error>
 [[noreturn]] FAKEQUANT_COLD void raise(const char* op, Words words) {
   const std::string message = join({op, ": ", join(words)});
-#if FAKEQUANT_HAS_EXCEPTIONS
+  const ErrorHandler handler = error_handler.load();
+#if FAKEQUANT_HAS_EXCEPTIONS && defined(FAKEQUANT_BUILDING)
+  if (handler == nullptr || !handler_replaces_exceptions) throw Error(message);
+#elif FAKEQUANT_HAS_EXCEPTIONS
   throw Error(message);
-#else
-  if (const ErrorHandler handler = error_handler.load()) {
+#endif
+  if (handler != nullptr) {
     handler(message.c_str());
   } else {
     std::fprintf(stderr, "%s\n", message.c_str());
   }
   std::abort();
-#endif
 }
 
 /// Reports a bad argument of `op`.
@@ -109,7 +137,8 @@ template <class Error>
 }  // namespace detail
 
 /// Installs the handler for builds without exceptions, and returns the previous one.
-inline ErrorHandler set_error_handler(ErrorHandler handler) {
+FAKEQUANT_MEMBER inline ErrorHandler set_error_handler(ErrorHandler handler) {
+  detail::handler_replaces_exceptions = FAKEQUANT_HAS_EXCEPTIONS == 0;
   return detail::error_handler.exchange(handler);
 }
 

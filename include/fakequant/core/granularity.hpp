@@ -43,6 +43,11 @@ namespace detail {
 /// The block extent of an axis that is never cut.
 inline constexpr std::int64_t kWholeAxis = INT64_MAX;
 
+/// Whether the groups have a given size, rather than following the tensor's axes.
+inline bool has_block(const Granularity& granularity) {
+  return granularity.kind == GranularityKind::group || granularity.kind == GranularityKind::block;
+}
+
 inline namespace FAKEQUANT_ABI {
 
 FAKEQUANT_NOINLINE inline const Granularity& check_granularity(const char* op,
@@ -51,7 +56,7 @@ FAKEQUANT_NOINLINE inline const Granularity& check_granularity(const char* op,
   if (kind < GranularityKind::tensor || kind > GranularityKind::block) {
     fail(op, {"unknown granularity ", static_cast<int>(kind)});
   }
-  bool sized = kind < GranularityKind::group || granularity.block.rank() > 0;
+  bool sized = !has_block(granularity) || granularity.block.rank() > 0;
   for (const std::int64_t extent : granularity.block) sized = sized && extent > 0;
   if (!sized) fail(op, {"group sizes must be positive, got ", granularity});
   return granularity;
@@ -62,7 +67,8 @@ inline Shape block_shape(const char* op, const Granularity& granularity, const S
   const int rank = shape.rank();
   const GranularityKind kind = granularity.kind;
   Shape block = shape;
-  for (int i = 0; i < rank; ++i) block[i] = kind <= GranularityKind::channel ? kWholeAxis : 1;
+  const bool spans_others = kind == GranularityKind::tensor || kind == GranularityKind::channel;
+  for (int i = 0; i < rank; ++i) block[i] = spans_others ? kWholeAxis : 1;
   if (kind == GranularityKind::tensor) return block;
 
   int axis = granularity.axis;

@@ -1,4 +1,4 @@
-// Whether tensors share memory.
+// How a tensor lies in memory, and whether two share any.
 #pragma once
 
 #include <cstdint>
@@ -24,6 +24,25 @@ FAKEQUANT_NOINLINE inline Shape memory_order(const Layout& tensor) {
     order[at] = axis;
   }
   return order;
+}
+
+/// The order of a row-major traversal.
+inline Shape index_order(int rank) {
+  Shape order;
+  for (int axis = 0; axis < rank; ++axis) order.push_back(axis);
+  return order;
+}
+
+/// The strides of a dense tensor that has this one's shape and order of axes.
+inline Shape dense_strides_like(const Layout& tensor) {
+  const Shape order = memory_order(tensor);
+  Shape strides = row_major_strides(tensor.shape);
+  std::int64_t stride = 1;
+  for (int i = order.rank() - 1; i >= 0; --i) {
+    strides[static_cast<int>(order[i])] = stride;
+    stride *= tensor.shape[static_cast<int>(order[i])];
+  }
+  return strides;
 }
 
 /// Whether each of `count` axes steps over all that come after it. `axis_at(i)` gives the i-th.

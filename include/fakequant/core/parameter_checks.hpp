@@ -10,7 +10,7 @@
 namespace fakequant::detail {
 inline namespace FAKEQUANT_ABI {
 
-/// For a positive value. A plain conversion gives 0 for a subnormal under flush-to-zero.
+/// Widens a positive value. A plain conversion would give 0 for a subnormal under flush-to-zero.
 inline double exact_double(float value) {
   const std::uint32_t bits = bits_of(value);
   return bits < 0x800000U ? bits * 0x1p-149 : value;
@@ -21,19 +21,20 @@ inline bool is_whole(double value) {
   return static_cast<double>(static_cast<std::int64_t>(value)) == value;
 }
 
-/// What a positive finite scale lacks, or null.
+/// What a positive finite scale must be and is not, or null if the scheme accepts it.
 FAKEQUANT_NOINLINE inline const char* fault_of_scale(const Scheme& scheme, double scale,
                                                      double tensor_scale) {
-  const ScaleRule rule = scheme.scale_rule;
-  if (rule == ScaleRule::nvfp4) {
-    const int exponent = std::max(exponent_of(scale), -6);
-    if (scale > 448 || !is_whole(scale * power_of_two<double>(3 - exponent)))
-      return "an E4M3 value";
-    if (scale * tensor_scale > FLT_MAX) return "small enough to multiply by the tensor scale";
-  } else if (!has_free_scale(rule) && bits_of(scale) << 12 != 0) {
-    return "a power of two";
+  const ScaleStorage& storage = storage_of(scheme);
+  if (storage.kind == ScaleStorage::kSmallFloat) {
+    const int exponent = std::max(exponent_of(scale), 1 - storage.format.bias);
+    const double steps = scale * power_of_two<double>(storage.format.mantissa_bits - exponent);
+    if (scale > largest_value(storage.format) || !is_whole(steps)) return storage.holds;
+  } else if (storage.kind != ScaleStorage::kFloat && bits_of(scale) << 12 != 0) {
+    return storage.holds;
   }
-  const bool inverted = uses_reciprocal(scheme.convention) || rule == ScaleRule::nvfp4;
+  if (storage.has_tensor_scale && scale * tensor_scale > FLT_MAX)
+    return "small enough to multiply by the tensor scale";
+  const bool inverted = info(scheme.convention).inverts_scale() || storage.has_tensor_scale;
   return inverted && scale * tensor_scale < 0x1p-127 ? "large enough to have a reciprocal"
                                                      : nullptr;
 }
@@ -45,8 +46,7 @@ FAKEQUANT_NOINLINE inline const char* fault_of_scale(const Scheme& scheme, doubl
 
 /// Some of the bytes that store MX and NVFP4 scales would pass for scales themselves.
 inline void check_scale_type(const char* op, const Scheme& scheme, ElementType type) {
-  const bool stored = is_mx(scheme.scale_rule) || scheme.scale_rule == ScaleRule::nvfp4;
-  if (stored && type == ElementType::uint8) refuse_scale_bytes(op);
+  if (storage_of(scheme).bits == 8 && type == ElementType::uint8) refuse_scale_bytes(op);
 }
 
 template <class T>
@@ -55,10 +55,10 @@ void check_scales(const char* op, const Scheme& scheme, const T* scales, std::in
   if (!is_positive_finite(tensor_scale) || tensor_scale < 0x1p-126F) {
     fail(op, {"the tensor scale must be positive, finite and normal, got ", tensor_scale});
   }
-  if (tensor_scale != 1 && scheme.scale_rule != ScaleRule::nvfp4) {
+  if (tensor_scale != 1 && !storage_of(scheme).has_tensor_scale) {
     fail(op, {"only the nvfp4 scale rule has a tensor scale, got ", tensor_scale});
   }
-  const bool is_free = has_free_scale(scheme.scale_rule);
+  const bool is_free = storage_of(scheme).kind == ScaleStorage::kFloat;
   for (std::int64_t i = 0; i < count; ++i) {
     if (!is_positive_finite(scales[i])) {
       fail(op, {"scale ", i, " must be positive and finite, got ", scales[i]});
@@ -75,8 +75,8 @@ void check_zero_points(const char* op, const Scheme& scheme, const T* zero_point
                        std::int64_t count) {
   const auto [qmin, qmax] = scheme.format.codes();
   const bool symmetric = scheme.symmetry == Symmetry::symmetric;
-  const bool fixed = symmetric || is_wide({qmin, qmax});
-  const bool any = allows_any_zero_point(scheme.convention);
+  const bool fixed = !has_zero_point(scheme);
+  const bool any = info(scheme.convention).zero_point == ConventionRow::kAny;
   const std::int64_t usual = default_zero_point(scheme);
   for (std::int64_t i = 0; i < count; ++i) {
     const double z = zero_points[i];

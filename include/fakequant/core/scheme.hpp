@@ -6,8 +6,9 @@
 #include <optional>
 #include <string>
 
-#include "fakequant/core/format.hpp"
+#include "fakequant/core/convention.hpp"
 #include "fakequant/core/granularity.hpp"
+#include "fakequant/core/scale_rule.hpp"
 
 namespace fakequant {
 
@@ -16,34 +17,9 @@ namespace fakequant {
 /// Which neighbouring level a value goes to.
 enum class Rounding { half_even, half_away, half_up, floor, ceil, toward_zero, stochastic };
 
-/// The order of the float operations, and where the gradient stops. It never sets the rounding.
-enum class Convention {
-  onnx,                      ///< round(x / s) + z
-  pytorch,                   ///< round(x * (1 / s)) + z
-  pytorch_float_zero_point,  ///< round(fma(x, 1 / s, z)), for any finite z
-  megengine,                 ///< round(x / s) + z, for any finite z
-  megengine_lsq,             ///< round(clamp(x / s + z)), for any finite z
-  megengine_tqt,             ///< round(x / s); the gradient passes to half a step past each end
-  mqbench_dsq,               ///< round(clamp(x / s + z))
-  paddle,                    ///< round((qmax * (1 / S)) * x), back by (q * S) / qmax; S = s * qmax
-  tensorflow,                ///< round((clamp(x, lo, hi) - lo) / s - (z - qmin))
-};
-
 enum class Symmetry {
   symmetric,  ///< the zero point is 0, or mid-range for a format of one sign
   affine,     ///< each group has a zero point
-};
-
-/// How a range becomes a scale.
-enum class ScaleRule {
-  fit,           ///< the range just fits; a symmetric one leaves an unpaired level out
-  half_range,    ///< absmax / ((qmax - qmin) / 2), as in PyTorch
-  power_of_two,  ///< `fit`, raised to a power of two
-  mx_floor,      ///< MX: the exponent of absmax, less that of the highest level
-  mx_ceil,       ///< MX: one more, unless absmax is a power of two
-  mx_rceil,      ///< MX: one more if absmax would be clipped
-  mx_even,       ///< MX: one more if absmax rounds up to the next power of two
-  nvfp4,         ///< an E4M3 scale for each group, under one float scale for the tensor
 };
 
 struct Scheme {
@@ -68,37 +44,14 @@ inline bool operator!=(const Scheme& a, const Scheme& b) { return !(a == b); }
 
 namespace detail {
 
-inline constexpr const char* kRoundingNames[] = {"half_even", "half_away",   "half_up",   "floor",
-                                                 "ceil",      "toward_zero", "stochastic"};
-inline constexpr const char* kConventionNames[] = {
-    "onnx",        "pytorch",       "pytorch_float_zero_point",
-    "megengine",   "megengine_lsq", "megengine_tqt",
-    "mqbench_dsq", "paddle",        "tensorflow"};
-inline constexpr const char* kSymmetryNames[] = {"symmetric", "affine"};
-inline constexpr const char* kScaleRuleNames[] = {
-    "fit", "half_range", "power_of_two", "mx_floor", "mx_ceil", "mx_rceil", "mx_even", "nvfp4"};
-
-template <class Enum, std::size_t Count>
-constexpr bool is_named(Enum value, const char* const (&/*names*/)[Count]) {
-  return static_cast<std::size_t>(value) < Count;
-}
-
-FAKEQUANT_COLD inline std::string name_at(int value, Span<const char* const> names) {
-  const auto index = static_cast<std::size_t>(value);
-  return index < names.size() ? join({names[index]}) : join({"unknown(", value, ")"});
-}
-
-template <class Enum, std::size_t Count>
-std::string name_of(Enum value, const char* const (&names)[Count]) {
-  return name_at(static_cast<int>(value), {names, Count});
-}
+inline constexpr NamedRow kRoundings[] = {{"half_even"}, {"half_away"},   {"half_up"},   {"floor"},
+                                          {"ceil"},      {"toward_zero"}, {"stochastic"}};
+inline constexpr NamedRow kSymmetries[] = {{"symmetric"}, {"affine"}};
 
 }  // namespace detail
 
-inline std::string to_string(Rounding v) { return detail::name_of(v, detail::kRoundingNames); }
-inline std::string to_string(Convention v) { return detail::name_of(v, detail::kConventionNames); }
-inline std::string to_string(Symmetry v) { return detail::name_of(v, detail::kSymmetryNames); }
-inline std::string to_string(ScaleRule v) { return detail::name_of(v, detail::kScaleRuleNames); }
+inline std::string to_string(Rounding value) { return detail::name_of(value, detail::kRoundings); }
+inline std::string to_string(Symmetry value) { return detail::name_of(value, detail::kSymmetries); }
 
 FAKEQUANT_COLD inline std::string to_string(const Scheme& scheme) {
   return detail::join(
@@ -109,20 +62,8 @@ FAKEQUANT_COLD inline std::string to_string(const Scheme& scheme) {
 
 namespace detail {
 
-FAKEQUANT_HOST_DEVICE constexpr bool is_mx(ScaleRule rule) {
-  return rule >= ScaleRule::mx_floor && rule <= ScaleRule::mx_even;
-}
-
-/// Whether any positive float may be a scale.
-constexpr bool has_free_scale(ScaleRule rule) { return rule <= ScaleRule::half_range; }
-
-constexpr bool uses_reciprocal(Convention convention) {
-  return convention == Convention::pytorch || convention == Convention::pytorch_float_zero_point;
-}
-
-constexpr bool allows_any_zero_point(Convention convention) {
-  return convention >= Convention::pytorch_float_zero_point &&
-         convention <= Convention::megengine_lsq;
+inline const ScaleStorage& storage_of(const Scheme& scheme) {
+  return info(scheme.scale_rule).storage;
 }
 
 /// Whether a float cannot hold each level and each difference of two.
@@ -135,7 +76,7 @@ constexpr bool is_wide(const IntFormat& range) {
 /// that holds only zero, where a smaller one would gain nothing.
 inline constexpr float kUsualLeastScale = 0x1p-23F;
 
-/// The MX and NVFP4 rules have their own.
+/// For a storage that has no least scale of its own.
 inline float least_scale(const Scheme& scheme) {
   const Format& format = scheme.format;
   // From this bias on, a small float holds every normal float in full under the usual scale.
@@ -154,46 +95,51 @@ inline std::int64_t default_zero_point(const Scheme& scheme) {
   return qmin + (qmax - qmin + 1) / 2;
 }
 
+/// Whether each group has a zero point of its own.
+inline bool has_zero_point(const Scheme& scheme) {
+  return scheme.symmetry == Symmetry::affine && !is_wide(scheme.format.codes());
+}
+
 /// Why the parts of a scheme do not go together, or null.
 inline const char* conflict_in(const Scheme& scheme) {
-  if (!is_named(scheme.rounding, kRoundingNames) || !is_named(scheme.symmetry, kSymmetryNames) ||
-      !is_named(scheme.convention, kConventionNames) ||
-      !is_named(scheme.scale_rule, kScaleRuleNames)) {
+  if (!has_row(scheme.rounding, kRoundings) || !has_row(scheme.symmetry, kSymmetries) ||
+      !has_row(scheme.convention, ConventionRow::kRows) ||
+      !has_row(scheme.scale_rule, kScaleRules)) {
     return "one of its settings is unknown";
   }
   const FormatKind kind = scheme.format.kind();
   const auto [qmin, qmax] = scheme.format.codes();
-  const ScaleRule rule = scheme.scale_rule;
+  const ConventionRow& convention = info(scheme.convention);
+  const ScaleFit::Kind fit = info(scheme.scale_rule).fit.kind;
   const bool affine = scheme.symmetry == Symmetry::affine;
   const bool centred = !affine && default_zero_point(scheme) == 0;
   if (kind != FormatKind::integer) {
     if (affine) return "only integer formats have zero points";
-    if (scheme.convention > Convention::pytorch) return "that convention is for integer formats";
-    if (rule == ScaleRule::half_range) return "half_range is for integer formats";
+    if (!convention.is_simple()) return "that convention is for integer formats";
+    if (fit == ScaleFit::kHalfRange) return "half_range is for integer formats";
   } else {
     if (!affine && qmax - qmin == 1) return "symmetric 1-bit has no step; use Codebook{-1, 1}";
     if (is_wide({qmin, qmax}) && (default_zero_point(scheme) != 0 || qmin > 0 || qmax < 0)) {
       return "a range beyond 2^24 needs a zero point of 0 within it";
     }
-    if (affine && rule == ScaleRule::half_range) return "half_range is for symmetric schemes";
+    if (affine && fit == ScaleFit::kHalfRange) return "half_range is for symmetric schemes";
   }
-  if (!centred &&
-      (scheme.convention == Convention::paddle || scheme.convention == Convention::megengine_tqt)) {
+  if (!centred && convention.zero_point == ConventionRow::kNone)
     return "that convention has no zero point";
-  }
-  if (is_mx(rule) && (!centred || kind == FormatKind::codebook || scheme.format.bits() > 16 ||
-                      scheme.format.highest() < 1 || scheme.convention > Convention::pytorch)) {
+  if (fit == ScaleFit::kExponent &&
+      (!centred || kind == FormatKind::codebook || scheme.format.bits() > 16 ||
+       scheme.format.highest() < 1 || !convention.is_simple())) {
     return "MX scales are for symmetric small floats and signed integers of up to 16 bits, in the "
            "onnx or pytorch convention";
   }
-  if (is_mx(rule) && kind == FormatKind::integer && scheme.convention != Convention::onnx) {
+  if (fit == ScaleFit::kExponent && kind == FormatKind::integer && convention.inverts_scale()) {
     return "the smallest MX integer step has no reciprocal; use the onnx convention";
   }
-  if (rule == ScaleRule::nvfp4 && kind != FormatKind::floating) {
+  if (storage_of(scheme).has_tensor_scale && kind != FormatKind::floating) {
     return "nvfp4 scales are for small floats";
   }
   if (scheme.least_scale) {
-    if (is_mx(rule) || rule == ScaleRule::nvfp4) return "that scale rule has its own least scale";
+    if (storage_of(scheme).least != 0) return "that scale rule has its own least scale";
     const float least = *scheme.least_scale;
     if (!is_finite(least) || least < FLT_MIN || least > 1)
       return "least_scale must be from 2^-126 to 1";
@@ -228,7 +174,8 @@ inline Scheme affine(const Format& format, const Granularity& granularity = per_
 
 /// OCP microscaling of any element format: a power-of-two scale for every 32 along the last axis.
 inline Scheme mx(const Format& element, ScaleRule rule = ScaleRule::mx_floor) {
-  if (!detail::is_mx(rule)) detail::fail("mx", {"needs an mx_ scale rule, got ", rule});
+  if (detail::info(rule).fit.kind != detail::ScaleFit::kExponent)
+    detail::fail("mx", {"needs an mx_ scale rule, got ", rule});
   return detail::check_scheme("mx", {element, per_group(-1, 32), Symmetry::symmetric, rule});
 }
 

@@ -6,7 +6,8 @@
 #include <type_traits>
 
 #include "fakequant/cuda/launcher.hpp"
-#include "fakequant/ops/lsq.hpp"
+#include "fakequant/kernels/noise.hpp"
+#include "fakequant/ops/learned.hpp"
 
 namespace fakequant::detail::gpu {
 inline namespace FAKEQUANT_ABI {
@@ -27,11 +28,11 @@ inline DeviceParams params_for(const Scheme& scheme, float tensor_scale = 1) {
   const auto usual = static_cast<float>(default_zero_point(scheme));
   DeviceParams params{nullptr, {}, usual, usual, usual};
   if (has_zero_point(scheme)) {
-    params.allows_fractions = allows_any_zero_point(scheme.convention);
+    params.allows_fractions = info(scheme.convention).zero_point == ConventionRow::kAny;
     params.lowest_zero_point = params.allows_fractions ? -FLT_MAX : scheme.format.lowest();
     params.highest_zero_point = params.allows_fractions ? FLT_MAX : scheme.format.highest();
   }
-  if (uses_reciprocal(scheme.convention)) {
+  if (info(scheme.convention).inverts_scale()) {
     params.least_scale = static_cast<float>(0x1p-127 / tensor_scale);
   }
   return params;
@@ -74,7 +75,7 @@ class DeviceCall {
   }
 
   void backward(const AnyView& dy, const Gradient& dx) {
-    operands_.inputs[1] = like_x(dy.layout(), "dy", Footprint::kReadInStep);
+    operands_.inputs[1] = like_x(dy, "dy", Footprint::kReadInStep);
     if (dx.layout().given) output(dx.layout(), "dx");
     operands_.accumulates = dx.accumulates();
   }
@@ -101,7 +102,7 @@ class DeviceCall {
     return values.given ? array<float>(values, name, Footprint::kWrite) : nullptr;
   }
 
-  ZeroPoints zero_points(const Layout& values, Footprint::Use use) {
+  Numbers zero_points(const Layout& values, Footprint::Use use) {
     if (!values.given || (use == Footprint::kRead && values.size() == 0)) return {};
     if (is_real(values.type)) return {array<float>(values, "zero points", use), false};
     return {array<std::int32_t>(values, "zero points that are integers", use), true};
@@ -117,25 +118,25 @@ class DeviceCall {
     return params;
   }
 
-  DeviceParams params(const LsqParams& raw) {
-    const Scheme& scheme = Learned<LsqParams>::scheme(op_, raw);
-    DeviceParams params{array<float>(raw.scale.layout(), "scales", Footprint::kRead),
-                        zero_points(raw.zero_point.layout(), Footprint::kRead),
-                        static_cast<float>(fixed_zero_point(scheme)), 0, 0};
-    const bool learns = params.zero_point.data != nullptr;
-    params.lowest_zero_point = learns ? scheme.format.lowest() : params.usual_zero_point;
-    params.highest_zero_point = learns ? scheme.format.highest() : params.usual_zero_point;
-    params.least_scale = least_scale(scheme);
-    params.is_raw = true;
-    return params;
+  /// The arrays are floats, but one that only affine schemes have is read as zero points are.
+  template <class Params, class E = Estimator<Params>>
+  RawParams<E> raw_params(const Scheme& scheme, const Params& params) {
+    RawParams<E> raw{E(scheme, params), {}};
+    for (int k = 0; k < E::kRaws; ++k) {
+      const Layout& values = *E::fields(params)[k];
+      raw.arrays[k] = E::kLearned[k].kind == Learned::kIfAffine
+                          ? zero_points(values, Footprint::kRead)
+                          : Numbers{array<float>(values, E::kLearned[k].plural, Footprint::kRead)};
+    }
+    return raw;
   }
 
   WriteFit fitter(const Scheme& scheme, const AnyOutput& scale, const AnyOutput& zero_point) {
-    if (check_scheme(op_, scheme).scale_rule == ScaleRule::nvfp4) {
+    if (storage_of(check_scheme(op_, scheme)).has_tensor_scale) {
       fail(op_, {"nvfp4's tensor scale cannot be fitted on the device; pass it to fake_quant"});
     }
-    return {RangeToScale(scheme), optional_output(scale.layout(), "scales"),
-            zero_points(zero_point.layout(), Footprint::kWrite)};
+    return {RangeToScale(scheme), optional_output(scale, "scales"),
+            zero_points(zero_point, Footprint::kWrite)};
   }
 
   /// Comes after every other check.
@@ -154,8 +155,8 @@ class DeviceCall {
   void* like_x(const Layout& tensor, const char* name, Footprint::Use use) {
     if (!tensor.given) fail(op_, {name, " is missing"});
     if (tensor.shape != x_.shape || tensor.type != x_.type) {
-      fail(op_, {name, " must be like x, ", to_string(x_.shape), " ", info(x_.type).name, ", got ",
-                 to_string(tensor.shape), " ", info(tensor.type).name});
+      fail(op_, {name, " must be like x, ", x_.shape, " ", info(x_.type).name, ", got ",
+                 tensor.shape, " ", info(tensor.type).name});
     }
     if (!is_dense_in(tensor, order_)) fail(op_, {name, " must have the strides of x"});
     footprint_.add(op_, tensor, name, use);
@@ -176,6 +177,45 @@ class DeviceCall {
   Footprint footprint_;
   Operands operands_;
 };
+
+// The launches of an estimator whose formula the kernels take, and whose `group` and `gradient` are
+// FAKEQUANT_FORMULAs.
+
+template <class Queue, class X, class Params>
+void learned_forward(const char* op, const Queue& queue, const X& x, const Params& params,
+                     const Layout& y, const Options& options) {
+  DeviceCall call(op, queue, x, params.scheme.granularity, options);
+  const Scheme scheme = Estimator<Params>::scheme(op, params);
+  const auto raw = call.raw_params(scheme, params);
+  call.output(y, "y");
+  auto launcher = call.launcher(scheme.rounding);
+  launcher.map(launcher.forward(scheme), raw);
+}
+
+template <class Queue, class X, class Params, class Buffers>
+void learned_backward(const char* op, const Queue& queue, const AnyView& dy, const X& x,
+                      const Params& params, const Buffers& gradients, const Options& options) {
+  using E = Estimator<Params>;
+  DeviceCall call(op, queue, x, params.scheme.granularity, options);
+  const Scheme scheme = E::scheme(op, params);
+  WriteGradients<E> sink{call.raw_params(scheme, params),
+                         E::gradient_scale(op, params, call.whole_shape(), call.block()),
+                         {}};
+  if (options.ste != Ste::clipped) fail(op, {"cannot use Ste::identity"});
+  call.backward(dy, gradients.x);
+  for (int k = 0; k < E::kRaws; ++k) {
+    const Gradient& target = *E::fields(gradients)[k];
+    if (E::kLearned[k].kind != Learned::kIfAffine || sink.params.arrays[k].data != nullptr) {
+      sink.targets[k] = {call.optional_output(target.layout(), E::kLearned[k].gradients),
+                         target.accumulates()};
+    } else if (target.layout().size() > 0) {
+      fail(op, {"there are no ", E::kLearned[k].plural, " to take the gradients of"});
+    }
+  }
+  auto launcher = call.launcher(scheme.rounding);
+  launcher.map_and_sum(sink.params.estimator.formula(launcher.level_map(scheme)), sink.params,
+                       sink);
+}
 
 }  // namespace FAKEQUANT_ABI
 }  // namespace fakequant::detail::gpu

@@ -4,17 +4,17 @@
 #include <cfloat>
 #include <cstdint>
 
-#include "fakequant/formulas/learned.hpp"
+#include "fakequant/formulas/estimator.hpp"
 #include "fakequant/formulas/scale.hpp"
 
 namespace fakequant::detail::gpu {
 inline namespace FAKEQUANT_ABI {
 
-/// The scale is NaN if either parameter is bad.
-using Group = ScaleAndZero<One<float>>;
+/// The scale is NaN if a parameter is bad.
+using Group = detail::Group<One<float>>;
 
 /// A dense array of floats or of 32-bit integers, or none.
-struct ZeroPoints {
+struct Numbers {
   void* data = nullptr;
   bool are_integers = false;
 
@@ -35,29 +35,43 @@ struct ZeroPoints {
 /// Scales and zero points on the device, where only the thread that reads them can check them.
 struct DeviceParams {
   const float* scale;
-  ZeroPoints zero_point;
+  Numbers zero_point;
   float usual_zero_point;
   float lowest_zero_point;
   float highest_zero_point;
   float least_scale = 0;
   bool allows_fractions = false;
-  bool is_raw = false;  // LSQ's parameters, as the optimizer has them
 
   FAKEQUANT_FORMULA Group operator()(std::int64_t group) const {
     using V = One<float>;
     const V lowest(lowest_zero_point);
     const V highest(highest_zero_point);
-    V s(scale[group]);
-    V z(zero_point.data != nullptr ? zero_point.get(group) : usual_zero_point);
-    bool good = is_finite(s.value) && is_finite(z.value);
-    if (is_raw) {
-      s = LsqStep{least_scale}(s);
-      z = LsqZeroPoint<typename V::Element>{lowest.value, highest.value}(z);
-    }
-    good = good && ((s > V(0)) & (s >= V(least_scale))).set &&
-           (clamp(z, lowest, highest) == z).set &&
-           (allows_fractions || (round_half_even(z) == z).set);
+    const V s(scale[group]);
+    const V z(zero_point.data != nullptr ? zero_point.get(group) : usual_zero_point);
+    const bool good =
+        is_finite(s.value) && is_finite(z.value) && ((s > V(0)) & (s >= V(least_scale))).set &&
+        (clamp(z, lowest, highest) == z).set && (allows_fractions || (round_half_even(z) == z).set);
     return {good ? s : quiet_nan<V>(), select(lowest == highest, lowest, z)};
+  }
+};
+
+/// The same for an estimator's raw values.
+template <class E>
+struct RawParams {
+  E estimator;
+  Numbers arrays[E::kRaws];
+
+  FAKEQUANT_FORMULA One<float> raw(int k, std::int64_t group) const {
+    return One<float>(arrays[k].data != nullptr ? arrays[k].get(group) : 0);
+  }
+
+  FAKEQUANT_FORMULA Group operator()(std::int64_t group) const {
+    One<float> values[E::kRaws];
+    bool good = true;
+    FAKEQUANT_UNROLLED
+    for (int k = 0; k < E::kRaws; ++k) good = is_finite((values[k] = raw(k, group)).value) && good;
+    const Group mapped = estimator.group(values);
+    return {good ? mapped.scale : quiet_nan<One<float>>(), mapped.zero_point};
   }
 };
 
@@ -105,7 +119,7 @@ struct WriteExtremes {
 struct WriteFit {
   RangeToScale rule;
   float* scale;
-  ZeroPoints zero_point;
+  Numbers zero_point;
 
   template <class T>
   FAKEQUANT_FORMULA Group fit(const Extremes<T>& range) const {
@@ -134,18 +148,24 @@ struct GradientArray {
   }
 };
 
-struct WriteLsqGradients {
-  DeviceParams params;
-  double factor;
-  GradientArray scale;
-  GradientArray zero_point;
+template <class E>
+struct WriteGradients {
+  RawParams<E> params;
+  double gradient_scale;
+  GradientArray targets[E::kRaws];
 
   FAKEQUANT_FORMULA void operator()(std::int64_t group, const Sums& sums) const {
-    using V = One<double>;
-    const V step(params(group).scale.value);
-    const V gradient = lsq_step_gradient(sums.first, V(params.scale[group]), factor);
-    scale.write(group, select(is_nan(step), step, gradient));
-    zero_point.write(group, lsq_zero_point_gradient(sums.second, step.value, factor));
+    const Group mapped = params(group);
+    const Number scale(mapped.scale.value);
+    GroupSums at{{scale, Number(mapped.zero_point.value)},
+                 Number(gradient_scale),
+                 {Number(sums.first), Number(sums.second)},
+                 {}};
+    FAKEQUANT_UNROLLED
+    for (int k = 0; k < E::kRaws; ++k) at.raw[k] = Number(params.raw(k, group).value);
+    FAKEQUANT_UNROLLED
+    for (int k = 0; k < E::kRaws; ++k)
+      targets[k].write(group, select(is_nan(scale), scale, params.estimator.gradient(k, at)));
   }
 };
 

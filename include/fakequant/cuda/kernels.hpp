@@ -40,10 +40,10 @@ FAKEQUANT_FORMULA auto gather_totals(const ThreadMap& map, const Source& source,
   return held;
 }
 
-template <class P, class F>
+template <class P, class F, class Params>
 struct MapKernel {
   ThreadMap map;
-  MapSource<P, F> source;
+  MapSource<P, F, Params> source;
 
   FAKEQUANT_FORMULA void operator()(std::int64_t thread) const {
     const Place place = map.place(thread);

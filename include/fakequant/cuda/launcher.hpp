@@ -28,7 +28,7 @@ class Launcher {
         room_(queue.workspace().data()),
         room_bytes_(queue.workspace().size()) {}
 
-  LevelMap<T> quantizer(const Scheme& scheme, float tensor_scale = 1) {
+  LevelMap<T> level_map(const Scheme& scheme, float tensor_scale = 1) {
     LevelMap<T> levels(scheme, tensor_scale);
     if (levels.kind != FormatKind::codebook) return levels;
     TableKernel kernel{{}, take<float>(TableKernel::kSize)};
@@ -41,48 +41,52 @@ class Launcher {
   /// The scales are on the device, so the host cannot rule out an overflow.
   FakeQuantForward<T> forward(const Scheme& scheme, float tensor_scale = 1) {
     const double largest = info(element_type<Element>()).largest_finite;
-    return FakeQuantForward<T>(quantizer(scheme, tensor_scale).saturate_at(largest));
+    return FakeQuantForward<T>(level_map(scheme, tensor_scale).saturate_at(largest));
   }
 
-  template <class F>
-  void map(const F& formula, const DeviceParams& params) {
-    on_path(formula.is_common(), [&](auto path, const ThreadMap& map) {
+  template <class F, class Params>
+  void map(const F& formula, const Params& params) {
+    on_path(formula.is_common(), [&](auto path, const ThreadMap& threads) {
       using P = decltype(path);
-      queue_.for_each(map.threads(), MapKernel<P, F>{map, {{formula, operands_}, params}});
+      queue_.for_each(threads.count(),
+                      MapKernel<P, F, Params>{threads, {{formula, operands_}, params}});
     });
   }
 
-  template <class F, class Sink>
-  void map_and_sum(const F& formula, const DeviceParams& params, const Sink& sink) {
-    on_path(formula.is_common(), [&](auto path, const ThreadMap& map) {
+  template <class F, class Params, class Sink>
+  void map_and_sum(const F& formula, const Params& params, const Sink& sink) {
+    on_path(formula.is_common(), [&](auto path, const ThreadMap& threads) {
       using P = decltype(path);
-      this->template reduce<P>(map, MapSource<P, F>{{formula, operands_}, params}, sink);
+      this->template reduce<P>(threads, MapSource<P, F, Params>{{formula, operands_}, params},
+                               sink);
     });
   }
 
   template <class Sink>
   void measure(const Sink& sink) {
-    on_path(true, [&](auto path, const ThreadMap& map) {
+    on_path(true, [&](auto path, const ThreadMap& threads) {
       using P = decltype(path);
-      this->template reduce<P>(map, MeasureSource<P>{operands_.inputs[0]}, sink);
+      this->template reduce<P>(threads, MeasureSource<P>{operands_.inputs[0]}, sink);
     });
   }
 
   /// One kernel for small groups. Large ones pass their parameters on through memory, to `params`.
   template <class F>
   void fit_and_map(const F& formula, WriteFit fitter, DeviceParams params) {
-    on_path(formula.is_common(), [&](auto path, const ThreadMap& map) {
+    on_path(formula.is_common(), [&](auto path, const ThreadMap& threads) {
       using P = decltype(path);
       const MapPass<P, F> pass{formula, operands_};
-      if (map.parts() == 1) {
-        return queue_.reduce(map.threads(), map.team(), FusedKernel<P, F>{map, pass, fitter});
+      if (threads.parts() == 1) {
+        return queue_.reduce(threads.count(), threads.team(),
+                             FusedKernel<P, F>{threads, pass, fitter});
       }
-      if (fitter.scale == nullptr) fitter.scale = take<float>(map.groups());
-      if (fitter.zero_point.data == nullptr) fitter.zero_point = {take<float>(map.groups()), false};
+      if (fitter.scale == nullptr) fitter.scale = take<float>(threads.groups());
+      if (fitter.zero_point.data == nullptr)
+        fitter.zero_point = {take<float>(threads.groups()), false};
       params.scale = fitter.scale;
       params.zero_point = fitter.zero_point;
-      this->template reduce<P>(map, MeasureSource<P>{operands_.inputs[0]}, fitter);
-      queue_.for_each(map.threads(), MapKernel<P, F>{map, {pass, params}});
+      this->template reduce<P>(threads, MeasureSource<P>{operands_.inputs[0]}, fitter);
+      queue_.for_each(threads.count(), MapKernel<P, F, DeviceParams>{threads, {pass, params}});
     });
   }
 
@@ -101,26 +105,26 @@ class Launcher {
 
   template <class P, class Use>
   void on(Use use) {
-    const ThreadMap map(geometry_, P::kWidth, P::kBurst);
-    if (divide_up(map.threads(), kBlockThreads) > INT32_MAX) {
-      fail(op_, {"the tensor has too many groups for one launch: ", map.groups()});
+    const ThreadMap threads(geometry_, P::kWidth, P::kBurst);
+    if (divide_up(threads.count(), kBlockThreads) > INT32_MAX) {
+      fail(op_, {"the tensor has too many groups for one launch: ", threads.groups()});
     }
-    if (map.threads() > 0) use(P(), map);
+    if (threads.count() > 0) use(P(), threads);
   }
 
   template <class P, class Source, class Sink>
-  void reduce(const ThreadMap& map, const Source& source, const Sink& sink) {
+  void reduce(const ThreadMap& threads, const Source& source, const Sink& sink) {
     using Total = typename Source::Total;
-    const int parts = map.parts();
-    Total* partials = parts > 1 ? take<Total>(map.groups() * parts) : nullptr;
-    queue_.reduce(map.threads(), map.team(),
-                  ReduceKernel<P, Source, Sink>{map, source, sink, partials});
+    const int parts = threads.parts();
+    Total* partials = parts > 1 ? take<Total>(threads.groups() * parts) : nullptr;
+    queue_.reduce(threads.count(), threads.team(),
+                  ReduceKernel<P, Source, Sink>{threads, source, sink, partials});
     if (parts == 1) return;
     int team = 1;
     while (team < kBlockThreads && 4 * team < parts) team *= 2;
     queue_.reduce(
-        map.groups() * team, team,
-        PartsKernel<Total, Sink>{partials, static_cast<int>(map.groups()), parts, team, sink});
+        threads.groups() * team, team,
+        PartsKernel<Total, Sink>{partials, static_cast<int>(threads.groups()), parts, team, sink});
   }
 
   template <class U>

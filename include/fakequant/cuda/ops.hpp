@@ -5,6 +5,7 @@
 #include <cstddef>
 
 #include "fakequant/cuda/call.hpp"
+#include "fakequant/ops/lsq.hpp"
 
 namespace fakequant::experimental::cuda {
 
@@ -25,7 +26,7 @@ void fake_quant(const Queue& stream, const X& x, const QParamsView& q, const Any
                 const Options& options = {}) {
   detail::gpu::DeviceCall call("cuda::fake_quant", stream, x, q.scheme.granularity, options);
   const auto params = call.params(q);
-  call.output(y.layout(), "y");
+  call.output(y, "y");
   auto launcher = call.launcher(q.scheme.rounding);
   launcher.map(launcher.forward(q.scheme, q.tensor_scale), params);
 }
@@ -40,7 +41,7 @@ void fake_quant_backward(const Queue& stream, const AnyView& dy, const X& x, con
   call.backward(dy, dx);
   auto launcher =
       call.launcher(options.ste == Ste::clipped ? q.scheme.rounding : Rounding::half_even);
-  launcher.map(detail::gpu::SteBackward(launcher.quantizer(q.scheme, q.tensor_scale), options.ste),
+  launcher.map(detail::gpu::SteBackward(launcher.level_map(q.scheme, q.tensor_scale), options.ste),
                params);
 }
 
@@ -48,35 +49,14 @@ void fake_quant_backward(const Queue& stream, const AnyView& dy, const X& x, con
 template <class Queue, class X>
 void lsq(const Queue& stream, const X& x, const LsqParams& raw, const AnyOutput& y,
          const Options& options = {}) {
-  detail::gpu::DeviceCall call("cuda::lsq", stream, x, raw.scheme.granularity, options);
-  const auto params = call.params(raw);
-  call.output(y.layout(), "y");
-  auto launcher = call.launcher(raw.scheme.rounding);
-  launcher.map(launcher.forward(raw.scheme), params);
+  detail::gpu::learned_forward("cuda::lsq", stream, x, raw, y, options);
 }
 
 /// All gradients in one pass. Those of the parameters have the same bits in every run.
 template <class Queue, class X>
 void lsq_backward(const Queue& stream, const AnyView& dy, const X& x, const LsqParams& raw,
                   const LsqGradientBuffers& gradients, const Options& options = {}) {
-  detail::gpu::DeviceCall call("cuda::lsq_backward", stream, x, raw.scheme.granularity, options);
-  const auto params = call.params(raw);
-  if (options.ste != Ste::clipped) detail::fail(call.op(), {"cannot use Ste::identity"});
-  if (gradients.zero_point.layout().size() > 0 && params.zero_point.data == nullptr) {
-    detail::fail(call.op(), {"there are no zero points to take the gradients of"});
-  }
-  call.backward(dy, gradients.x);
-  const auto target = [&](const Gradient& gradient, const char* name, bool wanted) {
-    return detail::gpu::GradientArray{
-        wanted ? call.optional_output(gradient.layout(), name) : nullptr, gradient.accumulates()};
-  };
-  const detail::gpu::WriteLsqGradients sink{
-      params, detail::lsq_gradient_scale(call.op(), raw, call.whole_shape(), call.block()),
-      target(gradients.scale, "scale gradients", true),
-      target(gradients.zero_point, "zero point gradients", params.zero_point.data != nullptr)};
-  auto launcher = call.launcher(raw.scheme.rounding);
-  launcher.map_and_sum(detail::LsqBackward<detail::RealOf<X>>(launcher.quantizer(raw.scheme)),
-                       params, sink);
+  detail::gpu::learned_backward("cuda::lsq_backward", stream, dy, x, raw, gradients, options);
 }
 
 /// The extremes of each group's finite values; +inf and -inf if it has none. The two arrays are of
@@ -88,8 +68,8 @@ void min_max(const Queue& stream, const X& x, const Granularity& granularity,
   const Options options;
   detail::gpu::DeviceCall call("cuda::min_max", stream, x, granularity, options);
   const detail::gpu::WriteExtremes<T> sink{
-      call.template array<T>(least.layout(), "minima", detail::Footprint::kWrite),
-      call.template array<T>(most.layout(), "maxima", detail::Footprint::kWrite)};
+      call.template array<T>(least, "minima", detail::Footprint::kWrite),
+      call.template array<T>(most, "maxima", detail::Footprint::kWrite)};
   call.launcher().measure(sink);
 }
 
@@ -109,7 +89,7 @@ void dynamic_fake_quant(const Queue& stream, const X& x, const Scheme& scheme, c
                         const FittedBuffers& fitted = {}, const Options& options = {}) {
   detail::gpu::DeviceCall call("cuda::dynamic_fake_quant", stream, x, scheme.granularity, options);
   const auto fitter = call.fitter(scheme, fitted.scale, fitted.zero_point);
-  call.output(y.layout(), "y");
+  call.output(y, "y");
   auto launcher = call.launcher(scheme.rounding);
   launcher.fit_and_map(launcher.forward(scheme), fitter, detail::gpu::params_for(scheme));
 }

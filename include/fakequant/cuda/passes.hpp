@@ -13,7 +13,7 @@ inline namespace FAKEQUANT_ABI {
 
 /// The tensors of a call, which share one dense layout.
 struct Operands {
-  const void* inputs[kMaxInputs] = {};
+  const void* inputs[2] = {};
   void* output = nullptr;
   bool accumulates = false;
   std::uint64_t noise_key = 0;
@@ -25,22 +25,24 @@ struct Operands {
 };
 
 /// What a formula sees of one element; see formulas/formula.hpp.
-template <class T>
+template <class T, class F, class Chosen>
 struct ElementIo {
   using V = One<T>;
+  using Declared = F;
+  using Variant = Chosen;
 
-  V inputs[kMaxInputs];
+  V inputs[2];
   V params[2];
   V uniform;
   V result;
   V terms[2];
 
-  FAKEQUANT_FORMULA V input(int k) const { return inputs[k]; }
-  FAKEQUANT_FORMULA V param(int k) const { return params[k]; }
-  FAKEQUANT_FORMULA V noise() const { return uniform; }
-  FAKEQUANT_FORMULA void output(V value) { result = value; }
-  FAKEQUANT_FORMULA void term(int k, V value) { terms[k] = value; }
-  FAKEQUANT_FORMULA static bool wants_term(int /*k*/) { return true; }
+  FAKEQUANT_FORMULA V input(typename F::Input k) const { return inputs[k]; }
+  FAKEQUANT_FORMULA V param(typename F::Param k) const { return params[k]; }
+  FAKEQUANT_FORMULA GivenNoise<V> noise_source() const { return {uniform}; }
+  FAKEQUANT_FORMULA void output(typename F::Output /*k*/, V value) { result = value; }
+  FAKEQUANT_FORMULA void add(typename F::Sum k, V term) { terms[k] = term; }
+  FAKEQUANT_FORMULA static bool wants(typename F::Sum /*k*/) { return true; }
   FAKEQUANT_FORMULA static bool has_mask() { return false; }
   FAKEQUANT_FORMULA static void save(OneMask /*inside*/) {}
 };
@@ -50,13 +52,13 @@ template <class T>
 struct SteBackward : ClippedBackward<T> {
   bool clips;
 
-  SteBackward(const LevelMap<T>& levels, Ste ste)
-      : ClippedBackward<T>(levels), clips(ste == Ste::clipped) {}
+  SteBackward(const LevelMap<T>& map, Ste ste)
+      : ClippedBackward<T>(map), clips(ste == Ste::clipped) {}
 
-  template <class Variant, class Io>
+  template <class Io>
   FAKEQUANT_FORMULA void apply(Io& io) const noexcept {
-    io.output(io.input(1));
-    if (clips) ClippedBackward<T>::template apply<Variant>(io);
+    io.output(this->kDx, io.input(this->kDy));
+    if (clips) ClippedBackward<T>::apply(io);
   }
 };
 
@@ -65,7 +67,10 @@ struct MapPass {
   using T = typename P::T;
   using V = One<T>;
   using Packet = typename P::Packet;
-  static_assert(F::kParams == 2 && F::kSums <= 2 && F::kCounts == 0);
+  static_assert(
+      kDeclaresOperands<F> && F::kInputs <= 2 && F::kOutputs == 1 && F::kParams == 2 &&
+          F::kSums <= 2 && F::kCounts == 0,
+      "fakequant: the CUDA kernels take a LevelFormula with at most two inputs and two sums");
 
   F formula;
   Operands operands;
@@ -108,12 +113,13 @@ struct MapPass {
     for (int lane = 0; lane < P::kWidth; ++lane) {
       const int g = lane % P::kGroups;
       const V scale(groups[g].scale.value);
-      ElementIo<T> io{{V(inputs[0].get(lane)), V(inputs[F::kInputs - 1].get(lane))},
-                      {scale, V(groups[g].zero_point.value)},
-                      V(noise[lane]),
-                      V(0),
-                      {V(0), V(0)}};
-      formula.template apply<typename P::Variant>(io);
+      ElementIo<T, F, typename P::Variant> io{
+          {V(inputs[0].get(lane)), V(inputs[F::kInputs - 1].get(lane))},
+          {scale, V(groups[g].zero_point.value)},
+          V(noise[lane]),
+          V(0),
+          {V(0), V(0)}};
+      formula.apply(io);
       results[lane] = select(is_nan(scale), scale, io.result);
       FAKEQUANT_UNROLLED
       for (int k = 0; k < 2; ++k) terms[g][k] = terms[g][k] + io.terms[k];
@@ -155,12 +161,12 @@ struct MeasureSource {
   }
 };
 
-template <class P, class F>
+template <class P, class F, class Params>
 struct MapSource {
   using Total = Sums;
 
   MapPass<P, F> pass;
-  DeviceParams params;
+  Params params;
 
   FAKEQUANT_FORMULA void operator()(const ThreadMap& map, const Place& place, Total* sums) const {
     Group groups[P::kGroups];

@@ -148,7 +148,7 @@ class ThreadMap {
   }
 
   std::int64_t groups() const { return groups_; }
-  FAKEQUANT_FORMULA std::int64_t threads() const { return units_ * slices(); }
+  FAKEQUANT_FORMULA std::int64_t count() const { return units_ * slices(); }
   FAKEQUANT_FORMULA std::int64_t members() const { return members_; }
   FAKEQUANT_FORMULA int slices() const { return team_ * parts_; }
 
@@ -168,8 +168,7 @@ class ThreadMap {
     std::int64_t high = thread;
     const std::int64_t low = split_.take_digit(high);
     std::int64_t unit = across_ ? low : high;
-    Place place{
-        thread < threads(), static_cast<int>(across_ ? high : low), 0, 0, {0, first_index_}};
+    Place place{thread < count(), static_cast<int>(across_ ? high : low), 0, 0, {0, first_index_}};
     FAKEQUANT_ROLLED
     for (int i = 0; i < unit_rank_; ++i) {
       const UnitDigit& axis = unit_digits_[i];

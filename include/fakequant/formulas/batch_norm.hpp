@@ -6,50 +6,49 @@
 namespace fakequant::detail {
 inline namespace FAKEQUANT_ABI {
 
-/// Parameter 0 is the channel's factor.
 struct FoldForward : Formula {
-  static constexpr int kParams = 1;
+  enum Param { kFactor, kParams };
 
-  template <class Variant, class Io>
+  template <class Io>
   FAKEQUANT_FORMULA void apply(Io& io) const noexcept {
-    io.output(io.input(0) * io.param(0));
+    io.output(kY, io.input(kX) * io.param(kFactor));
   }
 };
 
-/// Input 1 is the gradient of the folded weight, and sum 0 that of the factor.
 struct FoldBackward : Formula {
-  static constexpr int kInputs = 2;
-  static constexpr int kParams = 1;
-  static constexpr int kSums = 1;
+  enum Input { kWeight, kFoldedGradient, kInputs };
+  enum Param { kFactor, kParams };
+  enum Output { kWeightGradient, kOutputs };
+  enum Sum { kFactorGradient, kSums };
 
-  template <class Variant, class Io>
+  template <class Io>
   FAKEQUANT_FORMULA void apply(Io& io) const noexcept {
-    const auto gradient = io.input(1);
-    io.term(0, gradient * io.input(0));
-    io.output(gradient * io.param(0));
+    const auto gradient = io.input(kFoldedGradient);
+    io.add(kFactorGradient, gradient * io.input(kWeight));
+    io.output(kWeightGradient, gradient * io.param(kFactor));
   }
 };
 
-/// The sums of the distance from parameter 0, and of its square.
 struct Moments : Formula {
-  static constexpr int kParams = 1;
-  static constexpr int kSums = 2;
+  enum Param { kCentre, kParams };
+  enum Output { kOutputs };
+  enum Sum { kDistances, kSquares, kSums };
 
-  template <class Variant, class Io>
+  template <class Io>
   FAKEQUANT_FORMULA void apply(Io& io) const noexcept {
-    const auto distance = io.input(0) - io.param(0);
-    io.term(0, distance);
-    io.term(1, distance * distance);
+    const auto distance = io.input(kX) - io.param(kCentre);
+    io.add(kDistances, distance);
+    io.add(kSquares, distance * distance);
   }
 };
 
-/// The parameters are the mean, a slope and an offset.
 struct MomentsBackward : Formula {
-  static constexpr int kParams = 3;
+  enum Param { kMean, kSlope, kOffset, kParams };
+  enum Output { kDx, kOutputs };
 
-  template <class Variant, class Io>
+  template <class Io>
   FAKEQUANT_FORMULA void apply(Io& io) const noexcept {
-    io.output((io.input(0) - io.param(0)) * io.param(1) + io.param(2));
+    io.output(kDx, (io.input(kX) - io.param(kMean)) * io.param(kSlope) + io.param(kOffset));
   }
 };
 

@@ -1,67 +1,73 @@
-// What the map kernel asks of a formula.
+// A formula is the mathematics of one element: a small copyable struct with
 //
-// A formula is a small copyable struct with
+//     template <class Io> FAKEQUANT_FORMULA void apply(Io& io) const noexcept;
 //
-//     template <class Variant, class Io> FAKEQUANT_FORMULA void apply(Io& io) const;
+// A kernel runs it on a few neighbouring elements at a time, as lanes of type `typename Io::V`.
+// The formula names its operands in up to five enums, each of which ends with its count:
 //
-// It is run for a few neighbouring elements at a time, as lanes of type `typename Io::V`:
+//     enum Input { kX, kDy, kInputs };   io.input(kDy)         the element of an input tensor
+//     enum Param { kLimit, kParams };    io.param(kLimit)      a parameter of the element's group
+//     enum Output { kDx, kOutputs };     io.output(kDx, v)     writes an element of an output
+//     enum Sum { kAbove, kSums };        io.add(kAbove, v)     adds to a sum of the group, once
+//     enum Count { kNans, kCounts };     io.count(kNans, mask) adds to a count of the tensor
 //
-//     io.input(k)        element of input tensor k, for k < kInputs
-//     io.param(k)        parameter k of the element's group, for k < kParams
-//     io.noise()         uniform in [0, 1), if the call has noise
-//     io.output(v)       the element of the output tensor
-//     io.term(k, v)      a term of the group's sum k; once for each k < kSums
-//     io.wants_term(k)   false if that term may be left out
-//     io.count(k, mask)  adds to the tensor's count k, for k < kCounts
-//     io.save(mask)      the element's bit of the STE mask, if `io.has_mask()`
-//     io.saved()         that bit again
-//     io.left_by_prelude(k)  what the prelude wrote as term k
+// It may skip a sum for which `io.wants(sum)` is false. If `io.has_mask()`, the call has an
+// SteMask, whose bit for the element is written by `io.save(mask)` and read by `io.saved()`.
 #pragma once
 
-#include "fakequant/formulas/level_map.hpp"
+#include <type_traits>
+
+#include "fakequant/formulas/level.hpp"
 
 namespace fakequant::detail {
 
-inline constexpr int kMaxInputs = 2;
-inline constexpr int kMaxParams = 5;
-inline constexpr int kMaxSums = 3;
-inline constexpr int kMaxCounts = 4;
+/// The most operands of each kind. It only sizes a few arrays, and can be raised.
+inline constexpr int kMaxOperands = 8;
 
 inline namespace FAKEQUANT_ABI {
 
-/// The defaults, which a formula hides with its own values.
+/// The defaults, which a formula hides with its own.
 struct Formula {
-  static constexpr int kInputs = 1;
-  static constexpr int kParams = 0;
-  static constexpr int kSums = 0;
-  static constexpr int kCounts = 0;
+  enum Input { kX, kInputs };
+  enum Param { kParams };
+  enum Output { kY, kOutputs };
+  enum Sum { kSums };
+  enum Count { kCounts };
 
-  /// Floats at a time in the `Common` build: 8, 16 or 32; 0 for no such build.
-  /// Each other build takes one register at a time.
+  /// How many floats the `Common` variant takes at a time: 8, 16 or 32; or 0 to have no such
+  /// variant. The other variants take one register at a time.
   static constexpr int kCommonWidth = 0;
+  static bool is_common() noexcept { return true; }
 
-  /// Its plain builds, each for when `is_common()` and `is_plain<Variant>()`.
+  /// Each of these is used when `is_common()` and `is_plain<Variant>()` are true.
   using PlainVariants = VariantList<>;
 
-  /// Whether plain builds first run `prelude` over a whole tile. That cuts a chain of operations
-  /// that is too long for the CPU to overlap with the next.
+  /// Whether plain variants first run `prelude(io)` over a whole tile. What it gives to `io.add` is
+  /// not added, but kept for `apply` to read as `io.left_by_prelude(sum)`. That cuts a chain of
+  /// operations that is too long for the CPU to overlap with the next.
   static constexpr bool kHasPrelude = false;
 
   /// Whether `PlainInteger<>` gets a second loop, for groups that are shorter than a batch.
   static constexpr bool kTakesShortRuns = false;
 };
 
-/// An Io may overload this with a smaller type, so that all formulas share one build of the
-/// rounding.
-template <class Io>
-FAKEQUANT_FORMULA const Io& noise_source(const Io& io) noexcept {
-  return io;
+template <class Names, class Count>
+constexpr bool ends_with_count(Count count) {
+  return std::is_same_v<Names, Count> && static_cast<int>(count) <= kMaxOperands;
 }
 
-/// A formula whose input 0 is x, and whose parameters 0 and 1 are the scale and the zero point.
+/// Whether a kernel can trust the formula's counts of its operands.
+template <class F>
+inline constexpr bool kDeclaresOperands =
+    ends_with_count<typename F::Input>(F::kInputs) &&
+    ends_with_count<typename F::Param>(F::kParams) &&
+    ends_with_count<typename F::Output>(F::kOutputs) &&
+    ends_with_count<typename F::Sum>(F::kSums) && ends_with_count<typename F::Count>(F::kCounts);
+
+/// A formula that quantizes its first input. Its first two parameters are the scale and zero point.
 template <class T>
 struct LevelFormula : Formula {
-  static constexpr int kParams = 2;
+  enum Param { kScale, kZeroPoint, kParams };
 
   LevelMap<T> levels;
 
@@ -73,24 +79,17 @@ struct LevelFormula : Formula {
     return levels.template is_plain<Variant>();
   }
 
-  template <class Variant, class Io>
-  FAKEQUANT_FORMULA Level<typename Io::V> level(const Io& io) const noexcept {
-    return levels.template level<Variant>(io.input(0), io.param(0), io.param(1), noise_source(io));
+  template <class Io>
+  FAKEQUANT_FORMULA static Group<typename Io::V> group(const Io& io) noexcept {
+    using Names = typename Io::Declared::Param;
+    static_assert(Io::Declared::kParams >= 2,
+                  "fakequant: a LevelFormula's parameters start with the scale and the zero point");
+    return {io.param(static_cast<Names>(0)), io.param(static_cast<Names>(1))};
   }
 
-  template <class Variant, class Io>
-  FAKEQUANT_FORMULA auto inside(const Level<typename Io::V>& at, const Io& io) const noexcept {
-    return levels.template inside<Variant>(at, io.input(0), io.param(0), io.param(1));
-  }
-
-  template <class Variant, class Io>
-  FAKEQUANT_FORMULA auto clipped(const Level<typename Io::V>& at, const Io& io) const noexcept {
-    return levels.template clipped<Variant>(at, io.input(0), io.param(0), io.param(1));
-  }
-
-  template <class Variant, class Io>
-  FAKEQUANT_FORMULA auto value(const typename Io::V& q, const Io& io) const noexcept {
-    return levels.template value<Variant>(q, io.param(0), io.param(1));
+  template <class Io>
+  FAKEQUANT_FORMULA Level<typename Io::Variant, typename Io::V> level(const Io& io) const noexcept {
+    return level_of<typename Io::Variant>(levels, io.input({}), group(io), io.noise_source());
   }
 };
 

@@ -2,38 +2,35 @@
 #pragma once
 
 #include "fakequant/formulas/formula.hpp"
-#include "fakequant/formulas/level_number.hpp"
 
 namespace fakequant::detail {
 inline namespace FAKEQUANT_ABI {
 
-/// Parameter 2 is a power of two that keeps the squares in range. The output is the number of the
-/// value's level, or NaN if the value is not finite.
+/// The unit is a power of two that keeps the squares in range. A value that is not finite gets NaN
+/// as the number of its level.
 template <class T>
 struct HealthTerms : LevelFormula<T> {
   using LevelFormula<T>::LevelFormula;
-  enum Sum { kSignal, kNoise };
-  enum Count { kClippedLow, kClippedHigh, kFlushed };
-  static constexpr int kParams = 3;
-  static constexpr int kSums = 2;
-  static constexpr int kCounts = 3;
+  enum Param { kScale, kZeroPoint, kUnit, kParams };
+  enum Output { kLevelNumber, kOutputs };
+  enum Sum { kSignal, kNoise, kSums };
+  enum Count { kClippedLow, kClippedHigh, kFlushed, kCounts };
 
-  template <class Variant, class Io>
+  template <class Io>
   FAKEQUANT_FORMULA void apply(Io& io) const noexcept {
     using V = typename Io::V;
-    const V x = io.input(0);
-    const auto finite = magnitude(x) < infinity<V>();
-    const Level<V> at = this->template level<Variant>(io);
-    const V y = this->template value<Variant>(at.q, io);
-    const V clipped = select(this->template inside<Variant>(at, io), quiet_nan<V>(), at.q);
+    const auto at = this->level(io);
+    const auto finite = magnitude(at.x) < infinity<V>();
+    const V y = at.value();
+    const V clipped = select(at.inside(), quiet_nan<V>(), at.q);
     io.count(kClippedLow, finite & (clipped <= V(this->levels.lowest)));
     io.count(kClippedHigh, finite & (clipped >= V(this->levels.highest)));
-    io.count(kFlushed, finite & (magnitude(x) > V(0)) & (y == V(0)));
-    const V signal = x * io.param(2);
-    const V noise = y * io.param(2) - signal;
-    io.term(kSignal, keep(finite, signal * signal));
-    io.term(kNoise, keep(finite, noise * noise));
-    io.output(select(finite, level_number(this->levels, at.q), quiet_nan<V>()));
+    io.count(kFlushed, finite & (magnitude(at.x) > V(0)) & (y == V(0)));
+    const V signal = at.x * io.param(kUnit);
+    const V noise = y * io.param(kUnit) - signal;
+    io.add(kSignal, keep(finite, signal * signal));
+    io.add(kNoise, keep(finite, noise * noise));
+    io.output(kLevelNumber, select(finite, at.number(), quiet_nan<V>()));
   }
 };
 

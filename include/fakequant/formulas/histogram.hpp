@@ -12,7 +12,7 @@ inline namespace FAKEQUANT_ABI {
 // The output of a binning formula is not a number. Its bits are those of an integer: one more than
 // the index of the value's count, or 0 for a value that is not counted.
 
-/// Added to a small whole number of either sign, it adds that number to its own bits.
+/// Adding a small whole number of either sign to this float adds the same number to its bits.
 template <class T>
 FAKEQUANT_FORMULA T signed_carrier() noexcept {
   return 3 * power_of_two<T>(FloatLayout<T>::kMantissaBits - 1);
@@ -40,16 +40,14 @@ FAKEQUANT_FORMULA V dyadic_bin(const V& x, const V& inverse_width) noexcept {
   return with_sign_of(ceil(max(size * inverse_width, min(size, V(1)))), x);
 }
 
-/// Parameter 0 is the inverse of the width, and parameter 1 the origin.
 struct DyadicBins : Formula {
-  static constexpr int kParams = 2;
+  enum Param { kInverseWidth, kOrigin, kParams };
   static constexpr int kCommonWidth = 32;
-  static bool is_common() noexcept { return true; }
 
-  template <class Variant, class Io>
+  template <class Io>
   FAKEQUANT_FORMULA void apply(Io& io) const noexcept {
-    const auto x = io.input(0);
-    io.output(bin_output(x, dyadic_bin(x, io.param(0)), io.param(1)));
+    const auto x = io.input(kX);
+    io.output(kY, bin_output(x, dyadic_bin(x, io.param(kInverseWidth)), io.param(kOrigin)));
   }
 };
 

@@ -41,7 +41,7 @@ FAKEQUANT_FORMULA typename V::Mask is_not_finite(const V& a) noexcept {
   return is_nan(a - a);  // NOLINT(misc-redundant-expression)
 }
 
-/// Infinities become NaN, which min and max drop from their first operand. Zeros become +0.
+/// Turns infinities into NaN, so that min and max ignore them as a first operand. Zeros become +0.
 template <class V>
 FAKEQUANT_FORMULA V nan_unless_finite(const V& a) noexcept {
   return a + (a - a);  // NOLINT(misc-redundant-expression)
@@ -51,6 +51,12 @@ FAKEQUANT_FORMULA V nan_unless_finite(const V& a) noexcept {
 template <class V>
 FAKEQUANT_FORMULA V clamp(const V& a, const V& low, const V& high) noexcept {
   return min(high, max(low, a));
+}
+
+/// Where `a` lies from `low` to `high`, both included. NaN lies nowhere.
+template <class V>
+FAKEQUANT_FORMULA typename V::Mask within(const V& a, const V& low, const V& high) noexcept {
+  return (a >= low) & (a <= high);
 }
 
 /// The largest power of two that is at most |a|: 0 for a subnormal, infinite for NaN.
@@ -65,7 +71,7 @@ FAKEQUANT_FORMULA V two_over(const V& power) noexcept {
   return bit_subtract(infinity<V>(), power);
 }
 
-/// Added to a small whole number, it leaves that number in the low bits.
+/// The sum of this and a small whole number has that number in its low bits.
 template <class V>
 FAKEQUANT_FORMULA V integer_carrier() noexcept {
   return V(power_of_two<typename V::Element>(LayoutOf<V>::kMantissaBits));

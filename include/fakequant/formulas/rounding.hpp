@@ -7,7 +7,7 @@
 namespace fakequant::detail {
 inline namespace FAKEQUANT_ABI {
 
-/// Adding a whole half would carry the float just below a half up to one.
+/// The float just below one half. Adding a true half to that float would round the sum up to one.
 template <class T>
 inline constexpr T kAlmostHalf = T(0.5) -
                                  T(0.25) / (std::int64_t{1} << FloatLayout<T>::kMantissaBits);
@@ -18,18 +18,19 @@ FAKEQUANT_FORMULA V round_half_away(const V& a) noexcept {
   return trunc(a + select_by_sign(a, V(-kNudge), V(kNudge)));
 }
 
-/// half_up in one operation less, for magnitudes below 2^23 and where the sign of zero is no
-/// matter.
+/// A faster half_up, for magnitudes below 2^23 and for callers that ignore the sign of zero.
 template <class V>
 FAKEQUANT_FORMULA V round_small_half_up(const V& a) noexcept {
   constexpr auto kNudge = kAlmostHalf<typename V::Element>;
   return floor(a + select_by_sign(a, V(0.5), V(kNudge)));
 }
 
-/// Stands in for a source of noise where the rounding is known not to be stochastic.
+/// A source of noise that is already known. The default is for a rounding that needs none.
 template <class V>
-struct NoNoise {
-  FAKEQUANT_FORMULA V noise() const noexcept { return V(0); }
+struct GivenNoise {
+  V uniform = V(0);
+
+  FAKEQUANT_FORMULA V noise() const noexcept { return uniform; }
 };
 
 /// A zero result has the sign of `a`, except under stochastic rounding. `source.noise()` is uniform

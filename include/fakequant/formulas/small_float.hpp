@@ -6,7 +6,8 @@
 namespace fakequant::detail {
 inline namespace FAKEQUANT_ABI {
 
-/// Within a binade, a small float is an integer format: `unit` steps make up its lower end.
+/// A binade is the numbers from one power of two up to the next, and is named by that power. Within
+/// one, a small float's values are evenly spaced, so rounding to them is rounding to whole steps.
 template <class T>
 struct SmallFloat {
   static constexpr BitsOf<T> kBitsOfOne = BitsOf<T>{FloatLayout<T>::kBias}
@@ -14,7 +15,7 @@ struct SmallFloat {
 
   T least_normal = 0;
   T top_binade = 0;
-  T unit = 0;  // 2^mantissa_bits
+  T unit = 0;  // the steps in a binade: 2^mantissa_bits
   T half_unit = 0;
   T step = 0;  // 1 / unit
   T lift = 0;  // the step, in last places of T
@@ -52,17 +53,26 @@ struct SmallFloat {
     return min(max(power_below(a), V(least_normal)), V(top_binade));
   }
 
-  template <class V>
+  /// Whether it has a mantissa, and all its steps and their inverses are normal floats.
+  bool is_narrow() const noexcept {
+    return has_mantissa && least_normal >= T(0x1p-100) && least_normal <= 1 &&
+           top_binade <= T(0x1p100);
+  }
+
+  /// These two count a value in steps of its binade, and back. For a narrow format the step and its
+  /// inverse come from the binade's bits, which saves a multiplication in each.
+  template <bool Narrow = false, class V>
   FAKEQUANT_FORMULA V to_steps(const V& a, const V& binade) const noexcept {
-    return a * two_over(binade) * V(half_unit);
+    if constexpr (!Narrow) return a * two_over(binade) * V(half_unit);
+    return a * bit_subtract(V::from_bits(bit_cast<BitsOf<T>>(unit) + kBitsOfOne), binade);
   }
-
-  template <class V>
+  template <bool Narrow = false, class V>
   FAKEQUANT_FORMULA V from_steps(const V& steps, const V& binade) const noexcept {
-    return steps * V(step) * binade;
+    if constexpr (!Narrow) return steps * V(step) * binade;
+    return steps * bit_subtract(binade, V::from_bits(bit_cast<BitsOf<T>>(unit) - kBitsOfOne));
   }
 
-  /// half_even, for a format with a mantissa. It does not saturate.
+  /// half_even, for any format with a mantissa. It does not saturate.
   template <class V>
   FAKEQUANT_FORMULA V round(const V& a) const noexcept {
     const V lower_end = binade(a);
@@ -79,32 +89,15 @@ struct SmallFloat {
     return with_sign_of(from_steps(steps, lower_end), a);
   }
 
-  /// Whether it has a mantissa, and normal steps with normal inverses, as the next two need.
-  bool is_narrow() const noexcept {
-    return has_mantissa && least_normal >= T(0x1p-100) && least_normal <= 1 &&
-           top_binade <= T(0x1p100);
-  }
-
-  /// `to_steps` and `from_steps`, by integer arithmetic on the binade's exponent.
-  template <class V>
-  FAKEQUANT_FORMULA V to_narrow_steps(const V& a, const V& binade) const noexcept {
-    return a * bit_subtract(V::from_bits(bit_cast<BitsOf<T>>(unit) + kBitsOfOne), binade);
-  }
-
-  template <class V>
-  FAKEQUANT_FORMULA V from_narrow_steps(const V& steps, const V& binade) const noexcept {
-    return steps * bit_subtract(binade, V::from_bits(bit_cast<BitsOf<T>>(unit) - kBitsOfOne));
-  }
-
-  /// Whether `round_to_nearest` can be used.
+  /// Whether `round_short` can be used.
   bool is_short() const noexcept { return is_narrow() && unit <= 1024; }
 
-  /// half_even, for a magnitude that is at most the highest level. `size` times `lift` is an even
-  /// number of steps whose last place is one step, so taking it away rounds, and adding it is
-  /// exact.
+  /// `round` in three operations, for a magnitude that is at most the highest level. The product
+  /// size * lift is so large that its last place is one step. Subtracting it from `a` therefore
+  /// rounds to whole steps, and adding it back is exact.
   template <class V>
-  FAKEQUANT_FORMULA V round_to_nearest(const V& a) const noexcept {
-    // Not the least normal itself, from which the difference would fall into a finer binade.
+  FAKEQUANT_FORMULA V round_short(const V& a) const noexcept {
+    // With the least normal itself as the floor, the difference would fall into a finer binade.
     const V size = max(V(mid_least_binade), a);
     return fma(size, V(lift), add_product(a, size, V(negative_lift)));
   }

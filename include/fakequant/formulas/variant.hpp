@@ -1,4 +1,5 @@
-// The builds of a formula. Each leaves out more than the last, and all give the same bits.
+// A formula is compiled in up to three kinds of variant. Each leaves out more cases than the one
+// before, and so is faster. All give the same bits.
 #pragma once
 
 #include "fakequant/core/scheme.hpp"
@@ -11,26 +12,29 @@ struct General {
   static constexpr bool kPlain = false;
 };
 
-/// Leaves out codebooks, very wide formats and the rarer conventions.
+/// Leaves out codebooks, very wide formats and the conventions that are not simple.
 struct Common {
   static constexpr bool kCommon = true;
   static constexpr bool kPlain = false;
 };
 
-/// Has no branch: one kind of format, rounding and convention, with no tensor scale, no STE mask,
-/// no value that could overflow, and an output that is overwritten.
-template <FormatKind Kind, Rounding Mode, Convention Order>
+/// Has no branch. It takes one kind of format, rounding and scaling, with no tensor scale, no STE
+/// mask, no value that could overflow, and outputs that are overwritten.
+template <FormatKind Kind, Rounding Mode, ConventionRow::Scaling Scaling>
 struct Plain {
   static constexpr bool kCommon = true;
   static constexpr bool kPlain = true;
   static constexpr FormatKind kKind = Kind;
   static constexpr Rounding kRounding = Mode;
-  static constexpr Convention kConvention = Order;
+  static constexpr ConventionRow::Scaling kScaling = Scaling;
 };
 
-template <Rounding Mode = Rounding::half_even, Convention Order = Convention::onnx>
-using PlainInteger = Plain<FormatKind::integer, Mode, Order>;
-using PlainFloat = Plain<FormatKind::floating, Rounding::half_even, Convention::onnx>;
+template <Rounding Mode = Rounding::half_even,
+          ConventionRow::Scaling Scaling = ConventionRow::kDivide>
+using PlainInteger = Plain<FormatKind::integer, Mode, Scaling>;
+
+/// It clamps before it rounds, and so cannot tell what was clipped. Only a forward can use it.
+using PlainFloat = Plain<FormatKind::floating, Rounding::half_even, ConventionRow::kDivide>;
 
 template <class... Variants>
 struct VariantList {};

@@ -27,72 +27,27 @@ FAKEQUANT_FORMULA V operate(Operation operation, const V& a, const V& b) noexcep
   return operation == Operation::gate ? keep(b > V(0), a) : a;
 }
 
-/// Writes the results of an operation; or, if `Sums`, adds them up as sum 0.
-template <bool Sums>
+/// Writes the results of an operation.
 struct Arithmetic : Formula {
-  static constexpr int kInputs = 2;
-  static constexpr int kSums = Sums ? 1 : 0;
-
+  enum Input { kA, kB, kInputs };
   Operation operation;
 
-  explicit Arithmetic(Operation chosen) : operation(chosen) {}
-
-  template <class Variant, class Io>
+  template <class Io>
   FAKEQUANT_FORMULA void apply(Io& io) const noexcept {
-    const auto result = operate(operation, io.input(0), io.input(1));
-    if constexpr (Sums) {
-      io.term(0, result);
-    } else {
-      io.output(result);
-    }
+    io.output(kY, operate(operation, io.input(kA), io.input(kB)));
   }
 };
 
-/// Checks the shape and element type of a tensor in an op that computes in T.
-template <class T>
-void check_operand(const char* op, const Layout& tensor, const char* name, const Shape& shape) {
-  check_shape_is(op, tensor, name, shape);
-  const Options options;
-  Call<T>(op, tensor, per_tensor(), options).input(tensor, name);
-}
+/// Adds them up instead.
+struct SummedArithmetic : Arithmetic {
+  enum Output { kOutputs };
+  enum Sum { kTotal, kSums };
 
-/// `y` is a Layout or a Gradient.
-template <class T, class Output>
-void arithmetic_op(const char* op, Operation operation, const Layout& a, const Layout& b,
-                   const Output& y, const Options& options) {
-  const Shape shape = broadcast_shape(op, a, b);
-  const Layout first = stretched(a, shape);
-  const Layout second = stretched(b, shape);
-  const Shape order = memory_order(a.shape == shape ? first : second);
-  Call<T> call(op, first, per_tensor(), options, "the operands", &order);
-  call.input(second, "b");
-  call.output(y, "the result");
-  call.run(Arithmetic<false>(operation));
-}
-
-template <class T, class Output>
-void scalar_op(const char* op, Operation operation, const Layout& a, double scalar, const Output& y,
-               const Options& options) {
-  const StandardFloats floats;
-  const auto narrowed = exact::convert<T>(scalar);
-  arithmetic_op<T>(op, operation, a, Layout(view(&narrowed, Shape())), y, options);
-}
-
-template <class T>
-void copy_op(const char* op, const Layout& from, const Layout& to, const Options& options) {
-  Call<T> call(op, from, per_tensor(), options);
-  call.output(to, "y");
-  call.run(Copy());
-}
-
-/// Checks where the gradient of an operand is to go, if it is wanted.
-template <class T>
-void check_gradient(const char* op, const Gradient& gradient, const Layout& operand) {
-  const Layout& layout = gradient.layout();
-  if (!layout.given) return;
-  check_operand<T>(op, layout, "the gradient of an operand", operand.shape);
-  Footprint().add(op, layout, "a gradient", Footprint::kWrite);
-}
+  template <class Io>
+  FAKEQUANT_FORMULA void apply(Io& io) const noexcept {
+    io.add(kTotal, operate(operation, io.input(kA), io.input(kB)));
+  }
+};
 
 /// Gradients are written one after another, so a later one may only be added to an earlier one.
 inline void check_apart(const char* op, const Gradient& earlier, const Gradient& later) {
@@ -110,41 +65,90 @@ inline void check_factors_survive(const char* op, const Layout& a, const Layout&
   }
 }
 
-/// Gives an operand `operation(g, other)`, summed over the axes along which it was broadcast.
-template <class T>
-void operand_gradient(const char* op, Operation operation, const Layout& g, const Layout& other,
-                      const Gradient& gradient, const Options& options) {
-  const Layout& target = gradient.layout();
-  if (target.size() == 0) return;
-  if (target.shape == g.shape) return arithmetic_op<T>(op, operation, g, other, gradient, options);
-  const Layout second = stretched(other, g.shape);
-  Call<T> call(op, g, repeats_of(target.shape, g.shape), options, "dy");
-  call.input(second, "the other operand");
-  const double* sums = call.run(Arithmetic<true>(operation)).sums[0];
-  const Layout narrowed(view(call.arena().template take<T>(target.size()), target.shape));
-  write_values(sums, narrowed, call.arena());
-  pass_op<T>(op, narrowed, nullptr, gradient, options);
-}
-
 inline Concatenation concatenation_of(const char* op, List<AnyView> parts, int axis) {
   return {op, parts, axis, [](const AnyView& part) { return part.shape(); }};
 }
 
+}  // namespace FAKEQUANT_ABI
+
+/// Checks the shape and element type of a tensor in an op that computes in T.
 template <class T>
-void cat_op(const char* op, List<AnyView> parts, const Concatenation& joined, const Layout& y,
-            const Options& options) {
+FAKEQUANT_BOUNDARY void check_operand(const char* op, const Layout& tensor, const char* name,
+                                      const Shape& shape) {
+  check_shape_is(op, tensor, name, shape);
+  const Options options;
+  Call<T>(op, tensor, per_tensor(), options).input(tensor, name);
+}
+FAKEQUANT_PREBUILT_OP(check_operand);
+
+/// Writes `operation(a, b)` to y, or adds it.
+template <class T>
+FAKEQUANT_BOUNDARY void arithmetic_op(const char* op, Operation operation, const Layout& a,
+                                      const Layout& b, const Layout& y, const Options& options,
+                                      bool accumulates = false) {
+  const Shape shape = broadcast_shape(op, a, b);
+  const Layout first = stretched(a, shape);
+  const Layout second = stretched(b, shape);
+  const Shape order = memory_order(a.shape == shape ? first : second);
+  Call<T> call(op, first, per_tensor(), options, "the operands", &order);
+  const auto b_in = call.input(second, "b");
+  auto result = call.output(y, "the result");
+  result.accumulates = accumulates;
+  call.run(Arithmetic{{}, operation}, b_in, result);
+}
+FAKEQUANT_PREBUILT_OP(arithmetic_op);
+
+/// Gives an operand `operation(g, other)`, summed over the axes along which it was broadcast.
+template <class T>
+FAKEQUANT_BOUNDARY void operand_gradient(const char* op, Operation operation, const Layout& g,
+                                         const Layout& other, const Gradient& gradient,
+                                         const Options& options) {
+  const Layout& target = gradient.layout();
+  if (target.size() == 0) return;
+  if (target.shape == g.shape)
+    return arithmetic_op<T>(op, operation, g, other, target, options, gradient.accumulates());
+  const Layout second = stretched(other, g.shape);
+  Call<T> call(op, g, repeats_of(target.shape, g.shape), options, "dy");
+  const Results results =
+      call.run(SummedArithmetic{{{}, operation}}, call.input(second, "the other operand"));
+  const Layout narrowed(view(call.arena().template take<T>(target.size()), target.shape));
+  write_values(results.sums[SummedArithmetic::kTotal], narrowed, call.arena());
+  pass_op<T>(op, narrowed, nullptr, gradient, options);
+}
+FAKEQUANT_PREBUILT_OP(operand_gradient);
+
+template <class T>
+FAKEQUANT_MEMBER void scalar_op(const char* op, Operation operation, const Layout& a, double scalar,
+                                const Layout& y, const Options& options, bool accumulates = false) {
+  const StandardFloats floats;
+  const auto narrowed = exact::convert<T>(scalar);
+  arithmetic_op<T>(op, operation, a, Layout(view(&narrowed, Shape())), y, options, accumulates);
+}
+
+/// Checks where the gradient of an operand is to go, if it is wanted.
+template <class T>
+FAKEQUANT_MEMBER void check_gradient(const char* op, const Gradient& gradient,
+                                     const Layout& operand) {
+  const Layout& layout = gradient.layout();
+  if (!layout.given) return;
+  check_operand<T>(op, layout, "the gradient of an operand", operand.shape);
+  Footprint().add(op, layout, "a gradient", Footprint::kWrite);
+}
+
+template <class T>
+FAKEQUANT_MEMBER void cat_op(const char* op, List<AnyView> parts, const Concatenation& joined,
+                             const Layout& y, const Options& options) {
   check_operand<T>(op, y, "y", joined.shape());
   Footprint().add(op, y, "y", Footprint::kWrite);
   for (const AnyView& part : parts) {
-    check_operand<T>(op, part.layout(), "each part", part.shape());
-    if (may_overlap(part.layout(), y)) fail(op, {"y overlaps a part"});
+    check_operand<T>(op, part, "each part", part.shape());
+    if (may_overlap(part, y)) fail(op, {"y overlaps a part"});
   }
   std::int64_t offset = 0;
   for (const AnyView& part : parts) {
-    copy_op<T>(op, part.layout(), joined.slice(y, offset, part.shape()), options);
+    copy_op<T>(op, part, joined.slice(y, offset, part.shape()), /*is_forward=*/false, options);
     offset += part.shape()[joined.axis()];
   }
 }
 
-}  // namespace FAKEQUANT_ABI
 }  // namespace fakequant::detail

@@ -68,16 +68,16 @@ class FloatFunctional {
   template <class A>
   FAKEQUANT_MEMBER static void add_scalar(const A& a, double scalar, const AnyOutput& y,
                                           const Options& options = {}) {
-    detail::scalar_op<detail::RealOf<A>>("add_scalar", Operation::add, AnyView(a).layout(), scalar,
-                                         y.layout(), options);
+    detail::scalar_op<detail::RealOf<A>>("add_scalar", Operation::add, AnyView(a), scalar, y,
+                                         options);
   }
 
   /// y = a * scalar.
   template <class A>
   FAKEQUANT_MEMBER static void mul_scalar(const A& a, double scalar, const AnyOutput& y,
                                           const Options& options = {}) {
-    detail::scalar_op<detail::RealOf<A>>("mul_scalar", Operation::mul, AnyView(a).layout(), scalar,
-                                         y.layout(), options);
+    detail::scalar_op<detail::RealOf<A>>("mul_scalar", Operation::mul, AnyView(a), scalar, y,
+                                         options);
   }
 
   /// The same six, into a new tensor of the first operand's kind.
@@ -107,12 +107,14 @@ class FloatFunctional {
   template <class A>
   FAKEQUANT_MEMBER static detail::Owning<A> add_scalar(const A& a, double scalar,
                                                        const Options& options = {}) {
-    return new_scalar("add_scalar", Operation::add, a, scalar, options);
+    return detail::filled_like(
+        a, [&](const auto& in, auto& y) { add_scalar(in, scalar, y, options); });
   }
   template <class A>
   FAKEQUANT_MEMBER static detail::Owning<A> mul_scalar(const A& a, double scalar,
                                                        const Options& options = {}) {
-    return new_scalar("mul_scalar", Operation::mul, a, scalar, options);
+    return detail::filled_like(
+        a, [&](const auto& in, auto& y) { mul_scalar(in, scalar, y, options); });
   }
 
   // A learned quantizer adds to its own gradients in backward, so these four are not const.
@@ -163,11 +165,11 @@ class FloatFunctional {
       for (std::size_t j = 0; j < i; ++j) detail::check_apart(kOp, gradients[j], gradients[i]);
     }
     const AnyView upstream(dy);
-    detail::check_shape_is(kOp, upstream.layout(), "dy", joined.shape());
+    detail::check_shape_is(kOp, upstream, "dy", joined.shape());
     detail::Undo undo;
     undo.save_gradients(quantizer_);
     detail::Arena arena;
-    const View<T> result = detail::scratch_like<T>(upstream.layout(), arena);
+    const View<T> result = detail::scratch_like<T>(upstream, arena);
     if constexpr (kQuantizes) detail::cat_op<T>(kOp, parts, joined, Layout(result), options);
     through_quantizer(kOp, upstream, result, context, result, options);
     std::int64_t offset = 0;
@@ -183,16 +185,16 @@ class FloatFunctional {
   template <class Dy>
   FAKEQUANT_MEMBER static void add_scalar_backward(const Dy& dy, const Gradient& da,
                                                    const Options& options = {}) {
-    detail::pass_op<detail::RealOf<Dy>>("add_scalar_backward", AnyView(dy).layout(), nullptr, da,
-                                        options);
+    detail::pass_op<detail::RealOf<Dy>>("add_scalar_backward", AnyView(dy), nullptr, da, options);
   }
 
   /// da = dy * scalar.
   template <class Dy>
   FAKEQUANT_MEMBER static void mul_scalar_backward(const Dy& dy, double scalar, const Gradient& da,
                                                    const Options& options = {}) {
-    detail::scalar_op<detail::RealOf<Dy>>("mul_scalar_backward", Operation::mul,
-                                          AnyView(dy).layout(), scalar, da, options);
+    if (!da.layout().given) return;
+    detail::scalar_op<detail::RealOf<Dy>>("mul_scalar_backward", Operation::mul, AnyView(dy),
+                                          scalar, da.layout(), options, da.accumulates());
   }
 
   /// The quantizer's.
@@ -208,14 +210,14 @@ class FloatFunctional {
   template <class Element, class Compute>
   FAKEQUANT_MEMBER void finish(const char* op, const Shape& shape, const AnyOutput& y,
                                Context& context, const Options& options, Compute compute) {
-    detail::check_shape_is(op, y.layout(), "y", shape);
+    detail::check_shape_is(op, y, "y", shape);
     if constexpr (kQuantizes) {
       detail::Arena arena;
-      const View<Element> result = detail::scratch_like<Element>(y.layout(), arena);
+      const View<Element> result = detail::scratch_like<Element>(y, arena);
       compute(Layout(result));
       quantizer_.forward(result, y, context, options);
     } else {
-      compute(y.layout());
+      compute(y);
     }
   }
 
@@ -223,10 +225,9 @@ class FloatFunctional {
   FAKEQUANT_MEMBER void binary(const char* op, Operation operation, const AnyView& a,
                                const AnyView& b, const AnyOutput& y, Context& context,
                                const Options& options) {
-    const Shape shape = detail::broadcast_shape(op, a.layout(), b.layout());
+    const Shape shape = detail::broadcast_shape(op, a, b);
     finish<Element>(op, shape, y, context, options, [&](const Layout& result) {
-      detail::arithmetic_op<detail::RealOf<View<Element>>>(op, operation, a.layout(), b.layout(),
-                                                           result, options);
+      detail::arithmetic_op<detail::RealOf<View<Element>>>(op, operation, a, b, result, options);
     });
   }
 
@@ -234,18 +235,9 @@ class FloatFunctional {
   FAKEQUANT_MEMBER detail::Owning<A> new_binary(const char* op, Operation operation,
                                                 const AnyView& a, const AnyView& b,
                                                 Context& context, const Options& options) {
-    auto y = detail::make_like<A>(detail::broadcast_shape(op, a.layout(), b.layout()));
+    auto y = detail::make_like<A>(detail::broadcast_shape(op, a, b));
     binary<detail::ElementOf<A>>(op, operation, a, b, y, context, options);
     return y;
-  }
-
-  template <class A>
-  FAKEQUANT_MEMBER static detail::Owning<A> new_scalar(const char* op, Operation operation,
-                                                       const A& a, double scalar,
-                                                       const Options& options) {
-    return detail::filled_like<detail::ElementOf<A>>(a, [&](const Layout& in, auto& y) {
-      detail::scalar_op<detail::RealOf<A>>(op, operation, in, scalar, Layout(y), options);
-    });
   }
 
   /// From the gradient of y to g, that of the result before it was quantized.
@@ -256,7 +248,7 @@ class FloatFunctional {
     if constexpr (kQuantizes) {
       quantizer_.backward(dy, result, context, g, options);
     } else {
-      detail::copy_op<T>(op, dy.layout(), Layout(g), options);
+      detail::copy_op<T>(op, dy, Layout(g), /*is_forward=*/false, options);
     }
   }
 
@@ -266,23 +258,22 @@ class FloatFunctional {
                                         const OperandGradientBuffers& gradients,
                                         const Options& options) {
     using T = detail::RealOf<View<Element>>;
-    detail::check_operand<T>(op, dy.layout(), "dy",
-                             detail::broadcast_shape(op, a.layout(), b.layout()));
-    detail::check_operand<T>(op, b.layout(), "b", b.shape());
-    detail::check_gradient<T>(op, gradients.a, a.layout());
-    detail::check_gradient<T>(op, gradients.b, b.layout());
+    detail::check_operand<T>(op, dy, "dy", detail::broadcast_shape(op, a, b));
+    detail::check_operand<T>(op, b, "b", b.shape());
+    detail::check_gradient<T>(op, gradients.a, a);
+    detail::check_gradient<T>(op, gradients.b, b);
     detail::check_apart(op, gradients.a, gradients.b);
     if (operation == Operation::mul)
-      detail::check_factors_survive(op, a.layout(), b.layout(), gradients.a, gradients.b);
+      detail::check_factors_survive(op, a, b, gradients.a, gradients.b);
 
     detail::Undo undo;
     undo.save_gradients(quantizer_);
     detail::Arena arena;
-    const View<Element> result = detail::scratch_like<Element>(dy.layout(), arena);
-    const View<T> gradient = detail::scratch_like<T>(dy.layout(), arena);
+    const View<Element> result = detail::scratch_like<Element>(dy, arena);
+    const View<T> gradient = detail::scratch_like<T>(dy, arena);
     const Layout g(gradient);
     if (kQuantizes || operation == Operation::add_relu) {
-      detail::arithmetic_op<T>(op, operation, a.layout(), b.layout(), Layout(result), options);
+      detail::arithmetic_op<T>(op, operation, a, b, Layout(result), options);
     }
     through_quantizer(op, dy, result, context, gradient, options);
     if (operation == Operation::add_relu)

@@ -65,10 +65,9 @@ class QFunctional {
     std::int64_t offset = 0;
     for (const auto& part : parts) {
       const detail::Layout source(part.codes);
-      const detail::CodeReader reader(part.qparams);
       const QuantizeCounts counts =
-          detail::requantize_op("cat", {Operation::first, reader, reader}, source, source, output_,
-                                joined.slice(whole, offset, source.shape), placed);
+          detail::recode_op("cat", {Operation::first, part.qparams, part.qparams}, source, source,
+                            output_, joined.slice(whole, offset, source.shape), placed);
       total = {total.nan + counts.nan, total.clipped + counts.clipped};
       offset += source.shape[joined.axis()];
       placed.shard->origin[joined.axis()] += source.shape[joined.axis()];
@@ -170,8 +169,7 @@ class QFunctional {
                                          const QuantizedTensor<A>& a, const QuantizedTensor<B>& b,
                                          const AnyOutput& codes, const Options& options) const {
     return detail::quantized_binary_op(op, operation, detail::codes_of(op, a), a.qparams,
-                                       detail::codes_of(op, b), b.qparams, output_, codes.layout(),
-                                       options);
+                                       detail::codes_of(op, b), b.qparams, output_, codes, options);
   }
 
   template <class A, class B>

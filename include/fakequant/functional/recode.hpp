@@ -17,60 +17,43 @@ struct CodeReader {
   LevelMap<float> levels;
   float scale;
   float zero_point;
-  bool fused = false;  // fma(s, q, -z * s), as in PyTorch's sums
+  bool fused;  // fma(s, q, -z * s), as in PyTorch's sums
 
-  explicit CodeReader(const QParams& q)
+  CodeReader(const QParams& q, bool in_one_operation)
       : levels(LevelMap<float>(q.scheme(), q.tensor_scale()).saturate_at(FLT_MAX)),
         scale(q.scale()[0]),
-        zero_point(q.zero_point()[0]) {}
+        zero_point(q.zero_point()[0]),
+        fused(in_one_operation) {}
 
   template <class V>
   FAKEQUANT_FORMULA V operator()(const V& code) const noexcept {
     if (fused) return fma(V(scale), code, V(-zero_point) * V(scale));
-    const V level = levels.kind == FormatKind::floating ? levels.small_float.decode(code) : code;
-    return levels.value<General>(level, V(scale), V(zero_point));
+    return levels.value_of_code<General>(code, Group<V>{V(scale), V(zero_point)});
   }
 };
 
 /// The codes of operation(a, b) * multiplier.
-struct Recipe {
+struct Recode : Encode<float> {
+  enum Input { kA, kB, kInputs };
+  static constexpr int kCommonWidth = 0;
+
   Operation operation;
   CodeReader a;
   CodeReader b;
-  float multiplier = 1;
-};
+  float multiplier;
 
-/// A formula's lanes, with another value as its input.
-template <class Io>
-struct WithInput : Io {
-  typename Io::V value;
-
-  FAKEQUANT_FORMULA WithInput(const Io& io, const typename Io::V& input) noexcept
-      : Io(io), value(input) {}
-  FAKEQUANT_FORMULA typename Io::V input(int /*k*/) const noexcept { return value; }
-};
-
-struct Requantize : Encode<float> {
-  static constexpr int kInputs = 2;
-  static constexpr int kCommonWidth = 0;
-
-  Recipe recipe;
-
-  Requantize(const Encode<float>& encode, const Recipe& chosen) : Encode(encode), recipe(chosen) {}
-
-  template <class Variant, class Io>
+  template <class Io>
   FAKEQUANT_FORMULA void apply(Io& io) const noexcept {
     using V = typename Io::V;
-    const V result = operate(recipe.operation, recipe.a(io.input(0)), recipe.b(io.input(1)));
-    WithInput<Io> computed(io, result * V(recipe.multiplier));
-    Encode::apply<Variant>(computed);
+    const V result = operate(operation, a(io.input(kA)), b(io.input(kB))) * V(multiplier);
+    write_code(level_of<General>(levels, result, group(io), io.noise_source()), io);
   }
 };
 
 inline const QParams& check_one_scale(const char* op, const QParams& q) {
   if (q.scheme().granularity != per_tensor() || q.scale().size() != 1) {
     fail(op, {"needs QParams with one scale, per_tensor(), got ", q.scale().size(), ", ",
-              to_string(q.scheme().granularity)});
+              q.scheme().granularity});
   }
   return q;
 }
@@ -78,26 +61,10 @@ inline const QParams& check_one_scale(const char* op, const QParams& q) {
 /// The codes of an operand, checked.
 template <class Codes>
 Layout codes_of(const char* op, const QuantizedTensor<Codes>& tensor) {
+  static_assert(std::is_integral_v<ElementOf<Codes>>, "fakequant: codes are integers");
   const Layout codes(tensor.codes);
-  check_codes<ElementOf<Codes>>(op, codes, check_one_scale(op, tensor.qparams).scheme().format);
+  check_codes(op, codes, check_one_scale(op, tensor.qparams).scheme().format);
   return codes;
-}
-
-/// This and its callers are templates so that only a program that uses them builds the kernel.
-template <class = void>
-QuantizeCounts requantize_op(const char* op, const Recipe& recipe, const Layout& a, const Layout& b,
-                             const QParams& q, const Layout& codes, const Options& options) {
-  const Shape shape = broadcast_shape(op, a, b);
-  const Layout first = stretched(a, shape);
-  const Layout second = stretched(b, shape);
-  const IntFormat range = q.scheme().format.codes();
-  Call<float> call(op, first, per_tensor(), options, "the operands");
-  const Requantize formula(Encode<float>(call.use_params_for_codes(q), range), recipe);
-  call.use_rounding(q.scheme().rounding);
-  call.input(second, "b", true);
-  call.output_codes(codes, "the codes", range);
-  const Counts counts = call.run(formula).counts;
-  return {counts.values[0], counts.values[1]};
 }
 
 /// The same scheme and zero point, with a step of 1.
@@ -107,28 +74,6 @@ inline QParams in_steps(const QParams& q) { return {q.scheme(), {1}, {q.zero_poi
 inline float step_ratio(float first, float second, float scale) {
   using V = One<float>;
   return (V(first) * V(second) * (V(1) / V(scale))).value;
-}
-
-template <class = void>
-QuantizeCounts quantized_binary_op(const char* op, Operation operation, const Layout& a,
-                                   const QParams& a_params, const Layout& b,
-                                   const QParams& b_params, const QParams& q, const Layout& codes,
-                                   const Options& options) {
-  const StandardFloats floats;
-  Recipe recipe{operation, CodeReader(a_params), CodeReader(b_params)};
-  const auto is_integer = [](const QParams& p) {
-    return p.scheme().format.kind() == FormatKind::integer;
-  };
-  if (q.scheme().convention == Convention::pytorch && is_integer(a_params) &&
-      is_integer(b_params) && is_integer(q)) {
-    if (operation == Operation::mul) {
-      recipe.multiplier = step_ratio(recipe.a.scale, recipe.b.scale, q.scale()[0]);
-      recipe.a.scale = recipe.b.scale = 1;
-      return requantize_op(op, recipe, a, b, in_steps(q), codes, options);
-    }
-    recipe.a.fused = recipe.b.fused = true;
-  }
-  return requantize_op(op, recipe, a, b, q, codes, options);
 }
 
 /// What a scalar op does to a tensor: code' = round((code - origin) * multiplier) + shift.
@@ -142,7 +87,7 @@ struct Recoding {
 inline IntFormat check_scalar_operands(const char* op, const QParams& q, double scalar) {
   const Format& format = q.scheme().format;
   if (format.kind() != FormatKind::integer || is_wide(format.codes())) {
-    fail(op, {"needs an integer format within 2^24, got ", to_string(format)});
+    fail(op, {"needs an integer format within 2^24, got ", format});
   }
   if (!is_finite(scalar)) fail(op, {"the scalar must be finite, got ", scalar});
   return format.codes();
@@ -154,7 +99,7 @@ inline QParams moved_to(const char* op, const QParams& q, double scale, double z
     fail(op, {"the scalar gives a scale of ", scale, ", beyond the normal floats"});
   Scheme scheme = q.scheme();
   if (zero_point != q.zero_point()[0]) scheme.symmetry = Symmetry::affine;
-  if (scheme.symmetry == Symmetry::affine || !has_free_scale(scheme.scale_rule))
+  if (scheme.symmetry == Symmetry::affine || storage_of(scheme).kind != ScaleStorage::kFloat)
     scheme.scale_rule = ScaleRule::fit;
   return {scheme, {static_cast<float>(scale)}, {static_cast<float>(zero_point)}};
 }
@@ -195,19 +140,70 @@ inline Recoding recoding_for_product(const char* op, const QParams& q, double sc
   return {moved_to(op, q, 1, zero), 0, 0, zero};
 }
 
+}  // namespace FAKEQUANT_ABI
+
+/// How `recode_op` combines the values of its two operands.
+struct Recipe {
+  Operation operation;
+  const QParams& a;
+  const QParams& b;
+  float multiplier = 1;
+  bool fused = false;  // as in CodeReader
+};
+
+template <class T = float>
+FAKEQUANT_BOUNDARY QuantizeCounts recode_op(const char* op, const Recipe& recipe, const Layout& a,
+                                            const Layout& b, const QParams& q, const Layout& codes,
+                                            const Options& options) {
+  const Shape shape = broadcast_shape(op, a, b);
+  const Layout first = stretched(a, shape);
+  const Layout second = stretched(b, shape);
+  const IntFormat range = q.scheme().format.codes();
+  Call<T> call(op, first, per_tensor(), options, "the operands");
+  const auto group = call.params_for_codes(q);
+  const Recode formula{{group.levels, range},
+                       recipe.operation,
+                       {recipe.a, recipe.fused},
+                       {recipe.b, recipe.fused},
+                       recipe.multiplier};
+  call.use_rounding(q.scheme().rounding);
+  const auto b_in = call.input(second, "b", true);
+  return counts_of(call.run(formula, group, b_in, call.output_codes(codes, "the codes", range)));
+}
+FAKEQUANT_PREBUILT(recode_op<>);
+
+/// It is a template so that only a program that uses it builds the kernel.
+template <class T = float>
+FAKEQUANT_MEMBER QuantizeCounts quantized_binary_op(const char* op, Operation operation,
+                                                    const Layout& a, const QParams& a_params,
+                                                    const Layout& b, const QParams& b_params,
+                                                    const QParams& q, const Layout& codes,
+                                                    const Options& options) {
+  const StandardFloats floats;
+  const auto is_integer = [](const QParams& p) {
+    return p.scheme().format.kind() == FormatKind::integer;
+  };
+  const bool as_pytorch = q.scheme().convention == Convention::pytorch && is_integer(a_params) &&
+                          is_integer(b_params) && is_integer(q);
+  if (as_pytorch && operation == Operation::mul) {
+    const float multiplier = step_ratio(a_params.scale()[0], b_params.scale()[0], q.scale()[0]);
+    return recode_op<T>(op, {operation, in_steps(a_params), in_steps(b_params), multiplier}, a, b,
+                        in_steps(q), codes, options);
+  }
+  return recode_op<T>(op, {operation, a_params, b_params, 1, as_pytorch}, a, b, q, codes, options);
+}
+
 template <class Codes>
-QuantizedTensor<Owning<Codes>> recoded(const char* op, const Layout& a, const Recoding& recoding,
-                                       const Options& options) {
-  const IntFormat range = recoding.qparams.scheme().format.codes();
-  Scheme plain = affine(range);
+FAKEQUANT_MEMBER QuantizedTensor<Owning<Codes>> recoded(const char* op, const Layout& a,
+                                                        const Recoding& recoding,
+                                                        const Options& options) {
+  Scheme plain = affine(recoding.qparams.scheme().format.codes());
   plain.convention = Convention::megengine;  // takes any zero point
-  const CodeReader reader(QParams(plain, {1}, {recoding.origin}));
+  const QParams source(plain, {1}, {recoding.origin});
   QuantizedTensor<Owning<Codes>> result{make_like<Codes>(a.shape), recoding.qparams};
-  result.counts =
-      requantize_op(op, {Operation::first, reader, reader, recoding.multiplier}, a, a,
-                    QParams(plain, {1}, {recoding.shift}), Layout(result.codes), options);
+  result.counts = recode_op(op, {Operation::first, source, source, recoding.multiplier}, a, a,
+                            QParams(plain, {1}, {recoding.shift}), Layout(result.codes), options);
   return result;
 }
 
-}  // namespace FAKEQUANT_ABI
 }  // namespace fakequant::detail

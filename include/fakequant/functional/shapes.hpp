@@ -29,8 +29,7 @@ inline Shape broadcast_shape(const char* op, const Layout& a, const Layout& b) {
   for (const std::int64_t extent : a_leads ? b.shape : a.shape) {
     if (shape[axis] == 1) shape[axis] = extent;
     if (extent != 1 && extent != shape[axis]) {
-      fail(op,
-           {"cannot broadcast a ", to_string(a.shape), " with a ", to_string(b.shape), " tensor"});
+      fail(op, {"cannot broadcast a ", a.shape, " with a ", b.shape, " tensor"});
     }
     ++axis;
   }
@@ -67,7 +66,7 @@ class Concatenation {
     if (parts.empty()) fail(op, {"needs at least one tensor"});
     const Shape first = shape_of(parts[0]);
     if (axis < -first.rank() || axis >= first.rank()) {
-      fail(op, {"a ", to_string(first), " tensor has no axis ", axis});
+      fail(op, {"a ", first, " tensor has no axis ", axis});
     }
     axis_ = axis < 0 ? axis + first.rank() : axis;
     shape_ = first;
@@ -76,8 +75,7 @@ class Concatenation {
       Shape across = part;
       across[axis_] = first[axis_];
       if (across != first) {
-        fail(op, {"cannot join a ", to_string(first), " and a ", to_string(part),
-                  " tensor along axis ", axis});
+        fail(op, {"cannot join a ", first, " and a ", part, " tensor along axis ", axis});
       }
       shape_[axis_] += part[axis_];
       check_shape(op, shape_);
@@ -106,22 +104,14 @@ inline void check_shape_is(const char* op, const Layout& tensor, const char* nam
                            const Shape& shape) {
   if (!tensor.given) fail(op, {name, " is missing"});
   if (tensor.shape != shape) {
-    fail(op, {name, " must have the shape ", to_string(shape), ", got ", to_string(tensor.shape)});
+    fail(op, {name, " must have the shape ", shape, ", got ", tensor.shape});
   }
 }
 
 /// Dense scratch memory with the shape of `tensor`, and its order of axes.
 template <class T>
 View<T> scratch_like(const Layout& tensor, Arena& arena) {
-  const Shape order = memory_order(tensor);
-  Shape strides = row_major_strides(tensor.shape);
-  std::int64_t stride = 1;
-  for (int i = order.rank() - 1; i >= 0; --i) {
-    const int axis = static_cast<int>(order[i]);
-    strides[axis] = stride;
-    stride *= tensor.shape[axis];
-  }
-  return View<T>(arena.borrow<T>(tensor.size()), tensor.shape, strides);
+  return View<T>(arena.borrow<T>(tensor.size()), tensor.shape, dense_strides_like(tensor));
 }
 
 }  // namespace FAKEQUANT_ABI

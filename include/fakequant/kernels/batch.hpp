@@ -9,7 +9,7 @@
 namespace fakequant::detail {
 inline namespace FAKEQUANT_ABI {
 
-/// The bits that a formula leaves behind for one batch.
+/// One bit for each element of a batch, for each of the formula's counts and for the STE mask.
 template <class F>
 struct BatchBits {
   std::uint32_t counted[F::kCounts + 1];
@@ -17,23 +17,23 @@ struct BatchBits {
 };
 
 /// The parameters of a batch that lies within one cell.
-template <class V>
+template <class V, int Count>
 struct UniformParams {
-  typename V::Element values[kMaxParams];
+  typename V::Element values[Count + 1];
 
-  FAKEQUANT_FORMULA UniformParams(const Tile<typename V::Element>& tile, std::int64_t cell,
-                                  int count) noexcept {
+  FAKEQUANT_FORMULA UniformParams(const Tile<typename V::Element>& tile,
+                                  std::int64_t cell) noexcept {
     FAKEQUANT_UNROLLED
-    for (int k = 0; k < count; ++k) values[k] = tile.params[k][cell];
+    for (int k = 0; k < Count; ++k) values[k] = tile.params[k][cell];
   }
 
   FAKEQUANT_FORMULA V at(int k, int /*lane*/) const noexcept { return V(values[k]); }
 };
 
 /// The parameters of each lane of a batch.
-template <class V>
+template <class V, int Count>
 struct LaneParams {
-  const typename V::Element* arrays[kMaxParams];
+  const typename V::Element* arrays[Count + 1];
   std::int64_t first;
 
   FAKEQUANT_FORMULA V at(int k, int lane) const noexcept {
@@ -46,8 +46,9 @@ template <class V>
 struct ShortRunParams {
   const float* const* arrays;
   std::int64_t cell;
-  const std::int32_t* cells_on;  // by position in the cell that the batch starts in, and beyond it
-  const std::int32_t* phases;    // by the same, the position in its own cell
+  // Both tables are indexed by the distance from the start of `cell`.
+  const std::int32_t* cells_on;  // how many cells further on that position is
+  const std::int32_t* phases;    // where in its own cell it is
   std::int64_t phase;
 
   /// Reads up to three parameters past the one that it needs.
@@ -65,40 +66,41 @@ struct LaneNoise {
   FAKEQUANT_FORMULA V noise() const noexcept { return V::load(tile + at); }
 };
 
-/// A formula's view of a few lanes of a batch: see formula.hpp.
-template <class Lanes, class F, class Params, bool IsPlain>
+/// A formula's view of a few lanes of a batch: see formulas/formula.hpp.
+template <class Lanes, class F, class Params, class Chosen>
 struct LaneIo {
   using V = Lanes;
-  using T = typename V::Element;
+  using Declared = F;
+  using Variant = Chosen;
   using Mask = typename V::Mask;
 
-  const Tile<T>& tile;
+  const Tile<typename V::Element>& tile;
   const Params& params;
   BatchBits<F>& bits;
   std::int64_t at;  // in the tile
   int lane;         // in the batch
 
-  FAKEQUANT_FORMULA V input(int k) const noexcept { return V::load(tile.inputs[k] + at); }
-  FAKEQUANT_FORMULA V param(int k) const noexcept { return params.at(k, lane); }
-  FAKEQUANT_FORMULA V noise() const noexcept { return noise_source(*this).noise(); }
-  FAKEQUANT_FORMULA friend LaneNoise<V> noise_source(const LaneIo& io) noexcept {
-    return {io.tile.noise, io.at};
+  FAKEQUANT_FORMULA V input(typename F::Input k) const noexcept {
+    return V::load(tile.inputs[k] + at);
   }
-  FAKEQUANT_FORMULA void output(V value) const noexcept {
-    if (!IsPlain && rarely(tile.accumulates)) value = V::load(tile.output + at) + value;
-    value.store(tile.output + at);
+  FAKEQUANT_FORMULA V param(typename F::Param k) const noexcept { return params.at(k, lane); }
+  FAKEQUANT_FORMULA LaneNoise<V> noise_source() const noexcept { return {tile.noise, at}; }
+  FAKEQUANT_FORMULA void output(typename F::Output k, V value) const noexcept {
+    if (!Variant::kPlain && rarely(tile.accumulates[k]))
+      value = V::load(tile.outputs[k] + at) + value;
+    value.store(tile.outputs[k] + at);
   }
-  FAKEQUANT_FORMULA bool wants_term(int k) const noexcept { return k < tile.sums; }
-  FAKEQUANT_FORMULA void term(int k, const V& value) const noexcept {
-    value.store(tile.terms[k] + at);
+  FAKEQUANT_FORMULA bool wants(typename F::Sum k) const noexcept { return k < tile.sums; }
+  FAKEQUANT_FORMULA void add(typename F::Sum k, const V& term) const noexcept {
+    term.store(tile.terms[k] + at);
   }
-  FAKEQUANT_FORMULA V left_by_prelude(int k) const noexcept { return V::load(tile.terms[k] + at); }
-  FAKEQUANT_FORMULA void count(int k, const Mask& mask) const noexcept {
+  FAKEQUANT_FORMULA V left_by_prelude(typename F::Sum k) const noexcept {
+    return V::load(tile.terms[k] + at);
+  }
+  FAKEQUANT_FORMULA void count(typename F::Count k, const Mask& mask) const noexcept {
     bits.counted[k] |= bitset(mask) << lane;
   }
-  FAKEQUANT_FORMULA bool has_mask() const noexcept {
-    return !IsPlain && rarely(tile.mask != nullptr);
-  }
+  FAKEQUANT_FORMULA bool has_mask() const noexcept { return rarely(tile.mask != nullptr); }
   FAKEQUANT_FORMULA void save(const Mask& mask) const noexcept {
     bits.mask |= bitset(mask) << lane;
     if (lane + V::kWidth == kBatch)
@@ -114,13 +116,12 @@ struct LaneIo {
 template <class V, class Variant, bool Prelude, class F, class Params>
 FAKEQUANT_FORMULA void map_batch(const F& formula, const Tile<typename V::Element>& tile,
                                  const Params& params, std::int64_t start) noexcept {
-  using Io = LaneIo<V, F, Params, Variant::kPlain>;
+  using Io = LaneIo<V, F, Params, Variant>;
   BatchBits<F> bits{};
   if constexpr (Prelude) {
     static_assert(V::kWidth == kBatch);
-    tile.prefetch_output.request(start);
     Io io{tile, params, bits, start, 0};
-    formula.template prelude<Variant>(io);
+    formula.prelude(io);
   } else {
     FAKEQUANT_UNROLLED
     for (int k = 0; k < F::kInputs; ++k) tile.prefetch[k].request(start);
@@ -128,12 +129,12 @@ FAKEQUANT_FORMULA void map_batch(const F& formula, const Tile<typename V::Elemen
       FAKEQUANT_UNROLLED
       for (int lane = 0; lane < kBatch; lane += V::kWidth) {
         Io io{tile, params, bits, start + lane, lane};
-        formula.template apply<Variant>(io);
+        formula.apply(io);
       }
     } else {
       for (int lane = 0; lane < kBatch; lane += V::kWidth) {
         Io io{tile, params, bits, start + lane, lane};
-        formula.template apply<Variant>(io);
+        formula.apply(io);
       }
     }
     FAKEQUANT_UNROLLED

@@ -15,7 +15,7 @@ namespace fakequant::detail {
 inline namespace FAKEQUANT_ABI {
 
 constexpr bool converts_in_registers(ElementType type) {
-  return type <= ElementType::bfloat16 || info(type).bytes == 1;
+  return info(type).bytes == (is_real(type) ? 2 : 1);
 }
 
 /// For a multiple of 32 elements.
@@ -62,38 +62,10 @@ struct NarrowBatches {
   }
 };
 
-template <class Stored>
-FAKEQUANT_INLINE Stored read_as(const void* array, std::int64_t i) {
-  Stored value;
-  std::memcpy(&value, static_cast<const char*>(array) + i * std::int64_t{sizeof value},
-              sizeof value);
-  return value;
-}
-
 template <class Stored, class Value>
 FAKEQUANT_INLINE void write_as(void* array, std::int64_t i, Value value) {
   const auto stored = static_cast<Stored>(value);
   std::memcpy(static_cast<char*>(array) + i * std::int64_t{sizeof stored}, &stored, sizeof stored);
-}
-
-/// Element i of an array of integers.
-FAKEQUANT_INLINE std::int64_t read_integer(ElementType type, const void* array, std::int64_t i) {
-  switch (type) {
-    case ElementType::int8:
-      return read_as<std::int8_t>(array, i);
-    case ElementType::uint8:
-      return read_as<std::uint8_t>(array, i);
-    case ElementType::int16:
-      return read_as<std::int16_t>(array, i);
-    case ElementType::uint16:
-      return read_as<std::uint16_t>(array, i);
-    case ElementType::int32:
-      return read_as<std::int32_t>(array, i);
-    case ElementType::uint32:
-      return read_as<std::uint32_t>(array, i);
-    default:
-      return read_as<std::int64_t>(array, i);
-  }
 }
 
 FAKEQUANT_INLINE void write_integer(int bytes, void* array, std::int64_t i, std::int64_t value) {
@@ -121,7 +93,8 @@ FAKEQUANT_NOINLINE void widen(ElementType type, const void* from, std::int64_t c
       const auto bits = read_as<std::uint16_t>(from, i);
       to[i] = type == ElementType::float16 ? from_half(bits) : from_bfloat16(bits);
     } else {
-      to[i] = static_cast<T>(read_integer(type, from, i));
+      to[i] = static_cast<T>(with_integer_type(
+          type, [=](auto zero) -> std::int64_t { return read_as<decltype(zero)>(from, i); }));
     }
   }
 }

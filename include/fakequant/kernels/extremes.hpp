@@ -12,8 +12,9 @@ inline namespace FAKEQUANT_ABI {
 
 /// Adds one tile to totals of type T, as Bounding has them.
 ///
-/// The quick ways bet that all values are finite, and check by adding them up. If that sum is not
-/// finite they stop, and a careful way goes over the same values: to meet one twice is no harm.
+/// The `quick_` loops assume that all values are finite, and check that by adding them up. If the
+/// sum is not finite they stop, and a `careful_` loop reads the same values again, which does no
+/// harm to a minimum or a maximum.
 template <class Isa, class T>
 class Extremes {
  public:
@@ -31,7 +32,7 @@ class Extremes {
     if (cursor_.is_per_lane()) {
       if constexpr (kQuick) {
         if ((end_ - x_) / 4 >= cursor_.ring && cursor_.ring % 8 == 0) {
-          quick_turns();
+          quick_rings();
           settle_zeros(0, cursor_.ring + 2 * kWidth);
         }
       }
@@ -62,7 +63,7 @@ class Extremes {
   static constexpr bool kQuick = kWidth > 1;
   static constexpr std::int64_t kMostShortRun = 128;
 
-  /// Of four registers, `step` apart.
+  /// The extremes and the sum of four registers that lie `step` apart.
   struct Summary {
     V low;
     V high;
@@ -102,16 +103,17 @@ class Extremes {
     }
   }
 
-  /// The turns of the ring, as far as they divide by four: one from each quarter of them, for one
-  /// update of the totals. More at a time would crowd one set of the cache.
-  FAKEQUANT_FORMULA void quick_turns() noexcept {
+  /// For groups that repeat in a ring. It splits the tile into four parts of whole rings, and reads
+  /// the same place in all four at once, so that one update of the totals serves four values. With
+  /// more parts, their addresses would compete for one set of the cache.
+  FAKEQUANT_FORMULA void quick_rings() noexcept {
     const std::int64_t ring = cursor_.ring;
     const std::int64_t quarter = (end_ - x_) / 4 / ring * ring;
-    for (const T* turn = x_; turn < x_ + quarter; turn += ring) {
+    for (const T* from = x_; from < x_ + quarter; from += ring) {
       for (std::int64_t next = 0; next < ring; next += 2 * kWidth) {
         const std::int64_t i = std::min(next, ring - 2 * kWidth);
-        const Summary left(turn + i, quarter);
-        const Summary right(turn + i + kWidth, quarter);
+        const Summary left(from + i, quarter);
+        const Summary right(from + i + kWidth, quarter);
         if (rarely(!all_finite(left.sum + right.sum))) return;
         const std::int64_t cell = cursor_.cell + i - (cursor_.cell + i < ring ? 0 : ring);
         widen(cell, left.low, left.high);
@@ -130,7 +132,7 @@ class Extremes {
     cursor_.advance(kBatch);
   }
 
-  /// As many whole cells as there are lanes, so that their registers are reduced together.
+  /// Takes as many whole cells as a register has lanes, and reduces their registers together.
   FAKEQUANT_FORMULA bool quick_short_cells() noexcept {
     const std::int64_t run = cursor_.run;
     if (run < kWidth || run > kMostShortRun || cursor_.left != run || end_ - x_ < kWidth * run ||
@@ -217,7 +219,7 @@ class Extremes {
   std::int64_t skipped_ = 0;
 };
 
-/// Count 0 is of the values that are not finite.
+/// The job's one count is of the values that are not finite.
 struct ExtremesLoop {
   template <class Isa, class T>
   FAKEQUANT_FORMULA static void run(const void* /*formula*/, const Tile<T>* tile) noexcept {
@@ -230,7 +232,7 @@ Job<T> extremes_job(const Layout& x, const Executor& executor) {
   Job<T> job;
   job.kernel = entry<ExtremesLoop, const void*, const Tile<T>*>();
   job.executor = &executor;
-  job.inputs[job.input_count++] = &x;
+  job.bind(InputOperand{&x});
   return job;
 }
 

@@ -5,6 +5,7 @@
 #include <type_traits>
 
 #include "fakequant/core/arena.hpp"
+#include "fakequant/formulas/operands.hpp"
 #include "fakequant/formulas/scale.hpp"
 #include "fakequant/kernels/dispatch.hpp"
 
@@ -20,14 +21,14 @@ struct FitScales {
     using V = typename Isa::template Lanes<float, 8>;
     const RangeToScale rule = *shared;
     for (std::int64_t i = 0; i < count; i += V::kWidth) {
-      const ScaleAndZero<V> fitted = rule(V::load(least + i), V::load(most + i));
+      const Group<V> fitted = rule(V::load(least + i), V::load(most + i));
       fitted.scale.store(scale + i);
       fitted.zero_point.store(zero_point + i);
     }
   }
 };
 
-/// The outputs come from an arena, and so do inputs that are floats.
+/// The outputs must have an arena's spare room at their ends, and so must inputs that are floats.
 template <class T>
 void fit_scales(const RangeToScale& rule, const T* least, const T* most, std::int64_t count,
                 float* scale, float* zero_point) {
@@ -43,25 +44,19 @@ void fit_scales(const RangeToScale& rule, const T* least, const T* most, std::in
   }
 }
 
-/// Scales and zero points in an arena.
-struct Fitted {
-  float* scale;
-  float* zero_point;
-  float tensor_scale;
-};
-
-/// From the ranges of all the groups of a tensor.
+/// From the ranges of all the groups of a tensor, into the arena.
 template <class T>
 Fitted fit_scheme(const Scheme& scheme, const T* least, const T* most, std::int64_t groups,
                   Arena& arena) {
   RangeToScale rule(scheme);
   Fitted fitted{arena.take<float>(groups), arena.take<float>(groups), 1};
-  if (scheme.scale_rule == ScaleRule::nvfp4) {
+  if (storage_of(scheme).has_tensor_scale) {
     using V = One<T>;
     V abs_max(0);
     for (std::int64_t i = 0; i < groups; ++i)
       abs_max = max(max(V(0) - V(least[i]), V(most[i])), abs_max);
-    fitted.tensor_scale = rule.fit_tensor_scale(range_end(abs_max.value));
+    fitted.tensor_scale = rule.store.fit_tensor_scale(range_end(abs_max.value),
+                                                      static_cast<float>(scheme.format.highest()));
   }
   fit_scales(rule, least, most, groups, fitted.scale, fitted.zero_point);
   return fitted;

@@ -12,11 +12,12 @@
 namespace fakequant::detail {
 inline namespace FAKEQUANT_ABI {
 
-/// How many elements to take at a time: whole slabs and whole batches. 0 if no such piece is small.
-inline std::int64_t fused_piece(const Plan& plan) {
+/// How many elements to measure and then map at a time. They must be whole groups and whole
+/// batches; if that many would not stay in the cache, this is 0.
+inline std::int64_t fused_chunk_size(const Plan& plan) {
   if (plan.size == 0 || plan.elements.outer().groups == 1) return 0;
-  const std::int64_t unit = std::lcm(plan.slab_size(), std::int64_t{kBatch});
-  return unit > 256 * kTile ? 0 : unit * divide_up(kCachedPiece, unit);
+  const std::int64_t unit = std::lcm(plan.outer_block_size(), std::int64_t{kBatch});
+  return unit > 256 * kTile ? 0 : unit * divide_up(kMostCached, unit);
 }
 
 /// The values as T, in `room` if they have to be converted.
@@ -27,8 +28,7 @@ const T* as_compute_type(const float* values, std::int64_t count, T* room) {
   return room;
 }
 
-/// The job whose formula and kernels take over for a piece in which a level may come near
-/// `largest`.
+/// The job that takes over wherever a level may come near `largest`.
 template <class T>
 struct Saturating {
   const Job<T>* job = nullptr;
@@ -41,34 +41,32 @@ struct Saturating {
   }
 };
 
-/// Runs `job` with the scales and zero points of its input 0 as parameters 0 and 1.
-/// If `kept` has arrays, they receive those parameters, in the order of traversal.
+/// Runs a job whose two parameters become the scales and zero points that fit its first input.
+/// If `kept` has arrays, they receive those, in the order of traversal.
 template <class T>
 void run_fused(const Plan& plan, const Job<T>& job, const Saturating<T>& saturating,
                const RangeToScale& rule, const Fitted& kept) {
-  const std::int64_t size = fused_piece(plan);
+  const std::int64_t size = fused_chunk_size(plan);
   const std::int64_t capacity = GroupRange(plan, 0, size).count;
-  const std::int64_t pieces_in_chunk = divide_up(chunk_size(plan, false), size);
+  const std::int64_t chunks_in_task = divide_up(chunk_size(plan, false), size);
   const Plan measuring_plan = plan.with_short_runs();
   Job<T> measuring = extremes_job<T>(*job.inputs[0], *job.executor);
-  measuring.later_output = job.output;
+  measuring.later_output = job.outputs[0].tensor;
 
-  const auto run_chunks = [&](std::int64_t first, std::int64_t last) {
+  const auto run_task = [&](std::int64_t first, std::int64_t last) {
     Arena arena;
     Totals<Bounding<T>> ranges(2, capacity, arena);
     auto* scale = arena.take<float>(capacity);
     auto* zero_point = arena.take<float>(capacity);
     Job<T> mapping = job;
-    mapping.param_count = 2;
-    mapping.params[0] = mapping.params[1] = {nullptr, false};
     Worker<T, Bounding<T>> measurer(measuring_plan, measuring, arena);
     Worker<T, Summing> mapper(plan, mapping, arena);
 
-    const std::int64_t stop = std::min(plan.size, last * pieces_in_chunk * size);
-    for (std::int64_t piece = first * pieces_in_chunk; piece * size < stop; ++piece) {
-      const std::int64_t begin = piece * size;
+    const std::int64_t stop = std::min(plan.size, last * chunks_in_task * size);
+    for (std::int64_t chunk = first * chunks_in_task; chunk * size < stop; ++chunk) {
+      const std::int64_t begin = chunk * size;
       const std::int64_t end = std::min(stop, begin + size);
-      ranges.first_group = piece * capacity;
+      ranges.first_group = chunk * capacity;
       const std::int64_t groups = std::min(capacity, plan.groups - ranges.first_group);
       ranges.clear(groups);
       measurer.run(begin, end, ranges);
@@ -85,7 +83,7 @@ void run_fused(const Plan& plan, const Job<T>& job, const Saturating<T>& saturat
       std::copy_n(zero_point, groups, kept.zero_point + ranges.first_group);
     }
   };
-  run_tasks(*job.executor, divide_up(plan.size, pieces_in_chunk * size), Task(run_chunks));
+  run_tasks(*job.executor, divide_up(plan.size, chunks_in_task * size), Task(run_task));
 }
 
 }  // namespace FAKEQUANT_ABI

@@ -2,9 +2,9 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <cstring>
-#include <initializer_list>
 #include <mutex>
 
 #include "fakequant/core/overlap.hpp"
@@ -23,7 +23,8 @@ class Tally {
   /// How many values it may be given between `clear` and `add_to`.
   static constexpr std::int64_t kCapacity = std::int64_t{1} << 31;
 
-  /// One copy has to do where four would not stay in cache, or would cost more than the values.
+  /// It keeps only one copy if four would not stay in the cache, or if there are too few values to
+  /// pay for clearing them.
   Tally(std::int64_t counts, std::int64_t values, Arena& arena)
       : counts_(counts),
         spacing_(counts < kMostCopied && values > kCopies * counts ? counts + 1 : 0),
@@ -33,7 +34,7 @@ class Tally {
 
   /// Takes the outputs of a binning formula.
   void count(const Tile<T>& tile) {
-    const T* const outputs = tile.output;
+    const T* const outputs = tile.outputs[0];
     if (tile.valid != ~std::uint32_t{0}) {
       for (int i = 0; i < count_bits(tile.valid); ++i) ++table_[slot(outputs + i)];
       return;
@@ -82,23 +83,22 @@ class Tally {
 
 /// Adds the values of x to `counts`, where a binning formula puts them. Each of its `params` has a
 /// value for each group of `block`, in row-major order.
-template <class T, class F>
+template <class F, class T, std::size_t Count>
 void count_bins(const F& formula, const Layout& x, const Shape& block,
-                std::initializer_list<const T*> params, Span<std::int64_t> counts,
+                const std::array<const T*, Count>& params, Span<std::int64_t> counts,
                 const Executor& executor) {
+  static_assert(Count == F::kParams && F::kInputs == 1 && F::kOutputs == 1);
   const Plan plan(x.shape, block, memory_order(x));
   if (plan.size == 0) return;
   Arena arena;
-  const Layout left_in_the_tile;
   Job<T> job;
+  job.bind(InputOperand{&x});
+  job.bind(OutputOperand{});  // it stays in the tile
+  for (const T* values : params)
+    job.bind(ParamOperand<T>{in_traversal_order(plan, values, arena), false});
   set_formula(job, formula);
-  job.inputs[job.input_count++] = &x;
-  job.output = &left_in_the_tile;
-  for (const T* values : params) {
-    job.params[job.param_count++] = {in_traversal_order(plan, values, arena), false};
-  }
 
-  // A chunk must be worth a table of its own.
+  // Each chunk clears a table and adds it up, so it needs many more values than the table has.
   const auto table = static_cast<std::int64_t>(counts.size());
   const std::int64_t chunk = divide_up(std::max(chunk_size(plan, false), 8 * table), kTile) * kTile;
   std::mutex adding;

@@ -26,27 +26,28 @@ struct MapLoop {
     using V = typename Isa::template Lanes<T, std::is_same_v<Variant, Common> ? F::kCommonWidth
                                               : Prelude                       ? 32
                                                                               : 8>;
-    // Copies, which the compiler knows that no store changes.
+    // The compiler knows that no store can change these copies, and so keeps them in registers.
     const F formula = *static_cast<const F*>(erased);
     const Tile<T> tile = *shared;
     CellCursor cursor = tile.cursor;
     T mixed[F::kParams + 1][kBatch];
 
     if constexpr (std::is_same_v<Variant, PlainInteger<>> || std::is_same_v<Variant, PlainFloat>) {
-      // Groups of one batch are so usual that they get a loop with no cursor.
+      // Groups of exactly one batch are so usual that they get a loop with no cursor.
       if (cursor.run == kBatch && cursor.left == kBatch && cursor.ring == INT64_MAX) {
         for (std::int64_t start = 0; start < tile.size; start = next_batch(start)) {
-          const UniformParams<V> params(tile, cursor.cell++, F::kParams);
+          const UniformParams<V, F::kParams> params(tile, cursor.cell++);
           map_batch<V, Variant, Prelude>(formula, tile, params, start);
         }
         return;
       }
     }
     for (std::int64_t start = 0; start < tile.size;) {
-      // The general build is not worth a second copy of the formula.
+      // Batches within one cell. The general variant is not worth a second copy of the formula, and
+      // leaves them to the code below.
       if constexpr (Variant::kCommon) {
         while (cursor.left >= kBatch) {
-          const UniformParams<V> params(tile, cursor.cell, F::kParams);
+          const UniformParams<V, F::kParams> params(tile, cursor.cell);
           do {
             map_batch<V, Variant, Prelude>(formula, tile, params, start);
             if ((start = next_batch(start)) == tile.size) return;
@@ -55,14 +56,14 @@ struct MapLoop {
         }
       }
       const bool per_lane = cursor.is_per_lane();
-      LaneParams<V> params;
+      LaneParams<V, F::kParams> params;
       FAKEQUANT_UNROLLED
       for (int k = 0; k < F::kParams; ++k) {
         if (!per_lane) mix<Isa>(tile.params[k] + cursor.cell, cursor.left, mixed[k]);
         params.arrays[k] = per_lane ? tile.params[k] : mixed[k];
       }
-      // Up to the end of the ring, of the cell's whole batches, or of the batch that the cell ends
-      // in.
+      // These parameters hold until the ring wraps around, or for the cell's whole batches, or for
+      // the one batch in which the cell ends.
       const std::int64_t reach = per_lane ? cursor.ring - cursor.cell : cursor.left - (kBatch - 1);
       const std::int64_t stop = reach < tile.size - start ? start + reach : tile.size;
       const std::int64_t first = start;
@@ -75,7 +76,7 @@ struct MapLoop {
     }
   }
 
-  /// The cell's value for the `left` lanes that it has of a batch, and the next cell's for others.
+  /// Fills a batch of lanes: the first `left` with the cell's value, the rest with the next cell's.
   template <class Isa>
   FAKEQUANT_FORMULA static void mix(const T* cell, std::int64_t left, T* lanes) noexcept {
     using V = typename Isa::template Lanes<T, 8>;
@@ -116,7 +117,7 @@ struct ShortRunLoop {
 template <class Loop>
 inline constexpr Kernel<float> kSimdKernel = &SimdIsa::enter<Loop, const void*, const Tile<float>*>;
 
-/// The build of the list that suits the formula, or else the common one.
+/// The kernel of the first plain variant that takes the formula, or else of the common one.
 template <class F, class... Variants>
 Kernel<float> plain_kernel([[maybe_unused]] const F& formula, VariantList<Variants...> /*builds*/) {
   Kernel<float> kernel = kSimdKernel<MapLoop<float, F, Common>>;
@@ -126,9 +127,12 @@ Kernel<float> plain_kernel([[maybe_unused]] const F& formula, VariantList<Varian
   return kernel;
 }
 
-/// Gives the job this formula, and its kernels for this machine. The job has its operands already.
+/// Gives the job this formula, and its kernels for this machine. Bind the job's operands first.
 template <class T, class F>
 FAKEQUANT_NOINLINE void set_formula(Job<T>& job, const F& formula) {
+  static_assert(kDeclaresOperands<F>,
+                "fakequant: each enum of a formula's operands must end with its count, such as "
+                "kInputs, which is at most kMaxOperands");
   job.formula = &formula;
   job.short_run_kernel = nullptr;
   job.kernel = entry<MapLoop<T, F, General>, const void*, const Tile<T>*>();
@@ -136,7 +140,10 @@ FAKEQUANT_NOINLINE void set_formula(Job<T>& job, const F& formula) {
                 !std::is_same_v<SimdIsa, ScalarIsa>) {
     if (!use_simd() || !formula.is_common()) return;
     job.kernel = kSimdKernel<MapLoop<T, F, Common>>;
-    if (job.accumulates || job.mask != nullptr) return;
+    if (job.mask != nullptr) return;
+    for (int k = 0; k < F::kOutputs; ++k) {
+      if (job.outputs[k].accumulates) return;
+    }
     job.kernel = plain_kernel(formula, typename F::PlainVariants());
     if constexpr (F::kTakesShortRuns) {
       if (formula.template is_plain<PlainInteger<>>())

@@ -4,10 +4,10 @@
 #include <cstdint>
 #include <cstring>
 
+#include "fakequant/core/strided.hpp"
 #include "fakequant/formulas/noise.hpp"
 #include "fakequant/kernels/dispatch.hpp"
 #include "fakequant/kernels/prefetch.hpp"
-#include "fakequant/kernels/strided.hpp"
 
 namespace fakequant::detail {
 inline namespace FAKEQUANT_ABI {
@@ -18,6 +18,18 @@ struct NoiseSource {
   std::int64_t origin;
   Strided indices;
 };
+
+inline NoiseSource locate_noise(const char* op, const Options& options, const Shape& shape,
+                                const Shape& order) {
+  if (!options.noise)
+    fail(op, {"stochastic rounding needs options.noise = Noise{seed, stream, step}"});
+  const Shape strides = row_major_strides(options.shard ? options.shard->whole : shape);
+  std::int64_t origin = 0;
+  for (int axis = 0; options.shard && axis < shape.rank(); ++axis) {
+    origin += options.shard->origin[axis] * strides[axis];
+  }
+  return {noise_key(*options.noise), origin, Strided(shape, strides, order)};
+}
 
 /// May write up to 32 values past `count`.
 struct FillNoise {

@@ -20,7 +20,7 @@ class Operand {
   /// `capacity` is the most elements that will be asked for at a time.
   FAKEQUANT_NOINLINE void open(const Layout& tensor, const Shape& order, std::int64_t capacity) {
     tensor_ = &tensor;
-    new (&walk_) Strided(tensor.shape, tensor.strides, order);  // a copy would wait for its stores
+    new (&walk_) Strided(tensor.shape, tensor.strides, order);  // in place, as assigning is slower
     capacity_ = capacity;
     tile_ = nullptr;
     raw_ = nullptr;
@@ -99,14 +99,13 @@ const T* read_values(const Layout& tensor, Arena& arena) {
   return operand.read(0, tensor.size(), arena);
 }
 
-/// The reverse of `read_values`. Integers saturate at `codes`.
+/// The reverse of `read_values`. Integers saturate at the ends of int32.
 template <class T>
-void write_values(const T* values, const Layout& tensor, Arena& arena,
-                  const IntFormat& codes = qint32) {
+void write_values(const T* values, const Layout& tensor, Arena& arena) {
   if (tensor.size() == 0) return;
   Operand<T> operand;
   operand.open(tensor, index_order(tensor.shape.rank()), tensor.size());
-  operand.store(const_cast<T*>(values), 0, tensor.size(), codes, arena);
+  operand.store(const_cast<T*>(values), 0, tensor.size(), qint32, arena);
 }
 
 }  // namespace FAKEQUANT_ABI

@@ -6,30 +6,31 @@
 #include <numeric>
 
 #include "fakequant/core/granularity.hpp"
+#include "fakequant/core/strided.hpp"
 #include "fakequant/kernels/group_map.hpp"
-#include "fakequant/kernels/strided.hpp"
 
 namespace fakequant::detail {
 
 /// Kernels take whole batches of this many elements. Sums and masks are defined by it.
 inline constexpr int kBatch = 32;
 
-/// Sixteen neighbouring elements meet at most four runs of this length.
+/// The shortest run that the loop for short runs takes. With this length, sixteen neighbouring
+/// elements belong to at most four runs, whose parameters one shuffle can put in place.
 inline constexpr int kLeastShortRun = 5;
 
 /// How many elements, or parameters, are staged at a time.
 inline constexpr std::int64_t kTile = 1024;
 
 /// How many elements stay in L1 between two passes.
-inline constexpr std::int64_t kCachedPiece = 4 * kTile;
+inline constexpr std::int64_t kMostCached = 4 * kTile;
 
 /// From this many elements on, a tensor is taken to come from main memory.
 inline constexpr std::int64_t kLeastUncached = 4096 * kTile;
 
 inline namespace FAKEQUANT_ABI {
 
-/// A cell is what has one parameter in a kernel: a run of at least a batch of elements of the same
-/// group, or else a single element.
+/// A kernel reads one value of each parameter for each cell. Where the groups lie in runs of at
+/// least a batch, a cell is a run. Otherwise each element is a cell.
 struct Plan {
   Shape order;  // of the axes, outermost first
   Shape grid;
@@ -43,7 +44,8 @@ struct Plan {
 
   FAKEQUANT_NOINLINE Plan(const Shape& shape, const Shape& block, const Shape& axis_order)
       : grid(count_blocks(shape, block)), size(shape.elements()), groups(grid.elements()) {
-    // The order and the cells are built up, since a wide copy would wait for recent stores.
+    // `order` and `cells` are built value by value. Copying a struct that has just been written
+    // stalls the CPU until those writes finish, which shows in a small call.
     for (const std::int64_t axis : axis_order) order.push_back(axis);
     if (size == 0) return;
     int previous = -1;
@@ -66,17 +68,20 @@ struct Plan {
     return plan;
   }
 
-  /// The length of a ring of parameters: whole periods, and enough for sums not to wait on each
-  /// other.
+  /// How many cells a ring of parameters has. It holds whole periods, and is long enough that a
+  /// batch does not have to wait for the totals that the batch before it has just written.
   std::int64_t ring() const {
     const std::int64_t aligned = std::lcm(period, std::int64_t{kBatch});
     const std::int64_t unit = aligned <= kTile ? aligned : period;
     return unit * divide_up(aligned <= kTile ? 128 : 512, unit);
   }
 
-  /// A slab is one block of the outermost axis: the least part of the traversal with whole groups.
-  std::int64_t slab_size() const { return size / elements.outer().extent * elements.outer().block; }
-  std::int64_t slab_groups() const { return groups / elements.outer().groups; }
+  /// One block of the outermost axis is the shortest part of the traversal that has only whole
+  /// groups.
+  std::int64_t outer_block_size() const {
+    return size / elements.outer().extent * elements.outer().block;
+  }
+  std::int64_t outer_block_groups() const { return groups / elements.outer().groups; }
 
   /// Copies one value for each group between row-major order and the order of traversal.
   void reorder(Strided::Way direction, void* row_major, int bytes, void* traversed) const {
@@ -85,7 +90,7 @@ struct Plan {
   }
 
  private:
-  /// Until it finds a run, the cells are the elements.
+  /// Makes each run a cell if the runs are long enough, and finds the period.
   void cut_cells(std::int64_t least_run) {
     const GroupMap::Axis& inner = elements.inner();
     if (inner.block >= least_run &&

@@ -8,8 +8,8 @@
 namespace fakequant::detail {
 inline namespace FAKEQUANT_ABI {
 
-/// Memory that later tiles will need. A loop asks for two cache lines of it with each batch, so
-/// that memory does not stand idle while tiles are converted, measured or summed.
+/// Memory that later tiles will need. A loop requests two cache lines of it with each batch, so
+/// that they are loaded while this tile is converted, measured or summed.
 struct Prefetch {
   std::uintptr_t lines[2];
   std::uintptr_t element_bytes;  // 0 for none

@@ -18,7 +18,7 @@ inline constexpr std::int64_t kMostChunks = 256;
 inline std::int64_t chunk_size(const Plan& plan, bool has_totals) {
   std::int64_t size = std::max(kLeastChunk, plan.size / kMostChunks + 1);
   // A chunk has its own totals for each group that it may meet: keep that a small part of its work.
-  if (has_totals) size = std::max({size, 64 * plan.slab_groups(), 256 * plan.period});
+  if (has_totals) size = std::max({size, 64 * plan.outer_block_groups(), 256 * plan.period});
   return divide_up(size, kTile) * kTile;
 }
 
@@ -28,8 +28,8 @@ struct GroupRange {
   std::int64_t count;
 
   GroupRange(const Plan& plan, std::int64_t begin, std::int64_t end)
-      : first(begin / plan.slab_size() * plan.slab_groups()),
-        count(divide_up(end, plan.slab_size()) * plan.slab_groups() - first) {}
+      : first(begin / plan.outer_block_size() * plan.outer_block_groups()),
+        count(divide_up(end, plan.outer_block_size()) * plan.outer_block_groups() - first) {}
 };
 
 template <class T, class Rule>
@@ -48,7 +48,7 @@ Counts run_in_chunks(const Plan& plan, const Job<T>& job, const Totals<Rule>& to
   }
   const Totals<Rule> partial(totals.count, offsets[chunks], arena);
 
-  std::atomic<std::int64_t> counts[kMaxCounts] = {};
+  std::atomic<std::int64_t> counts[kMaxOperands] = {};
   const auto run_chunks = [&](std::int64_t first, std::int64_t last) {
     Arena own_arena;
     Worker<T, Rule> worker(plan, job, own_arena);
@@ -60,7 +60,7 @@ Counts run_in_chunks(const Plan& plan, const Job<T>& job, const Totals<Rule>& to
       own.clear(groups.count);
       worker.run(chunk * size, end_of(chunk), own);
     }
-    for (int k = 0; k < kMaxCounts; ++k) counts[k] += worker.counts().values[k];
+    for (int k = 0; k < kMaxOperands; ++k) counts[k] += worker.counts().values[k];
   };
   run_tasks(*job.executor, chunks, Task(run_chunks));
 
@@ -72,7 +72,7 @@ Counts run_in_chunks(const Plan& plan, const Job<T>& job, const Totals<Rule>& to
     }
   }
   Counts result;
-  for (int k = 0; k < kMaxCounts; ++k) result.values[k] = counts[k];
+  for (int k = 0; k < kMaxOperands; ++k) result.values[k] = counts[k];
   return result;
 }
 

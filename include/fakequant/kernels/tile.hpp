@@ -4,9 +4,8 @@
 #include <atomic>
 #include <cstdint>
 
-#include "fakequant/core/any_view.hpp"
 #include "fakequant/core/options.hpp"
-#include "fakequant/formulas/formula.hpp"
+#include "fakequant/formulas/operands.hpp"
 #include "fakequant/kernels/noise.hpp"
 #include "fakequant/kernels/plan.hpp"
 #include "fakequant/kernels/prefetch.hpp"
@@ -23,7 +22,7 @@ struct CellCursor {
   std::int64_t run;  // elements in a cell; 1 gives each lane a cell of its own
   std::int64_t cell;
   std::int64_t left;  // elements left in this cell, if `run` is not 1
-  std::int64_t ring;  // the cell that is cell 0 again; a batch may read past it
+  std::int64_t ring;  // the cell at which it wraps around to 0; a batch may read past it
 
   FAKEQUANT_FORMULA bool is_per_lane() const noexcept { return run == 1; }
 
@@ -32,7 +31,7 @@ struct CellCursor {
     if (cell >= ring) cell -= ring;
   }
 
-  /// Moves on by whole batches, of which only the last may reach the next cell or pass the ring.
+  /// Moves on by whole batches. Only the last of them may reach the next cell or wrap around.
   FAKEQUANT_FORMULA void consume(std::int64_t elements) noexcept {
     if (is_per_lane()) return advance(elements);
     left -= elements - kBatch;
@@ -52,60 +51,60 @@ struct CellCursor {
   }
 };
 
-/// Whole batches of dense values.
+/// What a kernel is given at one time: whole batches of dense values.
 template <class T>
 struct Tile {
   std::int64_t size;
   std::uint32_t valid;  // the lanes of a batch that are real; the rest hold zeros
   CellCursor cursor;
-  Prefetch prefetch[kMaxInputs];  // for the map loop
-  Prefetch prefetch_output;       // for the other loops
-  const T* inputs[kMaxInputs];
-  T* output;
-  bool accumulates;
+  Prefetch prefetch[kMaxOperands];  // of the inputs, for the map loop
+  Prefetch prefetch_output;         // for the other loops
+  const T* inputs[kMaxOperands];
+  const T* params[kMaxOperands];
+  T* outputs[kMaxOperands];
+  bool accumulates[kMaxOperands];
   const T* noise;
-  unsigned char* mask;  // four bytes a batch, or null
-  const T* params[kMaxParams];
-  int sums;  // how many of the formula's sums are wanted
-  T* terms[kMaxSums];
-  void* totals[kMaxSums];
+  unsigned char* mask;     // four bytes a batch, or null
+  int sums;                // how many of the formula's sums are wanted
+  T* terms[kMaxOperands];  // what each element adds to each sum
+  void* totals[kMaxOperands];
   std::int64_t* counts;
 };
 
 template <class T>
 using Kernel = void (*)(const void* formula, const Tile<T>* tile) noexcept;
 
-/// A value for each group; or, if `shared`, one for all.
-template <class T>
-struct Param {
-  const T* values;
-  bool shared;
-};
-
 /// A kernel and its whole operands. Parameters are in the order of traversal.
 template <class T>
 struct Job {
   Kernel<T> kernel = nullptr;
   Kernel<T> short_run_kernel = nullptr;            // for cells shorter than a batch; optional
-  Entry<const Tile<T>*, int> add_terms = nullptr;  // of one sum to its totals
+  Entry<const Tile<T>*, int> add_terms = nullptr;  // adds the terms of one sum to its totals
   const void* formula = nullptr;
   const Executor* executor = nullptr;
   int input_count = 0;
   int param_count = 0;
+  int output_count = 0;
   int term_count = 0;
-  const Layout* inputs[kMaxInputs];
-  Param<T> params[kMaxParams];
-  const Layout* output = nullptr;        // one that is not given is computed and dropped
-  const Layout* later_output = nullptr;  // of the next pass over the same positions
-  bool accumulates = false;
-  IntFormat codes{INT64_MIN, INT64_MAX};
+  const Layout* inputs[kMaxOperands];
+  ParamOperand<T> params[kMaxOperands];
+  OutputOperand outputs[kMaxOperands];
+  const Layout* later_output = nullptr;  // of the next pass over the same positions, to prefetch
   const NoiseSource* noise = nullptr;
   unsigned char* mask = nullptr;
-  std::atomic<std::int64_t>* non_finite = nullptr;  // counts those of input 0, if it is set
-};
+  std::atomic<std::int64_t>* non_finite = nullptr;  // counts those of the first input, if it is set
 
-struct Counts {
-  std::int64_t values[kMaxCounts] = {};
+  void bind(const InputOperand& input) { inputs[input_count++] = input.tensor; }
+  void bind(const ParamOperand<T>& param) { params[param_count++] = param; }
+  void bind(const OutputOperand& output) { outputs[output_count++] = output; }
+  void bind(const GroupOperands<T>& group) {
+    bind(group.scale);
+    bind(group.zero_point);
+  }
+  template <class Operand, std::size_t Count>
+  void bind(const std::array<Operand, Count>& operands) {
+    for (const Operand& operand : operands) bind(operand);
+  }
 };
 
 FAKEQUANT_FORMULA int count_bits(std::uint32_t bits) noexcept {

@@ -1,4 +1,4 @@
-// Cutting a stretch of a traversal into tiles.
+// Cutting part of a traversal into tiles, and bringing each tile's operands into dense arrays.
 #pragma once
 
 #include <algorithm>
@@ -12,12 +12,12 @@
 namespace fakequant::detail {
 inline namespace FAKEQUANT_ABI {
 
-/// How the cells of one tile relate to the groups.
-struct Window {
+/// Which groups the cells of one tile belong to.
+struct TileCells {
   enum Kind {
-    direct,  // they are the groups from `group` on
-    ring,    // they are the plan's ring
-    staged,  // they are positions [first, first + count) of `map`
+    direct,  // each is a group, counting from `group`
+    ring,    // they repeat with the plan's period
+    staged,  // they are positions [first, first + count) of `map`, and must be looked up
   };
   Kind kind;
   std::int64_t group;
@@ -26,8 +26,8 @@ struct Window {
   std::int64_t count;
 };
 
-/// Writes each value `times` times, the first `phase` times fewer, to make `count` in all.
-/// It may write up to 32 more.
+/// Writes each value `times` times until `count` are written, and maybe up to 32 more. The first
+/// value is written only `times - phase` times.
 struct Repeat {
   template <class Isa, class T>
   FAKEQUANT_FORMULA static void run(const T* values, std::int64_t times, std::int64_t phase,
@@ -48,7 +48,7 @@ struct Repeat {
   }
 };
 
-/// It may write up to 32 more.
+/// Writes one value `count` times, and maybe up to 32 more.
 template <class T>
 FAKEQUANT_NOINLINE void fill(T value, std::int64_t count, T* to) {
   entry<Repeat, const T*, std::int64_t, std::int64_t, std::int64_t, T*>()(&value, count, 0, count,
@@ -75,7 +75,7 @@ template <class T>
 class TileIterator {
  public:
   Tile<T> tile;
-  Window window;
+  TileCells cells;
   Kernel<T> kernel;  // the job's one for this tile
   Counts counts;
 
@@ -86,24 +86,25 @@ class TileIterator {
     for (int k = 0; k < job.term_count; ++k) tile.terms[k] = arena.take<T>(capacity);
     for (int k = 0; k < job.input_count; ++k) {
       inputs_[k].open(*job.inputs[k], plan.order, capacity);
+      tile.prefetch[k] = {};
       direct = direct && inputs_[k].is_direct();
     }
-    tile.output = nullptr;
-    if (keeps_output()) {
-      output_.open(*job.output, plan.order, capacity);
-      direct = direct && output_.is_direct();
-    } else if (job.output != nullptr) {
-      tile.output = arena.take<T>(capacity);
-      direct = false;
+    for (int k = 0; k < job.output_count; ++k) {
+      if (is_kept(k)) {
+        outputs_[k].open(*job.outputs[k].tensor, plan.order, capacity);
+      } else {
+        tile.outputs[k] = arena.take<T>(capacity);
+      }
+      tile.accumulates[k] = is_kept(k) && job.outputs[k].accumulates;
+      direct = direct && is_kept(k) && outputs_[k].is_direct();
     }
-    if (job.later_output != nullptr) output_.open(*job.later_output, plan.order, capacity);
-    tile.prefetch[0] = tile.prefetch[1] = tile.prefetch_output = {};
+    if (job.later_output != nullptr) outputs_[0].open(*job.later_output, plan.order, capacity);
+    tile.prefetch_output = {};
     all_direct_ = direct;
     longest_ = kTile;
     if (direct && plan.run > 1) longest_ = std::min<std::int64_t>(plan.run, kBatch) * (kTile - 1);
     if (direct && ring_ > 0) longest_ = plan.size;
     tile.noise = noise_ = job.noise != nullptr ? arena.take<T>(capacity) : nullptr;
-    tile.accumulates = job.accumulates && keeps_output();
     tile.counts = counts.values;
     for (int k = 0; k < job.param_count; ++k) prepare_param(k);
   }
@@ -116,9 +117,11 @@ class TileIterator {
     first_group_ = first_group;
   }
 
-  /// Stores the last tile's output and readies the next tile, if there is one.
+  /// Stores the last tile's outputs and readies the next tile, if there is one.
   FAKEQUANT_NOINLINE bool next() {
-    if (count_ > 0 && keeps_output()) output_.write(first_, count_, job_.codes, arena_);
+    for (int k = 0; count_ > 0 && k < job_.output_count; ++k) {
+      if (is_kept(k)) outputs_[k].write(first_, count_, job_.outputs[k].codes, arena_);
+    }
     first_ += count_;
     if (first_ >= end_) return false;
     kernel = job_.kernel;
@@ -134,9 +137,10 @@ class TileIterator {
       entry<NonFiniteLoop, const T*, std::int64_t, std::atomic<std::int64_t>*>()(
           tile.inputs[0], tile.size, job_.non_finite);
     }
-    if (keeps_output()) {
-      tile.output = job_.accumulates ? output_.read(first_, count_, arena_)
-                                     : output_.room(first_, count_, arena_);
+    for (int k = 0; k < job_.output_count; ++k) {
+      if (!is_kept(k)) continue;
+      tile.outputs[k] = tile.accumulates[k] ? outputs_[k].read(first_, count_, arena_)
+                                            : outputs_[k].room(first_, count_, arena_);
     }
     if (plan_.size >= kLeastUncached) look_ahead();
     if (noise_ != nullptr) fill_noise(*job_.noise, first_, count_, noise_, tile.prefetch_output);
@@ -144,30 +148,29 @@ class TileIterator {
     return true;
   }
 
-  /// The most cells that a staged window has.
+  /// The most cells that a staged tile has.
   std::int64_t staged_capacity() const { return std::min(kTile, plan_.size); }
   std::int64_t ring() const { return ring_; }
 
  private:
-  bool keeps_output() const { return job_.output != nullptr && job_.output->given; }
+  bool is_kept(int output) const { return job_.outputs[output].tensor != nullptr; }
 
   void look_ahead() {
-    const std::int64_t ahead = first_ + kCachedPiece;
+    const std::int64_t ahead = first_ + kMostCached;
     for (int k = 0; k < job_.input_count; ++k) tile.prefetch[k] = inputs_[k].prefetch(ahead);
-    if (job_.later_output != nullptr) tile.prefetch_output = output_.prefetch(first_);
-    if (!keeps_output()) return;
-    tile.prefetch_output = output_.prefetch(ahead);
-    // A batch of 16-bit values is one line, which leaves the other for the output.
+    if (job_.later_output != nullptr) tile.prefetch_output = outputs_[0].prefetch(first_);
+    if (job_.output_count == 0 || !is_kept(0)) return;
+    tile.prefetch_output = outputs_[0].prefetch(ahead);
+    // A batch of 16-bit inputs fills only one cache line, so the second request is for the output.
     if (inputs_[0].bytes() < 4) tile.prefetch[0].lines[1] = tile.prefetch_output.lines[0];
   }
 
   void prepare_param(int k) {
-    const Param<T>& source = job_.params[k];
+    const ParamOperand<T>& source = job_.params[k];
     staged_[k] = nullptr;
     if (source.shared) {
-      const std::int64_t cells =
-          plan_.run > 1 ? std::min(kTile, plan_.size / plan_.run) : staged_capacity();
-      const std::int64_t length = std::max(cells, ring_) + kBatch;
+      const std::int64_t most = std::min(kTile, plan_.size / plan_.run);
+      const std::int64_t length = std::max(most, ring_) + kBatch;
       fixed_[k] = arena_.take<T>(length);
       fill(*source.values, length, fixed_[k]);
     } else if (ring_ > 0) {
@@ -184,10 +187,11 @@ class TileIterator {
     tile.size = kBatch;
     tile.valid = (std::uint32_t{1} << count_) - 1;
     tile.cursor = {1, 0, 0, INT64_MAX};
-    window = {Window::staged, 0, &plan_.elements, first_, count_};
+    cells = {TileCells::staged, 0, &plan_.elements, first_, count_};
   }
 
-  /// A stretch of one row, which stops three cells early for the kernel's wide reads.
+  /// Takes part of one row of short runs. It stops three cells before the row's end, because the
+  /// kernel reads four parameters at a time.
   bool cut_short_runs() {
     const std::int64_t run = plan_.cells.inner().block;
     if (run < kLeastShortRun || run >= kBatch || ring_ > 0) return false;
@@ -199,7 +203,7 @@ class TileIterator {
     tile.size = count_;
     tile.valid = ~std::uint32_t{0};
     tile.cursor = {run, 0, run - row.phase, INT64_MAX};
-    window = {Window::direct, row.group, nullptr, 0, 0};
+    cells = {TileCells::direct, row.group, nullptr, 0, 0};
     return true;
   }
 
@@ -212,7 +216,7 @@ class TileIterator {
     if (ring_ > 0) {
       tile.cursor.cell = cell % ring_;
       tile.cursor.ring = ring_;
-      window.kind = Window::ring;
+      cells.kind = TileCells::ring;
     } else {
       const GroupMap::Axis& inner = plan_.cells.inner();
       const GroupMap::Segment row = plan_.cells.segment_at(cell);
@@ -221,18 +225,18 @@ class TileIterator {
         count_ = std::clamp<std::int64_t>(row.length / kBatch * kBatch, kBatch, count_);
       }
       const bool in_row = inner.block == 1 && (cell + row.length) * run >= first_ + count_;
-      window = {in_row ? Window::direct : Window::staged, row.group, &plan_.cells, cell,
-                in_row ? 0 : (first_ + count_ - 1) / run - cell + 1};
+      cells = {in_row ? TileCells::direct : TileCells::staged, row.group, &plan_.cells, cell,
+               in_row ? 0 : (first_ + count_ - 1) / run - cell + 1};
     }
     tile.size = count_;
   }
 
   const T* param(int k) {
-    const Param<T>& source = job_.params[k];
-    if (source.shared || window.kind == Window::ring) return fixed_[k];
-    if (window.kind == Window::direct) return source.values + (window.group - first_group_);
+    const ParamOperand<T>& source = job_.params[k];
+    if (source.shared || cells.kind == TileCells::ring) return fixed_[k];
+    if (cells.kind == TileCells::direct) return source.values + (cells.group - first_group_);
     if (staged_[k] == nullptr) staged_[k] = arena_.take<T>(staged_capacity());
-    spread(*window.map, source.values, first_group_, window.first, window.count, staged_[k]);
+    spread(*cells.map, source.values, first_group_, cells.first, cells.count, staged_[k]);
     if (count_ < kBatch) std::fill_n(staged_[k] + count_, kBatch, staged_[k][0]);
     return staged_[k];
   }
@@ -247,11 +251,11 @@ class TileIterator {
   std::int64_t count_ = 0;
   std::int64_t end_ = 0;
   std::int64_t first_group_ = 0;
-  Operand<T> inputs_[kMaxInputs];
-  Operand<T> output_;
+  Operand<T> inputs_[kMaxOperands];
+  Operand<T> outputs_[kMaxOperands];
   T* noise_;
-  T* fixed_[kMaxParams];
-  T* staged_[kMaxParams];
+  T* fixed_[kMaxOperands];
+  T* staged_[kMaxOperands];
 };
 
 }  // namespace FAKEQUANT_ABI

@@ -9,6 +9,8 @@
 namespace fakequant::detail {
 inline namespace FAKEQUANT_ABI {
 
+// A rule says how totals start and how two of them combine.
+
 struct Summing {
   using Value = double;
   static constexpr bool kOrderMatters = true;
@@ -38,7 +40,7 @@ struct Totals {
 
   int count = 0;
   std::int64_t first_group = 0;
-  Value* arrays[kMaxSums] = {};
+  Value* arrays[kMaxOperands] = {};
 
   Totals() = default;
   FAKEQUANT_NOINLINE Totals(int array_count, std::int64_t groups, Arena& arena)
@@ -77,7 +79,8 @@ struct Totals {
     for (std::int64_t i = 0; i < length; ++i) totals[i] = Rule::combine(k, totals[i], from[i]);
   }
 
-  /// Lays the first `length` values of each array over its first `period`.
+  /// Combines the first `length` values of each array, which repeat with this period, into the
+  /// first `period` of them.
   FAKEQUANT_NOINLINE void fold(std::int64_t length, std::int64_t period) const {
     for (int k = 0; k < count; ++k) {
       for (std::int64_t i = length - 1; i >= period; --i) {

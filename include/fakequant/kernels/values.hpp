@@ -11,36 +11,46 @@
 namespace fakequant::detail {
 inline namespace FAKEQUANT_ABI {
 
-/// For a whole number of batches, unless the lanes are scalar. It sets `odd` if a value is not
-/// finite.
-struct TransformLoop {
-  template <class Isa, class T, class Function>
-  FAKEQUANT_FORMULA static void run(Function function, const T* from, std::int64_t count, T* to,
+/// Runs an estimator's `group` on groups [begin, end), which are whole batches unless the lanes are
+/// scalar. It sets `odd` if a raw value is not finite.
+struct RawToGroupLoop {
+  template <class Isa, class E, class T>
+  FAKEQUANT_FORMULA static void run(const E* shared, const ParamOperand<T>* arrays,
+                                    std::int64_t begin, std::int64_t end, Group<T*> to,
                                     bool* odd) noexcept {
-    using V = typename Isa::template Lanes<T, 16>;
+    using V =
+        std::conditional_t<std::is_same_v<T, float>, typename Isa::template Lanes<T, 16>, One<T>>;
+    const E estimator = *shared;
     std::uint32_t lanes = 0;
-    for (std::int64_t i = 0; i < count; i += V::kWidth) {
-      const V value = V::load(from + i);
-      function(value).store(to + i);
-      lanes |= bitset(is_not_finite(value));
+    for (std::int64_t i = begin; i < end; i += V::kWidth) {
+      V raw[E::kRaws];
+      FAKEQUANT_UNROLLED
+      for (int k = 0; k < E::kRaws; ++k) {
+        raw[k] = arrays[k].shared ? V(*arrays[k].values) : V::load(arrays[k].values + i);
+        if (!arrays[k].shared) lanes |= bitset(is_not_finite(raw[k]));
+      }
+      const Group<V> group = estimator.group(raw);
+      group.scale.store(to.scale + i);
+      group.zero_point.store(to.zero_point + i);
     }
     *odd = *odd || lanes != 0;
   }
 };
 
-/// to[i] = function(from[i]), for a function of any lane type. Returns whether all of `from` is
-/// finite.
-template <class T, class Function>
-bool transform(const Function& function, const T* from, std::int64_t count, T* to) {
+/// Returns whether all the raw values that are not shared are finite.
+template <class E, class T>
+bool raw_to_groups(const E& estimator, const ParamOperand<T>* raw, std::int64_t count,
+                   Group<T*> to) {
   const std::int64_t whole = count - count % kBatch;
   bool odd = false;
-  entry<TransformLoop, Function, const T*, std::int64_t, T*, bool*>()(function, from, whole, to,
-                                                                      &odd);
-  ScalarIsa::enter<TransformLoop>(function, from + whole, count - whole, to + whole, &odd);
+  entry<RawToGroupLoop, const E*, const ParamOperand<T>*, std::int64_t, std::int64_t, Group<T*>,
+        bool*>()(&estimator, raw, 0, whole, to, &odd);
+  ScalarIsa::enter<RawToGroupLoop>(&estimator, raw, whole, count, to, &odd);
   return !odd;
 }
 
-/// For a whole number of batches, unless the lanes are scalar. It raises `largest`.
+/// Raises `largest` to the largest of the values, which are whole batches unless the lanes are
+/// scalar.
 struct LargestLoop {
   template <class Isa, class T>
   FAKEQUANT_FORMULA static void run(const T* values, std::int64_t count, T* largest) noexcept {
@@ -61,7 +71,7 @@ T largest_of(const T* values, std::int64_t count) {
   return largest;
 }
 
-/// For a whole number of batches. It adds the number of NaNs and infinities to `found`.
+/// Adds to `found` the number of NaNs and infinities among whole batches of values.
 struct NonFiniteLoop {
   template <class Isa, class T>
   FAKEQUANT_FORMULA static void run(const T* values, std::int64_t count,

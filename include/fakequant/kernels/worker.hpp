@@ -9,7 +9,6 @@
 namespace fakequant::detail {
 inline namespace FAKEQUANT_ABI {
 
-/// Runs a job's kernel over stretches of a traversal, on one thread.
 template <class T, class Rule>
 class Worker {
  public:
@@ -25,21 +24,21 @@ class Worker {
     const bool has_ring = tiles_.ring() > 0 && totals.count > 0;
     if (has_ring) clear(ring_, totals.count, ring_length, ring_length);
     for (tiles_.seek(begin, end, first_param); tiles_.next();) {
-      const Window& window = tiles_.window;
-      const bool staged = window.kind == Window::staged && totals.count > 0;
+      const TileCells& source = tiles_.cells;
+      const bool staged = source.kind == TileCells::staged && totals.count > 0;
       if (staged)
         clear(staged_, totals.count, tiles_.staged_capacity(),
-              std::max<std::int64_t>(window.count, kBatch));
+              std::max<std::int64_t>(source.count, kBatch));
       for (int k = 0; k < totals.count; ++k) {
-        tiles_.tile.totals[k] = window.kind == Window::direct
-                                    ? totals.arrays[k] + (window.group - totals.first_group)
+        tiles_.tile.totals[k] = source.kind == TileCells::direct
+                                    ? totals.arrays[k] + (source.group - totals.first_group)
                                     : (staged ? staged_ : ring_).arrays[k];
       }
       tiles_.tile.sums = totals.count;
       tiles_.kernel(job_.formula, &tiles_.tile);
       for (int k = 0; job_.add_terms != nullptr && k < totals.count; ++k)
         job_.add_terms(&tiles_.tile, k);
-      if (staged) totals.collect(staged_, *window.map, window.first, window.count);
+      if (staged) totals.collect(staged_, *source.map, source.first, source.count);
     }
     if (has_ring) {
       ring_.fold(ring_length, plan_.period);

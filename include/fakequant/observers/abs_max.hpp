@@ -6,6 +6,20 @@
 #include "fakequant/observers/range_observer.hpp"
 
 namespace fakequant {
+namespace detail {
+
+template <class = void>
+FAKEQUANT_BOUNDARY void mirror_ends(Bounds& range) {
+  using V = One<double>;
+  const StandardFloats floats;
+  for (std::size_t i = 0; i < range.size(); ++i) {
+    range.most[i] = max(V(range.most[i]), V(0) - V(range.least[i])).value;
+    range.least[i] = (V(0) - V(range.most[i])).value;
+  }
+}
+FAKEQUANT_PREBUILT(mirror_ends<>);
+
+}  // namespace detail
 
 /// Its range is [-m, m] for the largest magnitude m, whatever the scheme's symmetry.
 class AbsMaxObserver : public detail::RangeObserver<AbsMaxObserver> {
@@ -15,7 +29,7 @@ class AbsMaxObserver : public detail::RangeObserver<AbsMaxObserver> {
   /// Ends the step.
   FAKEQUANT_MEMBER void commit() {
     commit_extremes();
-    mirror();
+    detail::mirror_ends(range_);
   }
 
   /// As if this observer had also seen the other's tensors.
@@ -39,16 +53,6 @@ class AbsMaxObserver : public detail::RangeObserver<AbsMaxObserver> {
  private:
   friend RangeObserver;
   static constexpr const char* kName = "AbsMaxObserver";
-
-  FAKEQUANT_MEMBER void mirror() {
-    using V = detail::One<double>;
-    const detail::StandardFloats floats;
-    for (std::size_t i = 0; i < range_.size(); ++i) {
-      const double depth = (V(0) - V(range_.least[i])).value;
-      range_.most[i] = detail::Bounding<double>::combine(1, range_.most[i], depth);
-      range_.least[i] = (V(0) - V(range_.most[i])).value;
-    }
-  }
 };
 
 }  // namespace fakequant

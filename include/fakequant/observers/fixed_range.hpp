@@ -23,12 +23,7 @@ class FixedRangeObserver {
       : range_{std::move(lower), std::move(upper)} {
     const detail::StandardFloats floats;
     check_ranges(detail::check_scheme(kName, scheme));
-    detail::Arena arena;
-    const auto groups = static_cast<std::int64_t>(range_.size());
-    const detail::Fitted fitted =
-        detail::fit_scheme(scheme, range_.least.data(), range_.most.data(), groups, arena);
-    detail::QParamsWriter::assign(qparams_, scheme, {groups}, fitted.scale, fitted.zero_point,
-                                  fitted.tensor_scale);
+    detail::fit_op(scheme, {range_.size()}, range_.least.data(), range_.most.data(), qparams_);
   }
 
   const Scheme& scheme() const { return qparams_.scheme(); }
@@ -36,9 +31,14 @@ class FixedRangeObserver {
   template <class X>
   FAKEQUANT_MEMBER void accumulate(const X& x, const Options& options = {}) {
     const AnyView input(x);
-    detail::Call<detail::RealOf<X>> call(kName, input.layout(), scheme().granularity, options);
-    call.check_fits(qparams_.grid(), "ranges");
-    step_non_finite_ = detail::add_counts(step_non_finite_, call.ranges().non_finite);
+    const Granularity& granularity = scheme().granularity;
+    detail::Arena arena;
+    const auto ranges =
+        detail::ranges_op<detail::RealOf<X>>(kName, input, granularity, options, arena);
+    if (input.layout().size() == 0) return;
+    detail::check_fits_grid(kName, "ranges", qparams_.grid(), granularity, input.shape(),
+                            ranges.grid);
+    step_non_finite_ = detail::add_counts(step_non_finite_, ranges.non_finite);
   }
 
   void commit() {

@@ -9,7 +9,6 @@
 #include <utility>
 #include <vector>
 
-#include "fakequant/kernels/histogram.hpp"
 #include "fakequant/observers/histogram_readings.hpp"
 #include "fakequant/observers/range_observer.hpp"
 
@@ -45,6 +44,14 @@ class Cached {
   mutable T value_;
 };
 
+template <class T>
+FAKEQUANT_BOUNDARY void histogram_op(const Layout& x, const Shape& block, const T* inverse_width,
+                                     const T* origin, Span<std::int64_t> counts,
+                                     const Executor& executor) {
+  count_bins(DyadicBins(), x, block, std::array{inverse_width, origin}, counts, executor);
+}
+FAKEQUANT_PREBUILT_OP(histogram_op);
+
 }  // namespace detail
 
 /// `Reading` is Percentile, Entropy, Mse, or a type of your own with
@@ -75,7 +82,7 @@ class HistogramObserver : public detail::RangeObserver<HistogramObserver<Reading
   /// Adds a tensor to the current step. NaNs and infinities are skipped and counted.
   template <class X>
   FAKEQUANT_MEMBER void accumulate(const X& x, const Options& options = {}) {
-    count<detail::RealOf<X>>(AnyView(x).layout(), options);
+    count<detail::RealOf<X>>(AnyView(x), options);
   }
 
   /// Ends the step.
@@ -172,7 +179,7 @@ class HistogramObserver : public detail::RangeObserver<HistogramObserver<Reading
   }
 
   /// It allocates all that `commit` and `merge` need, and changes nothing if it fails.
-  void adopt(const Shape& grid) {
+  FAKEQUANT_MEMBER void adopt(const Shape& grid) {
     const std::size_t size = static_cast<std::size_t>(grid.elements()) * stride();
     rebinned_.resize(stride());
     counts_.reserve(size);
@@ -228,16 +235,19 @@ class HistogramObserver : public detail::RangeObserver<HistogramObserver<Reading
 
   template <class T>
   FAKEQUANT_MEMBER void count(const detail::Layout& x, const Options& options) {
+    const Granularity& granularity = this->scheme_.granularity;
+    const Shape grid = detail::checked_grid(kName, x, granularity, options);
+    if (x.size() == 0) return;
+    detail::check_same_grid(kName, this->grid_, grid);
+    check_room(grid.elements());
     detail::Undo undo;
-    detail::Call<T> call(kName, x, this->scheme_.granularity, options);
-    if (call.empty()) return;
-    detail::check_same_grid(kName, this->grid_, call.grid());
-    check_room(call.groups());
-    remember_step(undo, static_cast<std::size_t>(call.groups()));
-    const detail::Ranges<T> ranges = call.ranges();
-    adopt(call.grid());
-    T* const inverse_width = call.arena().template take<T>(call.groups());
-    T* const origin = call.arena().template take<T>(call.groups());
+    remember_step(undo, static_cast<std::size_t>(grid.elements()));
+    const detail::StandardFloats floats;
+    detail::Arena arena;
+    const auto ranges = detail::ranges_op<T>(kName, x, granularity, options, arena);
+    adopt(grid);
+    T* const inverse_width = arena.take<T>(grid.elements());
+    T* const origin = arena.take<T>(grid.elements());
     for (std::size_t i = 0; i < step_.size(); ++i) {
       const detail::BinLayout bins = widen(step_, step_counts_, i, ranges.least[i], ranges.most[i]);
       inverse_width[i] = static_cast<T>(bins.inverse_width());
@@ -245,8 +255,8 @@ class HistogramObserver : public detail::RangeObserver<HistogramObserver<Reading
           detail::bin_origin<T>(static_cast<std::int64_t>(i * stride()) + bins.zero_index());
     }
     step_.non_finite = detail::add_counts(step_.non_finite, ranges.non_finite);
-    detail::count_bins<T>(detail::DyadicBins(), x, call.block(), {inverse_width, origin},
-                          step_counts_, options.executor);
+    detail::histogram_op<T>(x, detail::block_shape(kName, granularity, x.shape), inverse_width,
+                            origin, step_counts_, options.executor);
     undo.keep();
   }
 

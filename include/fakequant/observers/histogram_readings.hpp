@@ -31,7 +31,7 @@ class Percentile {
 struct Entropy {
   template <class T = double>
   FAKEQUANT_MEMBER Interval operator()(const Histogram& histogram, const Scheme& scheme) const {
-    return detail::RangeSearch<T, detail::Divergence>(histogram, scheme).run();
+    return detail::search_range<T, true>(histogram, scheme);
   }
 };
 
@@ -39,7 +39,7 @@ struct Entropy {
 struct Mse {
   template <class T = double>
   FAKEQUANT_MEMBER Interval operator()(const Histogram& histogram, const Scheme& scheme) const {
-    return detail::RangeSearch<T, detail::SquaredError>(histogram, scheme).run();
+    return detail::search_range<T, false>(histogram, scheme);
   }
 };
 

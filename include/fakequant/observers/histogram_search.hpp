@@ -8,14 +8,14 @@
 
 #include "fakequant/core/arena.hpp"
 #include "fakequant/core/environment.hpp"
-#include "fakequant/formulas/level_number.hpp"
+#include "fakequant/formulas/level.hpp"
 #include "fakequant/formulas/scale.hpp"
 #include "fakequant/observers/histogram_bins.hpp"
 
 namespace fakequant::detail {
 inline namespace FAKEQUANT_ABI {
 
-inline Interval within(const Histogram& histogram, double lower, double upper) {
+inline Interval inside_of(const Histogram& histogram, double lower, double upper) {
   using V = One<double>;
   return {clamp(V(lower), V(histogram.min), V(histogram.max)).value,
           clamp(V(upper), V(histogram.min), V(histogram.max)).value};
@@ -38,23 +38,6 @@ double tail_start(V excess, double bin_width, double reach, CountOf count_of) {
   return 0;
 }
 
-template <class T>
-Interval percentile_range(const Histogram& histogram, Symmetry symmetry, T percent) {
-  using V = One<T>;
-  const StandardFloats floats;
-  const V excess = V(static_cast<T>(histogram.total())) * (V(100) - V(percent)) / V(100);
-  const auto above = [&](std::int64_t bin) { return histogram.count(bin); };
-  const auto below = [&](std::int64_t bin) { return histogram.count(-bin); };
-  const double width = histogram.bin_width;
-  if (symmetry == Symmetry::affine) {
-    return within(histogram, -tail_start(excess / V(2), width, -histogram.min, below),
-                  tail_start(excess / V(2), width, histogram.max, above));
-  }
-  const double limit = tail_start(excess, width, std::max(-histogram.min, histogram.max),
-                                  [&](std::int64_t bin) { return above(bin) + below(bin); });
-  return within(histogram, -limit, limit);
-}
-
 /// The levels that a scheme would have for a range, with rounding to the nearest.
 template <class T>
 class TrialLevels {
@@ -72,29 +55,26 @@ class TrialLevels {
   void fit(const Interval& range) {
     const auto fitted =
         rule_(One<float>(range_end(range.lower)), One<float>(range_end(range.upper)));
-    scale_ = V(fitted.scale.value);
-    zero_point_ = V(fitted.zero_point.value);
+    group_ = {V(fitted.scale.value), V(fitted.zero_point.value)};
   }
 
   FAKEQUANT_NOINLINE Place place(V x) const {
-    const Level<V> at = levels_.template level<General>(x, scale_, zero_point_, NoNoise<V>());
-    return {level_number(levels_, at.q), levels_.template value<General>(at.q, scale_, zero_point_),
-            !levels_.template inside<General>(at, x, scale_, zero_point_).set};
+    const auto at = level_of<General>(levels_, x, group_, GivenNoise<V>());
+    return {at.number(), at.value(), !at.inside().set};
   }
 
  private:
   static Scheme plain(Scheme scheme) {
     scheme.rounding = Rounding::half_even;
     scheme.convention = Convention::onnx;
-    // That rule needs the ranges of all the other groups.
-    if (scheme.scale_rule == ScaleRule::nvfp4) scheme.scale_rule = ScaleRule::fit;
+    // A tensor scale would need the ranges of all the other groups.
+    if (storage_of(scheme).has_tensor_scale) scheme.scale_rule = ScaleRule::fit;
     return scheme;
   }
 
   LevelMap<T> levels_;
   RangeToScale rule_;
-  V scale_{1};
-  V zero_point_{0};
+  Group<V> group_{V(1), V(0)};
 };
 
 /// The summed squared error, integrated over values that are even within each bin.
@@ -233,7 +213,7 @@ class Divergence {
 };
 
 /// Finds the range whose levels have the least `Cost`. Of equals, it keeps the widest.
-template <class T, template <class> class Cost>
+template <class T, class Cost>
 class RangeSearch {
  public:
   RangeSearch(const Histogram& histogram, const Scheme& scheme)
@@ -244,7 +224,7 @@ class RangeSearch {
     const double most = histogram_.max;
     best_ = {least, most};
     attempt(best_);
-    scan(std::max(-least, most), [&](T limit) { return within(histogram_, -limit, limit); });
+    scan(std::max(-least, most), [&](T limit) { return inside_of(histogram_, -limit, limit); });
     if (symmetry_ == Symmetry::affine && least < 0 && most > 0) {
       const auto with_upper = [&](T limit) { return Interval{best_.lower, limit}; };
       scan(most, with_upper);
@@ -289,11 +269,39 @@ class RangeSearch {
   StandardFloats floats_;
   Histogram histogram_;
   Symmetry symmetry_;
-  Cost<T> cost_;
+  Cost cost_;
   TrialLevels<T> levels_;
   Interval best_{};
   T least_cost_ = DBL_MAX;
 };
 
 }  // namespace FAKEQUANT_ABI
+
+template <class T>
+FAKEQUANT_BOUNDARY Interval percentile_range(const Histogram& histogram, Symmetry symmetry,
+                                             T percent) {
+  using V = One<T>;
+  const StandardFloats floats;
+  const V excess = V(static_cast<T>(histogram.total())) * (V(100) - V(percent)) / V(100);
+  const auto above = [&](std::int64_t bin) { return histogram.count(bin); };
+  const auto below = [&](std::int64_t bin) { return histogram.count(-bin); };
+  const double width = histogram.bin_width;
+  if (symmetry == Symmetry::affine) {
+    return inside_of(histogram, -tail_start(excess / V(2), width, -histogram.min, below),
+                     tail_start(excess / V(2), width, histogram.max, above));
+  }
+  const double limit = tail_start(excess, width, std::max(-histogram.min, histogram.max),
+                                  [&](std::int64_t bin) { return above(bin) + below(bin); });
+  return inside_of(histogram, -limit, limit);
+}
+FAKEQUANT_PREBUILT(percentile_range<double>);
+
+template <class T, bool ByDivergence>
+FAKEQUANT_BOUNDARY Interval search_range(const Histogram& histogram, const Scheme& scheme) {
+  using Cost = std::conditional_t<ByDivergence, Divergence<T>, SquaredError<T>>;
+  return RangeSearch<T, Cost>(histogram, scheme).run();
+}
+FAKEQUANT_PREBUILT(search_range<double, true>);
+FAKEQUANT_PREBUILT(search_range<double, false>);
+
 }  // namespace fakequant::detail

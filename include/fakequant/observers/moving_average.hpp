@@ -7,6 +7,21 @@
 #include "fakequant/observers/range_observer.hpp"
 
 namespace fakequant {
+namespace detail {
+
+template <class = void>
+FAKEQUANT_BOUNDARY void average_ends(Bounds& range, const Bounds& step, double decay) {
+  const StandardFloats floats;
+  for (std::size_t i = 0; i < step.size(); ++i) {
+    if (!step.has(i)) continue;
+    const double kept = range.has(i) ? decay : 0;
+    range.most[i] = moving_average(range.most[i], step.most[i], kept);
+    range.least[i] = std::min(moving_average(range.least[i], step.least[i], kept), range.most[i]);
+  }
+}
+FAKEQUANT_PREBUILT(average_ends<>);
+
+}  // namespace detail
 
 /// average = decay * average + (1 - decay) * extreme, seeded by a group's first finite values.
 /// With a decay of 0 it follows the last step alone.
@@ -19,14 +34,7 @@ class MovingAverageObserver : public detail::RangeObserver<MovingAverageObserver
 
   /// Ends the step, and moves the averages once.
   FAKEQUANT_MEMBER void commit() {
-    const detail::StandardFloats floats;
-    for (std::size_t i = 0; i < step_.size(); ++i) {
-      if (!step_.has(i)) continue;
-      const double decay = range_.has(i) ? decay_ : 0;
-      range_.most[i] = detail::moving_average(range_.most[i], step_.most[i], decay);
-      range_.least[i] =
-          std::min(detail::moving_average(range_.least[i], step_.least[i], decay), range_.most[i]);
-    }
+    detail::average_ends(range_, step_, decay_);
     range_.non_finite = detail::add_counts(range_.non_finite, step_.non_finite);
     step_.clear(step_.size());
   }

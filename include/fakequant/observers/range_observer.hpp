@@ -2,128 +2,12 @@
 // into the range that `qparams` uses.
 #pragma once
 
-#include <algorithm>
 #include <cstddef>
-#include <cstdint>
-#include <string>
 #include <utility>
-#include <vector>
 
-#include "fakequant/core/scheme_state.hpp"
-#include "fakequant/core/undo.hpp"
-#include "fakequant/ops/call.hpp"
+#include "fakequant/observers/bounds.hpp"
 
 namespace fakequant::detail {
-
-/// No count is larger, so that two can always be added.
-inline constexpr std::int64_t kMostCount = INT64_MAX / 4;
-
-inline std::int64_t add_counts(std::int64_t a, std::int64_t b) {
-  return std::min(a + b, kMostCount);
-}
-
-inline namespace FAKEQUANT_ABI {
-
-inline std::int64_t load_count(const char* op, const State& state, const std::string& name) {
-  const std::int64_t count = state_array<std::int64_t>(op, state, name.c_str(), 1)[0];
-  if (count < 0 || count > kMostCount) fail(op, {"the state has a count of ", count});
-  return count;
-}
-
-inline void check_same_scheme(const char* op, const Scheme& own, const Scheme& other) {
-  if (other == own) return;
-  fail(op, {"cannot merge '", other, "' into '", own, "': ", scheme_difference(own, other)});
-}
-
-}  // namespace FAKEQUANT_ABI
-
-/// The ends of each group; +inf and -inf for a group that has none yet.
-struct Bounds {
-  std::vector<double> least;
-  std::vector<double> most;
-  std::int64_t non_finite = 0;
-
-  std::size_t size() const { return least.size(); }
-  bool has(std::size_t group) const { return is_finite(least[group]); }
-
-  FAKEQUANT_NOINLINE bool has_any() const {
-    for (std::size_t i = 0; i < size(); ++i) {
-      if (has(i)) return true;
-    }
-    return false;
-  }
-
-  /// After this, growing to so many groups cannot fail.
-  void reserve(std::size_t groups) {
-    least.reserve(groups);
-    most.reserve(groups);
-  }
-
-  FAKEQUANT_MEMBER void remember(Undo& undo, std::size_t groups) {
-    undo.save_vector(least, groups);
-    undo.save_vector(most, groups);
-    undo.save(non_finite);
-  }
-
-  FAKEQUANT_NOINLINE void clear(std::size_t groups) {
-    reserve(groups);
-    least.assign(groups, bit_cast<double>(FloatLayout<double>::kInfinity));
-    most.assign(groups,
-                bit_cast<double>(FloatLayout<double>::kInfinity | FloatLayout<double>::kSign));
-    non_finite = 0;
-  }
-
-  FAKEQUANT_MEMBER void widen_group(std::size_t group, double other_least, double other_most) {
-    least[group] = Bounding<double>::combine(0, least[group], other_least);
-    most[group] = Bounding<double>::combine(1, most[group], other_most);
-  }
-
-  template <class T>
-  FAKEQUANT_MEMBER void widen(const T* other_least, const T* other_most,
-                              std::int64_t other_non_finite) {
-    for (std::size_t i = 0; i < size(); ++i) widen_group(i, other_least[i], other_most[i]);
-    non_finite = add_counts(non_finite, other_non_finite);
-  }
-
-  FAKEQUANT_MEMBER void widen(const Bounds& other) {
-    const StandardFloats floats;
-    widen(other.least.data(), other.most.data(), other.non_finite);
-  }
-
-  void save_ends(State& state, const std::string& prefix) const {
-    state[prefix + "min"] = least;
-    state[prefix + "max"] = most;
-  }
-
-  void save(State& state, const std::string& prefix) const {
-    save_ends(state, prefix);
-    state[prefix + "non_finite"] = std::vector<std::int64_t>{non_finite};
-  }
-
-  FAKEQUANT_MEMBER void load_ends(const char* op, const State& state, const std::string& prefix,
-                                  std::size_t groups) {
-    const auto& saved_least = state_array<double>(op, state, (prefix + "min").c_str(), groups);
-    const auto& saved_most = state_array<double>(op, state, (prefix + "max").c_str(), groups);
-    clear(groups);
-    for (std::size_t i = 0; i < groups; ++i) {
-      const bool none = bits_of(saved_least[i]) == bits_of(least[i]) &&
-                        bits_of(saved_most[i]) == bits_of(most[i]);
-      if (!none && !(is_finite(saved_least[i]) && is_finite(saved_most[i]) &&
-                     saved_least[i] <= saved_most[i])) {
-        fail(op, {"group ", i, " of the state has the range [", saved_least[i], ", ", saved_most[i],
-                  "]"});
-      }
-    }
-    least = saved_least;
-    most = saved_most;
-  }
-
-  FAKEQUANT_MEMBER void load(const char* op, const State& state, const std::string& prefix,
-                             std::size_t groups) {
-    load_ends(op, state, prefix, groups);
-    non_finite = load_count(op, state, prefix + "non_finite");
-  }
-};
 
 /// `Derived` has `kName` and `commit()`. It may hide `accumulate`, `chosen`, `remember`, and
 /// `make_room`, which allocates what `commit` will need, so that `observe` cannot fail halfway.
@@ -136,13 +20,14 @@ class RangeObserver {
   template <class X>
   FAKEQUANT_MEMBER void accumulate(const X& x, const Options& options = {}) {
     const AnyView input(x);
-    Call<RealOf<X>> call(Derived::kName, input.layout(), scheme_.granularity, options);
-    if (call.empty()) return;
-    check_same_grid(Derived::kName, grid_, call.grid());
-    const auto ranges = call.ranges();
-    static_cast<Derived*>(this)->make_room(static_cast<std::size_t>(call.groups()));
-    adopt(call.grid());
-    step_.widen(ranges.least, ranges.most, ranges.non_finite);
+    Arena arena;
+    const auto ranges =
+        ranges_op<RealOf<X>>(Derived::kName, input, scheme_.granularity, options, arena);
+    if (input.layout().size() == 0) return;
+    check_same_grid(Derived::kName, grid_, ranges.grid);
+    static_cast<Derived*>(this)->make_room(static_cast<std::size_t>(ranges.grid.elements()));
+    adopt(ranges.grid);
+    step_.widen(ranges);
   }
 
   /// `accumulate`, then `commit`.
@@ -166,13 +51,8 @@ class RangeObserver {
     if (!ready())
       misuse(Derived::kName,
              {"no finite value has been observed and committed yet; ask ready() first"});
-    const StandardFloats floats;
     const Bounds& range = derived().chosen();
-    Arena arena;
-    const Fitted fitted =
-        fit_scheme(scheme_, range.least.data(), range.most.data(), grid_.elements(), arena);
-    QParamsWriter::assign(target, scheme_, grid_, fitted.scale, fitted.zero_point,
-                          fitted.tensor_scale);
+    fit_op(scheme_, grid_, range.least.data(), range.most.data(), target);
   }
 
   /// The range that `qparams` fits for each group, before it is widened to hold 0.
@@ -208,7 +88,7 @@ class RangeObserver {
 
   bool has_grid() const { return grid_.elements() != 0; }
 
-  void adopt(const Shape& grid) {
+  FAKEQUANT_MEMBER void adopt(const Shape& grid) {
     if (has_grid()) return;
     const auto groups = static_cast<std::size_t>(grid.elements());
     step_.reserve(groups);

@@ -31,7 +31,6 @@ class SlidingWindowObserver : public detail::RangeObserver<SlidingWindowObserver
 
   /// Ends the step, which takes the place of the oldest in a full window.
   FAKEQUANT_MEMBER void commit() {
-    const detail::StandardFloats floats;
     make_room(step_.size());
     if (step_.has_any()) record_step();
     commit_extremes();
@@ -102,7 +101,8 @@ class SlidingWindowObserver : public detail::RangeObserver<SlidingWindowObserver
     newer_.clear(groups);
   }
 
-  /// A step overwrites `onward_` only when the ring starts over, which has no more use for it.
+  /// `onward_` is not saved. A step overwrites it only when the ring starts over, and by then its
+  /// old values are no longer needed.
   FAKEQUANT_MEMBER void remember(detail::Undo& undo, std::size_t groups) {
     RangeObserver::remember(undo, groups);
     newer_.remember(undo, groups);
@@ -122,34 +122,28 @@ class SlidingWindowObserver : public detail::RangeObserver<SlidingWindowObserver
     }
     if (oldest_ == 0) start_over();
     const std::size_t next = (oldest_ + groups) % history_.size();
-    for (std::size_t i = 0; i < groups; ++i) {
-      history_.least[oldest_ + i] = step_.least[i];
-      history_.most[oldest_ + i] = step_.most[i];
-      newer_.widen_group(i, step_.least[i], step_.most[i]);
-      range_.least[i] = newer_.least[i];
-      range_.most[i] = newer_.most[i];
-      if (next != 0) range_.widen_group(i, onward_.least[next + i], onward_.most[next + i]);
-    }
+    std::copy_n(step_.least.data(), groups, &history_.least[oldest_]);
+    std::copy_n(step_.most.data(), groups, &history_.most[oldest_]);
+    newer_.widen_part(0, step_, 0, groups);
+    range_.least = newer_.least;
+    range_.most = newer_.most;
+    if (next != 0) range_.widen_part(0, onward_, next, groups);
     oldest_ = next;
   }
 
   FAKEQUANT_MEMBER void start_over() {
     const std::size_t groups = step_.size();
     onward_ = history_;
-    for (std::size_t at = onward_.size() - 1; at >= groups; --at) {
-      onward_.widen_group(at - groups, onward_.least[at], onward_.most[at]);
-    }
+    for (std::size_t at = onward_.size() - groups; at > 0; at -= groups)
+      onward_.widen_part(at - groups, onward_, at, groups);
     newer_.clear(groups);
   }
 
-  /// Widens the end of `target`, which has its oldest step first.
+  /// Widens the last steps of `target` by this history. `target` has its oldest step first.
   FAKEQUANT_MEMBER void add_history_to(detail::Bounds& target) const {
-    const detail::StandardFloats floats;
-    const std::size_t size = history_.size();
-    for (std::size_t i = 0; i < size; ++i) {
-      const std::size_t at = (oldest_ + i) % size;
-      target.widen_group(target.size() - size + i, history_.least[at], history_.most[at]);
-    }
+    target.widen_part(target.size() - history_.size(), history_, oldest_,
+                      history_.size() - oldest_);
+    target.widen_part(target.size() - oldest_, history_, 0, oldest_);
   }
 
   FAKEQUANT_MEMBER void load_history(const State& state) {
@@ -164,9 +158,7 @@ class SlidingWindowObserver : public detail::RangeObserver<SlidingWindowObserver
     oldest_ = 0;
     detail::Bounds whole;
     whole.clear(groups);
-    for (std::size_t at = 0; at < size; ++at) {
-      whole.widen_group(at % groups, history_.least[at], history_.most[at]);
-    }
+    for (std::size_t at = 0; at < size; at += groups) whole.widen_part(0, history_, at, groups);
     if (whole.least != range_.least || whole.most != range_.most) {
       detail::fail(kName, {"the state's range is not that of its history"});
     }

@@ -1,4 +1,4 @@
-// Checks of an op's tensors, noise and mask.
+// Checks of an op's tensors, parameters and mask.
 #pragma once
 
 #include <cstdint>
@@ -8,7 +8,7 @@
 #include "fakequant/core/granularity.hpp"
 #include "fakequant/core/options.hpp"
 #include "fakequant/core/overlap.hpp"
-#include "fakequant/kernels/noise.hpp"
+#include "fakequant/formulas/noise.hpp"
 
 namespace fakequant::detail {
 inline namespace FAKEQUANT_ABI {
@@ -18,7 +18,8 @@ class Footprint {
  public:
   enum Use { kReadInStep, kRead, kWriteInStep, kWrite };
 
-  /// "In step" is element by element, with the traversal: such an output may be such an input.
+  /// A tensor that is used "in step" is read or written element by element, in the order of the
+  /// traversal. An output that is written in step may be an input that is read in step.
   FAKEQUANT_NOINLINE void add(const char* op, const Layout& tensor, const char* name, Use use) {
     if (tensor.size() == 0) return;
     if (use >= kWriteInStep && may_overlap_itself(tensor)) {
@@ -44,7 +45,7 @@ class Footprint {
     const char* name;
     Use use;
   };
-  Entry entries_[16];
+  Entry entries_[40];  // enough for the most operands of each kind, and their gradients
   int count_ = 0;
 };
 
@@ -62,6 +63,20 @@ inline void check_float_or_double(const char* op, const Layout& array, const cha
   if (array.type != ElementType::float32 && array.type != ElementType::float64) {
     fail(op, {name, " must be float or double, got ", info(array.type).name});
   }
+}
+
+template <class T>
+const T* check_finite(const char* op, const T* values, std::int64_t count, const char* name) {
+  for (std::int64_t i = 0; i < count; ++i) {
+    if (!is_finite(values[i]))
+      fail(op, {name, " must be finite, but number ", i, " is ", values[i]});
+  }
+  return values;
+}
+
+inline double check_gradient_scale(const char* op, double factor) {
+  if (!is_finite(factor)) fail(op, {"the gradient scale must be finite, got ", factor});
+  return factor;
 }
 
 inline double check_decay(const char* op, double decay) {
@@ -90,19 +105,15 @@ FAKEQUANT_COLD inline void check_shard(const char* op, const Shard& shard, const
   }
 }
 
-inline NoiseSource locate_noise(const char* op, const Options& options, const Shape& shape,
-                                const Shape& order) {
-  if (!options.noise)
-    fail(op, {"stochastic rounding needs options.noise = Noise{seed, stream, step}"});
-  const Shape strides = row_major_strides(options.shard ? options.shard->whole : shape);
-  std::int64_t origin = 0;
-  for (int axis = 0; options.shard && axis < shape.rank(); ++axis) {
-    origin += options.shard->origin[axis] * strides[axis];
-  }
-  return {noise_key(*options.noise), origin, Strided(shape, strides, order)};
+/// The grid of x, with the checks that a Call would make.
+inline Shape checked_grid(const char* op, const Layout& x, const Granularity& granularity,
+                          const Options& options) {
+  const Shape block = block_shape(op, granularity, x.shape);
+  if (options.shard) check_shard(op, *options.shard, x.shape, block);
+  return count_blocks(x.shape, block);
 }
 
-/// What a mask's bits follow. They are in the order in which forward met the elements.
+/// The start of a mask. The bits come after it, in the order in which the forward met the elements.
 struct MaskHeader {
   std::uint64_t seal = 0;
   std::uint64_t axes = 0;  // one more than each axis of the order, a byte each

@@ -7,7 +7,6 @@
 
 #include "fakequant/formulas/batch_norm.hpp"
 #include "fakequant/ops/channel_call.hpp"
-#include "fakequant/ops/learned.hpp"
 
 namespace fakequant {
 
@@ -56,7 +55,7 @@ struct FoldGradients {
 namespace detail {
 inline namespace FAKEQUANT_ABI {
 
-/// A fold up to its kernel: the checks, and the weight's factor as parameter 0.
+/// What both directions of a fold share: the checks, and the factors of each channel.
 template <class T>
 class Fold : public ChannelCall<T> {
  public:
@@ -72,8 +71,10 @@ class Fold : public ChannelCall<T> {
         variance_(variances(params.variance, "variances")),
         prefolded_(params.prefolded_variance.layout().given
                        ? variances(params.prefolded_variance, "prefolded variances")
-                       : nullptr) {
-    this->param(this->computed([this](std::int64_t i) { return weight_factor(i); }));
+                       : nullptr) {}
+
+  ParamOperand<T> weight_factors() {
+    return this->param(this->computed([this](std::int64_t i) { return weight_factor(i); }));
   }
 
   bool is_prefolded() const { return prefolded_ != nullptr; }
@@ -98,8 +99,7 @@ class Fold : public ChannelCall<T> {
   }
 
   const T* finite(const AnyView& array, const char* name) {
-    const RawReader<T> reader(this->op(), array.layout(), this->arena(), this);
-    return reader.finite(this->read(array, name), this->groups(), name);
+    return check_finite(this->op(), this->read(array, name), this->groups(), name);
   }
 
   const T* variances(const AnyView& array, const char* name) {
@@ -122,32 +122,38 @@ class Fold : public ChannelCall<T> {
   const T* prefolded_;
 };
 
+}  // namespace FAKEQUANT_ABI
+
 template <class T>
-void fold_op(const Layout& weight, const FoldParams& params, const Layout& folded_weight,
-             const Layout& folded_bias, const Options& options) {
+FAKEQUANT_BOUNDARY void fold_op(const Layout& weight, const FoldParams& params,
+                                const Layout& folded_weight, const Layout& folded_bias,
+                                const Options& options) {
   Fold<T> fold("fold_batch_norm", weight, params, options);
-  fold.output(folded_weight, "the folded weight");
+  const auto folded = fold.output(folded_weight, "the folded weight");
   fold.expect(folded_bias, "folded biases");
-  fold.run(FoldForward());
+  fold.run(FoldForward(), fold.weight_factors(), folded);
   fold.write(folded_bias,
              [&](std::int64_t i) { return fold.beta(i) + fold.centred_bias(i) * fold.factor(i); });
 }
+FAKEQUANT_PREBUILT_OP(fold_op);
 
 template <class T>
-void fold_backward_op(const Layout& d_weight, const AnyView& d_bias, const Layout& weight,
-                      const FoldParams& params, const FoldGradientBuffers& gradients,
-                      const Options& options) {
+FAKEQUANT_BOUNDARY void fold_backward_op(const Layout& d_weight, const AnyView& d_bias,
+                                         const Layout& weight, const FoldParams& params,
+                                         const FoldGradientBuffers& gradients,
+                                         const Options& options) {
   using V = One<double>;
   Fold<T> fold("fold_batch_norm_backward", weight, params, options);
-  fold.input(d_weight, "the folded weight's gradient");
+  const auto upstream = fold.input(d_weight, "the folded weight's gradient");
   const T* given = d_bias.layout().given ? fold.read(d_bias, "folded bias gradients") : nullptr;
-  fold.output(gradients.weight, "the weight's gradient");
+  const auto target = fold.gradient(gradients.weight, "the weight's gradient");
   fold.expect(gradients.gamma.layout(), "gamma gradients");
   fold.expect(gradients.beta.layout(), "beta gradients");
   fold.expect(gradients.bias.layout(), "bias gradients");
   fold.expect(gradients.mean.layout(), "mean gradients");
   fold.expect(gradients.variance.layout(), "variance gradients");
-  const double* d_weight_factor = fold.run(FoldBackward()).sums[0];
+  const Results results = fold.run(FoldBackward(), upstream, fold.weight_factors(), target);
+  const double* d_weight_factor = results.sums[FoldBackward::kFactorGradient];
 
   const auto d_beta = [&](std::int64_t i) { return V(given != nullptr ? given[i] : 0); };
   const auto d_centred = [&](std::int64_t i) { return d_beta(i) * fold.factor(i); };
@@ -164,8 +170,8 @@ void fold_backward_op(const Layout& d_weight, const AnyView& d_bias, const Layou
     return scaled / (V(-2) * fold.deviation(i) * fold.deviation(i));
   });
 }
+FAKEQUANT_PREBUILT_OP(fold_backward_op);
 
-}  // namespace FAKEQUANT_ABI
 }  // namespace detail
 
 inline namespace FAKEQUANT_ABI {
@@ -175,8 +181,7 @@ inline namespace FAKEQUANT_ABI {
 template <class W>
 void fold_batch_norm(const W& weight, const FoldParams& params, const AnyOutput& folded_weight,
                      const AnyOutput& folded_bias, const Options& options = {}) {
-  detail::fold_op<detail::RealOf<W>>(AnyView(weight).layout(), params, folded_weight.layout(),
-                                     folded_bias.layout(), options);
+  detail::fold_op<detail::RealOf<W>>(AnyView(weight), params, folded_weight, folded_bias, options);
 }
 
 /// The same, into new arrays.
@@ -186,7 +191,7 @@ Folded<detail::Owning<W>> fold_batch_norm(const W& weight, const FoldParams& par
   const AnyView input(weight);
   Folded<detail::Owning<W>> result{detail::make_like<W>(input.shape()),
                                    detail::gradient_for<W>(params.gamma)};
-  detail::fold_op<detail::RealOf<W>>(input.layout(), params, detail::Layout(result.weight),
+  detail::fold_op<detail::RealOf<W>>(input, params, detail::Layout(result.weight),
                                      detail::Layout(result.bias), options);
   return result;
 }
@@ -196,8 +201,8 @@ template <class W>
 void fold_batch_norm_backward(const AnyView& d_weight, const AnyView& d_bias, const W& weight,
                               const FoldParams& params, const FoldGradientBuffers& gradients,
                               const Options& options = {}) {
-  detail::fold_backward_op<detail::RealOf<W>>(d_weight.layout(), d_bias, AnyView(weight).layout(),
-                                              params, gradients, options);
+  detail::fold_backward_op<detail::RealOf<W>>(d_weight, d_bias, AnyView(weight), params, gradients,
+                                              options);
 }
 
 /// The same, into new arrays.
@@ -211,7 +216,7 @@ FoldGradients<detail::Owning<W>> fold_batch_norm_backward(const AnyView& d_weigh
   FoldGradients<detail::Owning<W>> result{
       detail::make_like<W>(input.shape()), zeros, zeros, zeros, zeros, zeros};
   detail::fold_backward_op<detail::RealOf<W>>(
-      d_weight.layout(), d_bias, input.layout(), params,
+      d_weight, d_bias, input, params,
       {result.weight, result.gamma, result.beta, result.mean, result.variance, result.bias},
       options);
   return result;

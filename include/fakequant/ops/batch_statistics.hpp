@@ -17,56 +17,58 @@ struct BatchStatistics {
 };
 
 namespace detail {
-inline namespace FAKEQUANT_ABI {
 
 template <class T>
 One<double> values_per_channel(const Call<T>& call) {
-  if (call.empty()) fail(call.op(), {"a ", to_string(call.shape()), " tensor has no statistics"});
+  if (call.empty()) fail(call.op(), {"a ", call.shape(), " tensor has no statistics"});
   const std::int64_t values = call.shape().elements() / call.groups();
   return One<double>(static_cast<double>(values));
 }
 
 /// The second pass is centred on the first one's mean, so that a large mean costs no precision.
 template <class T>
-void batch_statistics_op(const Layout& x, int axis, const Layout& mean, const Layout& variance,
-                         const Options& options) {
+FAKEQUANT_BOUNDARY void batch_statistics_op(const Layout& x, int axis, const Layout& mean,
+                                            const Layout& variance, const Options& options) {
   using V = One<double>;
   constexpr const char* kOp = "batch_statistics";
   ChannelCall<T> first(kOp, x, axis, options, "x");
   const V count = values_per_channel(first);
   first.expect(mean, "means");
   first.expect(variance, "variances");
-  first.shared_param(0);
-  const double* total = first.run(Moments()).sums[0];
+  const T zero = 0;
+  const double* total = first.run(Moments(), first.param(&zero, true)).sums[Moments::kDistances];
   const T* centre = first.computed([&](std::int64_t i) { return V(total[i]) / count; });
 
   ChannelCall<T> second(kOp, x, axis, options, "x");
-  second.param(centre);
-  const Results moments = second.run(Moments());
-  const auto offset = [&](std::int64_t i) { return V(moments.sums[0][i]) / count; };
+  const Results moments = second.run(Moments(), second.param(centre));
+  const auto offset = [&](std::int64_t i) {
+    return V(moments.sums[Moments::kDistances][i]) / count;
+  };
   second.write(mean, [&](std::int64_t i) { return V(centre[i]) + offset(i); });
   second.write(variance, [&](std::int64_t i) {
-    return max(V(0), V(moments.sums[1][i]) / count - offset(i) * offset(i));
+    return max(V(0), V(moments.sums[Moments::kSquares][i]) / count - offset(i) * offset(i));
   });
 }
+FAKEQUANT_PREBUILT_OP(batch_statistics_op);
 
 template <class T>
-void batch_statistics_backward_op(const AnyView& d_mean, const AnyView& d_variance, const Layout& x,
-                                  int axis, const AnyView& mean, const Gradient& dx,
-                                  const Options& options) {
+FAKEQUANT_BOUNDARY void batch_statistics_backward_op(const AnyView& d_mean,
+                                                     const AnyView& d_variance, const Layout& x,
+                                                     int axis, const AnyView& mean,
+                                                     const Gradient& dx, const Options& options) {
   using V = One<double>;
   ChannelCall<T> call("batch_statistics_backward", x, axis, options, "x");
   const V count = values_per_channel(call);
   const T* of_mean = call.read(d_mean, "mean gradients");
   const T* of_variance = call.read(d_variance, "variance gradients");
-  call.param(call.read(mean, "means"));
-  call.param(call.computed([&](std::int64_t i) { return V(2) * V(of_variance[i]) / count; }));
-  call.param(call.computed([&](std::int64_t i) { return V(of_mean[i]) / count; }));
-  call.output(dx, "dx");
-  call.run(MomentsBackward());
+  const T* means = call.read(mean, "means");
+  const T* slope = call.computed([&](std::int64_t i) { return V(2) * V(of_variance[i]) / count; });
+  const T* offset = call.computed([&](std::int64_t i) { return V(of_mean[i]) / count; });
+  call.run(MomentsBackward(), call.param(means), call.param(slope), call.param(offset),
+           call.gradient(dx, "dx"));
 }
+FAKEQUANT_PREBUILT_OP(batch_statistics_backward_op);
 
-}  // namespace FAKEQUANT_ABI
 }  // namespace detail
 
 inline namespace FAKEQUANT_ABI {
@@ -75,8 +77,7 @@ inline namespace FAKEQUANT_ABI {
 template <class X>
 void batch_statistics(const X& x, int axis, const AnyOutput& mean, const AnyOutput& variance,
                       const Options& options = {}) {
-  detail::batch_statistics_op<detail::RealOf<X>>(AnyView(x).layout(), axis, mean.layout(),
-                                                 variance.layout(), options);
+  detail::batch_statistics_op<detail::RealOf<X>>(AnyView(x), axis, mean, variance, options);
 }
 
 /// The same, into new arrays.
@@ -89,7 +90,7 @@ BatchStatistics<detail::RealOf<X>> batch_statistics(const X& x, int axis,
   const std::vector<T> zeros(
       static_cast<std::size_t>(detail::count_blocks(input.shape(), block).elements()));
   BatchStatistics<T> result{zeros, zeros};
-  detail::batch_statistics_op<T>(input.layout(), axis, detail::Layout(result.mean),
+  detail::batch_statistics_op<T>(input, axis, detail::Layout(result.mean),
                                  detail::Layout(result.variance), options);
   return result;
 }
@@ -99,8 +100,8 @@ template <class X>
 void batch_statistics_backward(const AnyView& d_mean, const AnyView& d_variance, const X& x,
                                int axis, const AnyView& mean, const Gradient& dx,
                                const Options& options = {}) {
-  detail::batch_statistics_backward_op<detail::RealOf<X>>(d_mean, d_variance, AnyView(x).layout(),
-                                                          axis, mean, dx, options);
+  detail::batch_statistics_backward_op<detail::RealOf<X>>(d_mean, d_variance, AnyView(x), axis,
+                                                          mean, dx, options);
 }
 
 }  // namespace FAKEQUANT_ABI

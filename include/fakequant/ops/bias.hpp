@@ -26,17 +26,16 @@ struct BiasResult {
 namespace detail {
 inline namespace FAKEQUANT_ABI {
 
-/// Count 0 is of clipped values.
 template <class T>
 struct CountingForward : LevelFormula<T> {
   using LevelFormula<T>::LevelFormula;
-  static constexpr int kCounts = 1;
+  enum Count { kClipped, kCounts };
 
-  template <class Variant, class Io>
+  template <class Io>
   FAKEQUANT_FORMULA void apply(Io& io) const noexcept {
-    const auto at = this->template level<Variant>(io);
-    io.count(0, this->template clipped<Variant>(at, io));
-    io.output(this->template value<Variant>(at.q, io));
+    const auto at = this->level(io);
+    io.count(kClipped, at.clipped());
+    io.output(Formula::kY, at.value());
   }
 };
 
@@ -45,12 +44,12 @@ inline Scheme bias_scheme(const char* op, const Shape& bias, const QParams& inpu
   const Scheme& like = weight.scheme();
   for (const Format* format : {&input.scheme().format, &like.format}) {
     if (format->kind() == FormatKind::integer) continue;
-    fail(op, {"an int32 bias goes with integer formats, got ", to_string(*format)});
+    fail(op, {"an int32 bias goes with integer formats, got ", *format});
   }
   if (input.scale().size() != 1) fail(op, {"the input needs 1 scale, got ", input.scale().size()});
-  if (like.granularity.kind > GranularityKind::token || weight.scale().empty()) {
+  if (has_block(like.granularity) || weight.scale().empty()) {
     fail(op, {"the weight needs 1 scale, or 1 for each output channel, got ", weight.scale().size(),
-              " ", to_string(like.granularity)});
+              " ", like.granularity});
   }
   Scheme scheme{qint32, per_tensor()};
   if (like.granularity.kind != GranularityKind::tensor) {
@@ -58,19 +57,22 @@ inline Scheme bias_scheme(const char* op, const Shape& bias, const QParams& inpu
     scheme.granularity = per_channel(static_cast<int>(longest - bias.begin()));
   }
   if (like.rounding != Rounding::stochastic) scheme.rounding = like.rounding;
-  if (uses_reciprocal(like.convention)) scheme.convention = Convention::pytorch;
+  if (info(like.convention).inverts_scale()) scheme.convention = Convention::pytorch;
   return scheme;
 }
 
+}  // namespace FAKEQUANT_ABI
+
 template <class T>
-std::int64_t bias_op(const Layout& bias, const QParams& input, const QParams& weight,
-                     const Layout& y, QParams* qparams, const Options& options) {
+FAKEQUANT_BOUNDARY std::int64_t bias_op(const Layout& bias, const QParams& input,
+                                        const QParams& weight, const Layout& y, QParams* qparams,
+                                        const Options& options) {
   constexpr const char* kOp = "fake_quant_bias";
   const Scheme scheme = bias_scheme(kOp, bias.shape, input, weight);
   Call<T> call(kOp, bias, scheme.granularity, options, "the bias");
   const auto count = static_cast<std::int64_t>(weight.scale().size());
   call.check_fits({count}, "weight scales");
-  call.output(y, "y");
+  const auto y_out = call.output(y, "y");
   auto* scale = call.arena().template take<float>(count);
   for (std::int64_t i = 0; i < count; ++i) {
     const float factor = weight.scale()[static_cast<std::size_t>(i)];
@@ -81,13 +83,11 @@ std::int64_t bias_op(const Layout& bias, const QParams& input, const QParams& we
     }
   }
   if (qparams != nullptr) *qparams = QParams(scheme, std::vector<float>(scale, scale + count));
-  CountingForward<T> formula(call.template use_params<float>(scheme, scale, nullptr));
-  call.bound(formula.levels);
-  call.count_non_finite();
-  return call.run(formula).counts.values[0];
+  const auto group = call.params(scheme, Fitted{scale, nullptr, 1});
+  return call.template run_forward<CountingForward<T>>(group, y_out).counts.values[0];
 }
+FAKEQUANT_PREBUILT_OP(bias_op);
 
-}  // namespace FAKEQUANT_ABI
 }  // namespace detail
 
 inline namespace FAKEQUANT_ABI {
@@ -97,8 +97,7 @@ inline namespace FAKEQUANT_ABI {
 template <class X>
 BiasCounts fake_quant_bias(const X& bias, const QParams& input, const QParams& weight,
                            const AnyOutput& y, const Options& options = {}) {
-  return {detail::bias_op<detail::RealOf<X>>(AnyView(bias).layout(), input, weight, y.layout(),
-                                             nullptr, options)};
+  return {detail::bias_op<detail::RealOf<X>>(AnyView(bias), input, weight, y, nullptr, options)};
 }
 
 /// The same, into a new tensor.
@@ -107,9 +106,9 @@ BiasResult<detail::Owning<X>> fake_quant_bias(const X& bias, const QParams& inpu
                                               const QParams& weight, const Options& options = {}) {
   QParams q;
   std::int64_t clipped = 0;
-  auto y = detail::filled_like<detail::ElementOf<X>>(bias, [&](const auto& in, auto& out) {
+  auto y = detail::filled_like(bias, [&](const auto& in, auto& out) {
     clipped =
-        detail::bias_op<detail::RealOf<X>>(in, input, weight, detail::Layout(out), &q, options);
+        detail::bias_op<detail::RealOf<X>>(AnyView(in), input, weight, AnyOutput(out), &q, options);
   });
   return {std::move(y), std::move(q), clipped};
 }

@@ -1,12 +1,13 @@
-// One call of an op: its arguments are checked as they are named, and then a kernel runs once.
+// One call of an op. Its arguments are checked as they are named, and each check returns an
+// operand. Then `run` binds the operands to a formula, in the order in which that declares them:
 //
-//     Call<float> call("my_op", x, granularity, options);
-//     call.input(dy, "dy");
-//     call.output(dx, "dx");
-//     call.param(call.group_values(scale, "scales"));
-//     const Results results = call.run(MyFormula{});
+//     Call<float> call("my_op", x, granularity, options);  // x is the first input
+//     const auto dy_in = call.input(dy, "dy");
+//     const auto dx_out = call.output(dx, "dx");
+//     const auto limit = call.param(call.group_values(limits, "limits"));
+//     const Results results = call.run(MyFormula(), dy_in, limit, dx_out);
 //
-// The Options and every Layout given to it must outlive it.
+// Nothing is written before `run`. The Options and every Layout given to a call must outlive it.
 #pragma once
 
 #include <atomic>
@@ -15,49 +16,19 @@
 #include <optional>
 #include <type_traits>
 
-#include "fakequant/core/qparams.hpp"
 #include "fakequant/kernels/fused.hpp"
+#include "fakequant/kernels/histogram.hpp"
 #include "fakequant/kernels/map.hpp"
 #include "fakequant/kernels/sum.hpp"
-#include "fakequant/ops/arguments.hpp"
+#include "fakequant/ops/op.hpp"
 
 namespace fakequant::detail {
-
-/// The type in which an op on the tensor X computes.
-template <class X>
-struct RealTensor {
-  static_assert(is_real(element_type<ElementOf<X>>()),
-                "fakequant: this op takes Eigen::half, Eigen::bfloat16, float or double elements");
-  using Compute = ComputeOf<X>;
-};
-
-template <class X>
-using RealOf = typename RealTensor<X>::Compute;
-
-/// What becomes of a level whose value is too large for the output's type. Only `compat/` asks for
-/// the infinity, where the framework gives one.
-enum class Overflow { saturate, infinite };
-
 inline namespace FAKEQUANT_ABI {
-
-/// Arrays here and in Ranges are row-major over the grid, and live as long as the call.
-struct Results {
-  double* sums[kMaxSums];
-  Counts counts;
-};
-
-/// A group with no finite value has +inf and -inf.
-template <class T>
-struct Ranges {
-  T* least;
-  T* most;
-  std::int64_t non_finite;
-};
 
 template <class T>
 class Call {
  public:
-  /// `x` is input 0, and may hold codes. The traversal follows its memory unless given an `order`.
+  /// `x` may hold codes. The traversal follows its memory unless it is given an `order`.
   FAKEQUANT_NOINLINE Call(const char* op, const Layout& x, const Granularity& granularity,
                           const Options& options, const char* x_name = "x",
                           const Shape* order = nullptr)
@@ -69,7 +40,7 @@ class Call {
         plan_(x.shape, block_, order != nullptr ? *order : memory_order(x)) {
     if (options.shard) check_shard(op, *options.shard, x.shape, block_);
     job_.executor = &options.executor;
-    job_.inputs[job_.input_count++] = &x;
+    job_.bind(InputOperand{&x});
     footprint_.add(op, x, x_name, Footprint::kReadInStep);
   }
 
@@ -82,33 +53,37 @@ class Call {
   bool empty() const { return plan_.size == 0; }
   Arena& arena() { return arena_; }
 
-  /// Input 1. With `holds_codes`, it may have any element type.
-  void input(const Layout& tensor, const char* name, bool holds_codes = false) {
+  /// Scratch memory for one value of each group.
+  template <class Value = T>
+  Value* room() {
+    return arena_.take<Value>(groups());
+  }
+
+  /// With `holds_codes`, the input may have any element type.
+  InputOperand input(const Layout& tensor, const char* name, bool holds_codes = false) {
     check_like_x(tensor, name, holds_codes);
     footprint_.add(op_, tensor, name, Footprint::kReadInStep);
-    job_.inputs[job_.input_count++] = &tensor;
+    return {&tensor};
   }
 
-  void output(const Layout& tensor, const char* name) {
+  OutputOperand output(const Layout& tensor, const char* name) {
     check_like_x(tensor, name, false);
     footprint_.add(op_, tensor, name, Footprint::kWriteInStep);
-    job_.output = &tensor;
+    return {&tensor, false, {}};
   }
 
-  /// The gradient of x, which need not be wanted.
-  void output(const Gradient& gradient, const char* name) {
-    if (gradient.layout().given) output(gradient.layout(), name);
-    job_.output = &gradient.layout();
-    job_.accumulates = gradient.accumulates();
+  /// A gradient of x's shape, which need not be wanted.
+  OutputOperand gradient(const Gradient& target, const char* name) {
+    if (!target.layout().given) return {};
+    return {output(target.layout(), name).tensor, target.accumulates(), {}};
   }
 
   /// An output of whole numbers in `codes`, in an integer type that holds them.
-  void output_codes(const Layout& tensor, const char* name, const IntFormat& codes) {
+  OutputOperand output_codes(const Layout& tensor, const char* name, const IntFormat& codes) {
     check_like_x(tensor, name, true);
     check_holds(op_, tensor, name, codes);
     footprint_.add(op_, tensor, name, Footprint::kWriteInStep);
-    job_.output = &tensor;
-    job_.codes = codes;
+    return {&tensor, false, codes};
   }
 
   void check_fits(const Shape& parameters, const char* name) const {
@@ -138,17 +113,58 @@ class Call {
     footprint_.add(op_, array, name, Footprint::kWrite);
   }
 
-  /// The next parameter: a value for each group, in row-major order.
-  void param(const T* values) {
-    if (plan_.permuted) values = in_traversal_order(plan_, values, arena_);
-    job_.params[job_.param_count++] = {values, false};
+  /// A value for each group, in row-major order; or one for all, which must outlive the call.
+  ParamOperand<T> param(const T* values, bool shared = false) {
+    if (shared) return {values, groups() > 1};
+    return {plan_.permuted ? in_traversal_order(plan_, values, arena_) : values, false};
   }
 
-  /// The next parameter, the same for all groups.
-  void shared_param(T value) {
-    shared_[job_.param_count] = value;
-    job_.params[job_.param_count] = {&shared_[job_.param_count], groups() > 1};
-    ++job_.param_count;
+  /// Scales and zero points that are known to be good. The zero points may be null.
+  template <class Stored>
+  GroupOperands<T> params(const Scheme& scheme, const Stored* scale, const Stored* zero_point,
+                          float tensor_scale = 1) {
+    const bool usual = zero_point == nullptr || scheme.symmetry == Symmetry::symmetric;
+    usual_zero_point_ = static_cast<T>(default_zero_point(scheme));
+    return {LevelMap<T>(scheme, tensor_scale), param(converted(scale)),
+            param(usual ? &usual_zero_point_ : converted(zero_point), usual)};
+  }
+
+  GroupOperands<T> params(const Scheme& scheme, const Fitted& fitted) {
+    return params(scheme, fitted.scale, fitted.zero_point, fitted.tensor_scale);
+  }
+
+  /// Checks the QParams against x, and then does the same.
+  FAKEQUANT_NOINLINE GroupOperands<T> params(const AnyQParams& q) {
+    if (const QParams* owned = QParamsReader::owned(q)) {
+      check_fits(owned->grid(), "scales");
+      return params(q.scheme(), owned->scale().data(), owned->zero_point().data(),
+                    owned->tensor_scale());
+    }
+    const QParamsView& viewed = *QParamsReader::viewed(q);
+    const Layout& scales = viewed.scale.layout();
+    const Layout& zero_points = viewed.zero_point.layout();
+    check_scale_type(op_, check_scheme(op_, viewed.scheme), scales.type);
+    const T* scale = group_values(scales, "scales");
+    check_scales(op_, viewed.scheme, scale, scales.size(), viewed.tensor_scale);
+    const auto usual = static_cast<T>(default_zero_point(viewed.scheme));
+    const T* zero_point =
+        zero_points.size() > 0 ? group_values(zero_points, "zero points") : nullptr;
+    check_zero_points(op_, viewed.scheme, zero_point != nullptr ? zero_point : &usual,
+                      zero_point != nullptr ? zero_points.size() : 1);
+    return params(viewed.scheme, scale, zero_point, viewed.tensor_scale);
+  }
+
+  /// The same for an op that writes codes, which are whole numbers.
+  GroupOperands<T> params_for_codes(const AnyQParams& q) {
+    const GroupOperands<T> group = params(q);
+    if (!group.levels.convention.has_fractional_levels() || empty()) return group;
+    for (std::int64_t i = 0; i < (group.zero_point.shared ? 1 : groups()); ++i) {
+      const One<T> z(group.zero_point.values[i]);
+      if ((floor(z) == z).set) continue;
+      fail(op_, {"under the ", q.scheme().convention, " convention the zero point ", z.value,
+                 " gives levels that are not whole numbers, which codes cannot hold; round it"});
+    }
+    return group;
   }
 
   /// Readies the noise, if this rounding needs it.
@@ -166,45 +182,64 @@ class Call {
     saves_mask_ = use == Footprint::kWrite;
   }
 
-  /// Makes this a forward: its run adds x's NaNs and infinities to `Options::non_finite`.
+  /// Makes the run add x's NaNs and infinities to `Options::non_finite`, as every forward does.
   void count_non_finite() {
     if (options_.non_finite != nullptr) job_.non_finite = &non_finite_;
   }
 
-  /// Makes the levels saturate if a value could overflow. It comes after `use_params` and `output`.
-  void bound(LevelMap<T>& levels, Overflow overflow = Overflow::saturate) const {
-    if (overflow == Overflow::infinite || empty()) return;
-    const double largest = info(job_.output->type).largest_finite;
-    const T* const scales = job_.params[0].values;
-    const T scale = groups() == 1 ? *scales : largest_of(scales, groups());
-    if (levels.may_overflow(scale, largest)) levels.saturate_at(largest);
-  }
+  /// Makes the run add up only the formula's first `count` sums.
+  void want_sums(int count) { most_sums_ = count; }
 
-  /// Only the formula's first `sums` sums are added up.
-  template <class F>
-  Results run(const F& formula, int sums = F::kSums) {
+  template <class F, class... Operands>
+  Results run(const F& formula, const Operands&... operands) {
+    bind<F>(operands...);
     job_.term_count = F::kSums;
     if constexpr (F::kSums > 0) job_.add_terms = sum_kernel<T>();
     set_formula(job_, formula);
-    return run_kernel(sums);
+    return run_kernel(std::min<int>(F::kSums, most_sums_));
   }
 
-  /// Runs the formula with parameters 0 and 1 fitted to x itself; and, if `keep`, returns those.
-  /// It takes the formula's type, since a tensor scale is known only after the fit.
+  /// Runs a LevelFormula that writes values, which saturate if one of them could overflow y.
   template <class F>
-  Fitted run_dynamic(const Scheme& scheme, bool keep, Overflow overflow) {
-    if (scheme.scale_rule == ScaleRule::nvfp4 || fused_piece(plan_) == 0) {
-      const Ranges<T> ranges = this->ranges();
-      const Fitted fitted = fit_scheme(scheme, ranges.least, ranges.most, groups(), arena_);
-      F formula(use_params(scheme, fitted.scale, fitted.zero_point, fitted.tensor_scale));
-      bound(formula.levels, overflow);
-      run(formula);
+  Results run_decoding(const GroupOperands<T>& group, const OutputOperand& y, Overflow overflow) {
+    F formula(group.levels);
+    if (overflow == Overflow::saturate && !empty()) {
+      const double largest = info(y.tensor->type).largest_finite;
+      const T scale =
+          groups() == 1 ? *group.scale.values : largest_of(group.scale.values, groups());
+      if (formula.levels.may_overflow(scale, largest)) formula.levels.saturate_at(largest);
+    }
+    return run(formula, group, y);
+  }
+
+  template <class F = FakeQuantForward<T>>
+  Results run_forward(const GroupOperands<T>& group, const OutputOperand& y,
+                      Overflow overflow = Overflow::saturate) {
+    count_non_finite();
+    return run_decoding<F>(group, y, overflow);
+  }
+
+  /// Runs a LevelFormula with the parameters that fit x itself; and, if `keep`, returns those.
+  /// It takes the formula's type, since a tensor scale is known only after the fit.
+  template <class F, class... Operands>
+  Fitted run_dynamic(const Scheme& scheme, bool keep, const Operands&... operands) {
+    constexpr bool kForward = std::is_same_v<F, FakeQuantForward<T>>;
+    if (storage_of(scheme).has_tensor_scale || fused_chunk_size(plan_) == 0) {
+      const Fitted fitted = fit(scheme, ranges());
+      const GroupOperands<T> group = params(scheme, fitted);
+      if constexpr (kForward) {
+        run_forward(group, operands...);
+      } else {
+        run(F(group.levels), group, operands...);
+      }
       return fitted;
     }
+    if (kForward) count_non_finite();
     const F formula{LevelMap<T>(scheme)};
+    bind<F>(std::array<ParamOperand<T>, 2>{}, operands...);
     set_formula(job_, formula);
-    if (overflow == Overflow::infinite) return run_fused_kernel(scheme, {}, keep);
-    const double largest = info(job_.output->type).largest_finite;
+    if (!kForward) return run_fused_kernel(scheme, {}, keep);
+    const double largest = info(job_.outputs[0].tensor->type).largest_finite;
     F saturating = formula;
     saturating.levels.saturate_at(largest);
     Job<T> careful = job_;
@@ -212,65 +247,34 @@ class Call {
     return run_fused_kernel(scheme, {&careful, &formula.levels, largest}, keep);
   }
 
-  /// Makes these scales and zero points parameters 0 and 1. The zero points may be null.
-  template <class Stored>
-  LevelMap<T> use_params(const Scheme& scheme, const Stored* scale, const Stored* zero_point,
-                         float tensor_scale = 1) {
-    param(converted(scale));
-    if (zero_point == nullptr || scheme.symmetry == Symmetry::symmetric) {
-      shared_param(static_cast<T>(default_zero_point(scheme)));
-    } else {
-      param(converted(zero_point));
-    }
-    return LevelMap<T>(scheme, tensor_scale);
-  }
-
-  /// Checks the QParams against x, and then does the same.
-  FAKEQUANT_NOINLINE LevelMap<T> use_params(const AnyQParams& q) {
-    if (const QParams* owned = QParamsReader::owned(q)) {
-      check_fits(owned->grid(), "scales");
-      return use_params(q.scheme(), owned->scale().data(), owned->zero_point().data(),
-                        owned->tensor_scale());
-    }
-    const QParamsView& viewed = *QParamsReader::viewed(q);
-    const Layout& scales = viewed.scale.layout();
-    const Layout& zero_points = viewed.zero_point.layout();
-    check_scale_type(op_, check_scheme(op_, viewed.scheme), scales.type);
-    const T* scale = group_values(scales, "scales");
-    check_scales(op_, viewed.scheme, scale, scales.size(), viewed.tensor_scale);
-    const auto usual = static_cast<T>(default_zero_point(viewed.scheme));
-    const T* zero_point =
-        zero_points.size() > 0 ? group_values(zero_points, "zero points") : nullptr;
-    check_zero_points(op_, viewed.scheme, zero_point != nullptr ? zero_point : &usual,
-                      zero_point != nullptr ? zero_points.size() : 1);
-    return use_params(viewed.scheme, scale, zero_point, viewed.tensor_scale);
-  }
-
-  /// The same for an op that writes codes, which are whole numbers.
-  FAKEQUANT_NOINLINE LevelMap<T> use_params_for_codes(const AnyQParams& q) {
-    const LevelMap<T> levels = use_params(q);
-    if (levels.convention != Convention::megengine || empty()) return levels;
-    const Param<T>& zero_points = job_.params[1];
-    for (std::int64_t i = 0; i < (zero_points.shared ? 1 : groups()); ++i) {
-      const One<T> z(zero_points.values[i]);
-      if ((floor(z) == z).set) continue;
-      fail(op_, {"under the megengine convention the zero point ", z.value,
-                 " gives levels that are not whole numbers, which codes cannot hold; round it"});
-    }
-    return levels;
-  }
-
   /// The extremes of each group of x. It can be called before `run`.
-  FAKEQUANT_NOINLINE Ranges<T> ranges() {
-    const Totals<Bounding<T>> totals(2, groups(), arena_);
+  Ranges<T> ranges() { return ranges(arena_); }
+
+  /// The same, into an older arena, for a call that has taken no memory of its own.
+  FAKEQUANT_NOINLINE Ranges<T> ranges(Arena& arena) {
+    const Totals<Bounding<T>> totals(2, groups(), arena);
     const Counts counts =
         run_job(plan_.with_short_runs(), extremes_job<T>(*job_.inputs[0], options_.executor),
-                totals, arena_);
-    return {in_row_major_order(plan_, totals.arrays[0], arena_),
-            in_row_major_order(plan_, totals.arrays[1], arena_), counts.values[0]};
+                totals, arena);
+    return {grid(), in_row_major_order(plan_, totals.arrays[0], arena),
+            in_row_major_order(plan_, totals.arrays[1], arena), counts.values[0]};
+  }
+
+  Fitted fit(const Scheme& scheme, const Ranges<T>& ranges) {
+    return fit_scheme(scheme, ranges.least, ranges.most, groups(), arena_);
   }
 
  private:
+  template <class F, class... Operands>
+  void bind(const Operands&... operands) {
+    static_assert(
+        (1 + ... + kOperandsIn<InputOperand, Operands>) == F::kInputs &&
+            (0 + ... + kOperandsIn<ParamOperand<T>, Operands>) == F::kParams &&
+            (0 + ... + kOperandsIn<OutputOperand, Operands>) == F::kOutputs,
+        "fakequant: a run needs each input, parameter and output that its formula declares");
+    (job_.bind(operands), ...);
+  }
+
   FAKEQUANT_NOINLINE Results run_kernel(int sums) {
     start();
     const Totals<Summing> totals(sums, groups(), arena_);
@@ -300,11 +304,11 @@ class Call {
     if constexpr (std::is_same_v<Stored, T>) {
       return values;
     } else {
-      return empty() ? nullptr : as_compute_type(values, groups(), arena_.take<T>(groups()));
+      return empty() ? nullptr : as_compute_type(values, groups(), room());
     }
   }
 
-  /// Every check is behind us: writing may begin.
+  /// Every check has passed by now, so writing may begin.
   void start() {
     if (!saves_mask_) return;
     const MaskHeader header(shape(), plan_.order);
@@ -319,7 +323,7 @@ class Call {
                                              bool keep) {
     start();
     Fitted kept{nullptr, nullptr, 1};
-    if (keep) kept = {arena_.take<float>(groups()), arena_.take<float>(groups()), 1};
+    if (keep) kept = {room<float>(), room<float>(), 1};
     run_fused(plan_, job_, saturating, RangeToScale(scheme), kept);
     finish();
     if (!keep) return kept;
@@ -337,7 +341,8 @@ class Call {
   Plan plan_;
   Footprint footprint_;
   Job<T> job_;
-  T shared_[kMaxParams];
+  T usual_zero_point_;
+  int most_sums_ = kMaxOperands;
   NoiseSource noise_;
   std::optional<Layout> mask_;
   bool saves_mask_ = false;

@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "fakequant/ops/call.hpp"
+#include "fakequant/ops/op.hpp"
 
 namespace fakequant::detail {
 inline namespace FAKEQUANT_ABI {
@@ -32,7 +32,7 @@ class ChannelCall : public Call<T> {
   /// `value(i)` for each channel i.
   template <class Value>
   const T* computed(Value value) {
-    T* values = this->arena().template take<T>(this->groups());
+    T* values = this->room();
     for (std::int64_t i = 0; i < this->groups(); ++i) values[i] = exact::convert<T>(value(i).value);
     return values;
   }

@@ -7,67 +7,61 @@
 
 #include "fakequant/ops/learned.hpp"
 
-namespace fakequant {
-namespace detail {
+namespace fakequant::detail {
+
+inline constexpr Learned kUpperEnds{"upper", Learned::kAlways, "upper ends", "upper gradients"};
+inline constexpr Learned kLowerEnds{"lower", Learned::kIfAffine, "lower ends", "lower gradients"};
+
 inline namespace FAKEQUANT_ABI {
 
-inline const Scheme& check_clip_range(const char* op, const Scheme& scheme,
-                                      std::int64_t lower_ends) {
-  if (lower_ends > 0 && !has_zero_point(scheme)) {
+inline const Scheme& check_clip_range(const char* op, const Scheme& scheme, const Layout& lower) {
+  if (lower.size() > 0 && !has_zero_point(scheme)) {
     fail(op, {"'", scheme, "' has no zero point, and so no lower end to learn"});
   }
   return check_learnable(op, scheme);
 }
 
-template <class T>
-struct ClipRange : Mapped<T> {
-  const T* lower;
-  const T* upper;
+template <class V>
+struct ClipEnds {
+  V lower;
+  V upper;
 };
 
-template <class T>
-ClipRange<T> map_clip_range(const RawReader<T>& reader, const Scheme& scheme,
-                            const AnyView& raw_upper, const AnyView& raw_lower) {
-  using V = One<T>;
-  const std::int64_t groups = reader.groups();
-  const T* high = reader.read(raw_upper, "upper ends");
-  const T* low = raw_lower.layout().size() > 0 ? reader.read(raw_lower, "lower ends") : nullptr;
-  T* upper = reader.room();
-  T* lower = reader.constant(0);
-  for (std::int64_t i = 0; i < groups; ++i) {
-    upper[i] = max(V(high[i]), V(0)).value;
-    if (low != nullptr) lower[i] = min(V(low[i]), V(0)).value;
-    if (scheme.symmetry == Symmetry::symmetric) lower[i] = -upper[i];
+/// The range in use, from the raw ends.
+template <class V>
+FAKEQUANT_FORMULA ClipEnds<V> clip_ends(const V& lower, const V& upper, bool mirrored) noexcept {
+  const V most = max(upper, V(0));
+  return {mirrored ? V(0) - most : min(lower, V(0)), most};
+}
+
+/// The part of a descriptor whose last two raw arrays, from number `First`, are the ends.
+template <int First = 0>
+struct ClipRange : EstimatorBase {
+  enum { kUpper = First, kLower, kRaws };
+
+  RangeToScale rule;
+  bool mirrored;
+
+  template <class Params>
+  ClipRange(const Scheme& scheme, const Params& /*params*/)
+      : rule(scheme), mirrored(scheme.symmetry == Symmetry::symmetric) {}
+
+  template <class V>
+  FAKEQUANT_FORMULA Group<V> group(const V* raw) const noexcept {
+    const auto [lower, upper] = clip_ends(raw[kLower], raw[kUpper], mirrored);
+    if constexpr (std::is_same_v<typename V::Element, float>) {
+      return rule(lower, upper);
+    } else {
+      const auto fitted =
+          rule(One<float>(range_end(lower.value)), One<float>(range_end(upper.value)));
+      return {V(fitted.scale.value), V(fitted.zero_point.value)};
+    }
   }
-  const Fitted fitted = fit_scheme<T>(scheme, lower, upper, groups, reader.arena());
-  return {{as_compute_type(fitted.scale, groups, reader.room()),
-           as_compute_type(fitted.zero_point, groups, reader.room())},
-          lower,
-          upper};
-}
+
+  static double first_value(int k, const Start& start) {
+    return k == kLower ? start.lower : start.upper;
+  }
+};
 
 }  // namespace FAKEQUANT_ABI
-}  // namespace detail
-
-inline namespace FAKEQUANT_ABI {
-
-/// Writes a first range for `pact` or `dsq`: that of LSQ's first step, but no wider than x's own.
-/// `lower` may be `{}`.
-template <class X>
-void clip_range_initialize(const X& x, const Scheme& scheme, const AnyOutput& lower,
-                           const AnyOutput& upper, const Options& options = {}) {
-  constexpr const char* kOp = "clip_range_initialize";
-  const AnyView input(x);
-  const std::int64_t lower_ends = lower.layout().size();
-  detail::Call<detail::RealOf<X>> call(
-      kOp, input.layout(), detail::check_clip_range(kOp, scheme, lower_ends).granularity, options);
-  if (call.empty()) return;
-  detail::initial_output(call, upper.layout(), "upper ends");
-  if (lower_ends > 0) detail::initial_output(call, lower.layout(), "lower ends");
-  const detail::Start start = detail::starting_point(call, scheme, lower_ends > 0);
-  detail::write_values(start.upper, upper.layout(), call.arena());
-  detail::write_values(start.lower, lower.layout(), call.arena());
-}
-
-}  // namespace FAKEQUANT_ABI
-}  // namespace fakequant
+}  // namespace fakequant::detail

@@ -1,9 +1,10 @@
 // Differentiable soft quantization (Gong et al., 2019). The forward is hard; the backward follows
-// a tanh through each cell.
+// a tanh from each level to the next.
 #pragma once
 
 #include <vector>
 
+#include "fakequant/formulas/learned.hpp"
 #include "fakequant/ops/clip_range.hpp"
 
 namespace fakequant {
@@ -32,130 +33,82 @@ struct DsqGradients {
   std::vector<detail::ComputeOf<Tensor>> upper;
 };
 
-namespace detail {
-
-template <class T>
-struct DsqMapped : Mapped<T> {
-  const T* alpha;
-};
-
+/// The gradients are those of the soft curve, rounded straight through to the hard level.
 template <>
-struct Learned<DsqParams> {
-  FAKEQUANT_INLINE static const Scheme& scheme(const char* op, const DsqParams& params) {
-    const Format& format = params.scheme.format;
-    if (format.kind() != FormatKind::integer || is_wide(format.codes())) {
-      fail(op, {"DSQ needs evenly spaced levels, at most 2^24 of them, got ", format});
-    }
-    return check_clip_range(op, params.scheme, params.lower.layout().size());
+struct experimental::Estimator<DsqParams> : detail::ClipRange<1> {
+  using Number = detail::Number;
+  using Sum = detail::DsqBackward<float>::Sum;
+  enum { kAlpha };
+  static constexpr detail::EstimatorNames kNames{"dsq", "dsq_backward", "DsqQuantizer"};
+  static constexpr detail::Learned kLearned[] = {
+      {"alpha", detail::Learned::kSetting, "alphas", "alpha gradients", 3, 0.5},
+      detail::kUpperEnds,
+      detail::kLowerEnds};
+
+  Number lowest;
+  Number steps;  // from one end of the range to the other; or to zero, if it is mirrored
+
+  Estimator(const Scheme& scheme, const DsqParams& params)
+      : ClipRange(scheme, params),
+        lowest(scheme.format.lowest()),
+        steps(mirrored ? rule.fit.reach() : scheme.format.highest() - scheme.format.lowest()) {}
+
+  template <class S>
+  static auto fields(S& s) {
+    return std::array{&s.alpha, &s.upper, &s.lower};
   }
 
-  static const AnyView& lead(const DsqParams& params) { return params.upper; }
+  static const Scheme& scheme(const char* op, const DsqParams& params) {
+    const Format& format = params.scheme.format;
+    if (format.kind() != FormatKind::integer || detail::is_wide(format.codes())) {
+      detail::fail(op, {"DSQ needs evenly spaced levels, at most 2^24 of them, got ", format});
+    }
+    return detail::check_clip_range(op, params.scheme, params.lower);
+  }
 
   template <class T>
-  static DsqMapped<T> map(const RawReader<T>& reader, const Scheme& scheme,
-                          const DsqParams& params) {
-    const Mapped<T> range = map_clip_range(reader, scheme, params.upper, params.lower);
-    const Layout& alpha = params.alpha.layout();
-    return {range, alpha.size() == 1
-                       ? reader.finite(read_values<T>(alpha, reader.arena()), 1, "alphas")
-                       : reader.read(params.alpha, "alphas")};
+  static auto formula(const detail::LevelMap<T>& levels) {
+    return detail::DsqBackward<T>(levels);
+  }
+
+  /// The formula takes the constants of each alpha's curve, not the alpha.
+  template <std::size_t Count, class Call, class T>
+  static auto more_params(Call& call, const detail::ParamOperand<T>* alpha) {
+    const std::int64_t count = alpha->shared ? 1 : call.empty() ? 0 : call.groups();
+    T* values[Count];
+    for (T*& array : values) array = call.arena().template take<T>(count);
+    for (std::int64_t i = 0; i < count; ++i) {
+      const detail::DsqCurve curve(std::clamp<double>(alpha->values[i], 0x1p-10, 1 - 0x1p-10));
+      values[0][i] = static_cast<T>(curve.steepness);
+      values[1][i] = static_cast<T>(curve.height);
+      values[2][i] = static_cast<T>(curve.drift);
+    }
+    return std::array{call.param(values[0], alpha->shared), call.param(values[1], alpha->shared),
+                      call.param(values[2], alpha->shared)};
+  }
+
+  /// s = (upper - lower) / steps and z = qmin - lower / s, taken at the range that the grid spans.
+  FAKEQUANT_INLINE Number gradient(int k, const detail::GroupSums& at) const {
+    if (k == kAlpha) return Number(0) + at.sums[Sum::kOfAlpha] * at.group.scale;
+    const Number shift = mirrored ? Number(0) : lowest - at.group.zero_point;
+    const Number upper = (at.sums[Sum::kOfScale] + at.sums[Sum::kOfZeroPoint] * shift) / steps;
+    return k == kUpper ? upper : Number(0) - at.sums[Sum::kOfZeroPoint] - upper;
   }
 };
 
-inline namespace FAKEQUANT_ABI {
-
-/// Adds DsqBackward's parameters 2 to 4, from one alpha or one for each group.
-template <class T>
-void use_dsq_curves(Call<T>& call, const T* alpha, std::int64_t count) {
-  T* values[3];
-  for (T*& array : values) array = call.arena().template take<T>(count);
-  for (std::int64_t i = 0; i < count; ++i) {
-    const DsqCurve curve(std::clamp<double>(alpha[i], 0x1p-10, 1 - 0x1p-10));
-    values[0][i] = static_cast<T>(curve.steepness);
-    values[1][i] = static_cast<T>(curve.height);
-    values[2][i] = static_cast<T>(curve.drift);
-  }
-  for (const T* array : values) {
-    if (count == 1) {
-      call.shared_param(*array);
-    } else {
-      call.param(array);
-    }
-  }
-}
-
-template <class T>
-void dsq_backward_op(const Layout& dy, const Layout& x, const DsqParams& params,
-                     const DsqGradientBuffers& gradients, const Options& options) {
-  using V = One<double>;
-  LearnedCall<T, DsqParams> learned("dsq_backward", x, params, options);
-  const DsqBackward<T> formula(learned.quantizer());
-  const std::int64_t alphas = params.alpha.layout().size();
-  learned.backward(dy, gradients.x);
-  learned.gradient(gradients.alpha, "alpha gradients", params.alpha);
-  learned.gradient(gradients.upper, "upper gradients", params.upper);
-  learned.gradient(gradients.lower, "lower gradients", params.lower);
-  use_dsq_curves(learned.call, learned.mapped.alpha, alphas);
-  const Results results = learned.call.run(formula);
-
-  learned.write(gradients.alpha, [&](std::int64_t i) {
-    V sum(0);
-    for (std::int64_t group = i; group < learned.call.groups(); group += alphas) {
-      sum = sum + V(results.sums[2][group]) * V(learned.mapped.scale[group]);
-    }
-    return sum * V(0.5);
-  });
-  // s = (upper - lower) / steps and z = qmin - lower / s, taken at the range that the grid spans.
-  const Format& format = params.scheme.format;
-  const bool affine = params.scheme.symmetry == Symmetry::affine;
-  const V steps(affine ? format.highest() - format.lowest() : RangeToScale(params.scheme).reach());
-  const auto upper = [&](std::int64_t i) {
-    const V shift = affine ? V(format.lowest()) - V(learned.mapped.zero_point[i]) : V(0);
-    return (V(results.sums[0][i]) + V(results.sums[1][i]) * shift) / steps;
-  };
-  learned.write(gradients.upper, upper);
-  learned.write(gradients.lower,
-                [&](std::int64_t i) { return V(0) - V(results.sums[1][i]) - upper(i); });
-}
-
-}  // namespace FAKEQUANT_ABI
-}  // namespace detail
+FAKEQUANT_ESTIMATOR_OP(dsq, Dsq);
+FAKEQUANT_PREBUILT_ESTIMATOR(DsqParams);
 
 inline namespace FAKEQUANT_ABI {
 
-/// `fake_quant` with `to_qparams(params)`.
+/// Writes a first range for `pact` or `dsq`: that of LSQ's first step, but no wider than x's own.
+/// `lower` may be `{}`.
 template <class X>
-void dsq(const X& x, const DsqParams& params, const AnyOutput& y, const Options& options = {}) {
-  detail::learned_forward_op<detail::RealOf<X>>("dsq", AnyView(x).layout(), params, y.layout(),
-                                                options);
-}
-
-/// The same, into a new tensor.
-template <class X>
-detail::Owning<X> dsq(const X& x, const DsqParams& params, const Options& options = {}) {
-  return detail::learned_forward("dsq", x, params, options);
-}
-
-/// All gradients in one pass: those of the soft curve, rounded straight through to the hard level.
-template <class X>
-void dsq_backward(const AnyView& dy, const X& x, const DsqParams& params,
-                  const DsqGradientBuffers& gradients, const Options& options = {}) {
-  detail::dsq_backward_op<detail::RealOf<X>>(dy.layout(), AnyView(x).layout(), params, gradients,
-                                             options);
-}
-
-/// The same, into new arrays.
-template <class X>
-DsqGradients<detail::Owning<X>> dsq_backward(const AnyView& dy, const X& x, const DsqParams& params,
-                                             const Options& options = {}) {
-  const AnyView input(x);
-  DsqGradients<detail::Owning<X>> result{
-      detail::make_like<X>(input.shape()), detail::gradient_for<X>(params.alpha),
-      detail::gradient_for<X>(params.lower), detail::gradient_for<X>(params.upper)};
-  detail::dsq_backward_op<detail::RealOf<X>>(dy.layout(), input.layout(), params,
-                                             {result.x, result.alpha, result.lower, result.upper},
-                                             options);
-  return result;
+void clip_range_initialize(const X& x, const Scheme& scheme, const AnyOutput& lower,
+                           const AnyOutput& upper, const Options& options = {}) {
+  constexpr const char* kOp = "clip_range_initialize";
+  detail::initialize<DsqParams>(kOp, x, detail::check_clip_range(kOp, scheme, lower), options,
+                                AnyOutput(), upper, lower);
 }
 
 }  // namespace FAKEQUANT_ABI

@@ -32,13 +32,14 @@ struct MovingAbsMax {
 namespace detail {
 inline namespace FAKEQUANT_ABI {
 
+/// Checks where a dynamic op is to write, and returns y as an operand.
 template <class T>
-void check_dynamic(Call<T>& call, const Scheme& scheme, const Layout& y,
-                   const DynamicBuffers& buffers) {
+OutputOperand check_dynamic(Call<T>& call, const Scheme& scheme, const Layout& y,
+                            const DynamicBuffers& buffers) {
   const Layout& zero_point = buffers.zero_point.layout();
   const Layout& tensor_scale = buffers.tensor_scale.layout();
   call.use_rounding(scheme.rounding);
-  call.output(y, "y");
+  const OutputOperand y_out = call.output(y, "y");
   call.group_output(buffers.scale.layout(), "scales");
   call.group_output(zero_point, "zero points");
   call.other_output(tensor_scale, "the tensor scale");
@@ -53,6 +54,7 @@ void check_dynamic(Call<T>& call, const Scheme& scheme, const Layout& y,
     fail(call.op(), {"the tensor scale is 1 value, got room for ", tensor_scale.size()});
   }
   if (buffers.mask.data() != nullptr) call.use_mask(buffers.mask, Footprint::kWrite);
+  return y_out;
 }
 
 template <class T>
@@ -66,36 +68,51 @@ void deliver(Call<T>& call, const Scheme& scheme, const Fitted& fitted,
                         fitted.tensor_scale);
 }
 
+}  // namespace FAKEQUANT_ABI
+
 template <class T>
-void dynamic_op(const Layout& x, const Scheme& scheme, const Layout& y,
-                const DynamicBuffers& buffers, QParams* qparams, const Options& options) {
+FAKEQUANT_BOUNDARY QParams dynamic_qparams_op(const Layout& x, const Scheme& scheme,
+                                              const Options& options) {
+  constexpr const char* kOp = "dynamic_qparams";
+  Call<T> call(kOp, x, check_scheme(kOp, scheme).granularity, options);
+  QParams q;
+  deliver(call, scheme, call.fit(scheme, call.ranges()), {}, &q);
+  return q;
+}
+FAKEQUANT_PREBUILT_OP(dynamic_qparams_op);
+
+template <class T>
+FAKEQUANT_BOUNDARY void dynamic_op(const Layout& x, const Scheme& scheme, const Layout& y,
+                                   const DynamicBuffers& buffers, QParams* qparams,
+                                   const Options& options) {
   constexpr const char* kOp = "dynamic_fake_quant";
   Call<T> call(kOp, x, check_scheme(kOp, scheme).granularity, options);
-  check_dynamic(call, scheme, y, buffers);
+  const auto y_out = check_dynamic(call, scheme, y, buffers);
   const bool keep =
       qparams != nullptr || buffers.scale.layout().given || buffers.zero_point.layout().given;
-  call.count_non_finite();
-  deliver(call, scheme,
-          call.template run_dynamic<FakeQuantForward<T>>(scheme, keep, Overflow::saturate), buffers,
-          qparams);
+  const Fitted fitted = call.template run_dynamic<FakeQuantForward<T>>(scheme, keep, y_out);
+  deliver(call, scheme, fitted, buffers, qparams);
 }
+FAKEQUANT_PREBUILT_OP(dynamic_op);
 
 template <class T>
-void dynamic_backward_op(const Layout& dy, const Layout& x, const Scheme& scheme,
-                         const Gradient& dx, const Options& options) {
+FAKEQUANT_BOUNDARY void dynamic_backward_op(const Layout& dy, const Layout& x, const Scheme& scheme,
+                                            const Gradient& dx, const Options& options) {
   constexpr const char* kOp = "dynamic_fake_quant_backward";
   Call<T> call(kOp, x, check_scheme(kOp, scheme).granularity, options);
-  call.input(dy, "dy");
-  call.output(dx, "dx");
+  const auto dy_in = call.input(dy, "dy");
+  const auto dx_out = call.gradient(dx, "dx");
   if (options.ste == Ste::identity) return pass_op<T>(kOp, dy, nullptr, dx, options);
   call.use_rounding(scheme.rounding);
-  call.template run_dynamic<ClippedBackward<T>>(scheme, false, Overflow::infinite);
+  call.template run_dynamic<ClippedBackward<T>>(scheme, false, dy_in, dx_out);
 }
+FAKEQUANT_PREBUILT_OP(dynamic_backward_op);
 
 template <class T>
-void moving_abs_max_op(const Layout& x, const Scheme& scheme, const MovingAbsMax& state,
-                       const Layout& y, const DynamicBuffers& buffers, QParams* qparams,
-                       const Options& options) {
+FAKEQUANT_BOUNDARY void moving_abs_max_op(const Layout& x, const Scheme& scheme,
+                                          const MovingAbsMax& state, const Layout& y,
+                                          const DynamicBuffers& buffers, QParams* qparams,
+                                          const Options& options) {
   constexpr const char* kOp = "moving_abs_max_fake_quant";
   const Layout& held = state.abs_max.layout();
   Call<T> call(kOp, x, check_scheme(kOp, scheme).granularity, options);
@@ -104,15 +121,15 @@ void moving_abs_max_op(const Layout& x, const Scheme& scheme, const MovingAbsMax
   }
   if (!held.given) fail(kOp, {"the averages are missing"});
   check_decay(kOp, state.decay);
-  check_dynamic(call, scheme, y, buffers);
+  const auto y_out = check_dynamic(call, scheme, y, buffers);
   check_float_or_double(kOp, held, "averages");
   if (!call.empty()) call.group_output(held, "averages");
   if (held.size() != call.groups()) return;
 
   const double* before = read_values<double>(held, call.arena());
   const Ranges<T> ranges = call.ranges();
-  auto* most = call.arena().template take<double>(call.groups());
-  auto* least = call.arena().template take<double>(call.groups());
+  auto* most = call.template room<double>();
+  auto* least = call.template room<double>();
   for (std::int64_t i = 0; i < call.groups(); ++i) {
     if (!is_finite(before[i]) || before[i] < 0) {
       fail(kOp, {"average ", i, " must be finite and not negative, got ", before[i]});
@@ -125,15 +142,13 @@ void moving_abs_max_op(const Layout& x, const Scheme& scheme, const MovingAbsMax
     if (held.type == ElementType::float32) most[i] = range_end(most[i]);
     least[i] = -most[i];
   }
-  const Fitted fitted = fit_scheme<double>(scheme, least, most, call.groups(), call.arena());
-  FakeQuantForward<T> formula(
-      call.use_params(scheme, fitted.scale, fitted.zero_point, fitted.tensor_scale));
-  run_forward(call, formula);
+  const Fitted fitted = fit_scheme(scheme, least, most, call.groups(), call.arena());
+  call.run_forward(call.params(scheme, fitted), y_out);
   deliver(call, scheme, fitted, buffers, qparams);
   write_values(most, held, call.arena());  // last, so that a failure leaves the averages alone
 }
+FAKEQUANT_PREBUILT_OP(moving_abs_max_op);
 
-}  // namespace FAKEQUANT_ABI
 }  // namespace detail
 
 inline namespace FAKEQUANT_ABI {
@@ -141,24 +156,14 @@ inline namespace FAKEQUANT_ABI {
 /// The parameters that fit each group's finite values.
 template <class X>
 QParams dynamic_qparams(const X& x, const Scheme& scheme, const Options& options = {}) {
-  constexpr const char* kOp = "dynamic_qparams";
-  const AnyView input(x);
-  detail::Call<detail::RealOf<X>> call(kOp, input.layout(),
-                                       detail::check_scheme(kOp, scheme).granularity, options);
-  const auto ranges = call.ranges();
-  QParams q;
-  detail::deliver(
-      call, scheme,
-      detail::fit_scheme(scheme, ranges.least, ranges.most, call.groups(), call.arena()), {}, &q);
-  return q;
+  return detail::dynamic_qparams_op<detail::RealOf<X>>(AnyView(x), scheme, options);
 }
 
 /// `fake_quant` with `dynamic_qparams`; in one pass over memory where the groups are small.
 template <class X>
 void dynamic_fake_quant(const X& x, const Scheme& scheme, const AnyOutput& y,
                         const DynamicBuffers& buffers, const Options& options = {}) {
-  detail::dynamic_op<detail::RealOf<X>>(AnyView(x).layout(), scheme, y.layout(), buffers, nullptr,
-                                        options);
+  detail::dynamic_op<detail::RealOf<X>>(AnyView(x), scheme, y, buffers, nullptr, options);
 }
 
 /// The same, without the parameters.
@@ -173,8 +178,8 @@ template <class X>
 DynamicResult<detail::Owning<X>> dynamic_fake_quant(const X& x, const Scheme& scheme,
                                                     const Options& options = {}) {
   QParams q;
-  auto y = detail::filled_like<detail::ElementOf<X>>(x, [&](const detail::Layout& in, auto& out) {
-    detail::dynamic_op<detail::RealOf<X>>(in, scheme, detail::Layout(out), {}, &q, options);
+  auto y = detail::filled_like(x, [&](const auto& in, auto& out) {
+    detail::dynamic_op<detail::RealOf<X>>(AnyView(in), scheme, AnyOutput(out), {}, &q, options);
   });
   return {std::move(y), std::move(q)};
 }
@@ -183,16 +188,15 @@ DynamicResult<detail::Owning<X>> dynamic_fake_quant(const X& x, const Scheme& sc
 template <class X>
 void dynamic_fake_quant_backward(const AnyView& dy, const X& x, const Scheme& scheme,
                                  const Gradient& dx, const Options& options = {}) {
-  detail::dynamic_backward_op<detail::RealOf<X>>(dy.layout(), AnyView(x).layout(), scheme, dx,
-                                                 options);
+  detail::dynamic_backward_op<detail::RealOf<X>>(dy, AnyView(x), scheme, dx, options);
 }
 
 /// The same, into a new tensor like x.
 template <class X>
 detail::Owning<X> dynamic_fake_quant_backward(const AnyView& dy, const X& x, const Scheme& scheme,
                                               const Options& options = {}) {
-  return detail::filled_like<detail::ElementOf<X>>(x, [&](const detail::Layout& in, auto& dx) {
-    detail::dynamic_backward_op<detail::RealOf<X>>(dy.layout(), in, scheme, dx, options);
+  return detail::filled_like(x, [&](const auto& in, auto& dx) {
+    dynamic_fake_quant_backward(dy, in, scheme, dx, options);
   });
 }
 
@@ -202,8 +206,8 @@ template <class X>
 void moving_abs_max_fake_quant(const X& x, const Scheme& scheme, const MovingAbsMax& state,
                                const AnyOutput& y, const DynamicBuffers& buffers = {},
                                const Options& options = {}) {
-  detail::moving_abs_max_op<detail::RealOf<X>>(AnyView(x).layout(), scheme, state, y.layout(),
-                                               buffers, nullptr, options);
+  detail::moving_abs_max_op<detail::RealOf<X>>(AnyView(x), scheme, state, y, buffers, nullptr,
+                                               options);
 }
 
 /// The same, with no buffers.
@@ -219,8 +223,8 @@ DynamicResult<detail::Owning<X>> moving_abs_max_fake_quant(const X& x, const Sch
                                                            const MovingAbsMax& state,
                                                            const Options& options = {}) {
   QParams q;
-  auto y = detail::filled_like<detail::ElementOf<X>>(x, [&](const detail::Layout& in, auto& out) {
-    detail::moving_abs_max_op<detail::RealOf<X>>(in, scheme, state, detail::Layout(out), {}, &q,
+  auto y = detail::filled_like(x, [&](const auto& in, auto& out) {
+    detail::moving_abs_max_op<detail::RealOf<X>>(AnyView(in), scheme, state, AnyOutput(out), {}, &q,
                                                  options);
   });
   return {std::move(y), std::move(q)};

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "fakequant/formulas/health.hpp"
-#include "fakequant/ops/call.hpp"
+#include "fakequant/ops/op.hpp"
 
 namespace fakequant {
 
@@ -31,8 +31,7 @@ std::int64_t count_levels(std::vector<T>& numbers, const Scheme& scheme) {
   const Format& format = scheme.format;
   const auto end =
       std::remove_if(numbers.begin(), numbers.end(), [](T each) { return is_nan_value(each); });
-  // Under this convention a zero point with a fraction gives levels with one.
-  if (format.bits() > 16 || scheme.convention == Convention::megengine) {
+  if (format.bits() > 16 || info(scheme.convention).has_fractional_levels()) {
     std::sort(numbers.begin(), end);
     return std::unique(numbers.begin(), end) - numbers.begin();
   }
@@ -44,18 +43,6 @@ std::int64_t count_levels(std::vector<T>& numbers, const Scheme& scheme) {
     flags[static_cast<std::size_t>(static_cast<std::int64_t>(each)) & low_bits] = 1;
   });
   return std::count(used.begin(), used.end(), 1);
-}
-
-/// Strides under which a dense tensor is traversed in the order of x's memory.
-inline Shape dense_strides_like(const Layout& x) {
-  const Shape order = memory_order(x);
-  Shape strides = row_major_strides(x.shape);
-  std::int64_t stride = 1;
-  for (int i = order.rank() - 1; i >= 0; --i) {
-    strides[static_cast<int>(order[i])] = stride;
-    stride *= x.shape[static_cast<int>(order[i])];
-  }
-  return strides;
 }
 
 /// A power of two that brings a group's values near 1. It is bounded, since a tiny value may be
@@ -83,21 +70,23 @@ double sqnr_db(const double* signals, const double* noises, const T* unit, std::
   return noise.value == 0 ? infinity<V>().value : 10 * std::log10((signal / noise).value);
 }
 
+}  // namespace FAKEQUANT_ABI
+
 template <class T>
-Health health_op(const Layout& x, const AnyQParams& q, const Options& options) {
+FAKEQUANT_BOUNDARY Health health_op(const Layout& x, const AnyQParams& q, const Options& options) {
   using Terms = HealthTerms<T>;
   Call<T> call("health", x, q.scheme().granularity, options);
-  const Terms formula(call.use_params(q).saturate_at(info(x.type).largest_finite));
+  auto group = call.params(q);
+  const Terms formula(group.levels.saturate_at(info(x.type).largest_finite));
   call.use_rounding(q.scheme().rounding);
   const Ranges<T> ranges = call.ranges();
-  T* unit = call.arena().template take<T>(call.groups());
+  T* unit = call.room();
   for (std::int64_t i = 0; i < call.groups(); ++i)
     unit[i] = unit_for(ranges.least[i], ranges.most[i]);
-  call.param(unit);
   std::vector<T> numbers(static_cast<std::size_t>(x.size()));
   const Layout levels(View<T>(numbers.data(), x.shape, dense_strides_like(x)));
-  call.output(levels, "the levels");
-  const Results results = call.run(formula);
+  const Results results =
+      call.run(formula, group, call.param(unit), call.output(levels, "the levels"));
 
   const auto real = [](std::int64_t count) { return One<double>(static_cast<double>(count)); };
   const auto finite = real(std::max<std::int64_t>(x.size() - ranges.non_finite, 1));
@@ -109,8 +98,8 @@ Health health_op(const Layout& x, const AnyQParams& q, const Options& options) {
           count_levels(numbers, q.scheme()),
           ranges.non_finite};
 }
+FAKEQUANT_PREBUILT_OP(health_op);
 
-}  // namespace FAKEQUANT_ABI
 }  // namespace detail
 
 inline namespace FAKEQUANT_ABI {
@@ -118,7 +107,7 @@ inline namespace FAKEQUANT_ABI {
 /// What `fake_quant(x, q)` would lose. It allocates a float or a double for each element.
 template <class X>
 Health health(const X& x, const AnyQParams& q, const Options& options = {}) {
-  return detail::health_op<detail::RealOf<X>>(AnyView(x).layout(), q, options);
+  return detail::health_op<detail::RealOf<X>>(AnyView(x), q, options);
 }
 
 }  // namespace FAKEQUANT_ABI

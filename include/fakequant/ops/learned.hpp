@@ -1,261 +1,268 @@
-// What the learned ops share. Each maps the optimizer's raw parameters, whatever their values, to
-// good scales and zero points; its forward is `fake_quant` with those.
+// The ops of any estimator, from its descriptor. The forward is `fake_quant` with the scales and
+// zero points that the raw values stand for.
 #pragma once
 
 #include <algorithm>
 #include <cstdint>
 #include <type_traits>
-#include <vector>
+#include <utility>
 
-#include "fakequant/formulas/learned.hpp"
-#include "fakequant/kernels/values.hpp"
+#include "fakequant/formulas/estimator.hpp"
 #include "fakequant/ops/fake_quant.hpp"
+#include "fakequant/ops/learned_call.hpp"
 
 namespace fakequant {
 namespace detail {
-
-/// For one kind of parameters: `scheme(op, params)`, checked; `lead(params)`, the array that has
-/// the grid's shape; and `map<T>(reader, scheme, params)`, which gives a Mapped<T> or more.
-template <class Params>
-struct Learned;
-
 inline namespace FAKEQUANT_ABI {
 
-template <class T>
-struct Mapped {
-  const T* scale;
-  const T* zero_point;
-};
-
-/// Reads raw parameters: against the grid of a call, or without one.
-template <class T>
-class RawReader {
- public:
-  RawReader(const char* op, const Layout& lead, Arena& arena, Call<T>* call)
-      : op_(op), groups_(lead.size()), arena_(arena), call_(call) {}
-
-  const char* op() const { return op_; }
-  std::int64_t groups() const { return groups_; }
-  Arena& arena() const { return arena_; }
-  T* room() const { return arena_.take<T>(groups_); }
-
-  T* constant(T value) const {
-    T* values = room();
-    fill(value, groups_, values);
-    return values;
-  }
-
-  const T* read(const AnyView& array, const char* name) const {
-    return finite(unchecked(array, name), groups_, name);
-  }
-
-  /// The same, through a function of any lane type.
-  template <class Function>
-  const T* read(const AnyView& array, const char* name, const Function& function) const {
-    const T* raw = unchecked(array, name);
-    T* values = room();
-    if (!transform(function, raw, groups_, values)) finite(raw, groups_, name);
-    return values;
-  }
-
-  const T* finite(const T* values, std::int64_t count, const char* name) const {
-    for (std::int64_t i = 0; i < count; ++i) {
-      if (!is_finite(values[i]))
-        fail(op_, {name, " must be finite, but number ", i, " is ", values[i]});
-    }
-    return values;
-  }
-
- private:
-  const T* unchecked(const AnyView& array, const char* name) const {
-    const Layout& layout = array.layout();
-    const T* values =
-        call_ != nullptr ? call_->group_values(layout, name) : read_values<T>(layout, arena_);
-    if (layout.size() != groups_)
-      fail(op_, {"needs ", groups_, " ", name, ", got ", layout.size()});
-    return values;
-  }
-
-  const char* op_;
-  std::int64_t groups_;
-  Arena& arena_;
-  Call<T>* call_;
-};
-
-inline const Scheme& check_learnable(const char* op, const Scheme& scheme) {
-  if (!has_free_scale(check_scheme(op, scheme).scale_rule)) {
-    fail(op, {"a scale under the ", scheme.scale_rule,
-              " rule is not a free float, and cannot be learned"});
-  }
-  return scheme;
-}
-
-inline bool has_zero_point(const Scheme& scheme) {
-  return scheme.symmetry == Symmetry::affine && !is_wide(scheme.format.codes());
-}
-
-/// The zero point of an op that is given none to learn: the level nearest the scheme's own.
-inline double fixed_zero_point(const Scheme& scheme) {
-  const auto [qmin, qmax] = scheme.format.codes();
-  return static_cast<double>(std::clamp(default_zero_point(scheme), qmin, qmax));
-}
-
-/// A learned op up to its kernel: the checks, and the mapped parameters as parameters 0 and 1.
-template <class T, class Params>
-class LearnedCall {
- public:
-  const Scheme scheme;
-  Call<T> call;
-  RawReader<T> reader;
-  const decltype(Learned<Params>::map(reader, scheme, std::declval<const Params&>())) mapped;
-
-  LearnedCall(const char* op, const Layout& x, const Params& params, const Options& options)
-      : scheme(Learned<Params>::scheme(op, params)),
-        call(op, x, scheme.granularity, options),
-        reader(op, Learned<Params>::lead(params).layout(), call.arena(), &call),
-        mapped(Learned<Params>::map(reader, scheme, params)) {}
-
-  LevelMap<T> quantizer() {
-    call.use_rounding(scheme.rounding);
-    return call.use_params(scheme, mapped.scale, mapped.zero_point);
-  }
-
-  void backward(const Layout& dy, const Gradient& dx) {
-    if (call.options().ste != Ste::clipped) {
-      fail(call.op(), {"a learned op has its own estimator, and cannot use Ste::identity"});
-    }
-    call.input(dy, "dy");
-    call.output(dx, "dx");
-  }
-
-  /// Checks where the gradient of `parameter` is to go.
-  void gradient(const Gradient& target, const char* name, const AnyView& parameter) {
-    const Layout& layout = target.layout();
-    check_float_or_double(call.op(), layout, name);
-    if (layout.given && layout.size() != parameter.layout().size()) {
-      fail(call.op(),
-           {"needs room for ", parameter.layout().size(), " ", name, ", got ", layout.size()});
-    }
-    if (layout.size() > 1) call.check_fits(layout.shape, name);
-    call.other_output(layout, name);
-  }
-
-  /// Writes `value(i)` for each parameter i; zeros for an empty tensor.
-  template <class Value>
-  void write(const Gradient& target, Value value) {
-    const Layout& layout = target.layout();
-    if (layout.type == ElementType::float32) return write_as_type<float>(target, value);
-    write_as_type<double>(target, value);
-  }
-
- private:
-  template <class Stored, class Value>
-  void write_as_type(const Gradient& target, Value value) {
-    const Layout& layout = target.layout();
-    const std::int64_t count = layout.size();
-    if (count == 0) return;
-    Operand<Stored> operand;
-    operand.open(layout, index_order(layout.shape.rank()), count);
-    Stored* values = operand.is_direct() ? static_cast<Stored*>(layout.data)
-                                         : operand.read(0, count, call.arena());
-    const bool adds = target.accumulates();
-    const bool empty = call.empty();
-    for (std::int64_t i = 0; i < count; ++i) {
-      const One<Stored> gradient(empty ? 0 : value(i).value);
-      values[i] = (adds ? One<Stored>(values[i]) + gradient : gradient).value;
-    }
-    if (!operand.is_direct()) operand.store(values, 0, count, qint32, call.arena());
-  }
-};
-
-template <class T, class Params>
-void learned_forward_op(const char* op, const Layout& x, const Params& params, const Layout& y,
-                        const Options& options, Overflow overflow = Overflow::saturate) {
-  LearnedCall<T, Params> learned(op, x, params, options);
-  FakeQuantForward<T> formula(learned.quantizer());
-  learned.call.output(y, "y");
-  run_forward(learned.call, formula, overflow);
-}
-
-template <class X, class Params>
-Owning<X> learned_forward(const char* op, const X& x, const Params& params, const Options& options,
-                          Overflow overflow = Overflow::saturate) {
-  return filled_like<ElementOf<X>>(x, [&](const Layout& in, auto& y) {
-    learned_forward_op<RealOf<X>>(op, in, params, Layout(y), options, overflow);
-  });
-}
-
+/// The array that has the grid's shape.
 template <class Params>
-void map_to_qparams(const char* op, const Params& params, QParams& target) {
-  const StandardFloats floats;
-  Arena arena;
-  const Scheme scheme = Learned<Params>::scheme(op, params);
-  const Layout& lead = Learned<Params>::lead(params).layout();
-  if (!lead.given) fail(op, {"the parameters are missing"});
-  if (scheme.granularity.kind == GranularityKind::tensor && lead.size() != 1) {
-    fail(op, {"per_tensor() needs 1 scale, got ", lead.size()});
+const Layout& lead_of(const Params& params) {
+  using E = Estimator<Params>;
+  return *E::fields(params)[E::kLearned[0].kind == Learned::kSetting ? 1 : 0];
+}
+
+/// The raw values of each group, checked, and the parameters that they stand for.
+template <class T, class E>
+struct RawGroups {
+  static constexpr T kLeftOut = 0;
+
+  ParamOperand<T> raw[E::kRaws];
+  Group<T*> groups;
+
+  template <class Params>
+  RawGroups(const E& estimator, const Params& params, const RawReader<T>& reader) {
+    for (int k = 0; k < E::kRaws; ++k) {
+      const Layout& array = *E::fields(params)[k];
+      const Learned& learned = E::kLearned[k];
+      if (learned.kind == Learned::kIfAffine && array.size() == 0) {
+        raw[k] = {&kLeftOut, true};
+      } else if (learned.kind == Learned::kSetting && array.size() == 1) {
+        raw[k] = {
+            check_finite(reader.op(), read_values<T>(array, reader.arena()), 1, learned.plural),
+            true};
+      } else {
+        raw[k] = {reader.read(array, learned.plural), false};
+      }
+    }
+    groups = {reader.room(), reader.room()};
+    if (raw_to_groups(estimator, raw, reader.groups(), groups)) return;
+    for (int k = 0; k < E::kRaws; ++k) {
+      if (!raw[k].shared)
+        check_finite(reader.op(), raw[k].values, reader.groups(), E::kLearned[k].plural);
+    }
   }
-  const Mapped<float> mapped =
-      Learned<Params>::map(RawReader<float>(op, lead, arena, nullptr), scheme, params);
-  QParamsWriter::assign(target, scheme, lead.shape, mapped.scale, mapped.zero_point);
-}
-
-/// A gradient for each value of a parameter.
-template <class X>
-std::vector<RealOf<X>> gradient_for(const AnyView& parameter) {
-  return std::vector<RealOf<X>>(static_cast<std::size_t>(parameter.layout().size()));
-}
-
-/// Where training starts, for each group.
-struct Start {
-  double* scale;  // LSQ's: 2 mean|x| / sqrt(steps up to the highest level)
-  double* zero_point;
-  double* lower;  // the range that they span, but no more than x does
-  double* upper;
 };
 
-/// With `shifts`, the zero point divides the levels as zero divides the range of x. A group with
-/// nothing but zeros has no size to go by, and from the least step most parameters would never
-/// recover, so its levels span [-1, 1].
+/// Writes the gradients of raw array K and those after it.
+template <int K, int Sums, class T, class E>
+void write_gradients(LearnedCall<T>& call, const E& estimator, const RawGroups<T, E>& at,
+                     const Results& results, double gradient_scale,
+                     const Gradient* const* targets) {
+  static constexpr Learned kLearned = E::kLearned[K];
+  static constexpr int kSums = std::min(Sums, kLearned.sums);
+  const auto of_group = [&](std::int64_t i) {
+    GroupSums known{{Number(at.groups.scale[i]), Number(at.groups.zero_point[i])},
+                    Number(gradient_scale),
+                    {},
+                    {}};
+    FAKEQUANT_UNROLLED
+    for (int k = 0; k < kSums; ++k) known.sums[k] = Number(results.sums[k][i]);
+    FAKEQUANT_UNROLLED
+    for (int k = 0; k < E::kRaws; ++k)
+      known.raw[k] = Number(at.raw[k].values[at.raw[k].shared ? 0 : i]);
+    return estimator.gradient(K, known);
+  };
+  call.write(*targets[K], [&](std::int64_t i) {
+    Number total = of_group(i);
+    if (kLearned.kind == Learned::kSetting && at.raw[K].shared) {
+      for (std::int64_t group = 1; group < call.groups(); ++group) total = total + of_group(group);
+    }
+    return kLearned.factor == 1 ? total : total * Number(kLearned.factor);
+  });
+  if constexpr (K + 1 < E::kRaws)
+    write_gradients<K + 1, Sums>(call, estimator, at, results, gradient_scale, targets);
+}
+
+/// For the first step of LSQ: the sum of the finite magnitudes, and how many there are.
+struct MeanMagnitude : Formula {
+  enum Output { kOutputs };
+  enum Sum { kMagnitudes, kValues, kSums };
+  static constexpr float kShrink = 1.0F / 32;  // keeps the sum of a batch from overflowing
+
+  template <class Io>
+  FAKEQUANT_FORMULA void apply(Io& io) const noexcept {
+    using V = typename Io::V;
+    const V size = magnitude(io.input(kX));
+    const auto finite = size < infinity<V>();
+    io.add(kMagnitudes, keep(finite, size * V(kShrink)));
+    io.add(kValues, keep(finite, V(kShrink)));
+  }
+};
+
+/// The Start of each group. With `shifts`, the zero point divides the levels as zero divides the
+/// range of x. A group of zeros has no size to go by, and most parameters would never recover from
+/// the least step, so its levels span [-1, 1].
 template <class T>
-Start starting_point(Call<T>& call, const Scheme& scheme, bool shifts) {
-  using V = One<double>;
-  const auto room = [&] { return call.arena().template take<double>(call.groups()); };
-  const Start start{room(), room(), room(), room()};
-  const Ranges<T> ranges = call.ranges();
-  bool* blank = call.arena().template take<bool>(call.groups());
+const Start* starting_points(Call<T>& call, const Ranges<T>& ranges, const Scheme& scheme,
+                             bool shifts) {
+  using V = Number;
+  auto* starts = call.template room<Start>();
+  bool* blank = call.template room<bool>();
   for (std::int64_t i = 0; i < call.groups(); ++i) {
     blank[i] = ((V(ranges.least[i]) >= V(0)) & (V(ranges.most[i]) <= V(0))).set;
     if (!blank[i]) continue;
     ranges.least[i] = -1;
     ranges.most[i] = 1;
   }
-  const Fitted fitted = fit_scheme(scheme, ranges.least, ranges.most, call.groups(), call.arena());
-  const Results sums = call.run(MeanMagnitude());
+  const Fitted fitted = call.fit(scheme, ranges);
+  const Results results = call.run(MeanMagnitude());
   for (std::int64_t i = 0; i < call.groups(); ++i) {
     const V zero_point(shifts ? fitted.zero_point[i] : fixed_zero_point(scheme));
     const V up = V(scheme.format.highest()) - zero_point;
     const V down = zero_point - V(scheme.format.lowest());
     const V steps = shifts || up.value <= 0 ? max(up, down) : up;
-    const V mean(sums.sums[1][i] > 0 ? (V(sums.sums[0][i]) / V(sums.sums[1][i])).value : 0);
+    const V count(results.sums[MeanMagnitude::kValues][i]);
+    const V mean = count.value > 0 ? V(results.sums[MeanMagnitude::kMagnitudes][i]) / count : V(0);
     const V wanted = blank[i] ? V(1) / steps : V(2) * mean / V(exact::square_root(steps.value));
     const V scale = clamp(wanted, V(least_scale(scheme)), V(FLT_MAX));
     const V least = min(V(range_end(ranges.least[i])), V(0));
     const V most = max(V(range_end(ranges.most[i])), V(0));
     const bool symmetric = scheme.symmetry == Symmetry::symmetric;
-    start.scale[i] = scale.value;
-    start.zero_point[i] = zero_point.value;
-    start.lower[i] = max(V(0) - down * scale, least).value;
-    start.upper[i] = min(up * scale, symmetric ? max(most, V(0) - least) : most).value;
+    starts[i] = {scale.value, zero_point.value, max(V(0) - down * scale, least).value,
+                 min(up * scale, symmetric ? max(most, V(0) - least) : most).value};
   }
-  return start;
+  return starts;
 }
 
-/// Checks an array that an initializer fills.
-template <class T>
-void initial_output(Call<T>& call, const Layout& array, const char* name) {
-  check_float_or_double(call.op(), array, name);
-  call.group_output(array, name);
+}  // namespace FAKEQUANT_ABI
+
+template <class T, class Params>
+FAKEQUANT_BOUNDARY void learned_forward_op(const Layout& x, const Params& params, const Layout& y,
+                                           const Options& options,
+                                           Overflow overflow = Overflow::saturate) {
+  using E = Estimator<Params>;
+  const Scheme scheme = E::scheme(E::kNames.forward, params);
+  Call<T> call(E::kNames.forward, x, scheme.granularity, options);
+  const RawGroups<T, E> at(E(scheme, params), params, {call, lead_of(params)});
+  call.use_rounding(scheme.rounding);
+  const auto group = call.params(scheme, at.groups.scale, at.groups.zero_point);
+  call.run_forward(group, call.output(y, "y"), overflow);
+}
+
+/// `targets` has a gradient for each raw array.
+template <class T, class Params>
+FAKEQUANT_BOUNDARY void learned_backward_op(const Layout& dy, const Layout& x, const Params& params,
+                                            const Gradient& dx, const Gradient* const* targets,
+                                            const Options& options) {
+  using E = Estimator<Params>;
+  const Scheme scheme = E::scheme(E::kNames.backward, params);
+  const E estimator(scheme, params);
+  LearnedCall<T> call(E::kNames.backward, x, scheme.granularity, options);
+  const RawGroups<T, E> at(estimator, params, {call, lead_of(params)});
+  const auto group = call.params(scheme, at.groups.scale, at.groups.zero_point);
+  using F = decltype(estimator.formula(group.levels));
+  constexpr bool kQuantizes = std::is_base_of_v<LevelFormula<T>, F>;
+  if (kQuantizes) call.use_rounding(scheme.rounding);
+  const double gradient_scale = E::gradient_scale(
+      call.op(), params, options.shard ? options.shard->whole : x.shape, call.block());
+  const auto dy_in = call.upstream(dy);
+  const auto dx_out = call.gradient(dx, "dx");
+  int sums = 0;
+  for (int k = 0; k < E::kRaws; ++k) {
+    call.expect(*targets[k], E::kLearned[k].gradients, *E::fields(params)[k]);
+    if (targets[k]->layout().size() > 0) sums = std::max(sums, E::kLearned[k].sums);
+  }
+  call.want_sums(sums);
+  constexpr int kMore = F::kParams - (kQuantizes ? 2 : 0);
+  const auto more = E::template more_params<kMore>(call, at.raw);
+  Results results;
+  if constexpr (kQuantizes) {
+    results = call.run(estimator.formula(group.levels), group, more, dy_in, dx_out);
+  } else {
+    results = call.run(estimator.formula(group.levels), more, dy_in, dx_out);
+  }
+  write_gradients<0, F::kSums>(call, estimator, at, results, gradient_scale, targets);
+}
+
+/// Writes the first raw values to the `targets` that are given, under a scheme that has been
+/// checked. It returns whether x has a finite value.
+template <class T, class Params>
+FAKEQUANT_BOUNDARY bool initialize_op(const char* op, const Layout& x, const Params& params,
+                                      const AnyOutput* const* targets, const Options& options) {
+  using E = Estimator<Params>;
+  Call<T> call(op, x, params.scheme.granularity, options);
+  if (call.empty()) return false;
+  bool shifts = false;
+  for (int k = 0; k < E::kRaws; ++k) {
+    const bool optional = E::kLearned[k].kind == Learned::kIfAffine;
+    if (optional && targets[k]->layout().size() == 0) continue;
+    check_float_or_double(op, *targets[k], E::kLearned[k].plural);
+    call.group_output(*targets[k], E::kLearned[k].plural);
+    shifts = shifts || (optional && has_zero_point(params.scheme));
+  }
+  const Ranges<T> ranges = call.ranges();
+  const Start* starts = starting_points(call, ranges, params.scheme, shifts);
+  const E estimator(params.scheme, params);
+  auto* values = call.template room<double>();
+  for (int k = 0; k < E::kRaws; ++k) {
+    for (std::int64_t i = 0; i < call.groups(); ++i)
+      values[i] = estimator.first_value(k, starts[i]);
+    write_values(values, *targets[k], call.arena());
+  }
+  return ranges.non_finite < x.size();
+}
+
+template <class Params>
+FAKEQUANT_BOUNDARY void to_qparams_op(const char* op, const Params& params, QParams& target) {
+  using E = Estimator<Params>;
+  const StandardFloats floats;
+  Arena arena;
+  const Scheme scheme = E::scheme(op, params);
+  const Layout& lead = lead_of(params);
+  if (!lead.given) fail(op, {"the parameters are missing"});
+  if (scheme.granularity.kind == GranularityKind::tensor && lead.size() != 1) {
+    fail(op, {"per_tensor() needs 1 scale, got ", lead.size()});
+  }
+  const RawGroups<float, E> at(E(scheme, params), params, {op, lead, arena});
+  QParamsWriter::assign(target, scheme, lead.shape, at.groups.scale, at.groups.zero_point);
+}
+
+inline namespace FAKEQUANT_ABI {
+
+template <class X, class Params>
+Owning<X> learned_forward(const X& x, const Params& params, const Options& options,
+                          Overflow overflow = Overflow::saturate) {
+  return filled_like(x, [&](const auto& in, auto& y) {
+    learned_forward_op<RealOf<X>>(Layout(in), params, Layout(y), options, overflow);
+  });
+}
+
+/// `Gradients` has `x`, and a vector for each raw array.
+template <class Gradients, class X, class Params>
+Gradients learned_backward(const Layout& dy, const X& x, const Params& params,
+                           const Options& options) {
+  using E = Estimator<Params>;
+  const AnyView input(x);
+  Gradients result{};
+  result.x = make_like<X>(input.shape());
+  Gradient gradients[E::kRaws];
+  const Gradient* targets[E::kRaws];
+  for (int k = 0; k < E::kRaws; ++k) {
+    gradients[k] = *E::fields(result)[k] = gradient_for<X>(*E::fields(params)[k]);
+    targets[k] = &gradients[k];
+  }
+  learned_backward_op<RealOf<X>>(dy, input, params, result.x, targets, options);
+  return result;
+}
+
+/// `initialize_op` for a public initializer, which has only a scheme.
+template <class Params, class X, class... Targets>
+void initialize(const char* op, const X& x, const Scheme& scheme, const Options& options,
+                const Targets&... targets) {
+  Params params{};
+  params.scheme = scheme;
+  initialize_op<RealOf<X>>(op, AnyView(x), params, std::array{&targets...}.data(), options);
 }
 
 }  // namespace FAKEQUANT_ABI
@@ -264,12 +271,56 @@ void initial_output(Call<T>& call, const Layout& array, const char* name) {
 inline namespace FAKEQUANT_ABI {
 
 /// The QParams that LsqParams, TqtParams, PactParams or DsqParams stand for: those to deploy.
-template <class Params, class = decltype(&detail::Learned<Params>::lead)>
+template <class Params, class = decltype(experimental::Estimator<Params>::kNames)>
 QParams to_qparams(const Params& params) {
   QParams q;
-  detail::map_to_qparams("to_qparams", params, q);
+  detail::to_qparams_op("to_qparams", params, q);
   return q;
 }
 
 }  // namespace FAKEQUANT_ABI
 }  // namespace fakequant
+
+/// Defines an estimator's functions, given the structs NameParams, NameGradientBuffers and
+/// NameGradients. `name` is `fake_quant` with `to_qparams(params)`, and `name_backward` gives all
+/// gradients in one pass. Each has a form that fills arrays, and one that returns new ones.
+// NOLINTBEGIN(bugprone-macro-parentheses)
+#define FAKEQUANT_ESTIMATOR_OP(name, Name)                                                      \
+  inline namespace FAKEQUANT_ABI {                                                              \
+  template <class X>                                                                            \
+  void name(const X& x, const Name##Params& params, const fakequant::AnyOutput& y,              \
+            const fakequant::Options& options = {}) {                                           \
+    using namespace fakequant::detail;                                                          \
+    learned_forward_op<RealOf<X>>(fakequant::AnyView(x), params, y, options);                   \
+  }                                                                                             \
+  template <class X>                                                                            \
+  fakequant::detail::Owning<X> name(const X& x, const Name##Params& params,                     \
+                                    const fakequant::Options& options = {}) {                   \
+    return fakequant::detail::learned_forward(x, params, options);                              \
+  }                                                                                             \
+  template <class X>                                                                            \
+  void name##_backward(const fakequant::AnyView& dy, const X& x, const Name##Params& params,    \
+                       const Name##GradientBuffers& gradients,                                  \
+                       const fakequant::Options& options = {}) {                                \
+    using namespace fakequant::detail;                                                          \
+    learned_backward_op<RealOf<X>>(dy, fakequant::AnyView(x), params, gradients.x,              \
+                                   Estimator<Name##Params>::fields(gradients).data(), options); \
+  }                                                                                             \
+  template <class X, class Result = Name##Gradients<fakequant::detail::Owning<X>>>              \
+  Result name##_backward(const fakequant::AnyView& dy, const X& x, const Name##Params& params,  \
+                         const fakequant::Options& options = {}) {                              \
+    return fakequant::detail::learned_backward<Result>(dy, x, params, options);                 \
+  }                                                                                             \
+  }                                                                                             \
+  static_assert(true)
+
+/// Puts one of the library's own estimators behind the boundary of compiled mode.
+#define FAKEQUANT_PREBUILT_ESTIMATOR(Params)                       \
+  FAKEQUANT_PREBUILT(detail::learned_forward_op<float, Params>);   \
+  FAKEQUANT_PREBUILT(detail::learned_forward_op<double, Params>);  \
+  FAKEQUANT_PREBUILT(detail::learned_backward_op<float, Params>);  \
+  FAKEQUANT_PREBUILT(detail::learned_backward_op<double, Params>); \
+  FAKEQUANT_PREBUILT(detail::initialize_op<float, Params>);        \
+  FAKEQUANT_PREBUILT(detail::initialize_op<double, Params>);       \
+  FAKEQUANT_PREBUILT(detail::to_qparams_op<Params>)
+// NOLINTEND(bugprone-macro-parentheses)

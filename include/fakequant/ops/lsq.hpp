@@ -5,6 +5,7 @@
 #include <optional>
 #include <vector>
 
+#include "fakequant/formulas/learned.hpp"
 #include "fakequant/ops/learned.hpp"
 
 namespace fakequant {
@@ -32,75 +33,76 @@ struct LsqGradients {
   std::vector<detail::ComputeOf<Tensor>> zero_point;
 };
 
-namespace detail {
-
+/// Inside the range: dx = dy, dy/ds = round(x / s) - x / s, dy/dz = 0. Outside it: dx = 0,
+/// dy/ds = q - z, dy/dz = -s.
 template <>
-struct Learned<LsqParams> {
-  FAKEQUANT_INLINE static const Scheme& scheme(const char* op, const LsqParams& params) {
-    if (params.zero_point.layout().size() > 0 && !has_zero_point(params.scheme)) {
-      fail(op, {"'", params.scheme, "' has no zero point to learn"});
-    }
-    return check_learnable(op, params.scheme);
+struct experimental::Estimator<LsqParams> : detail::EstimatorBase {
+  using Number = detail::Number;
+  using Learned = detail::Learned;
+  enum { kScale, kZeroPoint, kRaws };
+  static constexpr detail::EstimatorNames kNames{"lsq", "lsq_backward", "LsqQuantizer"};
+  static constexpr Learned kLearned[] = {
+      {"scale", Learned::kAlways, "scales", "scale gradients", 1},
+      {"zero_point", Learned::kIfAffine, "zero points", "zero point gradients", 2}};
+
+  float least_scale;
+  float lowest_zero_point;
+  float highest_zero_point;
+
+  Estimator(const Scheme& scheme, const LsqParams& params)
+      : least_scale(detail::least_scale(scheme)) {
+    const bool learns = params.zero_point.layout().size() > 0;
+    lowest_zero_point = learns ? scheme.format.lowest() : detail::fixed_zero_point(scheme);
+    highest_zero_point = learns ? scheme.format.highest() : lowest_zero_point;
   }
 
-  static const AnyView& lead(const LsqParams& params) { return params.scale; }
+  template <class S>
+  static auto fields(S& s) {
+    return std::array{&s.scale, &s.zero_point};
+  }
+
+  static const Scheme& scheme(const char* op, const LsqParams& params) {
+    if (params.zero_point.layout().size() > 0 && !detail::has_zero_point(params.scheme)) {
+      detail::fail(op, {"'", params.scheme, "' has no zero point to learn"});
+    }
+    return detail::check_learnable(op, params.scheme);
+  }
+
+  static double gradient_scale(const char* op, const LsqParams& params, const Shape& whole,
+                               const Shape& block) {
+    if (params.gradient_scale) return detail::check_gradient_scale(op, *params.gradient_scale);
+    std::int64_t size = 1;
+    for (int axis = 0; axis < whole.rank(); ++axis) size *= std::min(whole[axis], block[axis]);
+    const double steps = params.scheme.format.highest() -
+                         static_cast<double>(detail::default_zero_point(params.scheme));
+    const double product = std::max(1.0, static_cast<double>(size) * std::max(steps, 1.0));
+    return (Number(1) / Number(detail::exact::square_root(product))).value;
+  }
+
+  template <class V>
+  FAKEQUANT_FORMULA detail::Group<V> group(const V* raw) const noexcept {
+    const V whole = round_half_even(raw[kZeroPoint]);
+    return {max(magnitude(raw[kScale]), V(least_scale)),
+            clamp(whole, V(lowest_zero_point), V(highest_zero_point)) + V(0)};
+  }
 
   template <class T>
-  static Mapped<T> map(const RawReader<T>& reader, const Scheme& scheme, const LsqParams& params) {
-    const T* scale = reader.read(params.scale, "scales", LsqStep{least_scale(scheme)});
-    if (params.zero_point.layout().size() == 0) {
-      return {scale, reader.constant(static_cast<T>(fixed_zero_point(scheme)))};
-    }
-    const LsqZeroPoint<T> in_range{static_cast<T>(scheme.format.lowest()),
-                                   static_cast<T>(scheme.format.highest())};
-    return {scale, reader.read(params.zero_point, "zero points", in_range)};
+  static auto formula(const detail::LevelMap<T>& levels) {
+    return detail::LsqBackward<T>(levels);
+  }
+
+  FAKEQUANT_FORMULA static Number gradient(int k, const detail::GroupSums& at) noexcept {
+    if (k == kZeroPoint) return (Number(0) - at.sums[k]) * at.group.scale * at.gradient_scale;
+    return at.sums[k] * at.gradient_scale * select(at.raw[k] < Number(0), Number(-1), Number(1));
+  }
+
+  static double first_value(int k, const detail::Start& start) {
+    return k == kScale ? start.scale : start.zero_point;
   }
 };
 
-inline namespace FAKEQUANT_ABI {
-
-inline double check_gradient_scale(const char* op, double factor) {
-  if (!is_finite(factor)) fail(op, {"the gradient scale must be finite, got ", factor});
-  return factor;
-}
-
-inline double lsq_gradient_scale(const char* op, const LsqParams& params, const Shape& whole,
-                                 const Shape& block) {
-  if (params.gradient_scale) return check_gradient_scale(op, *params.gradient_scale);
-  std::int64_t size = 1;
-  for (int axis = 0; axis < whole.rank(); ++axis) size *= std::min(whole[axis], block[axis]);
-  const double steps =
-      params.scheme.format.highest() - static_cast<double>(default_zero_point(params.scheme));
-  return (One<double>(1) / One<double>(exact::square_root(
-                               std::max(1.0, static_cast<double>(size) * std::max(steps, 1.0)))))
-      .value;
-}
-
-template <class T>
-void lsq_backward_op(const Layout& dy, const Layout& x, const LsqParams& params,
-                     const LsqGradientBuffers& gradients, const Options& options) {
-  LearnedCall<T, LsqParams> learned("lsq_backward", x, params, options);
-  const LsqBackward<T> formula(learned.quantizer());
-  const double factor =
-      lsq_gradient_scale(learned.call.op(), params, options.shard ? options.shard->whole : x.shape,
-                         learned.call.block());
-  learned.backward(dy, gradients.x);
-  learned.gradient(gradients.scale, "scale gradients", params.scale);
-  learned.gradient(gradients.zero_point, "zero point gradients", params.zero_point);
-  const T* raw = read_values<T>(params.scale.layout(), learned.call.arena());
-
-  const Results results =
-      learned.call.run(formula, gradients.zero_point.layout().size() > 0 ? 2 : 1);
-  learned.write(gradients.scale, [&](std::int64_t i) {
-    return lsq_step_gradient(results.sums[0][i], One<double>(raw[i]), factor);
-  });
-  learned.write(gradients.zero_point, [&](std::int64_t i) {
-    return lsq_zero_point_gradient(results.sums[1][i], learned.mapped.scale[i], factor);
-  });
-}
-
-}  // namespace FAKEQUANT_ABI
-}  // namespace detail
+FAKEQUANT_ESTIMATOR_OP(lsq, Lsq);
+FAKEQUANT_PREBUILT_ESTIMATOR(LsqParams);
 
 inline namespace FAKEQUANT_ABI {
 
@@ -110,17 +112,8 @@ template <class X>
 void lsq_initialize(const X& x, const Scheme& scheme, const AnyOutput& scale,
                     const AnyOutput& zero_point = {}, const Options& options = {}) {
   constexpr const char* kOp = "lsq_initialize";
-  const AnyView input(x);
-  detail::Call<detail::RealOf<X>> call(kOp, input.layout(),
-                                       detail::check_learnable(kOp, scheme).granularity, options);
-  if (call.empty()) return;
-  const bool shifts = zero_point.layout().size() > 0;
-  detail::initial_output(call, scale.layout(), "scales");
-  if (shifts) detail::initial_output(call, zero_point.layout(), "zero points");
-  const detail::Start start =
-      detail::starting_point(call, scheme, shifts && detail::has_zero_point(scheme));
-  detail::write_values(start.scale, scale.layout(), call.arena());
-  detail::write_values(start.zero_point, zero_point.layout(), call.arena());
+  detail::initialize<LsqParams>(kOp, x, detail::check_learnable(kOp, scheme), options, scale,
+                                zero_point);
 }
 
 /// The same, with no zero points.
@@ -128,41 +121,6 @@ template <class X, class Given, detail::IfOptions<Given> = 0>
 void lsq_initialize(const X& x, const Scheme& scheme, const AnyOutput& scale,
                     const Given& options) {
   lsq_initialize(x, scheme, scale, AnyOutput(), options);
-}
-
-/// `fake_quant` with `to_qparams(params)`.
-template <class X>
-void lsq(const X& x, const LsqParams& params, const AnyOutput& y, const Options& options = {}) {
-  detail::learned_forward_op<detail::RealOf<X>>("lsq", AnyView(x).layout(), params, y.layout(),
-                                                options);
-}
-
-/// The same, into a new tensor.
-template <class X>
-detail::Owning<X> lsq(const X& x, const LsqParams& params, const Options& options = {}) {
-  return detail::learned_forward("lsq", x, params, options);
-}
-
-/// All gradients in one pass. Inside the range: dx = dy, dy/ds = round(x / s) - x / s, dy/dz = 0.
-/// Outside it: dx = 0, dy/ds = q - z, dy/dz = -s.
-template <class X>
-void lsq_backward(const AnyView& dy, const X& x, const LsqParams& params,
-                  const LsqGradientBuffers& gradients, const Options& options = {}) {
-  detail::lsq_backward_op<detail::RealOf<X>>(dy.layout(), AnyView(x).layout(), params, gradients,
-                                             options);
-}
-
-/// The same, into new arrays.
-template <class X>
-LsqGradients<detail::Owning<X>> lsq_backward(const AnyView& dy, const X& x, const LsqParams& params,
-                                             const Options& options = {}) {
-  const AnyView input(x);
-  LsqGradients<detail::Owning<X>> result{detail::make_like<X>(input.shape()),
-                                         detail::gradient_for<X>(params.scale),
-                                         detail::gradient_for<X>(params.zero_point)};
-  detail::lsq_backward_op<detail::RealOf<X>>(dy.layout(), input.layout(), params,
-                                             {result.x, result.scale, result.zero_point}, options);
-  return result;
 }
 
 }  // namespace FAKEQUANT_ABI

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "fakequant/formulas/scale.hpp"
 #include "fakequant/ops/quantize.hpp"
 
 namespace fakequant {
@@ -30,10 +31,10 @@ inline namespace FAKEQUANT_ABI {
 /// the format allows, else 4. Zeros fill the last byte.
 template <class Codes, class Code = detail::ElementOf<Codes>>
 std::vector<std::uint8_t> pack(const Codes& codes, const Format& format) {
-  const AnyView input(codes);
+  const AnyView input = detail::view_of_codes(codes);
   const detail::Layout& layout = input.layout();
   const int bits = detail::packed_bits("pack", format);
-  detail::check_codes<Code>("pack", layout, format);
+  detail::check_codes("pack", layout, format);
   std::vector<std::uint8_t> bytes(
       static_cast<std::size_t>(detail::divide_up(layout.size() * bits, 8)));
   if (bytes.empty()) return bytes;
@@ -75,7 +76,7 @@ void unpack(Span<const std::uint8_t> bytes, const Format& format, Codes&& codes)
     values[i] =
         static_cast<Code>((((bytes[bit / 8] >> bit % 8) & ((1 << bits) - 1)) ^ sign) - sign);
   }
-  detail::check_codes<Code>(kOp, detail::Layout(values), format);
+  detail::check_codes(kOp, detail::view_of_codes(values), format);
   detail::Strided(layout.shape, layout.strides, detail::index_order(layout.shape.rank()))
       .copy(detail::Strided::Way::scatter, layout.data, sizeof(Code), 0, layout.size(),
             values.data());
@@ -84,18 +85,14 @@ void unpack(Span<const std::uint8_t> bytes, const Format& format, Codes&& codes)
 /// The byte that stores each scale: E8M0 under an MX rule, and E4M3 under NVFP4's.
 inline std::vector<std::uint8_t> scale_codes(const QParams& q) {
   const Scheme& scheme = q.scheme();
-  const bool mx = detail::is_mx(scheme.scale_rule);
-  if (!mx && scheme.scale_rule != ScaleRule::nvfp4) {
+  if (detail::storage_of(scheme).bits != 8) {
     detail::fail("scale_codes",
                  {"the scales of the ", scheme.scale_rule, " rule are plain floats"});
   }
-  const bool integer = scheme.format.kind() == FormatKind::integer;
-  const int bias = 127 + (integer ? detail::exponent_of(scheme.format.highest()) : 0);
-  const detail::SmallFloat<float> e4m3(float8_e4m3fn);
+  const detail::ScaleStore store(scheme);
   std::vector<std::uint8_t> bytes;
   for (const float scale : q.scale()) {
-    const int code = mx ? detail::exponent_of(detail::exact_double(scale)) + bias
-                        : static_cast<int>(e4m3.encode(detail::One<float>(scale)).value);
+    const int code = store.code(scale);
     if (code < 0 || code > 254) detail::fail("scale_codes", {"E8M0 cannot hold the scale ", scale});
     bytes.push_back(static_cast<std::uint8_t>(code));
   }

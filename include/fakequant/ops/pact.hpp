@@ -1,8 +1,6 @@
 // Parameterized clipping activation (Choi et al., 2018).
 #pragma once
 
-#include <vector>
-
 #include "fakequant/ops/clip_range.hpp"
 
 namespace fakequant {
@@ -16,102 +14,77 @@ struct PactParams {
 };
 
 struct PactGradientBuffers {
-  Gradient x = {};
-  Gradient lower = {};
-  Gradient upper = {};
+  Gradient x = {}, lower = {}, upper = {};
 };
 
 template <class Tensor>
 struct PactGradients {
   Tensor x;
-  std::vector<detail::ComputeOf<Tensor>> lower;
-  std::vector<detail::ComputeOf<Tensor>> upper;
+  std::vector<detail::ComputeOf<Tensor>> lower, upper;
 };
 
 namespace detail {
+inline namespace FAKEQUANT_ABI {
+
+/// dx = dy within the range, ends included. Each end gets the dy of the values beyond it.
+struct PactBackward : Formula {
+  enum Input { kX, kDy, kInputs };
+  enum Param { kUpper, kLower, kParams };
+  enum Output { kDx, kOutputs };
+  enum Sum { kBelow, kAbove, kSums };
+  static constexpr int kCommonWidth = 16;
+  bool mirrored;
+
+  template <class Io>
+  FAKEQUANT_FORMULA void apply(Io& io) const noexcept {
+    const auto x = io.input(kX);
+    const auto dy = io.input(kDy);
+    const auto [lower, upper] = clip_ends(io.param(kLower), io.param(kUpper), mirrored);
+    io.output(kDx, keep(within(x, lower, upper), dy));
+    io.add(kBelow, keep(x < lower, dy));
+    io.add(kAbove, keep(x > upper, dy));
+  }
+};
+
+}  // namespace FAKEQUANT_ABI
+}  // namespace detail
 
 template <>
-struct Learned<PactParams> {
-  FAKEQUANT_INLINE static Scheme scheme(const char* op, const PactParams& params) {
-    Scheme scheme = check_clip_range(op, params.scheme, params.lower.layout().size());
+struct experimental::Estimator<PactParams> : detail::ClipRange<> {
+  using ClipRange::ClipRange;
+  static constexpr detail::EstimatorNames kNames{"pact", "pact_backward", "PactQuantizer"};
+  static constexpr detail::Learned kLearned[] = {detail::kUpperEnds, detail::kLowerEnds};
+
+  template <class S>
+  static auto fields(S& s) {
+    return std::array{&s.upper, &s.lower};
+  }
+
+  static Scheme scheme(const char* op, const PactParams& params) {
+    Scheme scheme = detail::check_clip_range(op, params.scheme, params.lower);
     if (scheme.symmetry == Symmetry::symmetric && scheme.scale_rule == ScaleRule::fit &&
         scheme.format.kind() == FormatKind::integer) {
-      const std::int64_t middle = default_zero_point(scheme);
-      const std::int64_t reach =
-          std::min(middle - scheme.format.codes().qmin, scheme.format.codes().qmax - middle);
+      const auto [qmin, qmax] = scheme.format.codes();
+      const std::int64_t middle = detail::default_zero_point(scheme);
+      const std::int64_t reach = std::min(middle - qmin, qmax - middle);
       scheme.format = IntFormat{middle - reach, middle + reach};
     }
     return scheme;
   }
 
-  static const AnyView& lead(const PactParams& params) { return params.upper; }
+  template <class Levels>
+  detail::PactBackward formula(const Levels& /*levels*/) const {
+    return {{}, mirrored};
+  }
 
-  template <class T>
-  static ClipRange<T> map(const RawReader<T>& reader, const Scheme& scheme,
-                          const PactParams& params) {
-    return map_clip_range(reader, scheme, params.upper, params.lower);
+  detail::Number gradient(int k, const detail::GroupSums& at) const {
+    const auto below = at.sums[detail::PactBackward::kBelow];
+    if (k == kLower) return below;
+    return at.sums[detail::PactBackward::kAbove] - (mirrored ? below : detail::Number(0));
   }
 };
 
-inline namespace FAKEQUANT_ABI {
+FAKEQUANT_ESTIMATOR_OP(pact, Pact);
+FAKEQUANT_PREBUILT_ESTIMATOR(PactParams);
 
-template <class T>
-void pact_backward_op(const Layout& dy, const Layout& x, const PactParams& params,
-                      const PactGradientBuffers& gradients, const Options& options) {
-  using V = One<double>;
-  LearnedCall<T, PactParams> learned("pact_backward", x, params, options);
-  learned.backward(dy, gradients.x);
-  learned.gradient(gradients.upper, "upper gradients", params.upper);
-  learned.gradient(gradients.lower, "lower gradients", params.lower);
-  learned.call.param(learned.mapped.lower);
-  learned.call.param(learned.mapped.upper);
-  const Results results = learned.call.run(PactBackward());
-  const bool mirrored = params.scheme.symmetry == Symmetry::symmetric;
-  learned.write(gradients.upper, [&](std::int64_t i) {
-    return V(results.sums[1][i]) - V(mirrored ? results.sums[0][i] : 0);
-  });
-  learned.write(gradients.lower, [&](std::int64_t i) { return V(results.sums[0][i]); });
-}
-
-}  // namespace FAKEQUANT_ABI
-}  // namespace detail
-
-inline namespace FAKEQUANT_ABI {
-
-/// `fake_quant` with `to_qparams(params)`.
-template <class X>
-void pact(const X& x, const PactParams& params, const AnyOutput& y, const Options& options = {}) {
-  detail::learned_forward_op<detail::RealOf<X>>("pact", AnyView(x).layout(), params, y.layout(),
-                                                options);
-}
-
-/// The same, into a new tensor.
-template <class X>
-detail::Owning<X> pact(const X& x, const PactParams& params, const Options& options = {}) {
-  return detail::learned_forward("pact", x, params, options);
-}
-
-/// dx = dy within the range, ends included. Each end gets the dy of the values beyond it.
-template <class X>
-void pact_backward(const AnyView& dy, const X& x, const PactParams& params,
-                   const PactGradientBuffers& gradients, const Options& options = {}) {
-  detail::pact_backward_op<detail::RealOf<X>>(dy.layout(), AnyView(x).layout(), params, gradients,
-                                              options);
-}
-
-/// The same, into new arrays.
-template <class X>
-PactGradients<detail::Owning<X>> pact_backward(const AnyView& dy, const X& x,
-                                               const PactParams& params,
-                                               const Options& options = {}) {
-  const AnyView input(x);
-  PactGradients<detail::Owning<X>> result{detail::make_like<X>(input.shape()),
-                                          detail::gradient_for<X>(params.lower),
-                                          detail::gradient_for<X>(params.upper)};
-  detail::pact_backward_op<detail::RealOf<X>>(dy.layout(), input.layout(), params,
-                                              {result.x, result.lower, result.upper}, options);
-  return result;
-}
-
-}  // namespace FAKEQUANT_ABI
 }  // namespace fakequant

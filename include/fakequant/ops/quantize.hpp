@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <utility>
 
+#include "fakequant/core/strided.hpp"
 #include "fakequant/ops/fake_quant.hpp"
 
 namespace fakequant {
@@ -26,24 +27,29 @@ template <class Codes>
 QuantizedTensor(Codes, QParams) -> QuantizedTensor<Codes>;
 
 namespace detail {
-inline namespace FAKEQUANT_ABI {
 
-template <class T>
-QuantizeCounts quantize_op(const Layout& x, const AnyQParams& q, const Layout& codes,
-                           const Options& options) {
-  const Scheme& scheme = q.scheme();
-  Call<T> call("quantize", x, scheme.granularity, options);
-  const Encode<T> formula(call.use_params_for_codes(q), scheme.format.codes());
-  call.use_rounding(scheme.rounding);
-  call.output_codes(codes, "codes", scheme.format.codes());
-  call.count_non_finite();
-  const Counts counts = call.run(formula).counts;
-  return {counts.values[0], counts.values[1]};
+FAKEQUANT_INLINE QuantizeCounts counts_of(const Results& of_encode) {
+  using Count = Encode<float>::Count;
+  return {of_encode.counts.values[Count::kNans], of_encode.counts.values[Count::kClipped]};
 }
 
-template <class Code>
-void check_codes(const char* op, const Layout& codes, const Format& format) {
-  static_assert(std::is_integral_v<Code>, "fakequant: codes are integers");
+template <class T>
+FAKEQUANT_BOUNDARY QuantizeCounts quantize_op(const Layout& x, const AnyQParams& q,
+                                              const Layout& codes, const Options& options) {
+  const Scheme& scheme = q.scheme();
+  Call<T> call("quantize", x, scheme.granularity, options);
+  const auto group = call.params_for_codes(q);
+  call.use_rounding(scheme.rounding);
+  call.count_non_finite();
+  const IntFormat range = scheme.format.codes();
+  return counts_of(
+      call.run(Encode<T>(group.levels, range), group, call.output_codes(codes, "codes", range)));
+}
+FAKEQUANT_PREBUILT_OP(quantize_op);
+
+/// Refuses a code that the format does not have.
+template <class = void>
+FAKEQUANT_BOUNDARY void check_codes(const char* op, const Layout& codes, const Format& format) {
   const IntFormat range = format.codes();
   const ElementInfo& type = info(codes.type);
   if (codes.size() == 0 || (type.lowest >= range.qmin && type.highest <= range.qmax)) return;
@@ -52,29 +58,38 @@ void check_codes(const char* op, const Layout& codes, const Format& format) {
   const auto width = static_cast<std::uint64_t>(range.qmax - range.qmin);
   walk.for_each_run(
       0, codes.size(), [&](std::int64_t /*done*/, std::int64_t offset, std::int64_t length) {
-        const Code* run = static_cast<const Code*>(codes.data) + offset;
-        for (std::int64_t i = 0; i < length; ++i) {
-          const auto code = static_cast<std::int64_t>(+run[i * stride]);
-          if (static_cast<std::uint64_t>(code) - static_cast<std::uint64_t>(range.qmin) <= width)
-            continue;
-          fail(op, {"the codes of ", format, " lie in [", range.qmin, ",", range.qmax, "], got ",
-                    code});
-        }
+        with_integer_type(codes.type, [&](auto zero) {
+          const auto* run = static_cast<const char*>(codes.data) + offset * type.bytes;
+          for (std::int64_t i = 0; i < length; ++i) {
+            const auto code = static_cast<std::int64_t>(+read_as<decltype(zero)>(run, i * stride));
+            if (static_cast<std::uint64_t>(code) - static_cast<std::uint64_t>(range.qmin) <= width)
+              continue;
+            fail(op, {"the codes of ", format, " lie in [", range.qmin, ",", range.qmax, "], got ",
+                      code});
+          }
+        });
       });
 }
+FAKEQUANT_PREBUILT(check_codes<>);
 
-template <class T, class Code>
-void dequantize_op(const Layout& codes, const AnyQParams& q, const Layout& y,
-                   const Options& options, Overflow overflow = Overflow::saturate) {
-  Call<T> call("dequantize", codes, q.scheme().granularity, options, "the codes");
-  Decode<T> formula(call.use_params(q));
-  call.output(y, "y");
-  check_codes<Code>(call.op(), codes, q.scheme().format);
-  call.bound(formula.levels, overflow);
-  call.run(formula);
+template <class Codes>
+FAKEQUANT_INLINE AnyView view_of_codes(const Codes& codes) {
+  static_assert(std::is_integral_v<ElementOf<Codes>>, "fakequant: codes are integers");
+  return codes;
 }
 
-}  // namespace FAKEQUANT_ABI
+template <class T>
+FAKEQUANT_BOUNDARY void dequantize_op(const Layout& codes, const AnyQParams& q, const Layout& y,
+                                      const Options& options,
+                                      Overflow overflow = Overflow::saturate) {
+  Call<T> call("dequantize", codes, q.scheme().granularity, options, "the codes");
+  const auto group = call.params(q);
+  const auto y_out = call.output(y, "y");
+  check_codes(call.op(), codes, q.scheme().format);
+  call.template run_decoding<Decode<T>>(group, y_out, overflow);
+}
+FAKEQUANT_PREBUILT_OP(dequantize_op);
+
 }  // namespace detail
 
 inline namespace FAKEQUANT_ABI {
@@ -83,7 +98,7 @@ inline namespace FAKEQUANT_ABI {
 template <class X>
 QuantizeCounts quantize(const X& x, const AnyQParams& q, const AnyOutput& codes,
                         const Options& options = {}) {
-  return detail::quantize_op<detail::RealOf<X>>(AnyView(x).layout(), q, codes.layout(), options);
+  return detail::quantize_op<detail::RealOf<X>>(AnyView(x), q, codes, options);
 }
 
 /// The same, into a new tensor of `Code`.
@@ -91,27 +106,23 @@ template <class Code = std::int32_t, class X>
 QuantizedTensor<detail::Owning<X, Code>> quantize(const X& x, const QParams& q,
                                                   const Options& options = {}) {
   QuantizeCounts counts;
-  auto codes = detail::filled_like<Code>(x, [&](const detail::Layout& in, auto& out) {
-    counts = detail::quantize_op<detail::RealOf<X>>(in, q, detail::Layout(out), options);
-  });
+  auto codes = detail::filled_like<Code>(
+      x, [&](const auto& in, auto& out) { counts = quantize(in, q, out, options); });
   return {std::move(codes), q, counts};
 }
 
 /// Writes each code's value: the bits that `fake_quant` gives.
 template <class Codes, class Y, class = detail::ElementOf<Codes>, class = detail::Writable<Y>>
 void dequantize(const Codes& codes, const AnyQParams& q, Y&& y, const Options& options = {}) {
-  detail::dequantize_op<detail::RealOf<Y>, detail::ElementOf<Codes>>(
-      AnyView(codes).layout(), q, AnyOutput(y).layout(), options);
+  detail::dequantize_op<detail::RealOf<Y>>(detail::view_of_codes(codes), q, AnyOutput(y), options);
 }
 
 /// The same, into a new tensor of `Real`.
 template <class Real = float, class Codes>
 detail::Owning<Codes, Real> dequantize(const Codes& codes, const AnyQParams& q,
                                        const Options& options = {}) {
-  return detail::filled_like<Real>(codes, [&](const detail::Layout& in, auto& y) {
-    detail::dequantize_op<detail::ComputeType<Real>, detail::ElementOf<Codes>>(
-        in, q, detail::Layout(y), options);
-  });
+  return detail::filled_like<Real>(codes,
+                                   [&](const auto& in, auto& y) { dequantize(in, q, y, options); });
 }
 
 /// The same, with the tensor's own parameters.

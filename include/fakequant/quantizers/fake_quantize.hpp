@@ -46,7 +46,13 @@ class FakeQuantize : public detail::QuantizerBase<FakeQuantize<Observer>> {
   template <class X>
   FAKEQUANT_MEMBER void backward(const AnyView& dy, const X& x, const Context& context,
                                  const Gradient& dx, const Options& options = {}) const {
-    backward_into<detail::RealOf<X>>(dy.layout(), AnyView(x).layout(), context, dx, options);
+    using T = detail::RealOf<X>;
+    const AnyView input(x);
+    const detail::ForwardRecord& record = Base::recorded(context, input.shape());
+    if (!record.quantized) return Base::template pass_back<T>(dy, context, dx, options);
+    Base::with_noise(record, options, [&](const Options& own) {
+      detail::fake_quant_backward_op<T>(dy, input, record.qparams, dx, own, kName);
+    });
   }
 
   /// The same, into a new tensor like x.
@@ -60,9 +66,8 @@ class FakeQuantize : public detail::QuantizerBase<FakeQuantize<Observer>> {
   template <class X, class Given, detail::IfOptions<Given> = 0>
   FAKEQUANT_MEMBER detail::Owning<X> backward(const AnyView& dy, const X& x, const Context& context,
                                               const Given& options) const {
-    return detail::filled_like<detail::ElementOf<X>>(x, [&](const detail::Layout& in, auto& dx) {
-      backward_into<detail::RealOf<X>>(dy.layout(), in, context, dx, options);
-    });
+    return detail::filled_like(
+        x, [&](const auto& in, auto& dx) { backward(dy, in, context, dx, options); });
   }
 
   FAKEQUANT_MEMBER State state() const {
@@ -113,17 +118,6 @@ class FakeQuantize : public detail::QuantizerBase<FakeQuantize<Observer>> {
       record.qparams = observer_.qparams();
     }
     return true;
-  }
-
-  template <class T>
-  FAKEQUANT_MEMBER void backward_into(const detail::Layout& dy, const detail::Layout& x,
-                                      const Context& context, const Gradient& dx,
-                                      const Options& options) const {
-    const detail::ForwardRecord& record = Base::recorded(context, x.shape);
-    if (!record.quantized) return Base::template pass_back<T>(dy, context, dx, options);
-    Base::with_noise(record, options, [&](const Options& own) {
-      detail::fake_quant_backward_op<T>(dy, x, record.qparams, dx, own, kName);
-    });
   }
 
   Observer observer_;

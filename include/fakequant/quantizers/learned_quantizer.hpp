@@ -1,4 +1,4 @@
-// A layer that owns the parameters of a learned op, and their gradients.
+// The layer of any estimator, from its descriptor. It owns the raw values and their gradients.
 #pragma once
 
 #include <algorithm>
@@ -23,37 +23,37 @@ struct Parameter {
 
 namespace detail {
 
-/// One array for each of an op's parameters; empty for one that the scheme lacks.
-template <class T>
-using Arrays = std::array<Span<T>, 3>;
-
-/// `Derived` has `kName`; `kParameters`, their names; `count()`, how many of those it has;
-/// `params(arrays)`; `start(x, arrays, options)`; and `run_backward<T>(dy, x, params, dx, arrays,
-/// options)`.
-template <class Derived>
-class LearnedQuantizer : public QuantizerBase<Derived> {
+/// It learns each of the estimator's arrays, but a `Learned::kIfAffine` only under an affine
+/// scheme.
+template <class Params>
+class LearnedQuantizer : public QuantizerBase<LearnedQuantizer<Params>> {
  public:
-  const Scheme& scheme() const { return scheme_; }
+  /// Takes the scheme and any settings from `settings`, whose arrays are left out. A
+  /// `Learned::kSetting` starts at `first_setting`.
+  FAKEQUANT_MEMBER explicit LearnedQuantizer(Params settings, float first_setting = 0)
+      : settings_(std::move(settings)), first_setting_(first_setting) {
+    settings_.scheme = E::scheme(kName, settings_);
+  }
+
+  const Scheme& scheme() const { return settings_.scheme; }
 
   /// Sets the parameters from a tensor. The first forward in training does it, if nothing has.
   /// A tensor with no finite value sets nothing.
   template <class X>
   FAKEQUANT_MEMBER void initialize(const X& x, const Options& options = {}) {
     const AnyView input(x);
-    const Layout& layout = input.layout();
-    const Shape grid =
-        count_blocks(layout.shape, block_shape(Derived::kName, scheme_.granularity, layout.shape));
-    if (layout.size() == 0) return;
-    check_same_grid(Derived::kName, grid_, grid);
-    if (Call<RealOf<X>>(Derived::kName, layout, scheme_.granularity, options).ranges().non_finite ==
-        layout.size()) {
-      met_nothing_finite_ = true;
-      return;
+    const Shape grid = checked_grid(kName, input, scheme().granularity, options);
+    if (input.layout().size() == 0) return;
+    check_same_grid(kName, grid_, grid);
+    std::vector<float> values(count() * static_cast<std::size_t>(grid.elements()), first_setting_);
+    AnyOutput arrays[E::kRaws];
+    const AnyOutput* targets[E::kRaws];
+    for (std::size_t k = 0; k < E::kRaws; ++k) {
+      if (E::kLearned[k].kind != Learned::kSetting) arrays[k] = part(values, k);
+      targets[k] = &arrays[k];
     }
-    std::vector<float> values(self().count() * static_cast<std::size_t>(grid.elements()));
-    self().start(view(static_cast<const ElementOf<X>*>(layout.data), layout.shape, layout.strides),
-                 split(values), options);
-    take(grid, values, std::vector<float>(values.size()));
+    met_nothing_finite_ = !initialize_op<RealOf<X>>(kName, input, settings_, targets, options);
+    if (!met_nothing_finite_) take(grid, values, std::vector<float>(values.size()));
   }
 
   /// Whether it has parameters yet.
@@ -68,7 +68,7 @@ class LearnedQuantizer : public QuantizerBase<Derived> {
   /// The same, reusing the memory of `target`.
   FAKEQUANT_MEMBER void qparams(QParams& target) const {
     check_ready();
-    map_to_qparams(Derived::kName, self().params(split(values_)), target);
+    to_qparams_op(kName, params(values_), target);
     QParamsWriter::reshape(target, grid_);
   }
 
@@ -76,8 +76,8 @@ class LearnedQuantizer : public QuantizerBase<Derived> {
   FAKEQUANT_MEMBER std::vector<Parameter> parameters() {
     check_ready();
     std::vector<Parameter> list;
-    for (std::size_t k = 0; k < self().count(); ++k) {
-      list.push_back({Derived::kParameters[k], split(values_)[k], split(gradients_)[k]});
+    for (std::size_t k = 0; k < count(); ++k) {
+      list.push_back({E::kLearned[k].name, part(values_, k), part(gradients_, k)});
     }
     return list;
   }
@@ -89,7 +89,19 @@ class LearnedQuantizer : public QuantizerBase<Derived> {
   template <class X>
   FAKEQUANT_MEMBER void backward(const AnyView& dy, const X& x, const Context& context,
                                  const Gradient& dx, const Options& options = {}) {
-    backward_into<RealOf<X>>(dy.layout(), AnyView(x).layout(), context, dx, options);
+    using T = RealOf<X>;
+    const AnyView input(x);
+    const ForwardRecord& record = Base::recorded(context, input.shape());
+    if (!record.quantized) return Base::template pass_back<T>(dy, context, dx, options);
+    if (record.learned.size() != values_.size())
+      misuse(kName, {"the context is older than its parameters"});
+    Gradient sums[E::kRaws];
+    const Gradient* targets[E::kRaws];
+    for (std::size_t k = 0; k < E::kRaws; ++k)
+      targets[k] = &(sums[k] = add_to(part(gradients_, k)));
+    Base::with_noise(record, options, [&](const Options& own) {
+      learned_backward_op<T>(dy, input, params(record.learned), dx, targets, own);
+    });
   }
 
   /// The same, into a new tensor like x.
@@ -102,19 +114,18 @@ class LearnedQuantizer : public QuantizerBase<Derived> {
   template <class X, class Given, IfOptions<Given> = 0>
   FAKEQUANT_MEMBER Owning<X> backward(const AnyView& dy, const X& x, const Context& context,
                                       const Given& options) {
-    return filled_like<ElementOf<X>>(x, [&](const Layout& in, auto& dx) {
-      backward_into<RealOf<X>>(dy.layout(), in, context, dx, options);
-    });
+    return filled_like(x,
+                       [&](const auto& in, auto& dx) { backward(dy, in, context, dx, options); });
   }
 
   FAKEQUANT_MEMBER State state() const {
-    State state = state_of(Derived::kName, scheme_);
+    State state = state_of(kName, scheme());
     this->save_switches(state);
     save_grid(state, grid_);
-    for (std::size_t k = 0; k < self().count(); ++k) {
-      const Span<const float> values = split(values_)[k];
-      const Span<const float> gradients = split(gradients_)[k];
-      state[Derived::kParameters[k]] = std::vector<float>(values.begin(), values.end());
+    for (std::size_t k = 0; k < count(); ++k) {
+      const Span<const float> values = part(values_, k);
+      const Span<const float> gradients = part(gradients_, k);
+      state[E::kLearned[k].name] = std::vector<float>(values.begin(), values.end());
       state[gradient_name(k)] = std::vector<float>(gradients.begin(), gradients.end());
     }
     return state;
@@ -122,20 +133,18 @@ class LearnedQuantizer : public QuantizerBase<Derived> {
 
   /// Changes nothing if it fails. If the quantizer was ready, its parameters' spans stay good.
   FAKEQUANT_MEMBER void load_state(const State& state) {
-    check_state_of(Derived::kName, state, Derived::kName, scheme_);
-    const Shape grid = load_grid(Derived::kName, state, scheme_, grid_);
+    check_state_of(kName, state, kName, scheme());
+    const Shape grid = load_grid(kName, state, scheme(), grid_);
     const auto groups = static_cast<std::size_t>(grid.elements());
     std::vector<float> values;
     std::vector<float> gradients;
-    for (std::size_t k = 0; k < self().count(); ++k) {
-      for (const float value :
-           state_array<float>(Derived::kName, state, Derived::kParameters[k], groups)) {
+    for (std::size_t k = 0; k < count(); ++k) {
+      for (const float value : state_array<float>(kName, state, E::kLearned[k].name, groups)) {
         if (!is_finite(value))
-          fail(Derived::kName, {"the state's '", Derived::kParameters[k], "' holds ", value});
+          fail(kName, {"the state's '", E::kLearned[k].name, "' holds ", value});
         values.push_back(value);
       }
-      const auto& saved =
-          state_array<float>(Derived::kName, state, gradient_name(k).c_str(), groups);
+      const auto& saved = state_array<float>(kName, state, gradient_name(k).c_str(), groups);
       gradients.insert(gradients.end(), saved.begin(), saved.end());
     }
     const auto switches = Base::load_switches(state);
@@ -143,27 +152,34 @@ class LearnedQuantizer : public QuantizerBase<Derived> {
     this->set_switches(switches);
   }
 
- protected:
-  explicit LearnedQuantizer(Scheme scheme) : scheme_(std::move(scheme)) {}
-
  private:
-  using Base = QuantizerBase<Derived>;
+  using Base = QuantizerBase<LearnedQuantizer>;
+  using E = Estimator<Params>;
   friend Base;
   friend Undo;
+  static constexpr const char* kName = E::kNames.layer;
 
-  const Derived& self() const { return static_cast<const Derived&>(*this); }
-
-  static std::string gradient_name(std::size_t k) {
-    return join({Derived::kParameters[k], "_gradient"});
+  /// How many of the arrays it learns. One that only affine schemes have must be the last.
+  std::size_t count() const {
+    return E::kRaws -
+           (E::kLearned[E::kRaws - 1].kind == Learned::kIfAffine && !has_zero_point(scheme()));
   }
 
+  static std::string gradient_name(std::size_t k) {
+    return join({E::kLearned[k].name, "_gradient"});
+  }
+
+  /// Array k of those that lie one after another in `joined`; empty if it is not learned.
   template <class Vector>
-  auto split(Vector& joined) const {
-    Arrays<std::remove_pointer_t<decltype(joined.data())>> arrays;
-    const std::size_t groups = joined.size() / self().count();
-    for (std::size_t k = 0; k < self().count(); ++k)
-      arrays[k] = {joined.data() + k * groups, groups};
-    return arrays;
+  auto part(Vector& joined, std::size_t k) const {
+    const std::size_t groups = k < count() ? joined.size() / count() : 0;
+    return Span(joined.data() + k * groups, groups);
+  }
+
+  FAKEQUANT_MEMBER Params params(const std::vector<float>& raw) const {
+    Params params = settings_;
+    for (std::size_t k = 0; k < E::kRaws; ++k) *E::fields(params)[k] = part(raw, k);
+    return params;
   }
 
   void take(const Shape& grid, const std::vector<float>& values,
@@ -182,10 +198,9 @@ class LearnedQuantizer : public QuantizerBase<Derived> {
     if (!this->is_training()) cause = "it is in evaluation";
     if (!this->is_quantizing()) cause = "quantizing is off";
     if (met_nothing_finite_) cause = "so far those have met no finite value";
-    misuse(Derived::kName,
-           {"it has no parameters before initialize() or a forward in training with "
-            "quantizing on, and ",
-            cause});
+    misuse(kName, {"it has no parameters before initialize() or a forward in training with "
+                   "quantizing on, and ",
+                   cause});
   }
 
   /// A forward changes it only by setting its first parameters.
@@ -207,26 +222,14 @@ class LearnedQuantizer : public QuantizerBase<Derived> {
       initialize(x, options);
       if (!ready()) return false;
     }
-    check_same_grid(Derived::kName, grid_, grid_shape(scheme_.granularity, x.shape()));
+    check_same_grid(kName, grid_, grid_shape(scheme().granularity, x.shape()));
     qparams(record.qparams);
     record.learned = values_;
     return true;
   }
 
-  template <class T>
-  FAKEQUANT_MEMBER void backward_into(const Layout& dy, const Layout& x, const Context& context,
-                                      const Gradient& dx, const Options& options) {
-    const ForwardRecord& record = Base::recorded(context, x.shape);
-    if (!record.quantized) return Base::template pass_back<T>(dy, context, dx, options);
-    if (record.learned.size() != values_.size())
-      misuse(Derived::kName, {"the context is older than its parameters"});
-    Base::with_noise(record, options, [&](const Options& own) {
-      Derived::template run_backward<T>(dy, x, self().params(split(record.learned)), dx,
-                                        split(gradients_), own);
-    });
-  }
-
-  Scheme scheme_;
+  Params settings_;
+  float first_setting_;
   Shape grid_ = no_grid();
   std::vector<float> values_;
   std::vector<float> gradients_;

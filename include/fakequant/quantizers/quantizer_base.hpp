@@ -12,6 +12,17 @@
 
 namespace fakequant::detail {
 
+/// Checks the tensors of a forward before it changes any state, and counts the groups.
+template <class T>
+FAKEQUANT_BOUNDARY std::size_t check_forward_op(const char* op, const Layout& x,
+                                                const Granularity& granularity, const Layout& y,
+                                                const Options& options) {
+  Call<T> call(op, x, granularity, options);
+  call.output(y, "y");
+  return call.empty() ? 0 : static_cast<std::size_t>(call.groups());
+}
+FAKEQUANT_PREBUILT_OP(check_forward_op);
+
 /// `Derived` has `kName`; `scheme()`; `count()`, how many raw parameters each group has;
 /// `prepare(x, record, options)`, which updates its state and, if it returns true, has put the
 /// parameters to quantize with in the record; and `remember(undo, groups)`, which saves what
@@ -37,31 +48,25 @@ class QuantizerBase {
   template <class X>
   FAKEQUANT_MEMBER void forward(const X& x, const AnyOutput& y, Context& context,
                                 const Options& options = {}) {
-    forward_into<ElementOf<X>>(AnyView(x).layout(), y.layout(), context.record_, true, options);
+    forward_into<ElementOf<X>>(AnyView(x), y, context.record_, true, options);
   }
 
   /// The same, into a new tensor.
   template <class X>
   FAKEQUANT_MEMBER Owning<X> forward(const X& x, Context& context, const Options& options = {}) {
-    return filled_like<ElementOf<X>>(x, [&](const Layout& in, auto& y) {
-      forward_into<ElementOf<X>>(in, Layout(y), context.record_, true, options);
-    });
+    return filled_like(x, [&](const auto& in, auto& y) { forward(in, y, context, options); });
   }
 
   /// The same two, where no backward will follow.
   template <class X>
   FAKEQUANT_MEMBER void forward(const X& x, const AnyOutput& y, const Options& options = {}) {
     spares_.lend([&](ForwardRecord& record) {
-      forward_into<ElementOf<X>>(AnyView(x).layout(), y.layout(), record, false, options);
+      forward_into<ElementOf<X>>(AnyView(x), y, record, false, options);
     });
   }
   template <class X>
   FAKEQUANT_MEMBER Owning<X> forward(const X& x, const Options& options = {}) {
-    return filled_like<ElementOf<X>>(x, [&](const Layout& in, auto& y) {
-      spares_.lend([&](ForwardRecord& record) {
-        forward_into<ElementOf<X>>(in, Layout(y), record, false, options);
-      });
-    });
+    return filled_like(x, [&](const auto& in, auto& y) { forward(in, y, options); });
   }
 
   /// Gives the y of the context's forward again, and observes nothing.
@@ -69,7 +74,7 @@ class QuantizerBase {
   FAKEQUANT_MEMBER void replay(const X& x, const Context& context, const AnyOutput& y,
                                const Options& options = {}) const {
     const AnyView input(x);
-    apply<RealOf<X>>(input.layout(), recorded(context, input.shape()), y.layout(), options);
+    apply<RealOf<X>>(input, recorded(context, input.shape()), y, options);
   }
 
  protected:
@@ -159,23 +164,14 @@ class QuantizerBase {
   }
 
  private:
-  /// Checks the arguments of a forward.
-  template <class T>
-  FAKEQUANT_MEMBER std::size_t checked_groups(const Layout& x, const Layout& y,
-                                              const Options& options) const {
-    Call<T> call(Derived::kName, x, static_cast<const Derived&>(*this).scheme().granularity,
-                 options);
-    call.output(y, "y");
-    return call.empty() ? 0 : static_cast<std::size_t>(call.groups());
-  }
-
   /// If it fails, the quantizer is as it was, and so is a record that `is_callers`.
   template <class Element>
   FAKEQUANT_MEMBER void forward_into(const Layout& x, const Layout& y, ForwardRecord& record,
                                      bool is_callers, const Options& options) {
     using T = RealOf<View<Element>>;
     auto& self = static_cast<Derived&>(*this);
-    const std::size_t groups = checked_groups<T>(x, y, options);
+    const std::size_t groups =
+        check_forward_op<T>(Derived::kName, x, self.scheme().granularity, y, options);
     const bool stochastic = quantizing_ && self.scheme().rounding == Rounding::stochastic;
     if (stochastic && !noise_) {
       misuse(Derived::kName,
@@ -184,8 +180,7 @@ class QuantizerBase {
     Undo undo;
     if (is_callers) record.remember(undo, groups, groups * self.count());
     if (training_) self.remember(undo, groups);
-    const View<const Element> input(static_cast<const Element*>(x.data), x.shape, x.strides);
-    record.quantized = x.size() > 0 && self.prepare(input, record, options);
+    record.quantized = x.size() > 0 && self.prepare(typed_view<Element>(x), record, options);
     record.author = identity_.number();
     record.shape = x.shape;
     record.noise = stochastic ? noise_ : std::nullopt;
@@ -198,7 +193,7 @@ class QuantizerBase {
   template <class T>
   FAKEQUANT_MEMBER void apply(const Layout& x, const ForwardRecord& record, const Layout& y,
                               const Options& options) const {
-    if (!record.quantized) return pass_through_op<T>(Derived::kName, x, y, options);
+    if (!record.quantized) return copy_op<T>(Derived::kName, x, y, /*is_forward=*/true, options);
     with_noise(record, options, [&](const Options& own) {
       fake_quant_op<T>(x, record.qparams, y, nullptr, own, Derived::kName, overflow_);
     });

@@ -8,7 +8,6 @@
 #include <cstring>
 
 #include "fakequant/core/bits.hpp"
-#include "fakequant/core/instruction_set.hpp"
 
 #define FAKEQUANT_SIMD __attribute__((target("avx2,fma,f16c,popcnt")))
 #define FAKEQUANT_REGISTER FAKEQUANT_SIMD __attribute__((always_inline)) static
@@ -130,14 +129,6 @@ namespace fakequant::detail {
 inline namespace FAKEQUANT_ABI {
 
 inline constexpr int kRegisterBytes = 32;
-inline constexpr InstructionSet kSimdSet = InstructionSet::avx2;
-
-inline bool cpu_has_simd() {
-  __builtin_cpu_init();
-  // Every CPU with these two has F16C, which older compilers cannot ask about.
-  return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
-}
-
 /// The low half of a register, whatever it holds.
 using HalfRegister = std::uint64_t __attribute__((vector_size(16)));
 

@@ -2,8 +2,10 @@
 // as the attribute of the functions that use them.
 #pragma once
 
-#if defined(__GNUC__) && defined(__x86_64__) && !defined(__CUDA_ARCH__)
+#include "fakequant/core/instruction_set.hpp"
+
+#if defined(FAKEQUANT_AVX2)
 #include "fakequant/simd/avx2.hpp"
-#elif defined(__GNUC__) && defined(__AARCH64EL__) && defined(__ARM_NEON) && !defined(__CUDACC__)
+#elif defined(FAKEQUANT_NEON)
 #include "fakequant/simd/neon.hpp"
 #endif

@@ -7,7 +7,6 @@
 #include <cstring>
 
 #include "fakequant/core/config.hpp"
-#include "fakequant/core/instruction_set.hpp"
 
 #define FAKEQUANT_SIMD
 #define FAKEQUANT_REGISTER __attribute__((always_inline)) static
@@ -77,10 +76,6 @@ namespace fakequant::detail {
 inline namespace FAKEQUANT_ABI {
 
 inline constexpr int kRegisterBytes = 16;
-inline constexpr InstructionSet kSimdSet = InstructionSet::neon;
-
-inline bool cpu_has_simd() { return true; }
-
 template <class T>
 struct Register;
 

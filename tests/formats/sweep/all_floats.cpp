@@ -6,7 +6,7 @@
 #include <cstring>
 #include <vector>
 
-#include "support/prebuilt.hpp"
+#include <fakequant/fakequant.hpp>
 
 namespace fq = fakequant;
 

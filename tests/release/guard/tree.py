@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 
 import tomllib
 from differences import Difference
-from shell import HERE, PRISTINE, TODAY, TREE, WORK, Failure, run
+from shell import HERE, PRISTINE, TREE, WORK, Failure, run
 
 # The released library and its benchmarks stay out of the tree, so that nothing can build on them.
 KEPT = ("tests/*", "examples/*", "docs/*.md", "README.md", "cmake/*")
@@ -63,7 +63,7 @@ def apply_listed(files: dict[str, bytes], listed: list[Difference]) -> None:
 
 def remove_private(files: dict[str, bytes]) -> None:
     private = tomllib.loads((HERE / "private.toml").read_text(encoding="utf-8"))
-    for entry in private["left_out"] + private["from_today"]:
+    for entry in private["left_out"]:
         for name in named(files, entry.get("files", [])):
             del files[name]
         if "test" in entry:
@@ -85,9 +85,6 @@ def remove_private(files: dict[str, bytes]) -> None:
         files[name] = text
 
     files.update(read(HERE / "shims"))
-    for entry in private["from_today"]:
-        for pattern in entry["files"]:
-            files.update(read(TODAY, pattern))
 
 
 def lay_out(listed: list[Difference]) -> None:

@@ -17,6 +17,11 @@ enable_testing()
 add_subdirectory(tests)
 add_subdirectory(examples)
 
+# The tests run in compiled mode, and so does the long example. The other examples, the consumers
+# and the probe are header-only.
+target_link_libraries(test_settings INTERFACE fakequant::compiled)
+target_link_libraries(fashion_mnist PRIVATE fakequant::compiled)
+
 target_compile_definitions(test_bench PRIVATE
   TODAYS_TOOL="${TODAYS_BUILD}/bench/fakequant_bench_rounding")
 add_test(NAME todays_fashion_mnist COMMAND ${PROJECT_SOURCE_DIR}/tests/examples/fashion_mnist.sh

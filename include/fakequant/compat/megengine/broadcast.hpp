@@ -4,7 +4,9 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "fakequant/ops/learned.hpp"
+#include "fakequant/functional/shapes.hpp"
+#include "fakequant/ops/fake_quant.hpp"
+#include "fakequant/ops/learned_call.hpp"
 
 namespace fakequant::detail {
 
@@ -14,11 +16,6 @@ struct BroadcastParams {
   IntFormat range;
   AnyView scale;
   AnyView zero_point = {};
-  Shape tensor = {};
-
-  BroadcastParams against(const Layout& x) const {
-    return {convention, range, scale, zero_point, x.shape};
-  }
 };
 
 inline namespace FAKEQUANT_ABI {
@@ -33,8 +30,7 @@ inline Shape broadcast_extents(const char* op, const char* name, const Shape& sh
     extents[axis] = axis < added ? 1 : shape[axis - added];
     fits = fits && (extents[axis] == 1 || extents[axis] == whole[axis]);
   }
-  if (!fits)
-    fail(op, {"a ", to_string(shape), " ", name, " cannot be broadcast to ", to_string(whole)});
+  if (!fits) fail(op, {"a ", shape, " ", name, " cannot be broadcast to ", whole});
   return extents;
 }
 
@@ -48,58 +44,72 @@ inline double portable_exp2(double x) {
   return (series * V(power_of_two<double>(static_cast<int>(whole.value)))).value;
 }
 
-}  // namespace FAKEQUANT_ABI
-
-template <>
-struct Learned<BroadcastParams> {
-  FAKEQUANT_INLINE static Scheme scheme(const char* op, const BroadcastParams& params) {
-    if (!params.scale.layout().given) fail(op, {"the scale is missing"});
-    Shape block = broadcast_extents(op, "scale", params.scale.shape(), params.tensor);
-    for (int axis = 0; axis < block.rank(); ++axis) {
-      block[axis] = block[axis] == 1 ? std::max<std::int64_t>(params.tensor[axis], 1) : 1;
-    }
-    const Granularity granularity =
-        params.scale.layout().size() == 1 ? per_tensor() : per_block(block);
-    return {params.range,   granularity,         Symmetry::affine,
-            ScaleRule::fit, Rounding::half_away, params.convention};
+inline Scheme megengine_scheme(const char* op, const BroadcastParams& params, const Shape& tensor) {
+  if (!params.scale.layout().given) fail(op, {"the scale is missing"});
+  Shape block = broadcast_extents(op, "scale", params.scale.shape(), tensor);
+  for (int axis = 0; axis < block.rank(); ++axis) {
+    block[axis] = block[axis] == 1 ? std::max<std::int64_t>(tensor[axis], 1) : 1;
   }
+  const Granularity granularity =
+      params.scale.layout().size() == 1 ? per_tensor() : per_block(block);
+  return {params.range,   granularity,         Symmetry::affine,
+          ScaleRule::fit, Rounding::half_away, params.convention};
+}
 
-  static const AnyView& lead(const BroadcastParams& params) { return params.scale; }
+/// A call with its steps and zero points read and checked.
+template <class T>
+struct MegEngineCall : LearnedCall<T> {
+  const T* steps;
+  GroupOperands<T> group;
 
-  template <class T>
-  static Mapped<T> map(const RawReader<T>& reader, const Scheme& scheme,
-                       const BroadcastParams& params) {
-    const T* scale = reader.read(params.scale, "scales");
-    if (params.convention == Convention::megengine_tqt) {
-      T* steps = reader.room();
-      for (std::int64_t i = 0; i < reader.groups(); ++i) {
-        steps[i] = static_cast<T>(portable_exp2(std::clamp<double>(scale[i], -126, 127)));
-      }
-      scale = steps;
-    }
-    check_scales(reader.op(), scheme, scale, reader.groups(), 1);
-    return {scale, zero_points(reader, params)};
-  }
+  MegEngineCall(const char* op, const Layout& x, const BroadcastParams& params,
+                const Options& options)
+      : MegEngineCall(op, x, params, megengine_scheme(op, params, x.shape), options) {}
 
  private:
-  /// A copy, broadcast to the shape of the scale.
-  template <class T>
-  static const T* zero_points(const RawReader<T>& reader, const BroadcastParams& params) {
-    Layout spread = params.zero_point.layout();
-    T* copy = reader.constant(0);
-    if (spread.size() == 0) return copy;
-    const Shape& grid = params.scale.shape();
-    const Shape extents = broadcast_extents(reader.op(), "zero point", spread.shape, grid);
-    Shape strides = extents;
-    for (int axis = 0; axis < grid.rank(); ++axis) {
-      strides[axis] =
-          extents[axis] == 1 ? 0 : spread.strides[axis - grid.rank() + spread.shape.rank()];
+  MegEngineCall(const char* op, const Layout& x, const BroadcastParams& params,
+                const Scheme& scheme, const Options& options)
+      : LearnedCall<T>(op, x, scheme.granularity, options),
+        steps(read_steps({*this, params.scale}, params, scheme)),
+        group(this->params(scheme, steps, read_zero_points({*this, params.scale}, params))) {}
+
+  static const T* read_steps(const RawReader<T>& reader, const BroadcastParams& params,
+                             const Scheme& scheme) {
+    const T* scale = reader.read_finite(params.scale, "scales");
+    if (params.convention == Convention::megengine_tqt) {
+      T* powers = reader.room();
+      for (std::int64_t i = 0; i < reader.groups(); ++i) {
+        powers[i] = static_cast<T>(portable_exp2(std::clamp<double>(scale[i], -126, 127)));
+      }
+      scale = powers;
     }
-    spread.shape = grid;
-    spread.strides = strides;
-    std::copy_n(read_values<T>(spread, reader.arena()), reader.groups(), copy);
-    return reader.finite(copy, reader.groups(), "zero points");
+    check_scales(reader.op(), scheme, scale, reader.groups(), 1);
+    return scale;
+  }
+
+  /// A copy, broadcast to the shape of the scale; or null.
+  static const T* read_zero_points(const RawReader<T>& reader, const BroadcastParams& params) {
+    const Layout& given = params.zero_point;
+    if (given.size() == 0) return nullptr;
+    broadcast_extents(reader.op(), "zero point", given.shape, params.scale.shape());
+    T* copy = reader.room();
+    std::copy_n(read_values<T>(stretched(given, params.scale.shape()), reader.arena()),
+                reader.groups(), copy);
+    return check_finite(reader.op(), copy, reader.groups(), "zero points");
   }
 };
+
+}  // namespace FAKEQUANT_ABI
+
+template <class T>
+FAKEQUANT_BOUNDARY void megengine_forward(const char* op, const Layout& x,
+                                          const BroadcastParams& params, const Layout& y,
+                                          const Options& options) {
+  MegEngineCall<T> call(op, x, params, options);
+  // TQT keeps the sign of a zero, unless zero is an end of the range and takes its place.
+  if (params.range.qmin == 0 || params.range.qmax == 0) call.group.levels.adds_zero_point = true;
+  call.run_forward(call.group, call.output(y, "y"), Overflow::infinite);
+}
+FAKEQUANT_PREBUILT_OP(megengine_forward);
 
 }  // namespace fakequant::detail

@@ -22,18 +22,11 @@ namespace detail {
 inline namespace FAKEQUANT_ABI {
 
 struct RoundHalfAway : Formula {
-  template <class Variant, class Io>
+  template <class Io>
   FAKEQUANT_FORMULA void apply(Io& io) const noexcept {
-    io.output(round_half_away(io.input(0)));
+    io.output(kY, round_half_away(io.input(kX)));
   }
 };
-
-template <class T>
-void megengine_round(const Layout& x, const Layout& y, const Options& options) {
-  Call<T> call("round", x, per_tensor(), options);
-  call.output(y, "y");
-  call.run(RoundHalfAway());
-}
 
 inline BroadcastParams megengine_params(const char* op, const compat::megengine::QParams& q) {
   const bool shifts = q.mode == compat::megengine::QuantMode::asymmetric;
@@ -44,27 +37,6 @@ inline BroadcastParams megengine_params(const char* op, const compat::megengine:
           {q.dtype_meta->qmin, q.dtype_meta->qmax},
           q.scale.view(),
           shifts ? AnyView(q.zero_point.view()) : AnyView()};
-}
-
-template <class T>
-void megengine_fake_quant(const Layout& x, const compat::megengine::QParams& q, const Layout& y,
-                          const Options& options) {
-  constexpr const char* kOp = "fake_quant_tensor";
-  learned_forward_op<T>(kOp, x, megengine_params(kOp, q).against(x), y, options,
-                        Overflow::infinite);
-}
-
-template <class T>
-void megengine_fake_quant_backward(const Layout& dy, const Layout& x,
-                                   const compat::megengine::QParams& q, const Gradient& dx,
-                                   const Options& options) {
-  constexpr const char* kOp = "fake_quant_tensor_backward";
-  const BroadcastParams params = megengine_params(kOp, q).against(x);
-  LearnedCall<T, BroadcastParams> learned(kOp, x, params, options);
-  learned.call.input(dy, "dy");
-  learned.call.output(dx, "dx");
-  if (options.ste == Ste::identity) return pass_op<T>(kOp, dy, nullptr, dx, options);
-  learned.call.run(ClippedBackward<T>(learned.quantizer()));
 }
 
 inline std::optional<compat::megengine::QParams> megengine_bias_qparams(
@@ -85,6 +57,28 @@ inline std::optional<compat::megengine::QParams> megengine_bias_qparams(
 }
 
 }  // namespace FAKEQUANT_ABI
+
+template <class T>
+FAKEQUANT_BOUNDARY void megengine_round(const Layout& x, const Layout& y, const Options& options) {
+  Call<T> call("round", x, per_tensor(), options);
+  call.run(RoundHalfAway(), call.output(y, "y"));
+}
+FAKEQUANT_PREBUILT_OP(megengine_round);
+
+template <class T>
+FAKEQUANT_BOUNDARY void megengine_fake_quant_backward(const Layout& dy, const Layout& x,
+                                                      const compat::megengine::QParams& q,
+                                                      const Gradient& dx, const Options& options) {
+  constexpr const char* kOp = "fake_quant_tensor_backward";
+  const BroadcastParams params = megengine_params(kOp, q);
+  MegEngineCall<T> call(kOp, x, params, options);
+  const auto dy_in = call.input(dy, "dy");
+  const auto dx_out = call.gradient(dx, "dx");
+  if (options.ste == Ste::identity) return pass_op<T>(kOp, dy, nullptr, dx, options);
+  call.run(ClippedBackward<T>(call.group.levels), call.group, dy_in, dx_out);
+}
+FAKEQUANT_PREBUILT_OP(megengine_fake_quant_backward);
+
 }  // namespace detail
 
 namespace compat::megengine {
@@ -93,54 +87,51 @@ inline namespace FAKEQUANT_ABI {
 /// To the nearest whole number, ties away from zero.
 template <class X>
 void round(const X& x, const AnyOutput& y, const Options& options = {}) {
-  detail::megengine_round<detail::RealOf<X>>(AnyView(x).layout(), y.layout(), options);
+  detail::megengine_round<detail::RealOf<X>>(AnyView(x), y, options);
 }
 
 /// The same, into a new tensor.
 template <class X>
 detail::Owning<X> round(const X& x, const Options& options = {}) {
-  return detail::filled_like<detail::ElementOf<X>>(x, [&](const detail::Layout& in, auto& y) {
-    detail::megengine_round<detail::RealOf<X>>(in, detail::Layout(y), options);
-  });
+  return detail::filled_like(x, [&](const auto& in, auto& y) { round(in, y, options); });
 }
 
 /// Straight through: dx = dy.
 template <class Dy>
 void round_backward(const Dy& dy, const Gradient& dx, const Options& options = {}) {
-  detail::pass_op<detail::RealOf<Dy>>("round_backward", AnyView(dy).layout(), nullptr, dx, options);
+  detail::pass_op<detail::RealOf<Dy>>("round_backward", AnyView(dy), nullptr, dx, options);
 }
 
 /// y = (clamp(round(inp / s) + z, qmin, qmax) - z) * s. z is any float if asymmetric, else 0.
 template <class X>
 void fake_quant_tensor(const X& inp, const QParams& qparams, const AnyOutput& y,
                        const Options& options = {}) {
-  detail::megengine_fake_quant<detail::RealOf<X>>(AnyView(inp).layout(), qparams, y.layout(),
-                                                  options);
+  constexpr const char* kOp = "fake_quant_tensor";
+  detail::megengine_forward<detail::RealOf<X>>(kOp, AnyView(inp),
+                                               detail::megengine_params(kOp, qparams), y, options);
 }
 
 /// The same, into a new tensor.
 template <class X>
 detail::Owning<X> fake_quant_tensor(const X& inp, const QParams& qparams,
                                     const Options& options = {}) {
-  return detail::filled_like<detail::ElementOf<X>>(inp, [&](const detail::Layout& in, auto& y) {
-    detail::megengine_fake_quant<detail::RealOf<X>>(in, qparams, detail::Layout(y), options);
-  });
+  return detail::filled_like(
+      inp, [&](const auto& in, auto& y) { fake_quant_tensor(in, qparams, y, options); });
 }
 
 /// dx = dy where the rounded level is in range, else 0.
 template <class X>
 void fake_quant_tensor_backward(const AnyView& dy, const X& inp, const QParams& qparams,
                                 const Gradient& dx, const Options& options = {}) {
-  detail::megengine_fake_quant_backward<detail::RealOf<X>>(dy.layout(), AnyView(inp).layout(),
-                                                           qparams, dx, options);
+  detail::megengine_fake_quant_backward<detail::RealOf<X>>(dy, AnyView(inp), qparams, dx, options);
 }
 
 /// The same, into a new tensor.
 template <class X>
 detail::Owning<X> fake_quant_tensor_backward(const AnyView& dy, const X& inp,
                                              const QParams& qparams, const Options& options = {}) {
-  return detail::filled_like<detail::ElementOf<X>>(inp, [&](const detail::Layout& in, auto& dx) {
-    detail::megengine_fake_quant_backward<detail::RealOf<X>>(dy.layout(), in, qparams, dx, options);
+  return detail::filled_like(inp, [&](const auto& in, auto& dx) {
+    fake_quant_tensor_backward(dy, in, qparams, dx, options);
   });
 }
 
@@ -148,13 +139,11 @@ detail::Owning<X> fake_quant_tensor_backward(const AnyView& dy, const X& inp,
 template <class X>
 BiasResult<detail::Owning<X>> fake_quant_bias(const X& bias, const QParams& inp,
                                               const QParams& w_qat, const Options& options = {}) {
-  using T = detail::RealOf<X>;
   std::optional<QParams> qparams = detail::megengine_bias_qparams(inp, w_qat);
-  auto y =
-      detail::filled_like<detail::ElementOf<X>>(bias, [&](const detail::Layout& in, auto& out) {
-        if (!qparams) return detail::pass_op<T>("fake_quant_bias", in, nullptr, out, options);
-        detail::megengine_fake_quant<T>(in, *qparams, detail::Layout(out), options);
-      });
+  auto y = detail::filled_like(bias, [&](const auto& in, auto& out) {
+    if (qparams) return fake_quant_tensor(in, *qparams, out, options);
+    detail::pass_op<detail::RealOf<X>>("fake_quant_bias", AnyView(in), nullptr, out, options);
+  });
   return {std::move(y), std::move(qparams)};
 }
 

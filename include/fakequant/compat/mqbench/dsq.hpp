@@ -31,19 +31,22 @@ inline QParams mqbench_dsq_params(const char* op, const IntFormat& range, float 
   return {mqbench_dsq_scheme(op, range, per_tensor(), alpha), scale, zero_point};
 }
 
-template <class T>
-void mqbench_dsq_backward(const char* op, const Layout& dy, const Layout& x, const AnyQParams& q,
-                          double alpha, const Gradient& dx, const Options& options) {
-  Call<T> call(op, x, q.scheme().granularity, options);
-  const DsqBackward<T> formula(call.use_params(q));
-  const auto narrowed = static_cast<T>(alpha);
-  use_dsq_curves(call, &narrowed, 1);
-  call.input(dy, "dy");
-  call.output(dx, "dx");
-  call.run(formula);
-}
-
 }  // namespace FAKEQUANT_ABI
+
+template <class T>
+FAKEQUANT_BOUNDARY void mqbench_dsq_backward(const char* op, const Layout& dy, const Layout& x,
+                                             const AnyQParams& q, double alpha, const Gradient& dx,
+                                             const Options& options) {
+  Call<T> call(op, x, q.scheme().granularity, options);
+  const auto group = call.params(q);
+  const auto narrowed = static_cast<T>(alpha);
+  const ParamOperand<T> shared{&narrowed, true};
+  const auto curve = Estimator<DsqParams>::more_params<3>(call, &shared);
+  const auto dy_in = call.input(dy, "dy");
+  call.run(DsqBackward<T>(group.levels), group, curve, dy_in, call.gradient(dx, "dx"));
+}
+FAKEQUANT_PREBUILT_OP(mqbench_dsq_backward);
+
 }  // namespace fakequant::detail
 
 namespace fakequant::compat::mqbench {
@@ -61,7 +64,7 @@ detail::Owning<X> dsq_function_per_tensor(const X& x, float scale, std::int64_t 
       options, detail::Overflow::infinite);
 }
 
-/// dy times the slope of the tanh through x's cell; 0 strictly outside the range.
+/// dy times the slope of the tanh between x's two levels; 0 strictly outside the range.
 template <class X>
 detail::Owning<X> dsq_function_per_tensor_backward(const AnyView& dy, const X& x, float scale,
                                                    std::int64_t zero_point, std::int64_t quant_min,
@@ -70,8 +73,8 @@ detail::Owning<X> dsq_function_per_tensor_backward(const AnyView& dy, const X& x
   constexpr const char* kOp = "dsq_function_per_tensor_backward";
   const QParams q =
       detail::mqbench_dsq_params(kOp, {quant_min, quant_max}, scale, zero_point, alpha);
-  return detail::filled_like<detail::ElementOf<X>>(x, [&](const detail::Layout& in, auto& dx) {
-    detail::mqbench_dsq_backward<detail::RealOf<X>>(kOp, dy.layout(), in, q, alpha, dx, options);
+  return detail::filled_like(x, [&](const auto& in, auto& dx) {
+    detail::mqbench_dsq_backward<detail::RealOf<X>>(kOp, dy, AnyView(in), q, alpha, dx, options);
   });
 }
 
@@ -97,8 +100,8 @@ detail::Owning<X> dsq_function_per_channel_backward(const AnyView& dy, const X& 
   const QParamsView q{
       detail::mqbench_dsq_scheme(kOp, {quant_min, quant_max}, per_channel(ch_axis), alpha), scale,
       zero_point};
-  return detail::filled_like<detail::ElementOf<X>>(x, [&](const detail::Layout& in, auto& dx) {
-    detail::mqbench_dsq_backward<detail::RealOf<X>>(kOp, dy.layout(), in, q, alpha, dx, options);
+  return detail::filled_like(x, [&](const auto& in, auto& dx) {
+    detail::mqbench_dsq_backward<detail::RealOf<X>>(kOp, dy, AnyView(in), q, alpha, dx, options);
   });
 }
 
@@ -140,8 +143,8 @@ class DSQFakeQuantize : protected fakequant::FakeQuantize<Observer> {
     if (!context.quantized()) return Main::backward(dy, x, context, dx, options);
     const AnyView input(x);
     Main::recorded(context, input.shape());
-    detail::mqbench_dsq_backward<detail::RealOf<X>>(kName, dy.layout(), input.layout(),
-                                                    context.qparams(), alpha_, dx, options);
+    detail::mqbench_dsq_backward<detail::RealOf<X>>(kName, dy, input, context.qparams(), alpha_, dx,
+                                                    options);
   }
 
   /// The same, into a new tensor like x.

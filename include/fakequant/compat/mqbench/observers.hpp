@@ -45,7 +45,7 @@ class MqbenchObserver : public TorchObserver {
     using compat::pytorch::QScheme;
     if (args.qscheme == QScheme::per_channel_affine_float_qparams)
       fail(name, {"its zero points are integers, and cannot be float qparams"});
-    if (args.qscheme >= QScheme::per_channel_affine ? args.ch_axis < 0 : args.ch_axis != -1) {
+    if (torch_is_per_channel(args.qscheme) ? args.ch_axis < 0 : args.ch_axis != -1) {
       fail(name,
            {"ch_axis must be -1 per tensor and an axis from 0 per channel, got ", args.ch_axis});
     }

@@ -20,39 +20,73 @@ struct MqbenchClip {
 
 inline namespace FAKEQUANT_ABI {
 
-/// Backward, input 1 is dy, and sums 0 and 1 are the gradients of the lower and upper end.
-template <class T, bool Backward>
+template <class T>
 struct MqbenchPact : LevelFormula<T> {
-  static constexpr int kInputs = Backward ? 2 : 1;
-  static constexpr int kSums = Backward ? 2 : 0;
-
   MqbenchClip clip;
 
-  MqbenchPact(const LevelMap<T>& levels, const MqbenchClip& ends)
-      : LevelFormula<T>(levels), clip(ends) {}
+  template <class Io, class V = typename Io::V>
+  FAKEQUANT_FORMULA Level<General, V> clipped_level(const V& x, const Io& io) const noexcept {
+    return level_of<General>(this->levels, clamp(x, V(clip.lower), V(clip.upper)), this->group(io),
+                             io.noise_source());
+  }
 
-  template <class Variant, class Io>
+  template <class Io>
+  FAKEQUANT_FORMULA void apply(Io& io) const noexcept {
+    const auto at = clipped_level(io.input(Formula::kX), io);
+    io.output(Formula::kY, clip.quantizes ? at.value() : at.x);
+  }
+};
+
+template <class T>
+struct MqbenchPactBackward : MqbenchPact<T> {
+  enum Input { kX, kDy, kInputs };
+  enum Output { kDx, kOutputs };
+  enum Sum { kBelow, kAbove, kSums };
+
+  template <class Io>
   FAKEQUANT_FORMULA void apply(Io& io) const noexcept {
     using V = typename Io::V;
-    const V x = io.input(0);
-    const V lower(clip.lower);
-    const V upper(clip.upper);
-    const V clipped = clamp(x, lower, upper);
-    const Level<V> at =
-        this->levels.template level<Variant>(clipped, io.param(0), io.param(1), noise_source(io));
-    if constexpr (Backward) {
-      const V dy =
-          clip.quantizes ? keep(this->template inside<Variant>(at, io), io.input(1)) : io.input(1);
-      io.output(select((x < lower) | (x > upper), V(0), dy));
-      io.term(0, keep(x < lower, dy));
-      io.term(1, keep(x > upper, dy));
-    } else {
-      io.output(clip.quantizes ? this->template value<Variant>(at.q, io) : clipped);
-    }
+    const V x = io.input(kX);
+    const auto below = x < V(this->clip.lower);
+    const auto above = x > V(this->clip.upper);
+    const V dy = this->clip.quantizes ? keep(this->clipped_level(x, io).inside(), io.input(kDy))
+                                      : io.input(kDy);
+    io.output(kDx, select(below | above, V(0), dy));
+    io.add(kBelow, keep(below, dy));
+    io.add(kAbove, keep(above, dy));
   }
 };
 
 }  // namespace FAKEQUANT_ABI
+
+template <class T>
+FAKEQUANT_BOUNDARY void mqbench_pact_op(const char* op, const Layout& x, const QParams& q,
+                                        const MqbenchClip& clip, const Layout& y,
+                                        const Options& options) {
+  Call<T> call(op, x, per_tensor(), options);
+  const auto group = call.params(q);
+  call.count_non_finite();
+  call.run(MqbenchPact<T>{LevelFormula<T>(group.levels), clip}, group, call.output(y, "y"));
+}
+FAKEQUANT_PREBUILT_OP(mqbench_pact_op);
+
+/// Returns the gradients of the lower and the upper end.
+template <class T>
+FAKEQUANT_BOUNDARY std::array<double, 2> mqbench_pact_backward_op(const char* op, const Layout& dy,
+                                                                  const Layout& x, const QParams& q,
+                                                                  const MqbenchClip& clip,
+                                                                  const Gradient& dx,
+                                                                  const Options& options) {
+  using F = MqbenchPactBackward<T>;
+  Call<T> call(op, x, per_tensor(), options);
+  const auto group = call.params(q);
+  const auto dy_in = call.input(dy, "dy");
+  const Results results =
+      call.run(F{{LevelFormula<T>(group.levels), clip}}, group, dy_in, call.gradient(dx, "dx"));
+  return {results.sums[F::kBelow][0], results.sums[F::kAbove][0]};
+}
+FAKEQUANT_PREBUILT_OP(mqbench_pact_backward_op);
+
 }  // namespace fakequant::detail
 
 namespace fakequant::compat::mqbench {
@@ -110,21 +144,20 @@ class PACTFakeQuantize {
     detail::Undo undo;
     undo.save_observer(range_, 1);
     detail::QParamsWriter::remember(context.qparams_, undo, 1);
-    detail::Call<T> call(kName, input.layout(), per_tensor(), options);
-    call.output(y.layout(), "y");
-    call.count_non_finite();
+    const detail::StandardFloats floats;
     const float far = detail::infinity<detail::One<float>>().value;
     detail::MqbenchClip clip{-far, far, quantizing_};
-    if (observing_ && !call.empty()) {
-      const detail::Ranges<T> batch = call.ranges();
-      const bool negative = batch.least[0] < 0;
+    if (observing_ && input.layout().size() > 0) {
+      detail::Arena arena;
+      const bool negative =
+          *detail::ranges_op<T>(kName, input, per_tensor(), options, arena).least < 0;
       const float lower = range_.is_symmetric() ? -alpha : n_alpha;
       check_ends(lower, alpha);
       range_.observe(std::array<float, 2>{negative ? lower : 0, alpha});
       clip = {negative ? lower : -far, alpha, quantizing_};
     }
     range_.qparams(context.qparams_);
-    call.run(detail::MqbenchPact<T, false>(call.use_params(context.qparams_), clip));
+    detail::mqbench_pact_op<T>(kName, input, context.qparams_, clip, y, options);
     context.clip_ = clip;
     context.shape_ = input.shape();
     context.filled_ = true;
@@ -149,16 +182,12 @@ class PACTFakeQuantize {
     const AnyView input(x);
     if (!context.filled_) detail::misuse(kName, {"no forward has filled this context"});
     if (context.shape_ != input.shape()) {
-      detail::fail(kName, {"the context is that of a ", to_string(context.shape_), " tensor, got ",
-                           to_string(input.shape())});
+      detail::fail(kName,
+                   {"the context is that of a ", context.shape_, " tensor, got ", input.shape()});
     }
-    detail::Call<T> call(kName, input.layout(), per_tensor(), options);
-    const detail::MqbenchPact<T, true> formula(call.use_params(context.qparams_), context.clip_);
-    call.input(dy.layout(), "dy");
-    call.output(dx, "dx");
-    const detail::Results results = call.run(formula);
-    const double below = results.sums[0][0];
-    const double above = results.sums[1][0];
+    const detail::StandardFloats floats;
+    const auto [below, above] = detail::mqbench_pact_backward_op<T>(
+        kName, dy, input, context.qparams_, context.clip_, dx, options);
     if (range_.is_symmetric()) return {static_cast<float>(above - below), 0};
     return {static_cast<float>(above), static_cast<float>(below)};
   }

@@ -44,10 +44,13 @@ inline bool reads_out_scale(const PaddleAbsMaxOp& op,
   return attributes.is_test && op.channel_wise && op.output == PaddleOutput::levels;
 }
 
+}  // namespace FAKEQUANT_ABI
+
 template <class T>
-void paddle_abs_max(const PaddleAbsMaxOp& op, const Layout& x, const Layout& out,
-                    const Layout& out_scale, const compat::paddle::Attributes& attributes,
-                    const Options& options) {
+FAKEQUANT_BOUNDARY void paddle_abs_max(const PaddleAbsMaxOp& op, const Layout& x, const Layout& out,
+                                       const Layout& out_scale,
+                                       const compat::paddle::Attributes& attributes,
+                                       const Options& options) {
   const PaddleLevels levels = paddle_levels(op.name, attributes);
   PaddleCall<T> call(op.name, x, op.granularity(attributes), out, options);
   if (!is_real(out_scale.type))
@@ -60,9 +63,10 @@ void paddle_abs_max(const PaddleAbsMaxOp& op, const Layout& x, const Layout& out
   call.quantize(thresholds, levels, op.output);
   write_values(thresholds, out_scale, call.arena());
 }
+FAKEQUANT_PREBUILT_OP(paddle_abs_max);
 
 template <class X>
-compat::paddle::AbsMaxResult<Owning<X>> paddle_abs_max_like(
+FAKEQUANT_MEMBER compat::paddle::AbsMaxResult<Owning<X>> paddle_abs_max_like(
     const PaddleAbsMaxOp& op, const X& x, const compat::paddle::Attributes& attributes,
     const Options& options) {
   if (reads_out_scale(op, attributes)) fail(op.name, {"is_test needs the scales, in out_scale"});
@@ -70,12 +74,11 @@ compat::paddle::AbsMaxResult<Owning<X>> paddle_abs_max_like(
   const Shape grid = grid_shape(op.granularity(attributes), input.shape());
   compat::paddle::AbsMaxResult<Owning<X>> result{make_like<X>(input.shape()), {}};
   result.out_scale.resize(static_cast<std::size_t>(grid.elements()));
-  paddle_abs_max<RealOf<X>>(op, input.layout(), Layout(result.out), Layout(result.out_scale),
-                            attributes, options);
+  paddle_abs_max<RealOf<X>>(op, input, Layout(result.out), Layout(result.out_scale), attributes,
+                            options);
   return result;
 }
 
-}  // namespace FAKEQUANT_ABI
 }  // namespace detail
 
 namespace compat::paddle {
@@ -85,8 +88,8 @@ inline namespace FAKEQUANT_ABI {
 template <class X>
 void fake_quantize_abs_max(const X& x, const AnyOutput& out, const AnyOutput& out_scale,
                            const Attributes& attributes = {}, const Options& options = {}) {
-  detail::paddle_abs_max<detail::RealOf<X>>(detail::kPaddleLevels, AnyView(x).layout(),
-                                            out.layout(), out_scale.layout(), attributes, options);
+  detail::paddle_abs_max<detail::RealOf<X>>(detail::kPaddleLevels, AnyView(x), out, out_scale,
+                                            attributes, options);
 }
 
 /// The same, into new arrays.
@@ -101,8 +104,8 @@ template <class X>
 void fake_quantize_dequantize_abs_max(const X& x, const AnyOutput& out, const AnyOutput& out_scale,
                                       const Attributes& attributes = {},
                                       const Options& options = {}) {
-  detail::paddle_abs_max<detail::RealOf<X>>(detail::kPaddleValues, AnyView(x).layout(),
-                                            out.layout(), out_scale.layout(), attributes, options);
+  detail::paddle_abs_max<detail::RealOf<X>>(detail::kPaddleValues, AnyView(x), out, out_scale,
+                                            attributes, options);
 }
 
 /// The same, into new arrays.
@@ -119,8 +122,8 @@ void fake_channel_wise_quantize_abs_max(const X& x, const AnyOutput& out,
                                         const AnyOutput& out_scale,
                                         const Attributes& attributes = {},
                                         const Options& options = {}) {
-  detail::paddle_abs_max<detail::RealOf<X>>(detail::kPaddleChannelLevels, AnyView(x).layout(),
-                                            out.layout(), out_scale.layout(), attributes, options);
+  detail::paddle_abs_max<detail::RealOf<X>>(detail::kPaddleChannelLevels, AnyView(x), out,
+                                            out_scale, attributes, options);
 }
 
 /// The same, into new arrays.
@@ -136,8 +139,8 @@ void fake_channel_wise_quantize_dequantize_abs_max(const X& x, const AnyOutput& 
                                                    const AnyOutput& out_scale,
                                                    const Attributes& attributes = {},
                                                    const Options& options = {}) {
-  detail::paddle_abs_max<detail::RealOf<X>>(detail::kPaddleChannelValues, AnyView(x).layout(),
-                                            out.layout(), out_scale.layout(), attributes, options);
+  detail::paddle_abs_max<detail::RealOf<X>>(detail::kPaddleChannelValues, AnyView(x), out,
+                                            out_scale, attributes, options);
 }
 
 /// The same, into new arrays.

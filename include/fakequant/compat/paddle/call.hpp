@@ -77,50 +77,36 @@ inline compat::paddle::MovingAverage paddle_average(const char* op,
   return {(accum / state).value, accum.value, state.value};
 }
 
-/// Parameter 0 is the threshold.
 template <class T>
 struct PaddleDequantize : Formula {
-  static constexpr int kParams = 1;
+  enum Param { kThreshold, kParams };
   T bound;
 
-  explicit PaddleDequantize(T highest) : bound(highest) {}
-
-  template <class V>
-  FAKEQUANT_FORMULA V value(const V& level, const V& threshold) const noexcept {
-    return level * threshold / V(bound);
-  }
-
-  template <class Variant, class Io>
+  template <class Io>
   FAKEQUANT_FORMULA void apply(Io& io) const noexcept {
-    io.output(value(io.input(0), io.param(0)));
+    io.output(kY, paddle_value(io.input(kX), io.param(kThreshold), typename Io::V(bound)));
   }
 };
 
-/// Parameter 1 is the multiplier, bound / threshold.
 template <class T>
-struct PaddleQuantize : PaddleDequantize<T> {
-  static constexpr int kParams = 2;
+struct PaddleQuantize : Formula {
+  enum Param { kThreshold, kMultiplier, kParams };
+  T bound;
   bool clips_first;
   bool dequantizes;
   bool is_float8;  // Paddle takes the largest value of E4M3 or E5M2 to mean that format
   SmallFloat<T> float8;
 
   PaddleQuantize(const PaddleLevels& levels, PaddleOutput output)
-      : PaddleDequantize<T>(static_cast<T>(levels.bound)),
+      : bound(static_cast<T>(levels.bound)),
         clips_first(levels.round_type == compat::paddle::RoundType::ties_from_zero),
         dequantizes(output == PaddleOutput::values),
         is_float8(levels.bound == 448 || levels.bound == 57344),
         float8(levels.bound == 448 ? float8_e4m3fn : float8_e5m2) {}
 
-  T multiplier(T threshold) const noexcept {
-    using V = One<T>;
-    const V guard(threshold <= T(1e-30) ? T(1e-6) : T(0));
-    return (V(this->bound) * (V(1) / (V(threshold) + guard))).value;
-  }
-
   template <class V>
   FAKEQUANT_FORMULA V level(const V& x, const V& threshold, const V& multiplier) const noexcept {
-    const V top(this->bound);
+    const V top(bound);
     if (clips_first) {
       return round_half_away(multiplier * clamp(x, with_sign_of(threshold, V(-1)), threshold));
     }
@@ -130,10 +116,10 @@ struct PaddleQuantize : PaddleDequantize<T> {
     return clamp(round_half_even(multiplier * x), V(-1) - top, top);
   }
 
-  template <class Variant, class Io>
+  template <class Io>
   FAKEQUANT_FORMULA void apply(Io& io) const noexcept {
-    const auto q = level(io.input(0), io.param(0), io.param(1));
-    io.output(dequantizes ? this->value(q, io.param(0)) : q);
+    const auto q = level(io.input(kX), io.param(kThreshold), io.param(kMultiplier));
+    io.output(kY, dequantizes ? paddle_value(q, io.param(kThreshold), typename Io::V(bound)) : q);
   }
 };
 
@@ -142,9 +128,7 @@ class PaddleCall : public Call<T> {
  public:
   PaddleCall(const char* op, const Layout& x, const Granularity& granularity, const Layout& out,
              const Options& options)
-      : Call<T>(op, x, granularity, options) {
-    this->output(out, "out");
-  }
+      : Call<T>(op, x, granularity, options), out_(this->output(out, "out")) {}
 
   /// The largest finite magnitude of each group of x, or 0.
   const T* abs_max() {
@@ -159,24 +143,22 @@ class PaddleCall : public Call<T> {
   /// Writes `out`, given a threshold for each group.
   void quantize(const T* thresholds, const PaddleLevels& levels, PaddleOutput output) {
     if (this->empty()) return;
-    use_thresholds(thresholds);
+    const ParamOperand<T> threshold = checked(thresholds);
     this->count_non_finite();
     if (output == PaddleOutput::copy) {
-      this->run(Copy());
+      this->run(Copy(), out_);
       return;
     }
     const PaddleQuantize<T> formula(levels, output);
-    T* multipliers = this->arena().template take<T>(this->groups());
+    T* multipliers = this->room();
     for (std::int64_t i = 0; i < this->groups(); ++i)
-      multipliers[i] = formula.multiplier(thresholds[i]);
-    this->param(multipliers);
-    this->run(formula);
+      multipliers[i] = paddle_multiplier(One<T>(thresholds[i]), One<T>(formula.bound)).value;
+    this->run(formula, threshold, this->param(multipliers), out_);
   }
 
   void quantize(float threshold, const PaddleLevels& levels, PaddleOutput output) {
-    T* held = this->arena().template take<T>(1);
-    *held = threshold;
-    quantize(held, levels, output);
+    const T widened = threshold;
+    quantize(&widened, levels, output);
   }
 
   /// Moves the average toward x's largest magnitude, unless x is empty or the call is refused.
@@ -189,17 +171,17 @@ class PaddleCall : public Call<T> {
   }
 
   void dequantize(const T* thresholds, T bound) {
-    if (this->empty()) return;
-    use_thresholds(thresholds);
-    this->run(PaddleDequantize<T>(bound));
+    if (!this->empty()) this->run(PaddleDequantize<T>{{}, bound}, checked(thresholds), out_);
   }
 
  private:
-  void use_thresholds(const T* thresholds) {
+  ParamOperand<T> checked(const T* thresholds) {
     for (std::int64_t i = 0; i < this->groups(); ++i)
       check_not_negative(this->op(), "a scale", thresholds[i]);
-    this->param(thresholds);
+    return this->param(thresholds);
   }
+
+  OutputOperand out_;
 };
 
 }  // namespace FAKEQUANT_ABI
@@ -223,8 +205,8 @@ inline Scheme scheme(const Attributes& attributes = {},
 template <class Dy>
 void fake_quantize_dequantize_grad(const Dy& dout, const Gradient& dx,
                                    const Options& options = {}) {
-  detail::pass_op<detail::RealOf<Dy>>("fake_quantize_dequantize_grad", AnyView(dout).layout(),
-                                      nullptr, dx, options);
+  detail::pass_op<detail::RealOf<Dy>>("fake_quantize_dequantize_grad", AnyView(dout), nullptr, dx,
+                                      options);
 }
 
 }  // namespace FAKEQUANT_ABI

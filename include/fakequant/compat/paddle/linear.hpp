@@ -37,21 +37,26 @@ inline PaddleOutput paddle_output(const compat::paddle::LinearAttributes& attrib
   return attributes.only_observer ? PaddleOutput::copy : PaddleOutput::levels;
 }
 
+}  // namespace FAKEQUANT_ABI
+
 template <class T>
-void paddle_quantize_linear(const Layout& x, const Layout& scale, const Layout& y,
-                            const compat::paddle::LinearAttributes& attributes,
-                            const Options& options) {
+FAKEQUANT_BOUNDARY void paddle_quantize_linear(const Layout& x, const Layout& scale,
+                                               const Layout& y,
+                                               const compat::paddle::LinearAttributes& attributes,
+                                               const Options& options) {
   constexpr const char* kOp = "quantize_linear";
   if (!attributes.is_test) fail(kOp, {"training updates the scale, and so needs a LinearState"});
   const PaddleLevels levels = paddle_levels(kOp, attributes.qmax, attributes.round_type);
   PaddleCall<T> call(kOp, x, paddle_granularity(attributes), y, options);
   call.quantize(call.group_values(scale, "scales"), levels, paddle_output(attributes));
 }
+FAKEQUANT_PREBUILT_OP(paddle_quantize_linear);
 
 template <class T>
-void paddle_quantize_linear(const Layout& x, compat::paddle::LinearState& state, const Layout& y,
-                            const compat::paddle::LinearAttributes& attributes,
-                            const Options& options) {
+FAKEQUANT_BOUNDARY void paddle_train_linear(const Layout& x, compat::paddle::LinearState& state,
+                                            const Layout& y,
+                                            const compat::paddle::LinearAttributes& attributes,
+                                            const Options& options) {
   constexpr const char* kOp = "quantize_linear";
   if (attributes.is_test)
     return paddle_quantize_linear<T>(x, Layout(state.scale), y, attributes, options);
@@ -70,11 +75,13 @@ void paddle_quantize_linear(const Layout& x, compat::paddle::LinearState& state,
   state.accum = average.accum;
   state.state = average.state;
 }
+FAKEQUANT_PREBUILT_OP(paddle_train_linear);
 
 template <class T>
-void paddle_dequantize_linear(const Layout& x, const Layout& scale, const Layout& y,
-                              const compat::paddle::LinearAttributes& attributes,
-                              const Options& options) {
+FAKEQUANT_BOUNDARY void paddle_dequantize_linear(const Layout& x, const Layout& scale,
+                                                 const Layout& y,
+                                                 const compat::paddle::LinearAttributes& attributes,
+                                                 const Options& options) {
   constexpr const char* kOp = "dequantize_linear";
   const PaddleLevels levels = paddle_levels(kOp, attributes.qmax, attributes.round_type);
   PaddleCall<T> call(kOp, x, paddle_granularity(attributes), y, options);
@@ -82,8 +89,8 @@ void paddle_dequantize_linear(const Layout& x, const Layout& scale, const Layout
   if (attributes.only_observer) return call.quantize(thresholds, levels, PaddleOutput::copy);
   call.dequantize(thresholds, static_cast<T>(levels.bound));
 }
+FAKEQUANT_PREBUILT_OP(paddle_dequantize_linear);
 
-}  // namespace FAKEQUANT_ABI
 }  // namespace detail
 
 namespace compat::paddle {
@@ -93,8 +100,7 @@ inline namespace FAKEQUANT_ABI {
 template <class X>
 void quantize_linear(const X& x, const AnyView& scale, const AnyOutput& y,
                      const LinearAttributes& attributes = {}, const Options& options = {}) {
-  detail::paddle_quantize_linear<detail::RealOf<X>>(AnyView(x).layout(), scale.layout(), y.layout(),
-                                                    attributes, options);
+  detail::paddle_quantize_linear<detail::RealOf<X>>(AnyView(x), scale, y, attributes, options);
 }
 
 /// The same, into a new tensor.
@@ -102,10 +108,8 @@ template <class X>
 detail::Owning<X> quantize_linear(const X& x, const AnyView& scale,
                                   const LinearAttributes& attributes = {},
                                   const Options& options = {}) {
-  return detail::filled_like<detail::ElementOf<X>>(x, [&](const detail::Layout& in, auto& y) {
-    detail::paddle_quantize_linear<detail::RealOf<X>>(in, scale.layout(), detail::Layout(y),
-                                                      attributes, options);
-  });
+  return detail::filled_like(
+      x, [&](const auto& in, auto& y) { quantize_linear(in, scale, y, attributes, options); });
 }
 
 /// Unless `is_test`, first sets the thresholds: per tensor to a moving average at the rate 0.9, and
@@ -113,8 +117,7 @@ detail::Owning<X> quantize_linear(const X& x, const AnyView& scale,
 template <class X>
 void quantize_linear(const X& x, LinearState& state, const AnyOutput& y,
                      const LinearAttributes& attributes = {}, const Options& options = {}) {
-  detail::paddle_quantize_linear<detail::RealOf<X>>(AnyView(x).layout(), state, y.layout(),
-                                                    attributes, options);
+  detail::paddle_train_linear<detail::RealOf<X>>(AnyView(x), state, y, attributes, options);
 }
 
 /// The same, into a new tensor.
@@ -122,18 +125,16 @@ template <class X>
 detail::Owning<X> quantize_linear(const X& x, LinearState& state,
                                   const LinearAttributes& attributes = {},
                                   const Options& options = {}) {
-  return detail::filled_like<detail::ElementOf<X>>(x, [&](const detail::Layout& in, auto& y) {
-    detail::paddle_quantize_linear<detail::RealOf<X>>(in, state, detail::Layout(y), attributes,
-                                                      options);
-  });
+  return detail::filled_like(
+      x, [&](const auto& in, auto& y) { quantize_linear(in, state, y, attributes, options); });
 }
 
 /// y = x * scale / qmax. The levels x are floats or integers.
 template <class X, class Y, class = detail::Writable<Y>>
 void dequantize_linear(const X& x, const AnyView& scale, Y&& y,
                        const LinearAttributes& attributes = {}, const Options& options = {}) {
-  detail::paddle_dequantize_linear<detail::RealOf<Y>>(AnyView(x).layout(), scale.layout(),
-                                                      AnyOutput(y).layout(), attributes, options);
+  detail::paddle_dequantize_linear<detail::RealOf<Y>>(AnyView(x), scale, AnyOutput(y), attributes,
+                                                      options);
 }
 
 /// The same, into a new tensor of `Real`.
@@ -141,10 +142,8 @@ template <class Real = float, class X>
 detail::Owning<X, Real> dequantize_linear(const X& x, const AnyView& scale,
                                           const LinearAttributes& attributes = {},
                                           const Options& options = {}) {
-  return detail::filled_like<Real>(x, [&](const detail::Layout& in, auto& y) {
-    detail::paddle_dequantize_linear<detail::ComputeType<Real>>(
-        in, scale.layout(), detail::Layout(y), attributes, options);
-  });
+  return detail::filled_like<Real>(
+      x, [&](const auto& in, auto& y) { dequantize_linear(in, scale, y, attributes, options); });
 }
 
 }  // namespace FAKEQUANT_ABI

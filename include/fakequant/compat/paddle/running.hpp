@@ -52,9 +52,13 @@ inline float next_window_scale(const compat::paddle::Window& window, float abs_m
   return largest;
 }
 
+}  // namespace FAKEQUANT_ABI
+
 template <class T>
-void paddle_range(const Layout& x, compat::paddle::Window& window, const Layout& out,
-                  const compat::paddle::Attributes& attributes, const Options& options) {
+FAKEQUANT_BOUNDARY void paddle_range(const Layout& x, compat::paddle::Window& window,
+                                     const Layout& out,
+                                     const compat::paddle::Attributes& attributes,
+                                     const Options& options) {
   constexpr const char* kOp = "fake_quantize_range_abs_max";
   const PaddleLevels levels = paddle_levels(kOp, attributes);
   Undo undo;
@@ -71,18 +75,20 @@ void paddle_range(const Layout& x, compat::paddle::Window& window, const Layout&
   window.scales[static_cast<std::size_t>(window.iter++ % attributes.window_size)] = abs_max;
   undo.keep();
 }
+FAKEQUANT_PREBUILT_OP(paddle_range);
 
 template <class T>
-void paddle_moving(const char* op, PaddleOutput output, const Layout& x,
-                   compat::paddle::MovingAverage& average, const Layout& out,
-                   const compat::paddle::Attributes& attributes, const Options& options) {
+FAKEQUANT_BOUNDARY void paddle_moving(const char* op, PaddleOutput output, const Layout& x,
+                                      compat::paddle::MovingAverage& average, const Layout& out,
+                                      const compat::paddle::Attributes& attributes,
+                                      const Options& options) {
   const PaddleLevels levels = paddle_levels(op, attributes);
   PaddleCall<T> call(op, x, per_tensor(), out, options);
   if (attributes.is_test) return call.quantize(average.scale, levels, output);
   call.quantize_with_average(average, attributes.moving_rate, levels, output);
 }
+FAKEQUANT_PREBUILT_OP(paddle_moving);
 
-}  // namespace FAKEQUANT_ABI
 }  // namespace detail
 
 namespace compat::paddle {
@@ -92,8 +98,7 @@ inline namespace FAKEQUANT_ABI {
 template <class X>
 void fake_quantize_range_abs_max(const X& x, Window& window, const AnyOutput& out,
                                  const Attributes& attributes = {}, const Options& options = {}) {
-  detail::paddle_range<detail::RealOf<X>>(AnyView(x).layout(), window, out.layout(), attributes,
-                                          options);
+  detail::paddle_range<detail::RealOf<X>>(AnyView(x), window, out, attributes, options);
 }
 
 /// The same, into a new tensor.
@@ -101,8 +106,8 @@ template <class X>
 detail::Owning<X> fake_quantize_range_abs_max(const X& x, Window& window,
                                               const Attributes& attributes = {},
                                               const Options& options = {}) {
-  return detail::filled_like<detail::ElementOf<X>>(x, [&](const detail::Layout& in, auto& out) {
-    detail::paddle_range<detail::RealOf<X>>(in, window, detail::Layout(out), attributes, options);
+  return detail::filled_like(x, [&](const auto& in, auto& out) {
+    fake_quantize_range_abs_max(in, window, out, attributes, options);
   });
 }
 
@@ -111,9 +116,8 @@ template <class X>
 void fake_quantize_moving_average_abs_max(const X& x, MovingAverage& average, const AnyOutput& out,
                                           const Attributes& attributes = {},
                                           const Options& options = {}) {
-  detail::paddle_moving<detail::RealOf<X>>(__func__, detail::PaddleOutput::levels,
-                                           AnyView(x).layout(), average, out.layout(), attributes,
-                                           options);
+  detail::paddle_moving<detail::RealOf<X>>(__func__, detail::PaddleOutput::levels, AnyView(x),
+                                           average, out, attributes, options);
 }
 
 /// The same, into a new tensor.
@@ -121,10 +125,8 @@ template <class X>
 detail::Owning<X> fake_quantize_moving_average_abs_max(const X& x, MovingAverage& average,
                                                        const Attributes& attributes = {},
                                                        const Options& options = {}) {
-  const char* const op = __func__;
-  return detail::filled_like<detail::ElementOf<X>>(x, [&](const detail::Layout& in, auto& out) {
-    detail::paddle_moving<detail::RealOf<X>>(op, detail::PaddleOutput::levels, in, average,
-                                             detail::Layout(out), attributes, options);
+  return detail::filled_like(x, [&](const auto& in, auto& out) {
+    fake_quantize_moving_average_abs_max(in, average, out, attributes, options);
   });
 }
 
@@ -134,9 +136,8 @@ void fake_quantize_dequantize_moving_average_abs_max(const X& x, MovingAverage& 
                                                      const AnyOutput& out,
                                                      const Attributes& attributes = {},
                                                      const Options& options = {}) {
-  detail::paddle_moving<detail::RealOf<X>>(__func__, detail::PaddleOutput::values,
-                                           AnyView(x).layout(), average, out.layout(), attributes,
-                                           options);
+  detail::paddle_moving<detail::RealOf<X>>(__func__, detail::PaddleOutput::values, AnyView(x),
+                                           average, out, attributes, options);
 }
 
 /// The same, into a new tensor.
@@ -145,10 +146,8 @@ detail::Owning<X> fake_quantize_dequantize_moving_average_abs_max(const X& x,
                                                                   MovingAverage& average,
                                                                   const Attributes& attributes = {},
                                                                   const Options& options = {}) {
-  const char* const op = __func__;
-  return detail::filled_like<detail::ElementOf<X>>(x, [&](const detail::Layout& in, auto& out) {
-    detail::paddle_moving<detail::RealOf<X>>(op, detail::PaddleOutput::values, in, average,
-                                             detail::Layout(out), attributes, options);
+  return detail::filled_like(x, [&](const auto& in, auto& out) {
+    fake_quantize_dequantize_moving_average_abs_max(in, average, out, attributes, options);
   });
 }
 
@@ -156,9 +155,8 @@ detail::Owning<X> fake_quantize_dequantize_moving_average_abs_max(const X& x,
 template <class X>
 void moving_average_abs_max_scale(const X& x, MovingAverage& average, const AnyOutput& out,
                                   const Attributes& attributes = {}, const Options& options = {}) {
-  detail::paddle_moving<detail::RealOf<X>>(__func__, detail::PaddleOutput::copy,
-                                           AnyView(x).layout(), average, out.layout(), attributes,
-                                           options);
+  detail::paddle_moving<detail::RealOf<X>>(__func__, detail::PaddleOutput::copy, AnyView(x),
+                                           average, out, attributes, options);
 }
 
 /// The same, into a new tensor.
@@ -166,10 +164,8 @@ template <class X>
 detail::Owning<X> moving_average_abs_max_scale(const X& x, MovingAverage& average,
                                                const Attributes& attributes = {},
                                                const Options& options = {}) {
-  const char* const op = __func__;
-  return detail::filled_like<detail::ElementOf<X>>(x, [&](const detail::Layout& in, auto& out) {
-    detail::paddle_moving<detail::RealOf<X>>(op, detail::PaddleOutput::copy, in, average,
-                                             detail::Layout(out), attributes, options);
+  return detail::filled_like(x, [&](const auto& in, auto& out) {
+    moving_average_abs_max_scale(in, average, out, attributes, options);
   });
 }
 

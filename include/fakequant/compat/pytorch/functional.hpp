@@ -90,7 +90,7 @@ class QFunctional {
   FAKEQUANT_MEMBER fakequant::QFunctional writing_like(const QParams& operand) const {
     const Format& format = operand.scheme().format;
     if (format.kind() != FormatKind::integer)
-      detail::fail(kName, {"needs an integer format, got ", to_string(format)});
+      detail::fail(kName, {"needs an integer format, got ", format});
     return fakequant::QFunctional(detail::torch_tensor_params(format.codes(), scale, zero_point));
   }
 };

@@ -27,8 +27,8 @@ inline One<double> torch_fused_zero_point(One<float> low, One<float> high, One<f
 }
 
 /// A symmetric grid is kept only for a range that holds both signs.
-inline ScaleAndZero<One<float>> torch_fused_fit(float least, float most, const IntFormat& range,
-                                                bool symmetric) {
+inline Group<One<float>> torch_fused_fit(float least, float most, const IntFormat& range,
+                                         bool symmetric) {
   using V = One<float>;
   using D = One<double>;
   const std::int64_t steps = range.qmax - range.qmin;
@@ -68,6 +68,15 @@ inline const IntFormat& check_torch_fused_range(const char* op, const IntFormat&
 
 }  // namespace FAKEQUANT_ABI
 
+struct TorchFusedFit {
+  bool symmetric;
+
+  FAKEQUANT_MEMBER auto operator()(const Scheme& scheme, float least, float most) const {
+    return torch_fused_fit(least, most, scheme.format.codes(), symmetric);
+  }
+};
+FAKEQUANT_PREBUILT(torch_fit_op<TorchFusedFit>);
+
 class TorchFusedObserver : public TorchObserver {
  public:
   FAKEQUANT_MEMBER explicit TorchFusedObserver(const compat::pytorch::ObserverArgs& args)
@@ -83,9 +92,7 @@ class TorchFusedObserver : public TorchObserver {
     return q;
   }
   FAKEQUANT_MEMBER void qparams(QParams& target) const {
-    fit_channels(target, [this](float least, float most) {
-      return torch_fused_fit(least, most, scheme().format.codes(), is_symmetric());
-    });
+    torch_fit_op(TorchFusedFit{is_symmetric()}, scheme(), min_val(), max_val(), target);
   }
 
  private:
@@ -146,20 +153,27 @@ Masked<detail::Owning<X>> fused_moving_avg_obs_fake_quant(
   detail::check_torch_fused_range(kOp, range);
   detail::check_torch_weight(kOp, averaging_const);
   const AnyView input(x);
-  detail::Undo undo;
-  detail::Call<detail::RealOf<X>> call(kOp, input.layout(), grid.granularity, options);
-  const detail::Layout arrays[] = {detail::Layout(running_min), detail::Layout(running_max),
-                                   detail::Layout(scale), detail::Layout(zero_point)};
-  call.group_output(arrays[0], "running minima");
-  call.group_output(arrays[1], "running maxima");
-  call.group_output(arrays[2], "scales");
-  call.group_output(arrays[3], "zero points");
+  const detail::StandardFloats floats;
+  const Shape channels = detail::checked_grid(kOp, input, grid.granularity, options);
+  const AnyView arrays[] = {running_min, running_max, scale, zero_point};
+  const char* const names[] = {"running minima", "running maxima", "scales", "zero points"};
+  detail::Footprint footprint;
+  footprint.add(kOp, input, "x", detail::Footprint::kReadInStep);
+  for (int k = 0; k < 4; ++k) {
+    detail::check_fits_grid(kOp, names[k], arrays[k].shape(), grid.granularity, input.shape(),
+                            channels);
+    footprint.add(kOp, arrays[k], names[k], detail::Footprint::kWrite);
+  }
   detail::check_torch_ranges(kOp, running_min, running_max);
 
+  detail::Undo undo;
   for (const Span<float> values : {running_min, running_max, scale}) undo.save_span(values);
   undo.save_span(zero_point);
   if (observer_on) {
-    detail::torch_observe(call.ranges(), detail::TorchUpdate::toward, averaging_const, running_min,
+    detail::Arena arena;
+    const auto batch =
+        detail::ranges_op<detail::RealOf<X>>(kOp, input, grid.granularity, options, arena);
+    detail::torch_observe(batch, detail::TorchUpdate::toward, averaging_const, running_min,
                           running_max);
   }
   for (std::size_t i = 0; fake_quant_on && i < scale.size(); ++i) {
@@ -170,7 +184,7 @@ Masked<detail::Owning<X>> fused_moving_avg_obs_fake_quant(
   }
   const QParamsView q = fake_quant_on ? QParamsView{grid, scale, zero_point}
                                       : QParamsView{scheme(quint8), std::array<float, 1>{1}};
-  auto result = detail::torch_cachemask<X>(kOp, input.layout(), q, fake_quant_on, options);
+  auto result = detail::torch_cachemask<X>(kOp, input, q, fake_quant_on, options);
   undo.keep();
   return result;
 }

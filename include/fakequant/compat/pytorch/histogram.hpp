@@ -16,38 +16,18 @@
 namespace fakequant::detail {
 inline namespace FAKEQUANT_ABI {
 
-/// torch.histc. The parameters are the lower end, the range's width, the bin count and the origin.
+/// torch.histc.
 struct EvenBins : Formula {
-  static constexpr int kParams = 4;
+  enum Param { kLower, kWidth, kBins, kOrigin, kParams };
 
-  template <class Variant, class Io>
+  template <class Io>
   FAKEQUANT_FORMULA void apply(Io& io) const noexcept {
     using V = typename Io::V;
-    const V x = io.input(0);
-    const V bin = floor((x - io.param(0)) * io.param(2) / io.param(1));
-    io.output(bin_output(x, min(max(bin, V(0)), io.param(2) - V(1)), io.param(3)));
+    const V x = io.input(kX);
+    const V bin = floor((x - io.param(kLower)) * io.param(kBins) / io.param(kWidth));
+    io.output(kY, bin_output(x, min(max(bin, V(0)), io.param(kBins) - V(1)), io.param(kOrigin)));
   }
 };
-
-/// Adds x to equal bins over [least, most]. A range of one point is widened by 1 on each side.
-template <class T>
-void torch_histc(const Layout& x, T least, T most, Span<double> histogram,
-                 const Executor& executor) {
-  using V = One<T>;
-  const V margin(least == most ? 1 : 0);
-  const auto size = static_cast<std::int64_t>(histogram.size());
-  Arena arena;
-  T* params = arena.take<T>(EvenBins::kParams);
-  params[0] = (V(least) - margin).value;
-  params[1] = (V(most) + margin - V(params[0])).value;
-  params[2] = static_cast<T>(size);
-  params[3] = bin_origin<T>(0);
-  auto* counts = arena.take<std::int64_t>(size);
-  std::fill_n(counts, size, 0);
-  count_bins<T>(EvenBins(), x, x.shape, {params, params + 1, params + 2, params + 3},
-                {counts, histogram.size()}, executor);
-  for (std::size_t i = 0; i < histogram.size(); ++i) histogram[i] += static_cast<double>(counts[i]);
-}
 
 /// Cuts each bin over `from` into 16 parts, and gives each to the bin over `to` of its midpoint.
 template <class T>
@@ -168,6 +148,26 @@ class TorchHistogramSearch {
 };
 
 }  // namespace FAKEQUANT_ABI
+
+/// Adds x to equal bins over [least, most]. A range of one point is widened by 1 on each side.
+template <class T>
+FAKEQUANT_BOUNDARY void torch_histc(const Layout& x, T least, T most, Span<double> histogram,
+                                    const Executor& executor) {
+  using V = One<T>;
+  const V margin(least == most ? 1 : 0);
+  const V lower = V(least) - margin;
+  const auto size = static_cast<std::int64_t>(histogram.size());
+  const T params[] = {lower.value, (V(most) + margin - lower).value, static_cast<T>(size),
+                      bin_origin<T>(0)};
+  Arena arena;
+  const Span<std::int64_t> counts(arena.take<std::int64_t>(size), histogram.size());
+  std::fill(counts.begin(), counts.end(), 0);
+  count_bins(EvenBins(), x, x.shape, std::array{params + 0, params + 1, params + 2, params + 3},
+             counts, executor);
+  for (std::size_t i = 0; i < histogram.size(); ++i) histogram[i] += static_cast<double>(counts[i]);
+}
+FAKEQUANT_PREBUILT_OP(torch_histc);
+
 }  // namespace fakequant::detail
 
 namespace fakequant::compat::pytorch {
@@ -197,17 +197,14 @@ class HistogramObserver {
     using T = detail::RealOf<X>;
     const detail::StandardFloats floats;
     const AnyView input(x);
-    const detail::Layout& layout = input.layout();
     detail::Undo undo;
     remember(undo, 1);
     const bool had_range = has_range();
     const Interval before = had_range ? range() : Interval{};
-    extremes_.observe(
-        View(static_cast<const detail::ElementOf<X>*>(layout.data), layout.shape, layout.strides),
-        options);
+    extremes_.observe(detail::typed_view<detail::ElementOf<X>>(input), options);
     if (has_range()) {
       if (had_range) move_bins(before);
-      detail::torch_histc<T>(layout, min_val()[0], max_val()[0], histogram_, options.executor);
+      detail::torch_histc<T>(input, min_val()[0], max_val()[0], histogram_, options.executor);
       chosen_.expire();
     }
     undo.keep();

@@ -10,10 +10,9 @@ inline namespace FAKEQUANT_ABI {
 /// granularity.
 inline compat::pytorch::ObserverArgs torch_args(const char* op, compat::pytorch::ObserverArgs args,
                                                 compat::pytorch::QScheme usual) {
-  constexpr auto kChannels = compat::pytorch::QScheme::per_channel_affine;
   args.qscheme = args.qscheme.value_or(usual);
-  if ((*args.qscheme >= kChannels) != (usual >= kChannels)) {
-    fail(op, {"needs a per-", usual >= kChannels ? "channel" : "tensor", " qscheme"});
+  if (torch_is_per_channel(*args.qscheme) != torch_is_per_channel(usual)) {
+    fail(op, {"needs a per-", torch_is_per_channel(usual) ? "channel" : "tensor", " qscheme"});
   }
   return args;
 }

@@ -29,49 +29,12 @@ template <class T>
 struct TorchMask : LevelFormula<T> {
   bool clips;
 
-  TorchMask(const LevelMap<T>& levels, bool clipping) : LevelFormula<T>(levels), clips(clipping) {}
-
-  template <class Variant, class Io>
+  template <class Io>
   FAKEQUANT_FORMULA void apply(Io& io) const noexcept {
     const typename Io::V one(1);
-    io.output(clips
-                  ? keep(this->template inside<Variant>(this->template level<Variant>(io), io), one)
-                  : one);
+    io.output(Formula::kY, clips ? keep(this->level(io).inside(), one) : one);
   }
 };
-
-/// Unless `quantizes`, x passes through and the mask is all ones.
-template <class X>
-compat::pytorch::Masked<Owning<X>> torch_cachemask(const char* op, const Layout& x,
-                                                   const AnyQParams& q, bool quantizes,
-                                                   const Options& options) {
-  using T = RealOf<X>;
-  compat::pytorch::Masked<Owning<X>> result{make_like<X>(x.shape),
-                                            make_like<Owning<X>, std::uint8_t>(x.shape)};
-  if (quantizes) {
-    fake_quant_op<T>(x, q, Layout(result.output), nullptr, options, op, Overflow::infinite);
-  } else {
-    pass_through_op<T>(op, x, Layout(result.output), options);
-  }
-  const Layout mask(result.mask);
-  Call<T> call(op, x, q.scheme().granularity, options);
-  const TorchMask<T> formula(call.use_params(q), quantizes);
-  call.output_codes(mask, "the mask", {0, 1});
-  call.run(formula);
-  return result;
-}
-
-template <class Grad>
-Owning<Grad> torch_cachemask_backward(const char* op, const Grad& grad, const Layout& mask,
-                                      const Options& options) {
-  return filled_like<ElementOf<Grad>>(grad, [&](const Layout& dy, auto& result) {
-    const Layout dx(result);
-    Call<RealOf<Grad>> call(op, dy, per_tensor(), options, "grad");
-    call.input(mask, "the mask", true);
-    call.output(dx, "dx");
-    call.run(Arithmetic<false>(Operation::gate));
-  });
-}
 
 inline QParams torch_tensor_params(const IntFormat& range, double scale, std::int64_t zero_point) {
   return {compat::pytorch::scheme(range), scale, zero_point};
@@ -96,6 +59,53 @@ struct TorchCode {
 };
 
 }  // namespace FAKEQUANT_ABI
+
+/// Unless `quantizes`, x passes through and the mask is all ones.
+template <class T>
+FAKEQUANT_BOUNDARY void torch_cachemask_op(const char* op, const Layout& x, const AnyQParams& q,
+                                           bool quantizes, const Layout& y, const Layout& mask,
+                                           const Options& options) {
+  if (quantizes) {
+    fake_quant_op<T>(x, q, y, nullptr, options, op, Overflow::infinite);
+  } else {
+    copy_op<T>(op, x, y, /*is_forward=*/true, options);
+  }
+  Call<T> call(op, x, q.scheme().granularity, options);
+  const auto group = call.params(q);
+  call.run(TorchMask<T>{LevelFormula<T>(group.levels), quantizes}, group,
+           call.output_codes(mask, "the mask", {0, 1}));
+}
+FAKEQUANT_PREBUILT_OP(torch_cachemask_op);
+
+template <class T>
+FAKEQUANT_BOUNDARY void torch_gate_op(const char* op, const Layout& dy, const Layout& mask,
+                                      const Layout& dx, const Options& options) {
+  Call<T> call(op, dy, per_tensor(), options, "grad");
+  const auto mask_in = call.input(mask, "the mask", true);
+  call.run(Arithmetic{{}, Operation::gate}, mask_in, call.output(dx, "dx"));
+}
+FAKEQUANT_PREBUILT_OP(torch_gate_op);
+
+template <class X>
+FAKEQUANT_MEMBER compat::pytorch::Masked<Owning<X>> torch_cachemask(const char* op, const Layout& x,
+                                                                    const AnyQParams& q,
+                                                                    bool quantizes,
+                                                                    const Options& options) {
+  compat::pytorch::Masked<Owning<X>> result{make_like<X>(x.shape),
+                                            make_like<Owning<X>, std::uint8_t>(x.shape)};
+  torch_cachemask_op<RealOf<X>>(op, x, q, quantizes, Layout(result.output), Layout(result.mask),
+                                options);
+  return result;
+}
+
+template <class Grad>
+FAKEQUANT_MEMBER Owning<Grad> torch_cachemask_backward(const char* op, const Grad& grad,
+                                                       const Layout& mask, const Options& options) {
+  return filled_like(grad, [&](const auto& dy, auto& dx) {
+    torch_gate_op<RealOf<Grad>>(op, Layout(dy), mask, Layout(dx), options);
+  });
+}
+
 }  // namespace fakequant::detail
 
 namespace fakequant::compat::pytorch {
@@ -119,7 +129,7 @@ Masked<detail::Owning<X>> fake_quantize_per_tensor_affine_cachemask(const X& x, 
                                                                     std::int64_t quant_max,
                                                                     const Options& options = {}) {
   return detail::torch_cachemask<X>(
-      "fake_quantize_per_tensor_affine_cachemask", AnyView(x).layout(),
+      "fake_quantize_per_tensor_affine_cachemask", AnyView(x),
       detail::torch_tensor_params({quant_min, quant_max}, scale, zero_point), true, options);
 }
 
@@ -128,7 +138,7 @@ template <class Grad>
 detail::Owning<Grad> fake_quantize_per_tensor_affine_cachemask_backward(
     const Grad& grad, const AnyView& mask, const Options& options = {}) {
   return detail::torch_cachemask_backward("fake_quantize_per_tensor_affine_cachemask_backward",
-                                          grad, mask.layout(), options);
+                                          grad, mask, options);
 }
 
 /// Zero points of an integer type are added after rounding, and those of a float type before.
@@ -148,7 +158,7 @@ Masked<detail::Owning<X>> fake_quantize_per_channel_affine_cachemask(
     const X& x, const AnyView& scale, const AnyView& zero_point, int axis, std::int64_t quant_min,
     std::int64_t quant_max, const Options& options = {}) {
   return detail::torch_cachemask<X>(
-      "fake_quantize_per_channel_affine_cachemask", AnyView(x).layout(),
+      "fake_quantize_per_channel_affine_cachemask", AnyView(x),
       detail::torch_channel_params({quant_min, quant_max}, scale, zero_point, axis), true, options);
 }
 
@@ -157,7 +167,7 @@ template <class Grad>
 detail::Owning<Grad> fake_quantize_per_channel_affine_cachemask_backward(
     const Grad& grad, const AnyView& mask, const Options& options = {}) {
   return detail::torch_cachemask_backward("fake_quantize_per_channel_affine_cachemask_backward",
-                                          grad, mask.layout(), options);
+                                          grad, mask, options);
 }
 
 /// `lsq`, with one scale and one zero point, which is rounded and clamped.
@@ -166,7 +176,7 @@ detail::Owning<X> fake_quantize_learnable_per_tensor_affine(
     const X& x, const AnyView& scale, const AnyView& zero_point, std::int64_t quant_min,
     std::int64_t quant_max, double grad_factor = 1, const Options& options = {}) {
   const LsqParams params{scheme({quant_min, quant_max}), scale, zero_point, grad_factor};
-  return detail::learned_forward("lsq", x, params, options, detail::Overflow::infinite);
+  return detail::learned_forward(x, params, options, detail::Overflow::infinite);
 }
 
 /// `grad_factor` multiplies the gradients of the scale and the zero point.
@@ -186,7 +196,7 @@ detail::Owning<X> fake_quantize_learnable_per_channel_affine(
     std::int64_t quant_max, double grad_factor = 1, const Options& options = {}) {
   const LsqParams params{scheme({quant_min, quant_max}, per_channel(axis)), scale, zero_point,
                          grad_factor};
-  return detail::learned_forward("lsq", x, params, options, detail::Overflow::infinite);
+  return detail::learned_forward(x, params, options, detail::Overflow::infinite);
 }
 
 /// `grad_factor` multiplies the gradients of the scales and the zero points.

@@ -9,9 +9,7 @@
 #include <vector>
 
 #include "fakequant/compat/pytorch/types.hpp"
-#include "fakequant/core/scheme_state.hpp"
-#include "fakequant/core/undo.hpp"
-#include "fakequant/ops/call.hpp"
+#include "fakequant/observers/bounds.hpp"
 
 namespace fakequant::compat::pytorch {
 
@@ -45,6 +43,11 @@ inline bool torch_is_symmetric(compat::pytorch::QScheme qscheme) {
   return qscheme == QScheme::per_tensor_symmetric || qscheme == QScheme::per_channel_symmetric;
 }
 
+inline bool torch_is_per_channel(compat::pytorch::QScheme qscheme) {
+  using compat::pytorch::QScheme;
+  return qscheme != QScheme::per_tensor_affine && qscheme != QScheme::per_tensor_symmetric;
+}
+
 inline IntFormat torch_range(const char* op, const compat::pytorch::ObserverArgs& args) {
   using compat::pytorch::DType;
   const IntFormat held = compat::pytorch::iinfo(args.dtype);
@@ -67,9 +70,9 @@ inline IntFormat torch_range(const char* op, const compat::pytorch::ObserverArgs
 inline Scheme torch_observer_scheme(const char* op, const compat::pytorch::ObserverArgs& args) {
   using compat::pytorch::QScheme;
   const QScheme qscheme = args.qscheme.value_or(QScheme::per_tensor_affine);
-  const bool channels = qscheme >= QScheme::per_channel_affine;
-  Scheme scheme = compat::pytorch::scheme(torch_range(op, args),
-                                          channels ? per_channel(args.ch_axis) : per_tensor());
+  Scheme scheme = compat::pytorch::scheme(torch_range(op, args), torch_is_per_channel(qscheme)
+                                                                     ? per_channel(args.ch_axis)
+                                                                     : per_tensor());
   if (qscheme == QScheme::per_channel_affine_float_qparams)
     scheme.convention = Convention::pytorch_float_zero_point;
   if (is_wide(scheme.format.codes()) && !torch_is_symmetric(qscheme)) {
@@ -109,15 +112,6 @@ inline void torch_update(TorchUpdate update, double weight, float batch_least, f
   least = std::min(moved(V(least), V(batch_least), min(V(least), V(batch_least))), most);
 }
 
-template <class T>
-void torch_observe(const Ranges<T>& batch, TorchUpdate update, double weight, Span<float> least,
-                   Span<float> most) {
-  for (std::size_t i = 0; i < least.size(); ++i) {
-    torch_update(update, weight, range_end(batch.least[i]), range_end(batch.most[i]), least[i],
-                 most[i]);
-  }
-}
-
 inline double check_torch_weight(const char* op, double weight) {
   if (!is_finite(weight) || weight < 0 || weight > 1)
     fail(op, {"the weight of the average must be in [0, 1], got ", weight});
@@ -142,6 +136,73 @@ inline One<float> torch_finite_scale(One<float> scale, One<float> steps) {
 
 }  // namespace FAKEQUANT_ABI
 
+template <class T>
+FAKEQUANT_BOUNDARY void torch_observe(const Ranges<T>& batch, TorchUpdate update, double weight,
+                                      Span<float> least, Span<float> most) {
+  const StandardFloats floats;
+  for (std::size_t i = 0; i < least.size(); ++i) {
+    torch_update(update, weight, range_end(batch.least[i]), range_end(batch.most[i]), least[i],
+                 most[i]);
+  }
+}
+FAKEQUANT_PREBUILT_OP(torch_observe);
+
+/// How PyTorch's observers turn a range into a scale and a zero point.
+struct TorchFit {
+  bool symmetric;
+  float symmetric_zero_point;
+  float eps;
+  bool rounds_to_powers_of_two = false;
+
+  FAKEQUANT_MEMBER Group<One<float>> operator()(const Scheme& scheme, float least,
+                                                float most) const {
+    using V = One<float>;
+    if (!is_finite(least)) return {V(1), V(0)};
+    const auto [qmin, qmax] = scheme.format.codes();
+    const V lowest(static_cast<float>(qmin));
+    const V highest(static_cast<float>(qmax));
+    const V steps(static_cast<float>(qmax - qmin));
+    if (scheme.convention == Convention::pytorch_float_zero_point) {
+      const V wanted = torch_finite_scale((V(most) - V(least)) / steps, steps);
+      const V scale = select(wanted > V(eps), wanted, V(1));
+      return {scale, V(-least) / scale};
+    }
+    const V low = min(V(least), V(0));
+    const V high = max(V(most), V(0));
+    const V wanted =
+        symmetric ? max(magnitude(low), high) / (steps * V(0.5)) : (high - low) / steps;
+    const V scale = max(torch_finite_scale(wanted, steps), V(eps));
+    const V zero_point = symmetric ? V(symmetric_zero_point)
+                                   : clamp(lowest - round_half_even(low / scale), lowest, highest);
+    if (!rounds_to_powers_of_two) return {scale, zero_point};
+    const One<double> exponent =
+        One<double>(portable_log(scale.value)) / One<double>(portable_log(2));
+    return {V(power_of_two<float>(static_cast<int>(round_half_even(V(exponent.value)).value))),
+            zero_point};
+  }
+};
+
+/// Takes each channel's parameters from `rule(scheme, least, most)`. With no channels yet, there is
+/// one that has no range.
+template <class Rule>
+FAKEQUANT_BOUNDARY void torch_fit_op(const Rule& rule, const Scheme& scheme,
+                                     Span<const float> least, Span<const float> most,
+                                     QParams& target) {
+  const StandardFloats floats;
+  Arena arena;
+  const auto count = std::max<std::int64_t>(static_cast<std::int64_t>(least.size()), 1);
+  auto* scale = arena.take<float>(count);
+  auto* zero_point = arena.take<float>(count);
+  const float none = infinity<One<float>>().value;
+  for (std::size_t i = 0; i < static_cast<std::size_t>(count); ++i) {
+    const auto fitted = least.empty() ? rule(scheme, none, -none) : rule(scheme, least[i], most[i]);
+    scale[i] = fitted.scale.value;
+    zero_point[i] = fitted.zero_point.value;
+  }
+  QParamsWriter::assign(target, scheme, {count}, scale, zero_point);
+}
+FAKEQUANT_PREBUILT(torch_fit_op<TorchFit>);
+
 class TorchObserver {
  public:
   const Scheme& scheme() const { return scheme_; }
@@ -156,12 +217,13 @@ class TorchObserver {
   template <class X>
   FAKEQUANT_MEMBER void observe(const X& x, const Options& options = {}) {
     const AnyView input(x);
-    Call<RealOf<X>> call(name_, input.layout(), scheme_.granularity, options);
-    if (call.empty()) return;
-    check_channels(static_cast<std::size_t>(call.groups()));
-    const auto batch = call.ranges();
-    most_.reserve(static_cast<std::size_t>(call.groups()));
-    least_.resize(static_cast<std::size_t>(call.groups()), infinity<One<float>>().value);
+    Arena arena;
+    const auto batch = ranges_op<RealOf<X>>(name_, input, scheme_.granularity, options, arena);
+    if (input.layout().size() == 0) return;
+    const auto channels = static_cast<std::size_t>(batch.grid.elements());
+    check_channels(channels);
+    most_.reserve(channels);
+    least_.resize(channels, infinity<One<float>>().value);
     most_.resize(least_.size(), negative_infinity<One<float>>().value);
     torch_observe(batch, update_, weight_, least_, most_);
   }
@@ -177,7 +239,7 @@ class TorchObserver {
     return q;
   }
   FAKEQUANT_MEMBER void qparams(QParams& target) const {
-    fit_channels(target, [this](float least, float most) { return fit(least, most); });
+    torch_fit_op(fit_, scheme_, least_, most_, target);
   }
 
   FAKEQUANT_MEMBER State state() const {
@@ -202,48 +264,28 @@ class TorchObserver {
   }
 
  protected:
-  using Fit = ScaleAndZero<One<float>>;
-
   /// `name` also marks its saved state.
   FAKEQUANT_MEMBER TorchObserver(const char* name, const compat::pytorch::ObserverArgs& args,
                                  TorchUpdate update)
       : name_(name),
         scheme_(torch_observer_scheme(name, args)),
-        symmetric_(args.qscheme && torch_is_symmetric(*args.qscheme)),
-        symmetric_zero_point_(torch_symmetric_zero_point(args, scheme_.format.codes())),
-        eps_(args.eps),
+        fit_{args.qscheme && torch_is_symmetric(*args.qscheme),
+             torch_symmetric_zero_point(args, scheme_.format.codes()), args.eps},
         update_(update),
         weight_(update == TorchUpdate::extreme
                     ? 0
                     : check_torch_weight(name, args.averaging_constant)) {
-    if (!is_positive_finite(eps_) || eps_ < FLT_MIN)
-      fail(name, {"eps must be positive, finite and normal, got ", eps_});
-    if (symmetric_ && symmetric_zero_point_ > static_cast<float>(quant_max())) {
-      fail(name, {"the symmetric zero point ", symmetric_zero_point_, " is above quant_max, ",
+    if (!is_positive_finite(fit_.eps) || fit_.eps < FLT_MIN)
+      fail(name, {"eps must be positive, finite and normal, got ", fit_.eps});
+    if (fit_.symmetric && fit_.symmetric_zero_point > static_cast<float>(quant_max())) {
+      fail(name, {"the symmetric zero point ", fit_.symmetric_zero_point, " is above quant_max, ",
                   quant_max()});
     }
   }
 
-  bool is_symmetric() const { return symmetric_; }
+  bool is_symmetric() const { return fit_.symmetric; }
   void use_convention(Convention convention) { scheme_.convention = convention; }
-  void round_scales_to_powers_of_two(bool on) { power_of_two_ = on; }
-
-  /// Takes each channel's parameters from `rule(least, most)`.
-  template <class Rule>
-  FAKEQUANT_MEMBER void fit_channels(QParams& target, Rule rule) const {
-    const StandardFloats floats;
-    Arena arena;
-    const auto count = std::max<std::int64_t>(static_cast<std::int64_t>(least_.size()), 1);
-    auto* scale = arena.take<float>(count);
-    auto* zero_point = arena.take<float>(count);
-    const float none = infinity<One<float>>().value;
-    for (std::size_t i = 0; i < static_cast<std::size_t>(count); ++i) {
-      const Fit fitted = least_.empty() ? rule(none, -none) : rule(least_[i], most_[i]);
-      scale[i] = fitted.scale.value;
-      zero_point[i] = fitted.zero_point.value;
-    }
-    QParamsWriter::assign(target, scheme_, {count}, scale, zero_point);
-  }
+  void round_scales_to_powers_of_two(bool on) { fit_.rounds_to_powers_of_two = on; }
 
  private:
   friend Undo;
@@ -254,8 +296,8 @@ class TorchObserver {
   }
 
   std::vector<double> settings() const {
-    return {symmetric_ ? 1.0 : 0.0, symmetric_zero_point_, eps_, weight_,
-            power_of_two_ ? 1.0 : 0.0};
+    return {fit_.symmetric ? 1.0 : 0.0, fit_.symmetric_zero_point, fit_.eps, weight_,
+            fit_.rounds_to_powers_of_two ? 1.0 : 0.0};
   }
 
   FAKEQUANT_MEMBER void check_settings(const std::vector<double>& saved) const {
@@ -275,39 +317,11 @@ class TorchObserver {
       fail(name_, {"it holds ", own, " channels, which cannot become ", count});
   }
 
-  FAKEQUANT_MEMBER Fit fit(float least, float most) const {
-    using V = One<float>;
-    if (!is_finite(least)) return {V(1), V(0)};
-    const V lowest(static_cast<float>(quant_min()));
-    const V highest(static_cast<float>(quant_max()));
-    const V steps(static_cast<float>(quant_max() - quant_min()));
-    if (scheme_.convention == Convention::pytorch_float_zero_point) {
-      const V wanted = torch_finite_scale((V(most) - V(least)) / steps, steps);
-      const V scale = select(wanted > V(eps_), wanted, V(1));
-      return {scale, V(-least) / scale};
-    }
-    const V low = min(V(least), V(0));
-    const V high = max(V(most), V(0));
-    const V wanted =
-        symmetric_ ? max(magnitude(low), high) / (steps * V(0.5)) : (high - low) / steps;
-    const V scale = max(torch_finite_scale(wanted, steps), V(eps_));
-    const V zero_point = symmetric_ ? V(symmetric_zero_point_)
-                                    : clamp(lowest - round_half_even(low / scale), lowest, highest);
-    if (!power_of_two_) return {scale, zero_point};
-    const One<double> exponent =
-        One<double>(portable_log(scale.value)) / One<double>(portable_log(2));
-    return {V(power_of_two<float>(static_cast<int>(round_half_even(V(exponent.value)).value))),
-            zero_point};
-  }
-
   const char* name_;
   Scheme scheme_;
-  bool symmetric_;
-  float symmetric_zero_point_;
-  float eps_;
+  TorchFit fit_;
   TorchUpdate update_;
   double weight_;
-  bool power_of_two_ = false;
   std::vector<float> least_;
   std::vector<float> most_;
 };

@@ -1,4 +1,4 @@
-// A gradient estimator of the user's own, on the library's kernels.
+// The backward of `fake_quant` with a slope of the user's own.
 #pragma once
 
 #include "fakequant/ops/fake_quant.hpp"
@@ -26,24 +26,20 @@ namespace detail {
 inline namespace FAKEQUANT_ABI {
 
 template <class T, class Slope>
-struct EstimatorBackward : LevelFormula<T> {
-  static constexpr int kInputs = 2;
+struct SlopeBackward : LevelFormula<T> {
+  enum Input { kX, kDy, kInputs };
+  enum Output { kDx, kOutputs };
   const Slope* slope;
 
-  EstimatorBackward(const LevelMap<T>& levels, const Slope& estimator)
-      : LevelFormula<T>(levels), slope(&estimator) {}
+  SlopeBackward(const LevelMap<T>& map, const Slope& estimator)
+      : LevelFormula<T>(map), slope(&estimator) {}
 
-  template <class Variant, class Io>
+  template <class Io>
   FAKEQUANT_FORMULA void apply(Io& io) const noexcept {
     using V = typename Io::V;
-    const LevelMap<T>& levels = this->levels;
-    const V x = io.input(0);
-    const V z = io.param(1);
-    const Level<V> at = this->template level<Variant>(io);
-    const experimental::Sample<V> sample{x, levels.template position<Variant>(at, z),
-                                         levels.template offset<Variant>(at.q, z),
-                                         this->template inside<Variant>(at, io)};
-    io.output(select(is_nan(x), V(0), io.input(1) * (*slope)(sample)));
+    const auto at = this->level(io);
+    const experimental::Sample<V> sample{at.x, at.position(), at.steps(), at.inside()};
+    io.output(kDx, select(is_nan(at.x), V(0), io.input(kDy) * (*slope)(sample)));
   }
 };
 
@@ -60,12 +56,12 @@ void estimator_backward(const AnyView& dy, const X& x, const AnyQParams& q, cons
                         const Gradient& dx, const Options& options = {}) {
   using T = detail::RealOf<X>;
   const AnyView input(x);
-  detail::Call<T> call("estimator_backward", input.layout(), q.scheme().granularity, options);
-  const detail::EstimatorBackward<T, Slope> formula(call.use_params(q), slope);
+  detail::Call<T> call("estimator_backward", input, q.scheme().granularity, options);
+  const auto group = call.params(q);
   call.use_rounding(q.scheme().rounding);
-  call.input(dy.layout(), "dy");
-  call.output(dx, "dx");
-  call.run(formula);
+  const auto dy_in = call.input(dy, "dy");
+  call.run(detail::SlopeBackward<T, Slope>(group.levels, slope), group, dy_in,
+           call.gradient(dx, "dx"));
 }
 
 }  // namespace FAKEQUANT_ABI

@@ -100,12 +100,5 @@ class Strided {
   std::int64_t stride_[max_rank];
 };
 
-/// The order of a row-major traversal.
-inline Shape index_order(int rank) {
-  Shape order;
-  for (int axis = 0; axis < rank; ++axis) order.push_back(axis);
-  return order;
-}
-
 }  // namespace FAKEQUANT_ABI
 }  // namespace fakequant::detail

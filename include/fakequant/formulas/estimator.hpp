@@ -1,0 +1,117 @@
+// An estimator is a quantizer whose parameters are learned. One descriptor defines it, and its op
+// (ops/learned.hpp), its layer (quantizers/learned_quantizer.hpp) and its CUDA launch follow.
+#pragma once
+
+#include "fakequant/formulas/operands.hpp"
+
+namespace fakequant {
+namespace experimental {
+inline namespace FAKEQUANT_ABI {
+
+/// Specialize this for a struct with a `scheme` and an AnyView for each learned array. The values
+/// in those arrays, as the optimizer has them, are called raw. Derive from EstimatorBase, and give:
+///
+///     Estimator(scheme, params)  takes the constants that the functions below need
+///     kNames                     an EstimatorNames
+///     enum { ..., kRaws }        a name for each array, with a Learned for each in `kLearned`
+///     fields(s)                  their addresses in the struct, or in a struct of their gradients
+///     group(raw)                 a good Group from any finite raw values, for any lane type
+///     formula(levels)            the backward. Its inputs are x and dy, and its output is dx. Its
+///                                parameters are the scale and zero point if it is a LevelFormula,
+///                                and then as many of the raw values as it declares
+///     gradient(k, at)            the gradient of raw value k, from a GroupSums
+///     first_value(k, start)      where raw value k starts, from a Start
+template <class Params>
+struct Estimator;
+
+}  // namespace FAKEQUANT_ABI
+}  // namespace experimental
+
+namespace detail {
+
+using experimental::Estimator;
+
+struct EstimatorNames {
+  const char* forward;
+  const char* backward;
+  const char* layer;  // it marks the layer's saved state, and so must never change
+};
+
+/// One array that is learned.
+struct Learned {
+  /// It is always there; or only under an affine scheme, and reads as 0 when it is left out; or it
+  /// may be one value for all groups, and starts at a setting of the layer.
+  enum Kind { kAlways, kIfAffine, kSetting };
+
+  const char* name;  // in a layer's parameters and state
+  Kind kind = kAlways;
+  const char* plural = name;  // these two are for messages
+  const char* gradients = name;
+  int sums = kMaxOperands;  // its gradient reads only so many of the formula's sums
+  double factor = 1;        // multiplies its gradient last, after any sum over the groups
+};
+
+/// Where training starts, for one group.
+struct Start {
+  double scale;  // LSQ's: 2 mean|x| / sqrt(steps up to the highest level)
+  double zero_point;
+  double lower;  // the range that they span, but no more than x does
+  double upper;
+};
+
+inline namespace FAKEQUANT_ABI {
+
+/// One double, whose arithmetic no compiler flag changes.
+using Number = One<double>;
+
+/// What is known of one group once the formula has run.
+struct GroupSums {
+  Group<Number> group;
+  Number gradient_scale;
+  Number sums[kMaxOperands];
+  Number raw[kMaxOperands];
+};
+
+inline const Scheme& check_learnable(const char* op, const Scheme& scheme) {
+  if (storage_of(check_scheme(op, scheme)).kind != ScaleStorage::kFloat) {
+    fail(op, {"a scale under the ", scheme.scale_rule,
+              " rule is not a free float, and cannot be learned"});
+  }
+  return scheme;
+}
+
+/// The zero point of an op that is given none to learn: the level nearest the scheme's own.
+inline float fixed_zero_point(const Scheme& scheme) {
+  const auto [qmin, qmax] = scheme.format.codes();
+  return static_cast<float>(std::clamp(default_zero_point(scheme), qmin, qmax));
+}
+
+/// The defaults, which a descriptor may hide.
+struct EstimatorBase {
+  /// Checks the parameters' scheme, and returns the one to quantize with.
+  template <class Params>
+  static Scheme scheme(const char* op, const Params& params) {
+    return check_learnable(op, params.scheme);
+  }
+
+  /// Gives `GroupSums::gradient_scale`, for a tensor of the shape `whole` cut into these blocks.
+  template <class Params>
+  static double gradient_scale(const char* /*op*/, const Params& /*params*/, const Shape& /*whole*/,
+                               const Shape& /*block*/) {
+    return 1;
+  }
+
+  /// The formula's parameters after the scale and zero point.
+  template <std::size_t Count, class Call, class T, std::size_t Raws>
+  static auto more_params(Call& call, const ParamOperand<T> (&raw)[Raws]) {
+    static_assert(Count <= Raws,
+                  "fakequant: the formula has more parameters than there are raw values");
+    std::array<ParamOperand<T>, Count> params{};
+    for (std::size_t k = 0; k != Count; ++k) params[k] = call.param(raw[k].values, raw[k].shared);
+    return params;
+  }
+};
+
+}  // namespace FAKEQUANT_ABI
+}  // namespace detail
+}  // namespace fakequant

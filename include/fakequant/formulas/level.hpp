@@ -1,0 +1,90 @@
+// One value under a LevelMap: its level, and all that formulas ask about it.
+#pragma once
+
+#include "fakequant/formulas/level_map.hpp"
+
+namespace fakequant::detail {
+inline namespace FAKEQUANT_ABI {
+
+template <class Variant, class V>
+struct Level : Rounded<V> {
+  using Row = ConventionRow;
+
+  const LevelMap<typename V::Element>& map;
+  V x;
+  Group<V> group;
+
+  /// The fake-quantized value, y.
+  FAKEQUANT_FORMULA V value() const noexcept { return map.template value<Variant>(this->q, group); }
+
+  /// y / s.
+  FAKEQUANT_FORMULA V steps() const noexcept {
+    return map.template steps<Variant>(this->q, group.zero_point);
+  }
+
+  /// x / s.
+  FAKEQUANT_FORMULA V position() const noexcept {
+    return map.template adds_zero_point_first<Variant>() ? this->scaled - group.zero_point
+                                                         : this->scaled;
+  }
+
+  /// Where the clipped estimator passes the gradient.
+  FAKEQUANT_FORMULA typename V::Mask inside() const noexcept {
+    static_assert(
+        !std::is_same_v<Variant, PlainFloat>,
+        "fakequant: PlainFloat cannot tell what was clipped, so a backward cannot list it");
+    if constexpr (Variant::kCommon) {
+      return this->unclamped == this->q;
+    } else {
+      const V lowest(map.lowest);
+      const V highest(map.highest);
+      if (map.convention.passing == Row::kUnrounded) return within(this->scaled, lowest, highest);
+      if (map.convention.passing == Row::kHalfStep)
+        return within(this->scaled, lowest - V(0.5), highest + V(0.5));
+      if (map.convention.passing == Row::kValue) {
+        const auto range = NudgedRange<V>::of(group.scale, group.zero_point, lowest, highest);
+        return within(x, range.low, range.high);
+      }
+      return within(this->unclamped, V(map.lowest_inside), V(map.highest_inside));
+    }
+  }
+
+  /// Where the gradient stops, NaNs aside.
+  FAKEQUANT_FORMULA typename V::Mask clipped() const noexcept {
+    static_assert(!Variant::kPlain, "fakequant: a plain variant cannot count what was clipped");
+    if constexpr (Variant::kCommon) {
+      return (this->unclamped < V(map.lowest_inside)) | (this->unclamped > V(map.highest_inside));
+    } else {
+      return keep(inside() | is_nan(this->q), V(1)) == V(0);
+    }
+  }
+
+  /// dy/ds with the rounding passed straight through: y / s, less x / s where `inside` is set. The
+  /// two nearly cancel, so this keeps each convention's own order of operations.
+  FAKEQUANT_FORMULA V scale_slope(const typename V::Mask& inside) const noexcept {
+    const V whole = steps();
+    const V& s = group.scale;
+    if (map.template multiplies_by_reciprocal<Variant>())
+      return select(inside, (whole * s - x) * (V(1) / s), whole);
+    if (map.template adds_zero_point_first<Variant>())
+      return select(inside, this->q - this->scaled, whole);
+    return whole - keep(inside, this->scaled);
+  }
+
+  /// A whole number that rises by one from each level to the next, in any format.
+  FAKEQUANT_FORMULA V number() const noexcept {
+    static_assert(!Variant::kPlain, "fakequant: a plain variant cannot number its levels");
+    if (map.kind != FormatKind::floating) return this->q;
+    return with_sign_of(map.small_float.encode(magnitude(this->q)), this->q);
+  }
+};
+
+/// `source` gives the noise of stochastic rounding.
+template <class Variant, class T, class V, class Source>
+FAKEQUANT_FORMULA Level<Variant, V> level_of(const LevelMap<T>& map, const V& x,
+                                             const Group<V>& group, const Source& source) noexcept {
+  return {map.template round<Variant>(x, group, source), map, x, group};
+}
+
+}  // namespace FAKEQUANT_ABI
+}  // namespace fakequant::detail

@@ -1,0 +1,77 @@
+// What an op binds to a formula's operands, and what it gets back.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+
+#include "fakequant/core/any_view.hpp"
+#include "fakequant/formulas/formula.hpp"
+
+namespace fakequant::detail {
+
+struct InputOperand {
+  const Layout* tensor;
+};
+
+struct OutputOperand {
+  const Layout* tensor;  // if it is null, the output is computed and dropped
+  bool accumulates;
+  IntFormat codes;  // where integers saturate
+};
+
+/// A value for each group, in the order of traversal; or, if `shared`, one for all.
+template <class T>
+struct ParamOperand {
+  const T* values;
+  bool shared;
+};
+
+struct Counts {
+  std::int64_t values[kMaxOperands] = {};
+};
+
+// The arrays of these three are row-major over the grid, and lie in an arena.
+
+/// Indexed by the names of the formula's sums and counts.
+struct Results {
+  double* sums[kMaxOperands];
+  Counts counts;
+};
+
+/// A group with no finite value has +inf and -inf.
+template <class T>
+struct Ranges {
+  Shape grid;
+  T* least;
+  T* most;
+  std::int64_t non_finite;
+};
+
+struct Fitted {
+  float* scale;
+  float* zero_point;
+  float tensor_scale;
+};
+
+inline namespace FAKEQUANT_ABI {
+
+/// All that a LevelFormula needs of a scheme and its parameters.
+template <class T>
+struct GroupOperands {
+  LevelMap<T> levels;
+  ParamOperand<T> scale;
+  ParamOperand<T> zero_point;
+};
+
+/// How many operands of one kind an argument of `Call::run` stands for.
+template <class Kind, class Argument>
+inline constexpr int kOperandsIn = std::is_same_v<Kind, Argument> ? 1 : 0;
+template <class Kind, class Argument, std::size_t Count>
+inline constexpr int kOperandsIn<Kind, std::array<Argument, Count>> =
+    kOperandsIn<Kind, Argument>* int{Count};
+template <class T>
+inline constexpr int kOperandsIn<ParamOperand<T>, GroupOperands<T>> = 2;
+
+}  // namespace FAKEQUANT_ABI
+}  // namespace fakequant::detail

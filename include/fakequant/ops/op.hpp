@@ -1,0 +1,69 @@
+// What every op is written with.
+//
+// An op is a public template over any tensor, which erases its arguments to Layouts and calls a
+// function of the boundary (see core/config.hpp). That function names the kernels only through the
+// templates declared here, so in compiled mode a user's file does not have to include them.
+#pragma once
+
+#include "fakequant/core/arena.hpp"
+#include "fakequant/core/instruction_set.hpp"
+#include "fakequant/core/qparams.hpp"
+#include "fakequant/formulas/fake_quant.hpp"
+#include "fakequant/formulas/operands.hpp"
+#include "fakequant/formulas/scale.hpp"
+#include "fakequant/ops/arguments.hpp"
+
+namespace fakequant::detail {
+
+template <class X>
+struct RealTensor {
+  static_assert(is_real(element_type<ElementOf<X>>()),
+                "fakequant: this op takes Eigen::half, Eigen::bfloat16, float or double elements");
+  using Compute = ComputeOf<X>;
+};
+
+/// The type in which an op on the tensor X computes.
+template <class X>
+using RealOf = typename RealTensor<X>::Compute;
+
+/// What becomes of a level whose value is too large for the output's type. Only `compat/` asks for
+/// the infinity, where the framework gives one.
+enum class Overflow { saturate, infinite };
+
+inline namespace FAKEQUANT_ABI {
+
+template <class T>
+class Call;  // in compiled mode, include <fakequant/extending.hpp> to build a kernel of your own
+template <class T>
+const T* read_values(const Layout& tensor, Arena& arena);
+template <class T>
+void write_values(const T* values, const Layout& tensor, Arena& arena);
+
+template <class Element>
+View<const Element> typed_view(const Layout& tensor) {
+  return {static_cast<const Element*>(tensor.data), tensor.shape, tensor.strides};
+}
+
+/// Calls `fill(view of x, result)` with a new tensor of x's kind and shape, and returns that
+/// tensor. Its elements are of type U, or by default of x's type. An expression is evaluated only
+/// once.
+template <class U = void, class X, class Fill>
+FAKEQUANT_INLINE auto filled_like(const X& x, Fill fill) {
+  const AnyView input(x);
+  auto result = make_like<X, std::conditional_t<std::is_void_v<U>, ElementOf<X>, U>>(input.shape());
+  fill(typed_view<ElementOf<X>>(input), result);
+  return result;
+}
+
+/// Room for the gradient of each value of a parameter.
+template <class X>
+std::vector<RealOf<X>> gradient_for(const AnyView& parameter) {
+  return std::vector<RealOf<X>>(static_cast<std::size_t>(parameter.layout().size()));
+}
+
+}  // namespace FAKEQUANT_ABI
+}  // namespace fakequant::detail
+
+#if !defined(FAKEQUANT_COMPILED) || defined(FAKEQUANT_BUILDING)
+#include "fakequant/ops/call.hpp"
+#endif

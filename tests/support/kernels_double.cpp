@@ -1,3 +1,0 @@
-#include "support/prebuilt.hpp"
-
-FAKEQUANT_TEST_KERNELS(template, double)
