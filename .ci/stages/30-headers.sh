@@ -1,5 +1,5 @@
 # Every header compiles alone, after Eigen, which is precompiled to save time. The .cuh headers are
-# left to nvcc, and those of one instruction set come in through simd/native.hpp.
+# left to nvcc, and those of one instruction set come in through simd/pack.hpp.
 source .ci/common.sh
 apt_install g++ libeigen3-dev nlohmann-json3-dev
 compile=(g++ -std=c++17 -Wall -Wextra -Wpedantic -Werror -Iinclude -isystem /usr/include/eigen3)

@@ -1,5 +1,5 @@
 # clang-tidy, with clang's warnings as errors. What needs the headers of PyTorch, MPI or CUDA is
-# left to the stage that installs them. simd/native.hpp brings in this machine's instruction set.
+# left to the stage that installs them. simd/pack.hpp brings in this machine's instruction set.
 source .ci/common.sh
 apt_install clang-tidy python3 libeigen3-dev catch2 libbenchmark-dev nlohmann-json3-dev \
   libcli11-dev zlib1g-dev libzip-dev

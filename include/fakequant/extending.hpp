@@ -6,8 +6,7 @@
 
 namespace fakequant::experimental {
 
-using detail::EstimatorBase, detail::EstimatorNames, detail::Learned, detail::LearnedQuantizer;
-using detail::Formula, detail::LevelFormula, detail::LevelMap;
-using detail::Group, detail::GroupSums, detail::Number, detail::Start;
+using detail::ComputeOf, detail::EstimatorBase, detail::LearnedQuantizer;
+using detail::Formula, detail::Group, detail::LevelFormula, detail::LevelMap;
 
 }  // namespace fakequant::experimental

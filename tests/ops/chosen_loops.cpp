@@ -78,7 +78,7 @@ TEST_CASE("each rounding of the forward, and each learned backward, has a loop o
   }
   scheme.convention = Convention::pytorch;
   kernels.insert(kernel_of<Forward>(scheme));
-  CHECK(kernels.size() == 3 + 7 + (3 + 3 + 2) + 1);
+  CHECK(kernels.size() == 3 + 7 + 3 * 3 + 1);
 }
 
 }  // namespace

@@ -26,10 +26,11 @@ struct Attributes {
 }  // namespace compat::onnx
 
 namespace detail {
-inline namespace FAKEQUANT_ABI {
 
-inline QParamsView onnx_params(const char* op, const AnyView& scale, const AnyView& zero_point,
-                               const compat::onnx::Attributes& attributes, ElementType fallback) {
+FAKEQUANT_TAGGED inline QParamsView onnx_params(const char* op, const AnyView& scale,
+                                                const AnyView& zero_point,
+                                                const compat::onnx::Attributes& attributes,
+                                                ElementType fallback) {
   const ElementType held = zero_point.layout().type;
   const ElementInfo& type = info(is_real(held) ? fallback : held);
   if (!attributes.dtype && type.bytes > 4) {
@@ -82,8 +83,6 @@ struct EncodeNarrowQuotient : Encode<T> {
                      io);
   }
 };
-
-}  // namespace FAKEQUANT_ABI
 
 template <class T>
 FAKEQUANT_BOUNDARY QuantizeCounts onnx_quantize(const Layout& x, const QParamsView& q,

@@ -10,16 +10,13 @@
 namespace fakequant::compat::tensorflow {
 
 struct GradientBuffers {
-  Gradient inputs = {};
-  Gradient min = {};
-  Gradient max = {};
+  Gradient inputs = {}, min = {}, max = {};
 };
 
 template <class Tensor>
 struct Gradients {
   Tensor inputs;
-  std::vector<detail::ComputeOf<Tensor>> min;
-  std::vector<detail::ComputeOf<Tensor>> max;
+  std::vector<detail::ComputeOf<Tensor>> min, max;
 };
 
 }  // namespace fakequant::compat::tensorflow
@@ -70,25 +67,14 @@ FAKEQUANT_BOUNDARY QParams tensorflow_qparams(const TensorFlowRange& range) {
   const Scheme scheme = tensorflow_scheme(kOp, range);
   const NudgedRanges<T> nudged({kOp, range.min, arena}, scheme, range);
   QParams q;
-  QParamsWriter::assign(q, scheme, {1}, nudged.scale, nudged.zero_point);
+  QParamsAccess::assign(q, scheme, {1}, nudged.scale, nudged.zero_point);
   return q;
 }
 FAKEQUANT_PREBUILT(tensorflow_qparams<>);
 
-inline namespace FAKEQUANT_ABI {
-
 template <class X>
-Owning<X> tensorflow_forward_like(const X& x, const TensorFlowRange& range,
-                                  const Options& options) {
-  return filled_like(x, [&](const auto& in, auto& y) {
-    tensorflow_forward<RealOf<X>>(Layout(in), range, Layout(y), options);
-  });
-}
-
-template <class X>
-compat::tensorflow::Gradients<Owning<X>> tensorflow_backward_like(const AnyView& dy, const X& x,
-                                                                  const TensorFlowRange& range,
-                                                                  const Options& options) {
+FAKEQUANT_TAGGED compat::tensorflow::Gradients<Owning<X>> tensorflow_backward_like(
+    const AnyView& dy, const X& x, const TensorFlowRange& range, const Options& options) {
   const AnyView input(x);
   compat::tensorflow::Gradients<Owning<X>> result{
       make_like<X>(input.shape()), gradient_for<X>(range.min), gradient_for<X>(range.max)};
@@ -98,12 +84,12 @@ compat::tensorflow::Gradients<Owning<X>> tensorflow_backward_like(const AnyView&
 }
 
 /// Refers to `min` and `max`.
-inline TensorFlowRange scalar_range(TensorFlowOp op, const float& min, const float& max,
-                                    const compat::tensorflow::Attributes& attributes) {
+FAKEQUANT_TAGGED inline TensorFlowRange scalar_range(
+    TensorFlowOp op, const float& min, const float& max,
+    const compat::tensorflow::Attributes& attributes) {
   return {op, Span<const float>(&min, 1), Span<const float>(&max, 1), attributes};
 }
 
-}  // namespace FAKEQUANT_ABI
 }  // namespace fakequant::detail
 
 namespace fakequant::compat::tensorflow {
@@ -128,8 +114,9 @@ template <class X>
 detail::Owning<X> fake_quant_with_min_max_args(const X& inputs, float min = -6, float max = 6,
                                                const Attributes& attributes = {},
                                                const Options& options = {}) {
-  const auto range = detail::scalar_range(detail::TensorFlowOp::args, min, max, attributes);
-  return detail::tensorflow_forward_like(inputs, range, options);
+  return detail::filled_like(inputs, [&](const auto& in, auto& y) {
+    fake_quant_with_min_max_args(in, min, max, y, attributes, options);
+  });
 }
 
 /// The gradient passes within the nudged range, ends included.
@@ -166,8 +153,9 @@ template <class X>
 detail::Owning<X> fake_quant_with_min_max_vars(const X& inputs, float min, float max,
                                                const Attributes& attributes = {},
                                                const Options& options = {}) {
-  const auto range = detail::scalar_range(detail::TensorFlowOp::vars, min, max, attributes);
-  return detail::tensorflow_forward_like(inputs, range, options);
+  return detail::filled_like(inputs, [&](const auto& in, auto& y) {
+    fake_quant_with_min_max_vars(in, min, max, y, attributes, options);
+  });
 }
 
 /// Each end gets the gradients of the inputs beyond it. A range of [0, 0] passes them all on.
@@ -206,8 +194,9 @@ detail::Owning<X> fake_quant_with_min_max_vars_per_channel(const X& inputs, cons
                                                            const AnyView& max,
                                                            const Attributes& attributes = {},
                                                            const Options& options = {}) {
-  const detail::TensorFlowRange range{detail::TensorFlowOp::per_channel, min, max, attributes};
-  return detail::tensorflow_forward_like(inputs, range, options);
+  return detail::filled_like(inputs, [&](const auto& in, auto& y) {
+    fake_quant_with_min_max_vars_per_channel(in, min, max, y, attributes, options);
+  });
 }
 
 /// `fake_quant_with_min_max_vars_gradient` for each channel.

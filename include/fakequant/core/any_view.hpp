@@ -75,7 +75,7 @@ class AnyView {
 
  private:
   detail::Layout layout_;
-  std::shared_ptr<const void> kept_;
+  detail::Shared<void> kept_;
 };
 
 /// A tensor to write. Left empty, it says that the result is not wanted.

@@ -29,7 +29,7 @@ inline thread_local ScratchStack scratch_stack;
 class Arena {
  public:
   Arena() = default;
-  ~Arena() {
+  FAKEQUANT_NOINLINE ~Arena() {
     if (stack_ != nullptr) stack_->used = floor_;
   }
   Arena(const Arena&) = delete;
@@ -38,14 +38,13 @@ class Arena {
   /// Room for `count` values, and for 32 more that vector code may run over into. It is for tiles
   /// and for values of each group, and the thread keeps it.
   template <class T>
-  FAKEQUANT_MEMBER T* take(std::int64_t count) {
+  FAKEQUANT_TAGGED T* take(std::int64_t count) {
     return static_cast<T*>(take_bytes(count, sizeof(T), true));
   }
 
-  /// The same for what grows with the elements or the bins, which the thread keeps only if it is
-  /// small.
+  /// The same for an array of elements or of bins. The thread keeps it only if it is small.
   template <class T>
-  FAKEQUANT_MEMBER T* borrow(std::int64_t count) {
+  FAKEQUANT_TAGGED T* borrow(std::int64_t count) {
     const bool small = static_cast<std::size_t>(count) <= kMostKeptBytes / sizeof(T);
     return static_cast<T*>(take_bytes(count, sizeof(T), small));
   }
@@ -53,8 +52,8 @@ class Arena {
  private:
   static constexpr std::size_t kMostKeptBytes = std::size_t{4} << 20;
 
-  FAKEQUANT_MEMBER FAKEQUANT_NOINLINE void* take_bytes(std::int64_t count, std::size_t each,
-                                                       bool kept) {
+  FAKEQUANT_LAZY FAKEQUANT_NOINLINE void* take_bytes(std::int64_t count, std::size_t each,
+                                                     bool kept) {
     constexpr std::size_t kLine = 64;
     const std::size_t bytes = static_cast<std::size_t>(count + 32) * each + kLine;
     ScratchBlock& block = kept && !scratch_stack_is_gone ? next_of_thread() : own_.emplace_back();
@@ -62,7 +61,7 @@ class Arena {
     return block.data() + (kLine - reinterpret_cast<std::uintptr_t>(block.data()) % kLine);
   }
 
-  FAKEQUANT_MEMBER ScratchBlock& next_of_thread() {
+  FAKEQUANT_LAZY ScratchBlock& next_of_thread() {
     if (stack_ == nullptr) {
       stack_ = &scratch_stack;
       floor_ = stack_->used;

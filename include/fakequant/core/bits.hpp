@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <cstring>
+#include <limits>
 #include <type_traits>
 
 #include "fakequant/core/config.hpp"
@@ -10,24 +11,13 @@
 namespace fakequant::detail {
 
 template <class T>
-struct FloatLayout;
-
-template <>
-struct FloatLayout<float> {
-  using Bits = std::uint32_t;
-  static constexpr int kMantissaBits = 23;
-  static constexpr int kBias = 127;
-  static constexpr Bits kSign = 0x80000000U;
-  static constexpr Bits kInfinity = 0x7F800000U;
-};
-
-template <>
-struct FloatLayout<double> {
-  using Bits = std::uint64_t;
-  static constexpr int kMantissaBits = 52;
-  static constexpr int kBias = 1023;
-  static constexpr Bits kSign = 0x8000000000000000U;
-  static constexpr Bits kInfinity = 0x7FF0000000000000U;
+struct FloatLayout {
+  static_assert(std::is_same_v<T, float> || std::is_same_v<T, double>);
+  using Bits = std::conditional_t<sizeof(T) == 4, std::uint32_t, std::uint64_t>;
+  static constexpr int kMantissaBits = std::numeric_limits<T>::digits - 1;
+  static constexpr int kBias = std::numeric_limits<T>::max_exponent - 1;
+  static constexpr Bits kSign = Bits{1} << (8 * sizeof(T) - 1);
+  static constexpr Bits kInfinity = Bits{2 * kBias + 1} << kMantissaBits;
 };
 
 template <class T>

@@ -1,4 +1,4 @@
-// Compiler switches, and the inline namespace that keeps differently built files apart.
+// Compiler switches, and the namespace that keeps differently built files apart.
 #pragma once
 
 #include <cfloat>
@@ -12,6 +12,12 @@
 #endif
 static_assert(sizeof(1.0) == sizeof(double),
               "fakequant cannot give its usual results with -fsingle-precision-constant");
+
+#if defined(__CUDA_ARCH__)
+#define FAKEQUANT_HOST_NOINLINE FAKEQUANT_INLINE
+#else
+#define FAKEQUANT_HOST_NOINLINE FAKEQUANT_NOINLINE
+#endif
 
 #if defined(__CUDACC__)
 #define FAKEQUANT_HOST_DEVICE __host__ __device__
@@ -27,12 +33,6 @@ static_assert(sizeof(1.0) == sizeof(double),
 #define FAKEQUANT_INLINE inline
 #define FAKEQUANT_NOINLINE
 #define FAKEQUANT_COLD
-#endif
-
-#if defined(__CUDA_ARCH__)
-#define FAKEQUANT_HOST_NOINLINE FAKEQUANT_INLINE
-#else
-#define FAKEQUANT_HOST_NOINLINE FAKEQUANT_NOINLINE
 #endif
 
 // Code over a lane type. It has to be inlined: only its caller knows the instruction set.
@@ -102,17 +102,28 @@ static_assert(sizeof(1.0) == sizeof(double),
   FAKEQUANT_JOIN(FAKEQUANT_BASELINE, FAKEQUANT_DIALECT, FAKEQUANT_FAST_MATH, \
                  FAKEQUANT_HAS_EXCEPTIONS)
 
-// Data types live outside that namespace, so that objects pass between such files. Those of their
-// members that reach a kernel carry the same name as a tag instead.
+// Public functions stand in an inline namespace of that name, and those of `detail` in this one.
+namespace fakequant::detail {
+namespace FAKEQUANT_ABI {}
+using namespace FAKEQUANT_ABI;
+}  // namespace fakequant::detail
+
+// A function may carry the same name as a tag instead. Data types live outside the namespace, so
+// that objects pass between such files, and those of their members that compute or fail are tagged.
 #if defined(__GNUC__)
 #define FAKEQUANT_QUOTE_(name) #name
 #define FAKEQUANT_QUOTE(name) FAKEQUANT_QUOTE_(name)
-#define FAKEQUANT_MEMBER __attribute__((abi_tag(FAKEQUANT_QUOTE(FAKEQUANT_ABI))))
+#define FAKEQUANT_TAGGED __attribute__((abi_tag(FAKEQUANT_QUOTE(FAKEQUANT_ABI))))
 #else
-#define FAKEQUANT_MEMBER
+#define FAKEQUANT_TAGGED
 #endif
 
-// The boundary of compiled mode is a set of function templates. Each stands outside the inline
+// Makes a tagged function a template, so that only the files that call it compile it.
+#define FAKEQUANT_LAZY    \
+  template <class = void> \
+  FAKEQUANT_TAGGED
+
+// The boundary of compiled mode is a set of function templates. Each stands outside that
 // namespace, is marked FAKEQUANT_BOUNDARY, and is followed by FAKEQUANT_PREBUILT. Then compiled.cpp
 // builds it, and other files only refer to it, whatever their flags. In header-only mode it is an
 // ordinary template. A function that needs no type is a template on `void`.
@@ -129,7 +140,7 @@ static_assert(sizeof(1.0) == sizeof(double),
   FAKEQUANT_PREBUILT(name<double>)
 
 #if defined(FAKEQUANT_COMPILED)
-#define FAKEQUANT_BOUNDARY
+#define FAKEQUANT_BOUNDARY FAKEQUANT_NOINLINE
 #else
-#define FAKEQUANT_BOUNDARY FAKEQUANT_MEMBER
+#define FAKEQUANT_BOUNDARY FAKEQUANT_TAGGED FAKEQUANT_NOINLINE
 #endif

@@ -6,8 +6,7 @@
 
 #include "fakequant/core/config.hpp"
 
-namespace fakequant::detail {
-inline namespace FAKEQUANT_ABI {
+namespace fakequant::detail::FAKEQUANT_ABI {
 
 /// While it lives, the thread keeps subnormals and rounds to nearest. Some frameworks turn on
 /// flush-to-zero in their threads, and so does linking with -Ofast.
@@ -70,5 +69,4 @@ float nearest_float(Number number) noexcept {
   return nearest;
 }
 
-}  // namespace FAKEQUANT_ABI
-}  // namespace fakequant::detail
+}  // namespace fakequant::detail::FAKEQUANT_ABI

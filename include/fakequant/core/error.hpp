@@ -106,7 +106,7 @@ FAKEQUANT_COLD std::string name_of(Enum value, const Rows& rows) {
   return join({"unknown(", static_cast<int>(value), ")"});
 }
 
-inline namespace FAKEQUANT_ABI {
+namespace FAKEQUANT_ABI {
 
 template <class Error>
 [[noreturn]] FAKEQUANT_COLD void raise(const char* op, Words words) {
@@ -137,7 +137,7 @@ template <class Error>
 }  // namespace detail
 
 /// Installs the handler for builds without exceptions, and returns the previous one.
-FAKEQUANT_MEMBER inline ErrorHandler set_error_handler(ErrorHandler handler) {
+FAKEQUANT_TAGGED inline ErrorHandler set_error_handler(ErrorHandler handler) {
   detail::handler_replaces_exceptions = FAKEQUANT_HAS_EXCEPTIONS == 0;
   return detail::error_handler.exchange(handler);
 }

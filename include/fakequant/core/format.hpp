@@ -9,7 +9,6 @@
 #include <initializer_list>
 #include <memory>
 #include <string>
-#include <vector>
 
 #include "fakequant/core/bits.hpp"
 #include "fakequant/core/environment.hpp"
@@ -72,13 +71,13 @@ class Codebook {
  public:
   static constexpr std::size_t max_size = 256;
 
-  FAKEQUANT_MEMBER constexpr explicit Codebook(Span<const float> levels) : size_(levels.size()) {
+  FAKEQUANT_TAGGED constexpr explicit Codebook(Span<const float> levels) : size_(levels.size()) {
     if (size_ < 2 || size_ > max_size) {
       detail::fail("Codebook", {"needs from 2 to ", max_size, " levels, got ", size_});
     }
     for (std::size_t i = 0; i < size_; ++i) levels_[i] = levels[i];
   }
-  FAKEQUANT_MEMBER constexpr Codebook(std::initializer_list<float> levels)
+  FAKEQUANT_TAGGED constexpr Codebook(std::initializer_list<float> levels)
       : Codebook(Span<const float>(levels.begin(), levels.size())) {}
 
   constexpr Span<const float> levels() const { return {levels_, size_}; }
@@ -131,17 +130,18 @@ struct CodebookTable {
   std::array<float, Codebook::max_size + 2> padded;
 };
 
-inline namespace FAKEQUANT_ABI {
-
-inline void check_format(const IntFormat& format) {
+template <class = void>
+FAKEQUANT_BOUNDARY void check_int_format(const IntFormat& format) {
   const auto [qmin, qmax] = format;
   if (qmin >= qmax) fail("IntFormat", {"the range needs qmin < qmax, got [", qmin, ",", qmax, "]"});
   if (qmin < INT32_MIN || qmax > (qmin < 0 ? std::int64_t{INT32_MAX} : std::int64_t{UINT32_MAX})) {
     fail("IntFormat", {"the range [", qmin, ",", qmax, "] does not fit in 32 bits"});
   }
 }
+FAKEQUANT_PREBUILT(check_int_format<>);
 
-inline void check_format(const FloatFormat& format) {
+template <class = void>
+FAKEQUANT_BOUNDARY void check_float_format(const FloatFormat& format) {
   const int exponent = format.exponent_bits;
   const int mantissa = format.mantissa_bits;
   if (exponent < 1 || exponent > 8 || mantissa < 0 || mantissa > 23 - exponent) {
@@ -159,8 +159,10 @@ inline void check_format(const FloatFormat& format) {
                          " has values outside the range of float"});
   }
 }
+FAKEQUANT_PREBUILT(check_float_format<>);
 
-FAKEQUANT_NOINLINE inline std::shared_ptr<const CodebookTable> make_table(const Codebook& book) {
+FAKEQUANT_LAZY FAKEQUANT_NOINLINE std::shared_ptr<const CodebookTable> make_table(
+    const Codebook& book) {
   const StandardFloats floats;
   const Span<const float> levels = book.levels();
   const std::size_t size = levels.size();
@@ -178,27 +180,27 @@ FAKEQUANT_NOINLINE inline std::shared_ptr<const CodebookTable> make_table(const 
   return std::make_shared<const CodebookTable>(table);
 }
 
-inline int check_bits(const char* op, int bits) {
+FAKEQUANT_TAGGED inline int check_bits(const char* op, int bits) {
   if (bits < 1 || bits > 32) fail(op, {"needs from 1 to 32 bits, got ", bits});
   return bits;
 }
 
-}  // namespace FAKEQUANT_ABI
 }  // namespace detail
 
 /// Any of the three kinds of format, checked when it is made.
 class Format {
  public:
   Format() = default;
-  FAKEQUANT_MEMBER Format(IntFormat format) : codes_(format) { detail::check_format(format); }
-  FAKEQUANT_MEMBER Format(FloatFormat format) : kind_(FormatKind::floating), floating_(format) {
-    detail::check_format(format);
+  FAKEQUANT_TAGGED Format(IntFormat format) : codes_(format) { detail::check_int_format(format); }
+  FAKEQUANT_TAGGED Format(FloatFormat format) : kind_(FormatKind::floating), floating_(format) {
+    detail::check_float_format(format);
     codes_ = {0, (2 << (format.exponent_bits + format.mantissa_bits)) - 1};
   }
-  FAKEQUANT_MEMBER Format(const Codebook& codebook)
+  FAKEQUANT_LAZY Format(const Codebook& codebook)
       : kind_(FormatKind::codebook),
-        codes_{0, static_cast<std::int64_t>(codebook.levels().size()) - 1},
-        table_(detail::make_table(codebook)) {}
+        codes_{0, static_cast<std::int64_t>(codebook.levels().size()) - 1} {
+    table_ = detail::make_table(codebook);
+  }
 
   FormatKind kind() const { return kind_; }
 
@@ -211,13 +213,13 @@ class Format {
   }
 
   /// The lowest finite level.
-  double lowest() const {
+  FAKEQUANT_NOINLINE double lowest() const {
     if (kind_ == FormatKind::floating) return -highest();
     return table_ ? table_->padded[1] : static_cast<double>(codes_.qmin);
   }
 
   /// The highest finite level.
-  double highest() const {
+  FAKEQUANT_NOINLINE double highest() const {
     if (kind_ == FormatKind::floating) return detail::largest_value(floating_);
     return table_ ? codebook_levels()[codebook_levels().size() - 1]
                   : static_cast<double>(codes_.qmax);
@@ -238,7 +240,7 @@ class Format {
   FormatKind kind_ = FormatKind::integer;
   IntFormat codes_ = qint8;
   FloatFormat floating_{0, 0};
-  std::shared_ptr<const detail::CodebookTable> table_;
+  detail::Shared<detail::CodebookTable> table_;
 };
 
 inline bool operator==(const Format& a, const Format& b) {
@@ -272,18 +274,15 @@ FAKEQUANT_COLD inline std::string to_string(const Format& format) {
                        usual ? "" : detail::join({" bias ", f.bias})});
 }
 
-inline namespace FAKEQUANT_ABI {
-
 /// [-2^(bits-1), 2^(bits-1) - 1].
-inline IntFormat qint(int bits) {
+FAKEQUANT_TAGGED inline IntFormat qint(int bits) {
   const std::int64_t half = std::int64_t{1} << (detail::check_bits("qint", bits) - 1);
   return {-half, half - 1};
 }
 
 /// [0, 2^bits - 1].
-inline IntFormat quint(int bits) {
+FAKEQUANT_TAGGED inline IntFormat quint(int bits) {
   return {0, (std::int64_t{1} << detail::check_bits("quint", bits)) - 1};
 }
 
-}  // namespace FAKEQUANT_ABI
 }  // namespace fakequant

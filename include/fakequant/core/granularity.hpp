@@ -48,10 +48,9 @@ inline bool has_block(const Granularity& granularity) {
   return granularity.kind == GranularityKind::group || granularity.kind == GranularityKind::block;
 }
 
-inline namespace FAKEQUANT_ABI {
-
-FAKEQUANT_NOINLINE inline const Granularity& check_granularity(const char* op,
-                                                               const Granularity& granularity) {
+template <class = void>
+FAKEQUANT_BOUNDARY const Granularity& check_granularity(const char* op,
+                                                        const Granularity& granularity) {
   const GranularityKind kind = granularity.kind;
   if (kind < GranularityKind::tensor || kind > GranularityKind::block) {
     fail(op, {"unknown granularity ", static_cast<int>(kind)});
@@ -61,9 +60,12 @@ FAKEQUANT_NOINLINE inline const Granularity& check_granularity(const char* op,
   if (!sized) fail(op, {"group sizes must be positive, got ", granularity});
   return granularity;
 }
+FAKEQUANT_PREBUILT(check_granularity<>);
 
 /// The extent of one group along each axis of a tensor of this shape.
-inline Shape block_shape(const char* op, const Granularity& granularity, const Shape& shape) {
+template <class = void>
+FAKEQUANT_BOUNDARY Shape block_shape(const char* op, const Granularity& granularity,
+                                     const Shape& shape) {
   const int rank = shape.rank();
   const GranularityKind kind = granularity.kind;
   Shape block = shape;
@@ -87,8 +89,9 @@ inline Shape block_shape(const char* op, const Granularity& granularity, const S
   }
   return block;
 }
+FAKEQUANT_PREBUILT(block_shape<>);
 
-inline Shape count_blocks(const Shape& shape, const Shape& block) {
+FAKEQUANT_INLINE Shape count_blocks(const Shape& shape, const Shape& block) {
   Shape grid = shape;
   for (int i = 0; i < shape.rank(); ++i) {
     grid[i] = block[i] == kWholeAxis ? 1 : divide_up(shape[i], block[i]);
@@ -97,7 +100,8 @@ inline Shape count_blocks(const Shape& shape, const Shape& block) {
 }
 
 /// Grids of one rank must be equal. Across ranks, axes of extent 1 do not count.
-FAKEQUANT_NOINLINE inline bool same_grid(const Shape& a, const Shape& b) {
+template <class = void>
+FAKEQUANT_BOUNDARY bool same_grid(const Shape& a, const Shape& b) {
   if (a.rank() == b.rank()) return a == b;
   const auto squeezed = [](const Shape& grid) {
     Shape kept;
@@ -108,8 +112,8 @@ FAKEQUANT_NOINLINE inline bool same_grid(const Shape& a, const Shape& b) {
   };
   return squeezed(a) == squeezed(b);
 }
+FAKEQUANT_PREBUILT(same_grid<>);
 
-}  // namespace FAKEQUANT_ABI
 }  // namespace detail
 
 inline namespace FAKEQUANT_ABI {

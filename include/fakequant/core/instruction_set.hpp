@@ -25,9 +25,7 @@ namespace detail {
 
 inline std::atomic<bool> scalar_only{false};
 
-inline namespace FAKEQUANT_ABI {
-
-FAKEQUANT_NOINLINE inline InstructionSet best_instruction_set() {
+FAKEQUANT_TAGGED inline InstructionSet best_instruction_set() {
 #if defined(FAKEQUANT_AVX2)
   // Every CPU with these two has F16C, which older compilers cannot ask about.
   static const bool available =
@@ -40,34 +38,27 @@ FAKEQUANT_NOINLINE inline InstructionSet best_instruction_set() {
 #endif
 }
 
-inline bool use_simd() {
+FAKEQUANT_TAGGED FAKEQUANT_NOINLINE inline bool use_simd() {
   return best_instruction_set() != InstructionSet::scalar &&
          !scalar_only.load(std::memory_order_relaxed);
 }
 
-}  // namespace FAKEQUANT_ABI
 }  // namespace detail
 
-inline namespace FAKEQUANT_ABI {
-
 /// The instruction set that the kernels run on. Results do not depend on it.
-inline InstructionSet instruction_set() {
+FAKEQUANT_TAGGED inline InstructionSet instruction_set() {
   return detail::use_simd() ? detail::best_instruction_set() : InstructionSet::scalar;
 }
 
-}  // namespace FAKEQUANT_ABI
-
 namespace experimental {
-inline namespace FAKEQUANT_ABI {
 
 /// Makes the whole program use this instruction set: for tests and benchmarks.
-inline void use_instruction_set(InstructionSet set) {
+FAKEQUANT_TAGGED inline void use_instruction_set(InstructionSet set) {
   if (set != InstructionSet::scalar && set != detail::best_instruction_set()) {
     detail::fail("use_instruction_set", {"this machine cannot run ", set});
   }
   detail::scalar_only = set == InstructionSet::scalar;
 }
 
-}  // namespace FAKEQUANT_ABI
 }  // namespace experimental
 }  // namespace fakequant

@@ -7,8 +7,7 @@
 
 #include "fakequant/core/any_view.hpp"
 
-namespace fakequant::detail {
-inline namespace FAKEQUANT_ABI {
+namespace fakequant::detail::FAKEQUANT_ABI {
 
 /// The axes longer than one, by falling size of stride. Broadcast axes come first.
 FAKEQUANT_NOINLINE inline Shape memory_order(const Layout& tensor) {
@@ -104,7 +103,8 @@ FAKEQUANT_COLD inline bool spans(const Layout& tensor, const Shape& order, int f
   return false;
 }
 
-/// Exact for tensors of one geometry, such as two blocks of a matrix; cautious for others.
+/// For tensors whose byte ranges meet. It is exact if they have the same shape and strides, as two
+/// blocks of a matrix do. For others it may answer true wrongly.
 FAKEQUANT_COLD inline bool interleaving_collides(const Layout& a, const Layout& b) {
   const std::int64_t bytes = info(a.type).bytes;
   const std::int64_t gap =
@@ -133,5 +133,4 @@ inline bool same_elements(const Layout& a, const Layout& b) {
   return a.data == b.data && same_geometry(a, b);
 }
 
-}  // namespace FAKEQUANT_ABI
-}  // namespace fakequant::detail
+}  // namespace fakequant::detail::FAKEQUANT_ABI

@@ -7,8 +7,7 @@
 #include "fakequant/core/element.hpp"
 #include "fakequant/core/scheme.hpp"
 
-namespace fakequant::detail {
-inline namespace FAKEQUANT_ABI {
+namespace fakequant::detail::FAKEQUANT_ABI {
 
 /// Widens a positive value. A plain conversion would give 0 for a subnormal under flush-to-zero.
 inline double exact_double(float value) {
@@ -103,5 +102,4 @@ inline void check_fits_grid(const char* op, const char* name, const Shape& param
   fail(op, {subject, grid.elements(), " ", name, ", got ", parameters.elements()});
 }
 
-}  // namespace FAKEQUANT_ABI
-}  // namespace fakequant::detail
+}  // namespace fakequant::detail::FAKEQUANT_ABI

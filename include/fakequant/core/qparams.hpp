@@ -1,7 +1,6 @@
 // A scheme with its scales and zero points: y = (q - zero_point) * scale.
 #pragma once
 
-#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <utility>
@@ -13,8 +12,28 @@
 namespace fakequant {
 namespace detail {
 
-struct QParamsReader;
-struct QParamsWriter;
+struct QParamsAccess;
+
+/// Checks the parts of a QParams, and gives it the usual zero points if it has none.
+template <class = void>
+FAKEQUANT_BOUNDARY void check_qparams(const Scheme& scheme, const std::vector<float>& scale,
+                                      std::vector<float>& zero_point, float tensor_scale) {
+  constexpr const char* kOp = "QParams";
+  const StandardFloats floats;
+  const auto count = static_cast<std::int64_t>(scale.size());
+  if (check_scheme(kOp, scheme).granularity.kind == GranularityKind::tensor && count != 1) {
+    fail(kOp, {"per_tensor() needs 1 scale, got ", count});
+  }
+  const auto usual = static_cast<float>(default_zero_point(scheme));
+  if (zero_point.empty()) zero_point.assign(scale.size(), usual);
+  if (zero_point.size() != scale.size()) {
+    fail(kOp, {count, " scales need as many zero points, got ", zero_point.size()});
+  }
+  check_scales(kOp, scheme, scale.data(), count, tensor_scale);
+  check_zero_points(kOp, scheme, zero_point.data(), count);
+  if (scheme.symmetry == Symmetry::symmetric) zero_point.assign(scale.size(), usual);  // not -0
+}
+FAKEQUANT_PREBUILT(check_qparams<>);
 
 /// Any tensor's elements, in row-major order.
 template <class X>
@@ -44,25 +63,26 @@ class QParams {
   QParams() = default;
 
   /// With no zero points, each is 0; or mid-range, for a symmetric format of one sign.
-  FAKEQUANT_MEMBER QParams(Scheme scheme, std::vector<float> scale,
-                           std::vector<float> zero_point = {}, float tensor_scale = 1)
+  FAKEQUANT_TAGGED FAKEQUANT_NOINLINE QParams(Scheme scheme, std::vector<float> scale,
+                                              std::vector<float> zero_point = {},
+                                              float tensor_scale = 1)
       : scheme_(std::move(scheme)),
         grid_{scale.size()},
         scale_(std::move(scale)),
         zero_point_(std::move(zero_point)),
         tensor_scale_(tensor_scale) {
-    check();
+    detail::check_qparams(scheme_, scale_, zero_point_, tensor_scale_);
   }
 
   /// For one group.
   template <class Real, std::enable_if_t<std::is_floating_point_v<Real>, int> = 0>
-  FAKEQUANT_MEMBER QParams(Scheme scheme, Real scale)
+  FAKEQUANT_TAGGED QParams(Scheme scheme, Real scale)
       : QParams(std::move(scheme), std::vector<float>{detail::nearest_float(scale)}) {}
 
   template <
       class Real, class Number,
       std::enable_if_t<std::is_floating_point_v<Real> && std::is_arithmetic_v<Number>, int> = 0>
-  FAKEQUANT_MEMBER QParams(Scheme scheme, Real scale, Number zero_point)
+  FAKEQUANT_TAGGED QParams(Scheme scheme, Real scale, Number zero_point)
       : QParams(std::move(scheme), std::vector<float>{detail::nearest_float(scale)},
                 std::vector<float>{detail::nearest_float(zero_point)}) {}
 
@@ -70,7 +90,7 @@ class QParams {
   /// grid of the tensor that they are used on.
   template <class Scales, class ZeroPoints = std::vector<float>, class = detail::ElementOf<Scales>,
             class = detail::ElementOf<ZeroPoints>>
-  FAKEQUANT_MEMBER QParams(Scheme scheme, const Scales& scale, const ZeroPoints& zero_point = {},
+  FAKEQUANT_TAGGED QParams(Scheme scheme, const Scales& scale, const ZeroPoints& zero_point = {},
                            float tensor_scale = 1)
       : scheme_(std::move(scheme)), tensor_scale_(tensor_scale) {
     detail::check_scale_type("QParams", scheme_, detail::element_type<detail::ElementOf<Scales>>());
@@ -81,7 +101,7 @@ class QParams {
       detail::fail("QParams",
                    {"scales of shape ", grid_, " do not go with zero points of shape ", zero_grid});
     }
-    check();
+    detail::check_qparams(scheme_, scale_, zero_point_, tensor_scale_);
   }
 
   const Scheme& scheme() const { return scheme_; }
@@ -105,26 +125,7 @@ class QParams {
   friend bool operator!=(const QParams& a, const QParams& b) { return !(a == b); }
 
  private:
-  friend detail::QParamsWriter;
-
-  FAKEQUANT_MEMBER FAKEQUANT_NOINLINE void check() {
-    constexpr const char* kOp = "QParams";
-    const detail::StandardFloats floats;
-    detail::check_scheme(kOp, scheme_);
-    const auto count = static_cast<std::int64_t>(scale_.size());
-    if (scheme_.granularity.kind == GranularityKind::tensor && count != 1) {
-      detail::fail(kOp, {"per_tensor() needs 1 scale, got ", count});
-    }
-    const auto usual = static_cast<float>(detail::default_zero_point(scheme_));
-    if (zero_point_.empty()) zero_point_.assign(scale_.size(), usual);
-    if (zero_point_.size() != scale_.size()) {
-      detail::fail(kOp, {count, " scales need as many zero points, got ", zero_point_.size()});
-    }
-    detail::check_scales(kOp, scheme_, scale_.data(), count, tensor_scale_);
-    detail::check_zero_points(kOp, scheme_, zero_point_.data(), count);
-    if (scheme_.symmetry == Symmetry::symmetric)
-      zero_point_.assign(scale_.size(), usual);  // not -0
-  }
+  friend detail::QParamsAccess;
 
   Scheme scheme_;
   Shape grid_{0};
@@ -151,7 +152,7 @@ class AnyQParams {
   const Scheme& scheme() const { return owned_ != nullptr ? owned_->scheme() : viewed_->scheme; }
 
  private:
-  friend detail::QParamsReader;
+  friend detail::QParamsAccess;
 
   const QParams* owned_ = nullptr;
   const QParamsView* viewed_ = nullptr;
@@ -159,13 +160,11 @@ class AnyQParams {
 
 namespace detail {
 
-/// One of the two is null.
-struct QParamsReader {
+struct QParamsAccess {
+  /// One of these two is null.
   static const QParams* owned(const AnyQParams& q) { return q.owned_; }
   static const QParamsView* viewed(const AnyQParams& q) { return q.viewed_; }
-};
 
-struct QParamsWriter {
   /// Takes parameters that are known to be good, and reuses the target's memory. It changes nothing
   /// if it fails.
   template <class T>
@@ -190,6 +189,14 @@ struct QParamsWriter {
     undo.save_vector(target.zero_point_, groups);
   }
 };
+
+/// What `source.qparams(target)` writes, as a new object.
+template <class Source>
+FAKEQUANT_TAGGED QParams new_qparams(const Source& source) {
+  QParams q;
+  source.qparams(q);
+  return q;
+}
 
 }  // namespace detail
 }  // namespace fakequant

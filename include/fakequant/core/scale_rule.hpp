@@ -34,8 +34,7 @@ struct ScaleFit {
 
 /// Which numbers a scale can be.
 struct ScaleStorage {
-  /// Any float; a float that is a power of two; an exponent with no mantissa; or a value of
-  /// `format`.
+  /// Any float, a float that is a power of two, a bare exponent, or a value of `format`.
   enum Kind { kFloat, kPowerOfTwo, kExponent, kSmallFloat };
 
   Kind kind;

@@ -101,7 +101,7 @@ inline bool has_zero_point(const Scheme& scheme) {
 }
 
 /// Why the parts of a scheme do not go together, or null.
-inline const char* conflict_in(const Scheme& scheme) {
+FAKEQUANT_TAGGED inline const char* conflict_in(const Scheme& scheme) {
   if (!has_row(scheme.rounding, kRoundings) || !has_row(scheme.symmetry, kSymmetries) ||
       !has_row(scheme.convention, ConventionRow::kRows) ||
       !has_row(scheme.scale_rule, kScaleRules)) {
@@ -147,17 +147,16 @@ inline const char* conflict_in(const Scheme& scheme) {
   return nullptr;
 }
 
-inline namespace FAKEQUANT_ABI {
-
-FAKEQUANT_NOINLINE inline const Scheme& check_scheme(const char* op, const Scheme& scheme) {
+template <class = void>
+FAKEQUANT_BOUNDARY const Scheme& check_scheme(const char* op, const Scheme& scheme) {
   check_granularity(op, scheme.granularity);
   if (const char* conflict = conflict_in(scheme)) {
     fail(op, {"the scheme '", scheme, "' has no meaning: ", conflict});
   }
   return scheme;
 }
+FAKEQUANT_PREBUILT(check_scheme<>);
 
-}  // namespace FAKEQUANT_ABI
 }  // namespace detail
 
 inline namespace FAKEQUANT_ABI {

@@ -11,9 +11,18 @@
 #include "fakequant/core/state.hpp"
 
 namespace fakequant::detail {
-inline namespace FAKEQUANT_ABI {
 
-inline std::vector<std::int64_t> scheme_numbers(const Scheme& scheme) {
+/// An object with no grid adopts any; one that has a grid keeps it.
+template <class = void>
+FAKEQUANT_BOUNDARY void check_same_grid(const char* op, const Shape& own, const Shape& other) {
+  if (own.elements() != 0 && !same_grid(own, other)) {
+    fail(op, {"it holds a grid of ", own, " groups, which cannot become ", other,
+              "; for groups that change from call to call, use dynamic_fake_quant"});
+  }
+}
+FAKEQUANT_PREBUILT(check_same_grid<>);
+
+FAKEQUANT_LAZY std::vector<std::int64_t> scheme_numbers(const Scheme& scheme) {
   const Format& format = scheme.format;
   const auto number = [](auto value) { return static_cast<std::int64_t>(value); };
   std::vector<std::int64_t> numbers{number(format.kind()),
@@ -35,7 +44,7 @@ inline std::vector<std::int64_t> scheme_numbers(const Scheme& scheme) {
 }
 
 /// Starts the state of an object. `kind` names its class for good, as an array of its characters.
-inline State state_of(const std::string& kind, const Scheme& scheme) {
+FAKEQUANT_LAZY State state_of(const std::string& kind, const Scheme& scheme) {
   State state;
   state["kind"] = std::vector<std::int64_t>(kind.begin(), kind.end());
   state["scheme"] = scheme_numbers(scheme);
@@ -44,7 +53,7 @@ inline State state_of(const std::string& kind, const Scheme& scheme) {
 }
 
 /// The reverse of `state_of`. It refuses numbers that are those of no format.
-FAKEQUANT_COLD inline Scheme saved_scheme(const char* op, const State& state) {
+FAKEQUANT_LAZY FAKEQUANT_COLD Scheme saved_scheme(const char* op, const State& state) {
   constexpr std::size_t kFixed = 13;
   const std::vector<std::int64_t>& numbers = state_array<std::int64_t>(op, state, "scheme");
   const auto small = [&](std::size_t i) { return static_cast<int>(numbers[i]); };
@@ -80,7 +89,8 @@ FAKEQUANT_COLD inline Scheme saved_scheme(const char* op, const State& state) {
 }
 
 /// The first part in which `other` differs from `own`, for a message that has named both.
-FAKEQUANT_COLD inline std::string scheme_difference(const Scheme& own, const Scheme& other) {
+FAKEQUANT_LAZY FAKEQUANT_COLD std::string scheme_difference(const Scheme& own,
+                                                            const Scheme& other) {
   const Span<const float> levels = own.format.codebook_levels();
   const Span<const float> others = other.format.codebook_levels();
   for (std::size_t i = 0; levels.size() == others.size() && i < levels.size(); ++i) {
@@ -98,7 +108,7 @@ FAKEQUANT_COLD inline std::string scheme_difference(const Scheme& own, const Sch
 }
 
 /// The class that a state names, as it can stand in a message.
-FAKEQUANT_COLD inline std::string saved_kind(const std::vector<std::int64_t>& letters) {
+FAKEQUANT_LAZY FAKEQUANT_COLD std::string saved_kind(const std::vector<std::int64_t>& letters) {
   constexpr std::size_t kLongest = 100;
   std::string kind;
   for (std::size_t i = 0; i < std::min(letters.size(), kLongest); ++i) {
@@ -107,8 +117,8 @@ FAKEQUANT_COLD inline std::string saved_kind(const std::vector<std::int64_t>& le
   return kind;
 }
 
-inline void check_state_of(const char* op, const State& state, const std::string& kind,
-                           const Scheme& scheme) {
+FAKEQUANT_LAZY void check_state_of(const char* op, const State& state, const std::string& kind,
+                                   const Scheme& scheme) {
   if (state.empty()) fail(op, {"the state is empty; check the prefix given to extract_state"});
   if (state.count("kind") == 0)
     fail(op,
@@ -125,21 +135,14 @@ inline void check_state_of(const char* op, const State& state, const std::string
 }
 
 /// Stands for the grid of an object that has met no tensor.
-inline Shape no_grid() { return {0}; }
+FAKEQUANT_LAZY Shape no_grid() { return {0}; }
 
-inline void save_grid(State& state, const Shape& grid) {
+FAKEQUANT_LAZY void save_grid(State& state, const Shape& grid) {
   state["grid"] = std::vector<std::int64_t>(grid.begin(), grid.end());
 }
 
-/// An object with no grid adopts any; one that has a grid keeps it.
-inline void check_same_grid(const char* op, const Shape& own, const Shape& other) {
-  if (own.elements() != 0 && !same_grid(own, other)) {
-    fail(op, {"it holds a grid of ", own, " groups, which cannot become ", other,
-              "; for groups that change from call to call, use dynamic_fake_quant"});
-  }
-}
-
-inline Shape load_grid(const char* op, const State& state, const Scheme& scheme, const Shape& own) {
+FAKEQUANT_LAZY Shape load_grid(const char* op, const State& state, const Scheme& scheme,
+                               const Shape& own) {
   const Shape grid = check_shape(op, Shape(state_array<std::int64_t>(op, state, "grid")));
   if (grid.elements() == 0) return no_grid();
   if (scheme.granularity.kind == GranularityKind::tensor && grid.elements() != 1) {
@@ -149,5 +152,4 @@ inline Shape load_grid(const char* op, const State& state, const Scheme& scheme,
   return grid;
 }
 
-}  // namespace FAKEQUANT_ABI
 }  // namespace fakequant::detail

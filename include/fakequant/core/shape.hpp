@@ -36,7 +36,7 @@ class Shape {
  public:
   Shape() = default;
 
-  FAKEQUANT_INLINE Shape(std::initializer_list<detail::Extent> extents) {
+  FAKEQUANT_TAGGED FAKEQUANT_NOINLINE Shape(std::initializer_list<detail::Extent> extents) {
     for (const detail::Extent& extent : extents) push_back(extent.value);
   }
 
@@ -49,7 +49,7 @@ class Shape {
     }
   }
 
-  FAKEQUANT_MEMBER void push_back(std::int64_t extent) {
+  FAKEQUANT_TAGGED void push_back(std::int64_t extent) {
     if (rank_ == max_rank) refuse_more_axes();
     extents_[rank_++] = extent;
   }
@@ -77,7 +77,7 @@ class Shape {
   friend bool operator!=(const Shape& a, const Shape& b) { return !(a == b); }
 
  private:
-  [[noreturn]] FAKEQUANT_MEMBER FAKEQUANT_COLD static void refuse_more_axes() {
+  [[noreturn]] FAKEQUANT_TAGGED FAKEQUANT_COLD static void refuse_more_axes() {
     detail::fail("Shape", {"a tensor may have at most ", max_rank, " axes"});
   }
 
@@ -93,9 +93,9 @@ FAKEQUANT_COLD inline std::string to_string(const Shape& shape) {
 }
 
 namespace detail {
-inline namespace FAKEQUANT_ABI {
 
-FAKEQUANT_NOINLINE inline Shape row_major_strides(const Shape& shape, std::int64_t innermost = 1) {
+template <class = void>
+FAKEQUANT_BOUNDARY Shape row_major_strides(const Shape& shape, std::int64_t innermost = 1) {
   Shape strides = shape;
   for (int axis = shape.rank() - 1; axis >= 0; --axis) {
     strides[axis] = innermost;
@@ -103,9 +103,11 @@ FAKEQUANT_NOINLINE inline Shape row_major_strides(const Shape& shape, std::int64
   }
   return strides;
 }
+FAKEQUANT_PREBUILT(row_major_strides<>);
 
 /// Refuses negative extents, and shapes of more than 2^56 elements.
-FAKEQUANT_NOINLINE inline const Shape& check_shape(const char* op, const Shape& shape) {
+template <class = void>
+FAKEQUANT_BOUNDARY const Shape& check_shape(const char* op, const Shape& shape) {
   double elements = 1;
   for (const std::int64_t extent : shape) {
     if (extent < 0) fail(op, {"extents cannot be negative, got ", shape});
@@ -114,7 +116,7 @@ FAKEQUANT_NOINLINE inline const Shape& check_shape(const char* op, const Shape& 
   if (elements > 0x1p56) fail(op, {"a ", shape, " tensor has more than 2^56 elements"});
   return shape;
 }
+FAKEQUANT_PREBUILT(check_shape<>);
 
-}  // namespace FAKEQUANT_ABI
 }  // namespace detail
 }  // namespace fakequant

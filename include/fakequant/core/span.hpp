@@ -1,9 +1,12 @@
-// A pointer and a count, for C++17.
+// Pointers: one with a count, for C++17, and one that shares what it points to.
 #pragma once
 
 #include <cstddef>
+#include <memory>
 #include <type_traits>
 #include <utility>
+
+#include "fakequant/core/config.hpp"
 
 namespace fakequant {
 
@@ -37,4 +40,17 @@ class Span {
   std::size_t size_ = 0;
 };
 
+namespace detail {
+
+/// It counts out of line, since inlining that into every call of an op makes files slow to compile.
+template <class T>
+struct Shared : std::shared_ptr<const T> {
+  Shared() = default;
+  FAKEQUANT_NOINLINE Shared(const Shared&) = default;
+  FAKEQUANT_NOINLINE Shared& operator=(const Shared&) = default;
+  FAKEQUANT_NOINLINE ~Shared() = default;
+  using std::shared_ptr<const T>::operator=;
+};
+
+}  // namespace detail
 }  // namespace fakequant

@@ -19,7 +19,7 @@ using StateArray = std::variant<std::vector<float>, std::vector<double>, std::ve
 using State = std::map<std::string, StateArray>;
 
 /// Copies every array of `part` into `whole`, under `prefix` and a dot.
-inline void insert_state(State& whole, const std::string& prefix, const State& part) {
+FAKEQUANT_LAZY void insert_state(State& whole, const std::string& prefix, const State& part) {
   State renamed;
   for (const auto& [name, array] : part) renamed[detail::join({prefix, ".", name})] = array;
   // Neither of these can fail, so `whole` gets all of the part or nothing.
@@ -28,7 +28,7 @@ inline void insert_state(State& whole, const std::string& prefix, const State& p
 }
 
 /// The arrays that `insert_state` put under `prefix`.
-inline State extract_state(const State& whole, const std::string& prefix) {
+FAKEQUANT_LAZY State extract_state(const State& whole, const std::string& prefix) {
   const std::string start = prefix + ".";
   State part;
   for (auto entry = whole.lower_bound(start);
@@ -39,10 +39,10 @@ inline State extract_state(const State& whole, const std::string& prefix) {
 }
 
 namespace detail {
-inline namespace FAKEQUANT_ABI {
 
 template <class T>
-const std::vector<T>& state_array(const char* op, const State& state, const char* name) {
+FAKEQUANT_TAGGED const std::vector<T>& state_array(const char* op, const State& state,
+                                                   const char* name) {
   const auto found = state.find(name);
   if (found == state.end()) fail(op, {"the state has no array named '", name, "'"});
   const auto* array = std::get_if<std::vector<T>>(&found->second);
@@ -51,8 +51,8 @@ const std::vector<T>& state_array(const char* op, const State& state, const char
 }
 
 template <class T>
-const std::vector<T>& state_array(const char* op, const State& state, const char* name,
-                                  std::size_t size) {
+FAKEQUANT_TAGGED const std::vector<T>& state_array(const char* op, const State& state,
+                                                   const char* name, std::size_t size) {
   const std::vector<T>& array = state_array<T>(op, state, name);
   if (array.size() != size) {
     fail(op, {"the state's array '", name, "' needs ", size, " values, got ", array.size()});
@@ -60,6 +60,5 @@ const std::vector<T>& state_array(const char* op, const State& state, const char
   return array;
 }
 
-}  // namespace FAKEQUANT_ABI
 }  // namespace detail
 }  // namespace fakequant

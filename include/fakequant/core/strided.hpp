@@ -8,8 +8,7 @@
 
 #include "fakequant/core/shape.hpp"
 
-namespace fakequant::detail {
-inline namespace FAKEQUANT_ABI {
+namespace fakequant::detail::FAKEQUANT_ABI {
 
 /// A tensor's axes in the order of traversal, with those that continue each other merged.
 class Strided {
@@ -100,5 +99,4 @@ class Strided {
   std::int64_t stride_[max_rank];
 };
 
-}  // namespace FAKEQUANT_ABI
-}  // namespace fakequant::detail
+}  // namespace fakequant::detail::FAKEQUANT_ABI

@@ -12,8 +12,7 @@
 #include "fakequant/core/arena.hpp"
 #include "fakequant/core/span.hpp"
 
-namespace fakequant::detail {
-inline namespace FAKEQUANT_ABI {
+namespace fakequant::detail::FAKEQUANT_ABI {
 
 /// When it is destroyed, it restores all that it saved, unless `keep` was called.
 ///
@@ -56,12 +55,13 @@ class Undo {
   /// For values that stay where they are.
   template <class T>
   void save_span(Span<T> values) {
-    const T* copy = copied(values, arena_.take<T>(static_cast<std::int64_t>(values.size())));
+    T* const copy = arena_.take<T>(static_cast<std::int64_t>(values.size()));
+    std::copy(values.begin(), values.end(), copy);
     on_failure([=] { std::copy_n(copy, values.size(), values.data()); });
   }
 
-  /// For a vector with values for each group, which keeps its memory or grows to `most`. Taking
-  /// that much room at once spares the second step an allocation.
+  /// For a vector with values for each group, which keeps its memory or grows to `most`. The copy
+  /// gets that much room from the start, so that the next step does not have to allocate.
   template <class T>
   void save_vector(std::vector<T>& values, std::size_t most) {
     save_in(arena_.take<T>(static_cast<std::int64_t>(std::max(values.size(), most))), values);
@@ -73,11 +73,11 @@ class Undo {
     on_failure([&values, size = values.size()] { values.resize(size); });
   }
 
-  /// The same, and for `count` of its values, which is up to `most`.
+  /// Saves the size, and `count` values from `first` on. A later step may save up to `most`.
   template <class T>
   void save_part(std::vector<T>& values, std::size_t first, std::size_t count, std::size_t most) {
-    T* const room = arena_.take<T>(static_cast<std::int64_t>(std::max(count, most)));
-    const T* copy = copied(Span<T>(values.data() + first, count), room);
+    T* const copy = arena_.take<T>(static_cast<std::int64_t>(std::max(count, most)));
+    std::copy_n(values.data() + first, count, copy);
     on_failure([&values, copy, first, count] { std::copy_n(copy, count, values.data() + first); });
     save_size(values);
   }
@@ -101,11 +101,13 @@ class Undo {
     ask_observer(observer, groups, 0);
   }
 
-  /// Saves the gradients of a quantizer, if it is a learned one.
+  /// Saves the gradients of a learned quantizer. Any other takes the second overload.
   template <class Quantizer>
-  void save_gradients(Quantizer& quantizer) {
-    ask_quantizer(quantizer, 0);
+  auto save_gradients(Quantizer& quantizer) -> decltype(quantizer.remember_gradients(*this)) {
+    quantizer.remember_gradients(*this);
   }
+  template <class Quantizer>
+  static void save_gradients(const Quantizer& /*quantizer*/) {}
 
  private:
   struct Entry {
@@ -114,15 +116,10 @@ class Undo {
   };
 
   template <class T>
-  static const T* copied(Span<T> values, T* room) {
-    std::copy(values.begin(), values.end(), room);
-    return room;
-  }
-
-  template <class T>
-  void save_in(T* room, std::vector<T>& values) {
-    const T* copy = copied(Span<T>(values), room);
-    on_failure([&values, copy, end = copy + values.size()] { values.assign(copy, end); });
+  void save_in(T* copy, std::vector<T>& values) {
+    on_failure([&values, copy, end = std::copy(values.begin(), values.end(), copy)] {
+      values.assign(copy, end);
+    });
   }
 
   template <class Observer>
@@ -139,18 +136,9 @@ class Undo {
     }
   }
 
-  template <class Quantizer>
-  auto ask_quantizer(Quantizer& quantizer, int /*first choice*/)
-      -> decltype(quantizer.remember_gradients(*this)) {
-    quantizer.remember_gradients(*this);
-  }
-  template <class Quantizer>
-  static void ask_quantizer(Quantizer& /*quantizer*/, long /*otherwise*/) {}
-
   Arena arena_;
   Entry* last_ = nullptr;
   bool kept_ = false;
 };
 
-}  // namespace FAKEQUANT_ABI
-}  // namespace fakequant::detail
+}  // namespace fakequant::detail::FAKEQUANT_ABI

@@ -10,20 +10,27 @@
 #include "fakequant/core/shape.hpp"
 
 namespace fakequant {
+namespace detail {
+
+template <class = void>
+FAKEQUANT_BOUNDARY void check_view(const void* data, const Shape& shape, const Shape& strides) {
+  if (strides.rank() != check_shape("view", shape).rank()) {
+    fail("view", {"a ", shape, " tensor needs ", shape.rank(), " strides, got ", strides.rank()});
+  }
+  if (data == nullptr && shape.elements() != 0)
+    fail("view", {"the pointer to a ", shape, " tensor is null"});
+}
+FAKEQUANT_PREBUILT(check_view<>);
+
+}  // namespace detail
 
 /// A tensor in someone else's memory. Strides count elements.
 template <class T>
 class View {
  public:
-  FAKEQUANT_MEMBER View(T* data, const Shape& shape, const Shape& strides)
-      : data_(data), shape_(detail::check_shape("view", shape)), strides_(strides) {
-    if (strides.rank() != shape.rank()) {
-      detail::fail("view",
-                   {"a ", shape, " tensor needs ", shape.rank(), " strides, got ", strides.rank()});
-    }
-    if (data == nullptr && shape.elements() != 0) {
-      detail::fail("view", {"the pointer to a ", shape, " tensor is null"});
-    }
+  FAKEQUANT_TAGGED View(T* data, const Shape& shape, const Shape& strides)
+      : data_(data), shape_(shape), strides_(strides) {
+    detail::check_view(data, shape, strides);
   }
 
   template <class U, std::enable_if_t<std::is_same_v<const U, T>, int> = 0>
@@ -47,11 +54,11 @@ class NdArray {
   NdArray() : shape_{0} {}
 
   /// Filled with zeros.
-  FAKEQUANT_MEMBER explicit NdArray(const Shape& shape)
+  FAKEQUANT_TAGGED explicit NdArray(const Shape& shape)
       : shape_(detail::check_shape("NdArray", shape)),
         values_(static_cast<std::size_t>(shape.elements()), T(0)) {}
 
-  FAKEQUANT_MEMBER NdArray(const Shape& shape, std::vector<T> values)
+  FAKEQUANT_TAGGED NdArray(const Shape& shape, std::vector<T> values)
       : shape_(detail::check_shape("NdArray", shape)), values_(std::move(values)) {
     if (static_cast<std::int64_t>(values_.size()) != shape.elements()) {
       detail::fail("NdArray", {"a ", shape, " tensor needs ", shape.elements(), " values, got ",
@@ -75,19 +82,16 @@ class NdArray {
   std::vector<T> values_;
 };
 
-inline namespace FAKEQUANT_ABI {
-
 /// Views strided memory as a tensor.
 template <class T>
-View<T> view(T* data, const Shape& shape, const Shape& strides) {
+FAKEQUANT_TAGGED View<T> view(T* data, const Shape& shape, const Shape& strides) {
   return View<T>(data, shape, strides);
 }
 
 /// Views dense row-major memory as a tensor.
 template <class T>
-View<T> view(T* data, const Shape& shape) {
+FAKEQUANT_TAGGED View<T> view(T* data, const Shape& shape) {
   return View<T>(data, shape, detail::row_major_strides(detail::check_shape("view", shape)));
 }
 
-}  // namespace FAKEQUANT_ABI
 }  // namespace fakequant

@@ -3,27 +3,19 @@
 
 #include <cfloat>
 #include <cstdint>
-#include <type_traits>
 
 #include "fakequant/cuda/launcher.hpp"
 #include "fakequant/kernels/noise.hpp"
 #include "fakequant/ops/learned.hpp"
 
-namespace fakequant::detail::gpu {
-inline namespace FAKEQUANT_ABI {
+namespace fakequant::detail::gpu::FAKEQUANT_ABI {
 
 /// Whether the tensor fills its memory, with its axes in this order.
 inline bool is_dense_in(const Layout& tensor, const Shape& order) {
-  std::int64_t stride = 1;
-  for (int i = order.rank() - 1; i >= 0 && tensor.size() > 0; --i) {
-    const int axis = static_cast<int>(order[i]);
-    if (tensor.shape[axis] > 1 && tensor.strides[axis] != stride) return false;
-    stride *= tensor.shape[axis];
-  }
-  return true;
+  return tensor.size() == 0 || Strided(tensor.shape, tensor.strides, order).is_dense();
 }
 
-/// With no arrays yet.
+/// The scheme's limits on scales and zero points. The caller fills in the arrays.
 inline DeviceParams params_for(const Scheme& scheme, float tensor_scale = 1) {
   const auto usual = static_cast<float>(default_zero_point(scheme));
   DeviceParams params{nullptr, {}, usual, usual, usual};
@@ -139,7 +131,7 @@ class DeviceCall {
             zero_points(zero_point, Footprint::kWrite)};
   }
 
-  /// Comes after every other check.
+  /// Call this last: the launcher writes, so every check must have passed.
   Launcher<ElementOf<X>, Queue> launcher(Rounding rounding = Rounding::half_even) {
     std::int64_t origin = 0;
     if (rounding == Rounding::stochastic) {
@@ -217,5 +209,4 @@ void learned_backward(const char* op, const Queue& queue, const AnyView& dy, con
                        sink);
 }
 
-}  // namespace FAKEQUANT_ABI
-}  // namespace fakequant::detail::gpu
+}  // namespace fakequant::detail::gpu::FAKEQUANT_ABI

@@ -1,14 +1,12 @@
 // What a GPU thread reads and writes once for each group.
 #pragma once
 
-#include <cfloat>
 #include <cstdint>
 
 #include "fakequant/formulas/estimator.hpp"
 #include "fakequant/formulas/scale.hpp"
 
-namespace fakequant::detail::gpu {
-inline namespace FAKEQUANT_ABI {
+namespace fakequant::detail::gpu::FAKEQUANT_ABI {
 
 /// The scale is NaN if a parameter is bad.
 using Group = detail::Group<One<float>>;
@@ -75,7 +73,7 @@ struct RawParams {
   }
 };
 
-// A total has two values, `none()` and a commutative `merge`.
+// Each kind of total holds two values. It starts as `none()`, and its `merge` is commutative.
 
 struct Sums {
   double first;
@@ -169,5 +167,4 @@ struct WriteGradients {
   }
 };
 
-}  // namespace FAKEQUANT_ABI
-}  // namespace fakequant::detail::gpu
+}  // namespace fakequant::detail::gpu::FAKEQUANT_ABI

@@ -11,8 +11,7 @@
 
 #include "fakequant/cuda/passes.hpp"
 
-namespace fakequant::detail::gpu {
-inline namespace FAKEQUANT_ABI {
+namespace fakequant::detail::gpu::FAKEQUANT_ABI {
 
 /// Leaves each thread of a team with the team's total, merged in an order that never changes.
 /// `exchange(total, distance)` gives the total of the thread whose number differs in that bit.
@@ -51,7 +50,7 @@ struct MapKernel {
   }
 };
 
-/// Gives each group's total to the sink; or, if it has several parts, those to `partials`.
+/// Gives each group's total to the sink. If a group has several parts, they go to `partials`.
 template <class P, class Source, class Sink>
 struct ReduceKernel {
   using Total = typename Source::Total;
@@ -79,7 +78,7 @@ struct ReduceKernel {
   }
 };
 
-/// One team for each group merges its parts.
+/// Merges the parts of each group, with one team for each group, and gives the total to the sink.
 template <class Total, class Sink>
 struct PartsKernel {
   const Total* partials;
@@ -138,5 +137,4 @@ struct TableKernel {
   }
 };
 
-}  // namespace FAKEQUANT_ABI
-}  // namespace fakequant::detail::gpu
+}  // namespace fakequant::detail::gpu::FAKEQUANT_ABI

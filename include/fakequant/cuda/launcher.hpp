@@ -8,10 +8,9 @@
 
 #include "fakequant/cuda/kernels.hpp"
 
-namespace fakequant::detail::gpu {
-inline namespace FAKEQUANT_ABI {
+namespace fakequant::detail::gpu::FAKEQUANT_ABI {
 
-/// Partial totals; the parameters of groups that have at least two; a codebook; and alignment.
+/// It holds the partial totals, the parameters of the groups that have some, and a codebook.
 inline constexpr std::size_t kWorkspaceBytes =
     kMostPartials * (sizeof(Sums) + sizeof(float)) + 4096;
 
@@ -70,7 +69,7 @@ class Launcher {
     });
   }
 
-  /// One kernel for small groups. Large ones pass their parameters on through memory, to `params`.
+  /// Small groups take one kernel. Large ones take two, and their parameters go through memory.
   template <class F>
   void fit_and_map(const F& formula, WriteFit fitter, DeviceParams params) {
     on_path(formula.is_common(), [&](auto path, const ThreadMap& threads) {
@@ -148,5 +147,4 @@ class Launcher {
   std::size_t room_bytes_;
 };
 
-}  // namespace FAKEQUANT_ABI
-}  // namespace fakequant::detail::gpu
+}  // namespace fakequant::detail::gpu::FAKEQUANT_ABI

@@ -13,11 +13,11 @@ namespace fakequant::detail::gpu {
 
 inline constexpr int kPacketBytes = 16;
 
-/// `along` and `across` move 16 bytes at a time, in a formula's `Common` build. `single` takes any
-/// tensor and any scheme.
+/// `along` and `across` move 16 bytes at a time, in a formula's `Common` variant. `single` takes
+/// any tensor and any scheme.
 enum class Access { along, across, single };
 
-/// What one build of a kernel knows at compile time.
+/// The element type and the kind of access that a kernel is compiled for.
 template <class Element, Access Kind>
 struct Path {
   using T = ComputeType<Element>;

@@ -8,8 +8,7 @@
 #include "fakequant/formulas/fake_quant.hpp"
 #include "fakequant/formulas/noise.hpp"
 
-namespace fakequant::detail::gpu {
-inline namespace FAKEQUANT_ABI {
+namespace fakequant::detail::gpu::FAKEQUANT_ABI {
 
 /// The tensors of a call, which share one dense layout.
 struct Operands {
@@ -75,7 +74,7 @@ struct MapPass {
   F formula;
   Operands operands;
 
-  /// The terms of a burst are added as T, and the bursts as double.
+  /// It adds up the terms of each burst of loads as T, and then those sums as double.
   FAKEQUANT_FORMULA void run(const ThreadMap& map, const Place& place, const Group* groups,
                              Sums* sums) const {
     V terms[P::kGroups][2] = {};
@@ -176,5 +175,4 @@ struct MapSource {
   }
 };
 
-}  // namespace FAKEQUANT_ABI
-}  // namespace fakequant::detail::gpu
+}  // namespace fakequant::detail::gpu::FAKEQUANT_ABI

@@ -10,8 +10,7 @@
 #include "fakequant/core/span.hpp"
 #include "fakequant/cuda/kernels.hpp"
 
-namespace fakequant::detail::gpu {
-inline namespace FAKEQUANT_ABI {
+namespace fakequant::detail::gpu::FAKEQUANT_ABI {
 
 __device__ inline std::int64_t thread_number() {
   return std::int64_t{blockIdx.x} * kBlockThreads + threadIdx.x;
@@ -48,8 +47,7 @@ __global__ void __launch_bounds__(kBlockThreads)
   kernel.finish(held);
 }
 
-}  // namespace FAKEQUANT_ABI
-}  // namespace fakequant::detail::gpu
+}  // namespace fakequant::detail::gpu::FAKEQUANT_ABI
 
 namespace fakequant::experimental::cuda {
 

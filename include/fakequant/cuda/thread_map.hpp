@@ -1,8 +1,9 @@
 // Which elements each GPU thread visits.
 //
-// Elements are taken in packets of neighbours in memory. A packet lies along one group or, where
-// the innermost axis is the channel, across several. A unit is the group or groups of a packet, and
-// its members are its packets. Of a unit's S threads, slice s takes members s, s + S, s + 2S, ...
+// A thread loads a packet at a time: 16 bytes of neighbours in memory, or one element. A packet
+// lies along one group; or across several, where the innermost axis is the channel. The group or
+// groups of a packet are a unit, and all the packets of a unit are its members. If S threads share
+// a unit, thread s takes members s, s + S, s + 2S and so on, which are called its slice.
 #pragma once
 
 #include <algorithm>
@@ -11,6 +12,8 @@
 #include "fakequant/core/granularity.hpp"
 
 namespace fakequant::detail::gpu {
+namespace FAKEQUANT_ABI {}
+using namespace FAKEQUANT_ABI;
 
 inline constexpr int kBlockThreads = 256;
 
@@ -48,7 +51,7 @@ class Divisor {
   int shift_ = 0;
 };
 
-/// Where an element is, or how far it is to another.
+/// The position of an element, or the distance between two.
 struct Spot {
   std::int64_t position;  // in memory
   std::int64_t index;     // row-major in the whole tensor, for the noise
@@ -152,7 +155,8 @@ class ThreadMap {
   FAKEQUANT_FORMULA std::int64_t members() const { return members_; }
   FAKEQUANT_FORMULA int slices() const { return team_ * parts_; }
 
-  /// A unit's threads form `parts` teams of `team` neighbours: a power of two, within one block.
+  /// A unit's threads form `parts` teams, each of which merges its totals into one partial result.
+  /// A team is `team` neighbouring threads of one block, and that number is a power of two.
   FAKEQUANT_FORMULA int team() const { return team_; }
   FAKEQUANT_FORMULA int parts() const { return parts_; }
 
@@ -180,7 +184,7 @@ class ThreadMap {
     return place;
   }
 
-  /// False if the unit has no such member.
+  /// Finds the spot of one of the unit's members. It returns false if there is no such member.
   FAKEQUANT_FORMULA bool find(const Place& place, std::int64_t member, Spot& spot) const {
     bool exists = member < members_;
     spot = place.corner;
@@ -232,7 +236,7 @@ class ThreadMap {
     }
   }
 
-  /// A team reads at least a 32-byte sector at a time. One team takes a unit that fits in cache.
+  /// Makes a team wide enough to read a 32-byte sector. A unit that fits in cache gets one team.
   void slice_along(int width, int burst) {
     constexpr std::int64_t kEnoughBlocks = 4096;
     const int least_team = width > 1 ? 2 : 8;

@@ -3,8 +3,7 @@
 
 #include "fakequant/formulas/rounding.hpp"
 
-namespace fakequant::detail {
-inline namespace FAKEQUANT_ABI {
+namespace fakequant::detail::FAKEQUANT_ABI {
 
 struct CodebookSearch {
   const float* padded = nullptr;  // see CodebookTable
@@ -65,5 +64,4 @@ struct CodebookSearch {
   }
 };
 
-}  // namespace FAKEQUANT_ABI
-}  // namespace fakequant::detail
+}  // namespace fakequant::detail::FAKEQUANT_ABI

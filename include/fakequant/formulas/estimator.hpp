@@ -12,7 +12,7 @@ inline namespace FAKEQUANT_ABI {
 /// in those arrays, as the optimizer has them, are called raw. Derive from EstimatorBase, and give:
 ///
 ///     Estimator(scheme, params)  takes the constants that the functions below need
-///     kNames                     an EstimatorNames
+///     kNames                     its Names
 ///     enum { ..., kRaws }        a name for each array, with a Learned for each in `kLearned`
 ///     fields(s)                  their addresses in the struct, or in a struct of their gradients
 ///     group(raw)                 a good Group from any finite raw values, for any lane type
@@ -59,7 +59,7 @@ struct Start {
   double upper;
 };
 
-inline namespace FAKEQUANT_ABI {
+namespace FAKEQUANT_ABI {
 
 /// One double, whose arithmetic no compiler flag changes.
 using Number = One<double>;
@@ -88,6 +88,12 @@ inline float fixed_zero_point(const Scheme& scheme) {
 
 /// The defaults, which a descriptor may hide.
 struct EstimatorBase {
+  using Number = detail::Number;
+  using Names = EstimatorNames;
+  using Learned = detail::Learned;
+  using GroupSums = detail::GroupSums;
+  using Start = detail::Start;
+
   /// Checks the parameters' scheme, and returns the one to quantize with.
   template <class Params>
   static Scheme scheme(const char* op, const Params& params) {

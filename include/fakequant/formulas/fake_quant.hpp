@@ -3,19 +3,18 @@
 
 #include "fakequant/formulas/formula.hpp"
 
-namespace fakequant::detail {
-inline namespace FAKEQUANT_ABI {
+namespace fakequant::detail::FAKEQUANT_ABI {
 
 template <class T>
 struct FakeQuantForward : LevelFormula<T> {
   using LevelFormula<T>::LevelFormula;
-  static constexpr int kCommonWidth = 32;
-  using PlainVariants =
-      VariantList<PlainInteger<>, PlainFloat,
-                  PlainInteger<Rounding::half_even, ConventionRow::kReciprocal>,
-                  PlainInteger<Rounding::half_away>, PlainInteger<Rounding::half_up>,
-                  PlainInteger<Rounding::floor>, PlainInteger<Rounding::ceil>,
-                  PlainInteger<Rounding::toward_zero>, PlainInteger<Rounding::stochastic>>;
+  template <Rounding Mode>
+  using Rare = Aligned<PlainInteger<Mode>>;
+  static constexpr int kCommonWidth = 16;
+  using PlainVariants = VariantList<
+      PlainInteger<>, PlainFloat, PlainInteger<Rounding::half_even, ConventionRow::kReciprocal>,
+      PlainInteger<Rounding::stochastic>, Rare<Rounding::half_away>, Rare<Rounding::half_up>,
+      Rare<Rounding::floor>, Rare<Rounding::ceil>, Rare<Rounding::toward_zero>>;
   static constexpr bool kTakesShortRuns = true;
 
   template <class Io>
@@ -33,7 +32,8 @@ struct ClippedBackward : LevelFormula<T> {
   using LevelFormula<T>::LevelFormula;
   enum Input { kX, kDy, kInputs };
   enum Output { kDx, kOutputs };
-  static constexpr int kCommonWidth = 32;
+  static constexpr int kCommonWidth = 16;
+  using PlainVariants = VariantList<Aligned<PlainInteger<>>>;
 
   template <class Io>
   FAKEQUANT_FORMULA void apply(Io& io) const noexcept {
@@ -102,5 +102,4 @@ struct Decode : LevelFormula<T> {
   }
 };
 
-}  // namespace FAKEQUANT_ABI
-}  // namespace fakequant::detail
+}  // namespace fakequant::detail::FAKEQUANT_ABI

@@ -24,7 +24,7 @@ namespace fakequant::detail {
 /// The most operands of each kind. It only sizes a few arrays, and can be raised.
 inline constexpr int kMaxOperands = 8;
 
-inline namespace FAKEQUANT_ABI {
+namespace FAKEQUANT_ABI {
 
 /// The defaults, which a formula hides with its own.
 struct Formula {
@@ -39,8 +39,9 @@ struct Formula {
   static constexpr int kCommonWidth = 0;
   static bool is_common() noexcept { return true; }
 
-  /// Each of these is used when `is_common()` and `is_plain<Variant>()` are true.
+  /// One of these is used if `is_common()`, and `plain_variant()` is its key.
   using PlainVariants = VariantList<>;
+  static int plain_variant() noexcept { return -1; }
 
   /// Whether plain variants first run `prelude(io)` over a whole tile. What it gives to `io.add` is
   /// not added, but kept for `apply` to read as `io.left_by_prelude(sum)`. That cuts a chain of
@@ -74,10 +75,7 @@ struct LevelFormula : Formula {
   explicit LevelFormula(const LevelMap<T>& map) : levels(map) {}
 
   bool is_common() const noexcept { return levels.is_common(); }
-  template <class Variant>
-  bool is_plain() const noexcept {
-    return levels.template is_plain<Variant>();
-  }
+  int plain_variant() const noexcept { return levels.plain_variant(); }
 
   template <class Io>
   FAKEQUANT_FORMULA static Group<typename Io::V> group(const Io& io) noexcept {

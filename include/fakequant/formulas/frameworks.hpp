@@ -1,11 +1,9 @@
-// The arithmetic of Paddle and of TensorFlow. Their conventions and their ops in compat/ both use
-// it.
+// The arithmetic of Paddle and of TensorFlow, for their conventions and for their ops in compat/.
 #pragma once
 
 #include "fakequant/formulas/lane_math.hpp"
 
-namespace fakequant::detail {
-inline namespace FAKEQUANT_ABI {
+namespace fakequant::detail::FAKEQUANT_ABI {
 
 /// Paddle's parameter is the threshold, the value of the highest level `bound`. It multiplies x by
 /// this, and guards a threshold that is nearly zero.
@@ -41,5 +39,4 @@ struct NudgedRange {
   FAKEQUANT_FORMULA static V round(const V& scaled) noexcept { return floor(scaled + V(0.5)); }
 };
 
-}  // namespace FAKEQUANT_ABI
-}  // namespace fakequant::detail
+}  // namespace fakequant::detail::FAKEQUANT_ABI

@@ -6,8 +6,7 @@
 
 #include "fakequant/formulas/formula.hpp"
 
-namespace fakequant::detail {
-inline namespace FAKEQUANT_ABI {
+namespace fakequant::detail::FAKEQUANT_ABI {
 
 // The output of a binning formula is not a number. Its bits are those of an integer: one more than
 // the index of the value's count, or 0 for a value that is not counted.
@@ -51,5 +50,4 @@ struct DyadicBins : Formula {
   }
 };
 
-}  // namespace FAKEQUANT_ABI
-}  // namespace fakequant::detail
+}  // namespace fakequant::detail::FAKEQUANT_ABI

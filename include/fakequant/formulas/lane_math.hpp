@@ -3,8 +3,7 @@
 
 #include "fakequant/simd/scalar.hpp"
 
-namespace fakequant::detail {
-inline namespace FAKEQUANT_ABI {
+namespace fakequant::detail::FAKEQUANT_ABI {
 
 template <class V>
 using LayoutOf = FloatLayout<typename V::Element>;
@@ -143,5 +142,4 @@ FAKEQUANT_FORMULA double portable_log(double x) noexcept {
   return (V(exponent) * V(kLn2) + ratio * series).value;
 }
 
-}  // namespace FAKEQUANT_ABI
-}  // namespace fakequant::detail
+}  // namespace fakequant::detail::FAKEQUANT_ABI

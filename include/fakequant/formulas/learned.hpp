@@ -3,8 +3,7 @@
 
 #include "fakequant/formulas/formula.hpp"
 
-namespace fakequant::detail {
-inline namespace FAKEQUANT_ABI {
+namespace fakequant::detail::FAKEQUANT_ABI {
 
 /// The sum of the clipped dy, times -s, is the gradient of the zero point.
 template <class T>
@@ -30,8 +29,7 @@ struct LsqBackward : LevelFormula<T> {
   }
 };
 
-/// DSQ's curve from one level to the next: height * tanh(steepness * d) / 2, for d from -1/2 to
-/// 1/2.
+/// DSQ's curve between two levels: height * tanh(steepness * d) / 2, for d from -1/2 to 1/2.
 struct DsqCurve {
   double steepness;  // ln((2 - alpha) / alpha)
   double height;     // 1 / (1 - alpha)
@@ -46,8 +44,7 @@ struct DsqCurve {
   }
 };
 
-/// The three sums are the gradients of the scale, of the zero point over s, and of alpha over s
-/// / 2.
+/// The sums are dL/ds, (dL/dz) / s, and 2 (dL/dalpha) / s.
 template <class T>
 struct DsqBackward : LevelFormula<T> {
   using LevelFormula<T>::LevelFormula;
@@ -114,5 +111,4 @@ struct DsqBackward : LevelFormula<T> {
   }
 };
 
-}  // namespace FAKEQUANT_ABI
-}  // namespace fakequant::detail
+}  // namespace fakequant::detail::FAKEQUANT_ABI

@@ -3,8 +3,7 @@
 
 #include "fakequant/formulas/level_map.hpp"
 
-namespace fakequant::detail {
-inline namespace FAKEQUANT_ABI {
+namespace fakequant::detail::FAKEQUANT_ABI {
 
 template <class Variant, class V>
 struct Level : Rounded<V> {
@@ -31,7 +30,7 @@ struct Level : Rounded<V> {
   /// Where the clipped estimator passes the gradient.
   FAKEQUANT_FORMULA typename V::Mask inside() const noexcept {
     static_assert(
-        !std::is_same_v<Variant, PlainFloat>,
+        !std::is_base_of_v<PlainFloat, Variant>,
         "fakequant: PlainFloat cannot tell what was clipped, so a backward cannot list it");
     if constexpr (Variant::kCommon) {
       return this->unclamped == this->q;
@@ -86,5 +85,4 @@ FAKEQUANT_FORMULA Level<Variant, V> level_of(const LevelMap<T>& map, const V& x,
   return {map.template round<Variant>(x, group, source), map, x, group};
 }
 
-}  // namespace FAKEQUANT_ABI
-}  // namespace fakequant::detail
+}  // namespace fakequant::detail::FAKEQUANT_ABI

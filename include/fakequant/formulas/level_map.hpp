@@ -12,8 +12,7 @@
 #include "fakequant/formulas/small_float.hpp"
 #include "fakequant/formulas/variant.hpp"
 
-namespace fakequant::detail {
-inline namespace FAKEQUANT_ABI {
+namespace fakequant::detail::FAKEQUANT_ABI {
 
 /// The parameters of a group, which decode level q as (q - zero_point) * scale.
 template <class V>
@@ -115,13 +114,12 @@ struct LevelMap {
                                         : kind == FormatKind::floating && small_float.is_narrow());
   }
 
-  /// Whether this plain variant takes a scheme that is known to be common.
-  template <class Variant>
-  bool is_plain() const noexcept {
-    return kind == Variant::kKind && rounding == Variant::kRounding &&
-           convention.scaling == Variant::kScaling && tensor_scale == 1 && !saturates &&
-           (kind == FormatKind::integer ? highest < T(0x1p22) && lowest > T(-0x1p22)
-                                        : small_float.is_short() && !adds_zero_point);
+  /// The key of the plain variant that takes a scheme that is known to be common, or -1.
+  int plain_variant() const noexcept {
+    const bool small = kind == FormatKind::integer ? highest < T(0x1p22) && lowest > T(-0x1p22)
+                                                   : small_float.is_short() && !adds_zero_point;
+    return small && tensor_scale == 1 && !saturates ? plain_key(kind, rounding, convention.scaling)
+                                                    : -1;
   }
 
   template <class Variant>
@@ -310,5 +308,4 @@ struct LevelMap {
   }
 };
 
-}  // namespace FAKEQUANT_ABI
-}  // namespace fakequant::detail
+}  // namespace fakequant::detail::FAKEQUANT_ABI

@@ -36,8 +36,6 @@ FAKEQUANT_FORMULA void scramble(Words& word, std::uint64_t page) noexcept {
 
 inline constexpr float kNoiseUnit = 0x1p-24F;
 
-inline namespace FAKEQUANT_ABI {
-
 /// Uniform in [0, 1), for the element with this row-major index in the whole tensor.
 FAKEQUANT_FORMULA float uniform_noise(std::uint64_t key, std::int64_t index) noexcept {
   auto word = static_cast<std::uint32_t>(index);
@@ -45,5 +43,4 @@ FAKEQUANT_FORMULA float uniform_noise(std::uint64_t key, std::int64_t index) noe
   return exact::multiply(static_cast<float>(word), kNoiseUnit);
 }
 
-}  // namespace FAKEQUANT_ABI
 }  // namespace fakequant::detail

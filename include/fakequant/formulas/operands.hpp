@@ -54,7 +54,7 @@ struct Fitted {
   float tensor_scale;
 };
 
-inline namespace FAKEQUANT_ABI {
+namespace FAKEQUANT_ABI {
 
 /// All that a LevelFormula needs of a scheme and its parameters.
 template <class T>

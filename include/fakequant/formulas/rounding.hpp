@@ -4,8 +4,7 @@
 #include "fakequant/core/scheme.hpp"
 #include "fakequant/formulas/lane_math.hpp"
 
-namespace fakequant::detail {
-inline namespace FAKEQUANT_ABI {
+namespace fakequant::detail::FAKEQUANT_ABI {
 
 /// The float just below one half. Adding a true half to that float would round the sum up to one.
 template <class T>
@@ -61,5 +60,4 @@ FAKEQUANT_FORMULA V round_whole(const V& a, Rounding mode, const Source& source)
   return with_sign_of(round_as<Rounding::stochastic>(a, source), a);
 }
 
-}  // namespace FAKEQUANT_ABI
-}  // namespace fakequant::detail
+}  // namespace fakequant::detail::FAKEQUANT_ABI

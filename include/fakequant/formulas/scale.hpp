@@ -8,8 +8,7 @@
 #include "fakequant/core/parameter_checks.hpp"
 #include "fakequant/formulas/level_map.hpp"
 
-namespace fakequant::detail {
-inline namespace FAKEQUANT_ABI {
+namespace fakequant::detail::FAKEQUANT_ABI {
 
 /// A scheme's ScaleFit, as constants.
 class RangeFit {
@@ -193,5 +192,4 @@ FAKEQUANT_FORMULA double moving_average(double average, double value, double dec
   return decay == 0 ? value : (V(average) + half_move + half_move).value;
 }
 
-}  // namespace FAKEQUANT_ABI
-}  // namespace fakequant::detail
+}  // namespace fakequant::detail::FAKEQUANT_ABI

@@ -3,8 +3,7 @@
 
 #include "fakequant/formulas/rounding.hpp"
 
-namespace fakequant::detail {
-inline namespace FAKEQUANT_ABI {
+namespace fakequant::detail::FAKEQUANT_ABI {
 
 /// A binade is the numbers from one power of two up to the next, and is named by that power. Within
 /// one, a small float's values are evenly spaced, so rounding to them is rounding to whole steps.
@@ -28,7 +27,7 @@ struct SmallFloat {
   FloatSpecials specials = FloatSpecials::none;
 
   SmallFloat() = default;
-  explicit SmallFloat(const FloatFormat& format)
+  FAKEQUANT_NOINLINE explicit SmallFloat(const FloatFormat& format)
       : least_normal(power_of_two<T>(1 - format.bias)),
         top_binade(power_of_two<T>(std::max(largest_code(format) >> format.mantissa_bits, 1) -
                                    format.bias)),
@@ -127,5 +126,4 @@ struct SmallFloat {
   }
 };
 
-}  // namespace FAKEQUANT_ABI
-}  // namespace fakequant::detail
+}  // namespace fakequant::detail::FAKEQUANT_ABI

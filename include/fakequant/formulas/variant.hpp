@@ -18,6 +18,11 @@ struct Common {
   static constexpr bool kPlain = false;
 };
 
+/// Tells plain variants apart.
+constexpr int plain_key(FormatKind kind, Rounding mode, ConventionRow::Scaling scaling) {
+  return static_cast<int>(kind) << 16 | static_cast<int>(mode) << 8 | scaling;
+}
+
 /// Has no branch. It takes one kind of format, rounding and scaling, with no tensor scale, no STE
 /// mask, no value that could overflow, and outputs that are overwritten.
 template <FormatKind Kind, Rounding Mode, ConventionRow::Scaling Scaling>
@@ -27,6 +32,7 @@ struct Plain {
   static constexpr FormatKind kKind = Kind;
   static constexpr Rounding kRounding = Mode;
   static constexpr ConventionRow::Scaling kScaling = Scaling;
+  static constexpr int kKey = plain_key(Kind, Mode, Scaling);
 };
 
 template <Rounding Mode = Rounding::half_even,
@@ -35,6 +41,11 @@ using PlainInteger = Plain<FormatKind::integer, Mode, Scaling>;
 
 /// It clamps before it rounds, and so cannot tell what was clipped. Only a forward can use it.
 using PlainFloat = Plain<FormatKind::floating, Rounding::half_even, ConventionRow::kDivide>;
+
+/// A plain variant only for tiles in which no batch has two groups. It is a third of the code, and
+/// leaves other tiles to `Common`.
+template <class Variant>
+struct Aligned : Variant {};
 
 template <class... Variants>
 struct VariantList {};

@@ -1,7 +1,6 @@
 // The arithmetic under FloatFunctional, and its gradients.
 #pragma once
 
-#include <cstddef>
 #include <cstdint>
 
 #include "fakequant/functional/shapes.hpp"
@@ -17,7 +16,7 @@ enum class Operation {
   gate,  // a where b > 0, else 0
 };
 
-inline namespace FAKEQUANT_ABI {
+namespace FAKEQUANT_ABI {
 
 template <class V>
 FAKEQUANT_FORMULA V operate(Operation operation, const V& a, const V& b) noexcept {
@@ -118,7 +117,7 @@ FAKEQUANT_BOUNDARY void operand_gradient(const char* op, Operation operation, co
 FAKEQUANT_PREBUILT_OP(operand_gradient);
 
 template <class T>
-FAKEQUANT_MEMBER void scalar_op(const char* op, Operation operation, const Layout& a, double scalar,
+FAKEQUANT_TAGGED void scalar_op(const char* op, Operation operation, const Layout& a, double scalar,
                                 const Layout& y, const Options& options, bool accumulates = false) {
   const StandardFloats floats;
   const auto narrowed = exact::convert<T>(scalar);
@@ -127,7 +126,7 @@ FAKEQUANT_MEMBER void scalar_op(const char* op, Operation operation, const Layou
 
 /// Checks where the gradient of an operand is to go, if it is wanted.
 template <class T>
-FAKEQUANT_MEMBER void check_gradient(const char* op, const Gradient& gradient,
+FAKEQUANT_TAGGED void check_gradient(const char* op, const Gradient& gradient,
                                      const Layout& operand) {
   const Layout& layout = gradient.layout();
   if (!layout.given) return;
@@ -136,7 +135,7 @@ FAKEQUANT_MEMBER void check_gradient(const char* op, const Gradient& gradient,
 }
 
 template <class T>
-FAKEQUANT_MEMBER void cat_op(const char* op, List<AnyView> parts, const Concatenation& joined,
+FAKEQUANT_TAGGED void cat_op(const char* op, List<AnyView> parts, const Concatenation& joined,
                              const Layout& y, const Options& options) {
   check_operand<T>(op, y, "y", joined.shape());
   Footprint().add(op, y, "y", Footprint::kWrite);

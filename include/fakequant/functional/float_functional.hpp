@@ -16,8 +16,7 @@ namespace fakequant {
 struct NoQuantizer {};
 
 struct OperandGradientBuffers {
-  Gradient a = {};
-  Gradient b = {};
+  Gradient a = {}, b = {};
 };
 
 /// `add`, `add_relu`, `mul` and `cat` pass their result through the quantizer; the scalar ops do
@@ -32,30 +31,36 @@ class FloatFunctional {
   Quantizer& quantizer() { return quantizer_; }
   const Quantizer& quantizer() const { return quantizer_; }
 
-  /// y = a + b. `y` may be an operand, if no backward follows.
-  template <class A>
-  FAKEQUANT_MEMBER void add(const A& a, const AnyView& b, const AnyOutput& y, Context& context,
-                            const Options& options = {}) {
-    binary<detail::ElementOf<A>>("add", Operation::add, a, b, y, context, options);
+  /// Each op has a form that fills y, which may be an operand if no backward follows; one that
+  /// returns a new tensor of the first operand's kind; and a backward, which sums the gradient of a
+  /// broadcast operand to its shape. No backward here is const, since a learned quantizer adds to
+  /// its own gradients.
+#define FAKEQUANT_BINARY_OP(name)                                                                \
+  template <class A>                                                                             \
+  FAKEQUANT_TAGGED void name(const A& a, const AnyView& b, const AnyOutput& y, Context& context, \
+                             const Options& options = {}) {                                      \
+    binary<detail::ElementOf<A>>(#name, Operation::name, a, b, y, context, options);             \
+  }                                                                                              \
+  template <class A>                                                                             \
+  FAKEQUANT_TAGGED detail::Owning<A> name(const A& a, const AnyView& b, Context& context,        \
+                                          const Options& options = {}) {                         \
+    return new_binary<A>(#name, Operation::name, a, b, context, options);                        \
+  }                                                                                              \
+  template <class A>                                                                             \
+  FAKEQUANT_TAGGED void name##_backward(                                                         \
+      const AnyView& dy, const A& a, const AnyView& b, const Context& context,                   \
+      const OperandGradientBuffers& gradients, const Options& options = {}) {                    \
+    binary_backward<detail::ElementOf<A>>(#name "_backward", Operation::name, dy, a, b, context, \
+                                          gradients, options);                                   \
   }
-
-  /// y = max(a + b, 0).
-  template <class A>
-  FAKEQUANT_MEMBER void add_relu(const A& a, const AnyView& b, const AnyOutput& y, Context& context,
-                                 const Options& options = {}) {
-    binary<detail::ElementOf<A>>("add_relu", Operation::add_relu, a, b, y, context, options);
-  }
-
-  /// y = a * b.
-  template <class A>
-  FAKEQUANT_MEMBER void mul(const A& a, const AnyView& b, const AnyOutput& y, Context& context,
-                            const Options& options = {}) {
-    binary<detail::ElementOf<A>>("mul", Operation::mul, a, b, y, context, options);
-  }
+  FAKEQUANT_BINARY_OP(add)       // y = a + b
+  FAKEQUANT_BINARY_OP(add_relu)  // y = max(a + b, 0); the gradient is 0 where a + b <= 0
+  FAKEQUANT_BINARY_OP(mul)       // y = a * b; the gradients may not overlap the operands
+#undef FAKEQUANT_BINARY_OP
 
   /// Joins a braced list or a container of AnyView along `axis`.
   template <class Y, class = detail::Writable<Y>>
-  FAKEQUANT_MEMBER void cat(detail::List<AnyView> parts, int axis, Y&& y, Context& context,
+  FAKEQUANT_TAGGED void cat(detail::List<AnyView> parts, int axis, Y&& y, Context& context,
                             const Options& options = {}) {
     using T = detail::RealOf<Y>;
     const detail::Concatenation joined = detail::concatenation_of("cat", parts, axis);
@@ -66,7 +71,7 @@ class FloatFunctional {
 
   /// y = a + scalar.
   template <class A>
-  FAKEQUANT_MEMBER static void add_scalar(const A& a, double scalar, const AnyOutput& y,
+  FAKEQUANT_TAGGED static void add_scalar(const A& a, double scalar, const AnyOutput& y,
                                           const Options& options = {}) {
     detail::scalar_op<detail::RealOf<A>>("add_scalar", Operation::add, AnyView(a), scalar, y,
                                          options);
@@ -74,30 +79,15 @@ class FloatFunctional {
 
   /// y = a * scalar.
   template <class A>
-  FAKEQUANT_MEMBER static void mul_scalar(const A& a, double scalar, const AnyOutput& y,
+  FAKEQUANT_TAGGED static void mul_scalar(const A& a, double scalar, const AnyOutput& y,
                                           const Options& options = {}) {
     detail::scalar_op<detail::RealOf<A>>("mul_scalar", Operation::mul, AnyView(a), scalar, y,
                                          options);
   }
 
-  /// The same six, into a new tensor of the first operand's kind.
-  template <class A>
-  FAKEQUANT_MEMBER detail::Owning<A> add(const A& a, const AnyView& b, Context& context,
-                                         const Options& options = {}) {
-    return new_binary<A>("add", Operation::add, a, b, context, options);
-  }
-  template <class A>
-  FAKEQUANT_MEMBER detail::Owning<A> add_relu(const A& a, const AnyView& b, Context& context,
-                                              const Options& options = {}) {
-    return new_binary<A>("add_relu", Operation::add_relu, a, b, context, options);
-  }
-  template <class A>
-  FAKEQUANT_MEMBER detail::Owning<A> mul(const A& a, const AnyView& b, Context& context,
-                                         const Options& options = {}) {
-    return new_binary<A>("mul", Operation::mul, a, b, context, options);
-  }
+  /// The same three, into a new tensor of the first operand's kind.
   template <class X>
-  FAKEQUANT_MEMBER detail::Owning<X> cat(const std::vector<X>& parts, int axis, Context& context,
+  FAKEQUANT_TAGGED detail::Owning<X> cat(const std::vector<X>& parts, int axis, Context& context,
                                          const Options& options = {}) {
     const std::vector<AnyView> views(parts.begin(), parts.end());
     auto y = detail::make_like<X>(detail::concatenation_of("cat", views, axis).shape());
@@ -105,53 +95,21 @@ class FloatFunctional {
     return y;
   }
   template <class A>
-  FAKEQUANT_MEMBER static detail::Owning<A> add_scalar(const A& a, double scalar,
+  FAKEQUANT_TAGGED static detail::Owning<A> add_scalar(const A& a, double scalar,
                                                        const Options& options = {}) {
     return detail::filled_like(
         a, [&](const auto& in, auto& y) { add_scalar(in, scalar, y, options); });
   }
   template <class A>
-  FAKEQUANT_MEMBER static detail::Owning<A> mul_scalar(const A& a, double scalar,
+  FAKEQUANT_TAGGED static detail::Owning<A> mul_scalar(const A& a, double scalar,
                                                        const Options& options = {}) {
     return detail::filled_like(
         a, [&](const auto& in, auto& y) { mul_scalar(in, scalar, y, options); });
   }
 
-  // A learned quantizer adds to its own gradients in backward, so these four are not const.
-
-  /// The gradient of an operand that was broadcast is summed to its shape.
-  template <class A>
-  FAKEQUANT_MEMBER void add_backward(const AnyView& dy, const A& a, const AnyView& b,
-                                     const Context& context,
-                                     const OperandGradientBuffers& gradients,
-                                     const Options& options = {}) {
-    binary_backward<detail::ElementOf<A>>("add_backward", Operation::add, dy, a, b, context,
-                                          gradients, options);
-  }
-
-  /// The gradient is 0 where a + b <= 0.
-  template <class A>
-  FAKEQUANT_MEMBER void add_relu_backward(const AnyView& dy, const A& a, const AnyView& b,
-                                          const Context& context,
-                                          const OperandGradientBuffers& gradients,
-                                          const Options& options = {}) {
-    binary_backward<detail::ElementOf<A>>("add_relu_backward", Operation::add_relu, dy, a, b,
-                                          context, gradients, options);
-  }
-
-  /// The gradients may not overlap the operands.
-  template <class A>
-  FAKEQUANT_MEMBER void mul_backward(const AnyView& dy, const A& a, const AnyView& b,
-                                     const Context& context,
-                                     const OperandGradientBuffers& gradients,
-                                     const Options& options = {}) {
-    binary_backward<detail::ElementOf<A>>("mul_backward", Operation::mul, dy, a, b, context,
-                                          gradients, options);
-  }
-
   /// Takes one Gradient for each part.
   template <class Dy>
-  FAKEQUANT_MEMBER void cat_backward(const Dy& dy, detail::List<AnyView> parts, int axis,
+  FAKEQUANT_TAGGED void cat_backward(const Dy& dy, detail::List<AnyView> parts, int axis,
                                      const Context& context, detail::List<Gradient> gradients,
                                      const Options& options = {}) {
     using T = detail::RealOf<Dy>;
@@ -183,14 +141,14 @@ class FloatFunctional {
 
   /// da = dy.
   template <class Dy>
-  FAKEQUANT_MEMBER static void add_scalar_backward(const Dy& dy, const Gradient& da,
+  FAKEQUANT_TAGGED static void add_scalar_backward(const Dy& dy, const Gradient& da,
                                                    const Options& options = {}) {
     detail::pass_op<detail::RealOf<Dy>>("add_scalar_backward", AnyView(dy), nullptr, da, options);
   }
 
   /// da = dy * scalar.
   template <class Dy>
-  FAKEQUANT_MEMBER static void mul_scalar_backward(const Dy& dy, double scalar, const Gradient& da,
+  FAKEQUANT_TAGGED static void mul_scalar_backward(const Dy& dy, double scalar, const Gradient& da,
                                                    const Options& options = {}) {
     if (!da.layout().given) return;
     detail::scalar_op<detail::RealOf<Dy>>("mul_scalar_backward", Operation::mul, AnyView(dy),
@@ -198,8 +156,8 @@ class FloatFunctional {
   }
 
   /// The quantizer's.
-  FAKEQUANT_MEMBER State state() const { return quantizer_.state(); }
-  FAKEQUANT_MEMBER void load_state(const State& state) { quantizer_.load_state(state); }
+  FAKEQUANT_TAGGED State state() const { return quantizer_.state(); }
+  FAKEQUANT_TAGGED void load_state(const State& state) { quantizer_.load_state(state); }
 
  private:
   using Layout = detail::Layout;
@@ -208,7 +166,7 @@ class FloatFunctional {
 
   /// `compute(result)` fills scratch memory, so that y is untouched if the quantizer refuses.
   template <class Element, class Compute>
-  FAKEQUANT_MEMBER void finish(const char* op, const Shape& shape, const AnyOutput& y,
+  FAKEQUANT_TAGGED void finish(const char* op, const Shape& shape, const AnyOutput& y,
                                Context& context, const Options& options, Compute compute) {
     detail::check_shape_is(op, y, "y", shape);
     if constexpr (kQuantizes) {
@@ -222,7 +180,7 @@ class FloatFunctional {
   }
 
   template <class Element>
-  FAKEQUANT_MEMBER void binary(const char* op, Operation operation, const AnyView& a,
+  FAKEQUANT_TAGGED void binary(const char* op, Operation operation, const AnyView& a,
                                const AnyView& b, const AnyOutput& y, Context& context,
                                const Options& options) {
     const Shape shape = detail::broadcast_shape(op, a, b);
@@ -232,7 +190,7 @@ class FloatFunctional {
   }
 
   template <class A>
-  FAKEQUANT_MEMBER detail::Owning<A> new_binary(const char* op, Operation operation,
+  FAKEQUANT_TAGGED detail::Owning<A> new_binary(const char* op, Operation operation,
                                                 const AnyView& a, const AnyView& b,
                                                 Context& context, const Options& options) {
     auto y = detail::make_like<A>(detail::broadcast_shape(op, a, b));
@@ -242,7 +200,7 @@ class FloatFunctional {
 
   /// From the gradient of y to g, that of the result before it was quantized.
   template <class Element, class T>
-  FAKEQUANT_MEMBER void through_quantizer(const char* op, const AnyView& dy,
+  FAKEQUANT_TAGGED void through_quantizer(const char* op, const AnyView& dy,
                                           const View<Element>& result, const Context& context,
                                           const View<T>& g, const Options& options) {
     if constexpr (kQuantizes) {
@@ -253,7 +211,7 @@ class FloatFunctional {
   }
 
   template <class Element>
-  FAKEQUANT_MEMBER void binary_backward(const char* op, Operation operation, const AnyView& dy,
+  FAKEQUANT_TAGGED void binary_backward(const char* op, Operation operation, const AnyView& dy,
                                         const AnyView& a, const AnyView& b, const Context& context,
                                         const OperandGradientBuffers& gradients,
                                         const Options& options) {

@@ -15,42 +15,40 @@ namespace fakequant {
 class QFunctional {
  public:
   /// `output` is the format, scale and zero point of the results.
-  FAKEQUANT_MEMBER explicit QFunctional(const QParams& output)
+  FAKEQUANT_LAZY explicit QFunctional(const QParams& output)
       : output_(detail::check_one_scale(kName, output)) {}
 
   /// With the parameters that training left in the quantizer.
   template <class Quantizer>
-  FAKEQUANT_MEMBER static QFunctional from_float(const FloatFunctional<Quantizer>& trained) {
+  FAKEQUANT_TAGGED static QFunctional from_float(const FloatFunctional<Quantizer>& trained) {
     return QFunctional(trained.quantizer().qparams());
   }
 
   const QParams& qparams() const { return output_; }
 
-  /// The codes of a + b. They may replace those of an operand.
-  template <class A, class B>
-  FAKEQUANT_MEMBER QuantizeCounts add(const QuantizedTensor<A>& a, const QuantizedTensor<B>& b,
-                                      const AnyOutput& codes, const Options& options = {}) const {
-    return binary("add", Operation::add, a, b, codes, options);
+  /// Each op has a form that fills `codes`, which may be those of an operand, and one that returns
+  /// a new tensor with codes of the first operand's type.
+#define FAKEQUANT_BINARY_OP(name)                                                                \
+  template <class A, class B>                                                                    \
+  FAKEQUANT_TAGGED QuantizeCounts name(const QuantizedTensor<A>& a, const QuantizedTensor<B>& b, \
+                                       const AnyOutput& codes, const Options& options = {})      \
+      const {                                                                                    \
+    return binary(#name, Operation::name, a, b, codes, options);                                 \
+  }                                                                                              \
+  template <class A, class B>                                                                    \
+  FAKEQUANT_TAGGED QuantizedTensor<detail::Owning<A>> name(                                      \
+      const QuantizedTensor<A>& a, const QuantizedTensor<B>& b, const Options& options = {})     \
+      const {                                                                                    \
+    return new_binary(#name, Operation::name, a, b, options);                                    \
   }
-
-  /// The codes of max(a + b, 0).
-  template <class A, class B>
-  FAKEQUANT_MEMBER QuantizeCounts add_relu(const QuantizedTensor<A>& a, const QuantizedTensor<B>& b,
-                                           const AnyOutput& codes,
-                                           const Options& options = {}) const {
-    return binary("add_relu", Operation::add_relu, a, b, codes, options);
-  }
-
-  /// The codes of a * b.
-  template <class A, class B>
-  FAKEQUANT_MEMBER QuantizeCounts mul(const QuantizedTensor<A>& a, const QuantizedTensor<B>& b,
-                                      const AnyOutput& codes, const Options& options = {}) const {
-    return binary("mul", Operation::mul, a, b, codes, options);
-  }
+  FAKEQUANT_BINARY_OP(add)       // the codes of a + b
+  FAKEQUANT_BINARY_OP(add_relu)  // the codes of max(a + b, 0)
+  FAKEQUANT_BINARY_OP(mul)       // the codes of a * b
+#undef FAKEQUANT_BINARY_OP
 
   /// The codes of the parts, joined along `axis`.
   template <class Codes>
-  FAKEQUANT_MEMBER QuantizeCounts cat(const std::vector<QuantizedTensor<Codes>>& parts, int axis,
+  FAKEQUANT_TAGGED QuantizeCounts cat(const std::vector<QuantizedTensor<Codes>>& parts, int axis,
                                       const AnyOutput& codes, const Options& options = {}) const {
     const detail::Concatenation joined = concatenation_of(parts, axis);
     const detail::Layout& whole = codes.layout();
@@ -75,27 +73,9 @@ class QFunctional {
     return total;
   }
 
-  /// The same four, into a new tensor whose codes are of the first operand's type.
-  template <class A, class B>
-  FAKEQUANT_MEMBER QuantizedTensor<detail::Owning<A>> add(const QuantizedTensor<A>& a,
-                                                          const QuantizedTensor<B>& b,
-                                                          const Options& options = {}) const {
-    return new_binary("add", Operation::add, a, b, options);
-  }
-  template <class A, class B>
-  FAKEQUANT_MEMBER QuantizedTensor<detail::Owning<A>> add_relu(const QuantizedTensor<A>& a,
-                                                               const QuantizedTensor<B>& b,
-                                                               const Options& options = {}) const {
-    return new_binary("add_relu", Operation::add_relu, a, b, options);
-  }
-  template <class A, class B>
-  FAKEQUANT_MEMBER QuantizedTensor<detail::Owning<A>> mul(const QuantizedTensor<A>& a,
-                                                          const QuantizedTensor<B>& b,
-                                                          const Options& options = {}) const {
-    return new_binary("mul", Operation::mul, a, b, options);
-  }
+  /// The same, into a new tensor.
   template <class Codes>
-  FAKEQUANT_MEMBER QuantizedTensor<detail::Owning<Codes>> cat(
+  FAKEQUANT_TAGGED QuantizedTensor<detail::Owning<Codes>> cat(
       const std::vector<QuantizedTensor<Codes>>& parts, int axis,
       const Options& options = {}) const {
     QuantizedTensor<detail::Owning<Codes>> y{
@@ -107,7 +87,7 @@ class QFunctional {
   /// Adds the scalar, rounded to whole steps of `a`, by moving the zero point. If that would leave
   /// the range, the step grows and the codes are rounded again. For integer formats.
   template <class Codes>
-  FAKEQUANT_MEMBER static QuantizedTensor<detail::Owning<Codes>> add_scalar(
+  FAKEQUANT_TAGGED static QuantizedTensor<detail::Owning<Codes>> add_scalar(
       const QuantizedTensor<Codes>& a, double scalar, const Options& options = {}) {
     constexpr const char* kOp = "add_scalar";
     const detail::Layout codes = detail::codes_of(kOp, a);
@@ -117,7 +97,7 @@ class QFunctional {
 
   /// Multiplies the step, and mirrors the codes if the scalar is negative. For integer formats.
   template <class Codes>
-  FAKEQUANT_MEMBER static QuantizedTensor<detail::Owning<Codes>> mul_scalar(
+  FAKEQUANT_TAGGED static QuantizedTensor<detail::Owning<Codes>> mul_scalar(
       const QuantizedTensor<Codes>& a, double scalar, const Options& options = {}) {
     constexpr const char* kOp = "mul_scalar";
     const detail::Layout codes = detail::codes_of(kOp, a);
@@ -125,7 +105,7 @@ class QFunctional {
                                   options);
   }
 
-  FAKEQUANT_MEMBER State state() const {
+  FAKEQUANT_LAZY State state() const {
     State state = detail::state_of(kName, output_.scheme());
     state["scale"] = std::vector<float>{output_.scale()[0]};
     state["zero_point"] = std::vector<float>{output_.zero_point()[0]};
@@ -134,7 +114,7 @@ class QFunctional {
   }
 
   /// Changes nothing if it fails.
-  FAKEQUANT_MEMBER void load_state(const State& state) {
+  FAKEQUANT_LAZY void load_state(const State& state) {
     detail::check_state_of(kName, state, kName, output_.scheme());
     const auto saved = [&](const char* name) {
       return detail::state_array<float>(kName, state, name, 1);
@@ -148,13 +128,13 @@ class QFunctional {
   static constexpr const char* kName = "QFunctional";
 
   template <class Codes>
-  FAKEQUANT_MEMBER static detail::Concatenation concatenation_of(
+  FAKEQUANT_TAGGED static detail::Concatenation concatenation_of(
       const std::vector<QuantizedTensor<Codes>>& parts, int axis) {
     return {"cat", parts, axis, [](const auto& part) { return detail::Layout(part.codes).shape; }};
   }
 
   /// Options that place a tensor in the whole, so that its parts get the noise of their places.
-  FAKEQUANT_MEMBER static Options as_shard(Options options, const Shape& shape) {
+  FAKEQUANT_LAZY static Options as_shard(Options options, const Shape& shape) {
     if (!options.shard) {
       options.shard = Shard{{}, shape};
       for (int axis = 0; axis < shape.rank(); ++axis) options.shard->origin.push_back(0);
@@ -165,7 +145,7 @@ class QFunctional {
   }
 
   template <class A, class B>
-  FAKEQUANT_MEMBER QuantizeCounts binary(const char* op, Operation operation,
+  FAKEQUANT_TAGGED QuantizeCounts binary(const char* op, Operation operation,
                                          const QuantizedTensor<A>& a, const QuantizedTensor<B>& b,
                                          const AnyOutput& codes, const Options& options) const {
     return detail::quantized_binary_op(op, operation, detail::codes_of(op, a), a.qparams,
@@ -173,7 +153,7 @@ class QFunctional {
   }
 
   template <class A, class B>
-  FAKEQUANT_MEMBER QuantizedTensor<detail::Owning<A>> new_binary(const char* op,
+  FAKEQUANT_TAGGED QuantizedTensor<detail::Owning<A>> new_binary(const char* op,
                                                                  Operation operation,
                                                                  const QuantizedTensor<A>& a,
                                                                  const QuantizedTensor<B>& b,

@@ -10,7 +10,7 @@
 #include "fakequant/ops/quantize.hpp"
 
 namespace fakequant::detail {
-inline namespace FAKEQUANT_ABI {
+namespace FAKEQUANT_ABI {
 
 /// The value of a code, in a tensor with one scale.
 struct CodeReader {
@@ -50,7 +50,7 @@ struct Recode : Encode<float> {
   }
 };
 
-inline const QParams& check_one_scale(const char* op, const QParams& q) {
+FAKEQUANT_LAZY const QParams& check_one_scale(const char* op, const QParams& q) {
   if (q.scheme().granularity != per_tensor() || q.scale().size() != 1) {
     fail(op, {"needs QParams with one scale, per_tensor(), got ", q.scale().size(), ", ",
               q.scheme().granularity});
@@ -68,10 +68,10 @@ Layout codes_of(const char* op, const QuantizedTensor<Codes>& tensor) {
 }
 
 /// The same scheme and zero point, with a step of 1.
-inline QParams in_steps(const QParams& q) { return {q.scheme(), {1}, {q.zero_point()[0]}}; }
+FAKEQUANT_LAZY QParams in_steps(const QParams& q) { return {q.scheme(), {1}, {q.zero_point()[0]}}; }
 
 /// Turns a product of two steps into steps of `scale`, as PyTorch does.
-inline float step_ratio(float first, float second, float scale) {
+FAKEQUANT_LAZY float step_ratio(float first, float second, float scale) {
   using V = One<float>;
   return (V(first) * V(second) * (V(1) / V(scale))).value;
 }
@@ -84,7 +84,7 @@ struct Recoding {
   float shift;
 };
 
-inline IntFormat check_scalar_operands(const char* op, const QParams& q, double scalar) {
+FAKEQUANT_LAZY IntFormat check_scalar_operands(const char* op, const QParams& q, double scalar) {
   const Format& format = q.scheme().format;
   if (format.kind() != FormatKind::integer || is_wide(format.codes())) {
     fail(op, {"needs an integer format within 2^24, got ", format});
@@ -94,7 +94,7 @@ inline IntFormat check_scalar_operands(const char* op, const QParams& q, double 
 }
 
 /// The scheme of `q`, made general enough to hold this scale and zero point.
-inline QParams moved_to(const char* op, const QParams& q, double scale, double zero_point) {
+FAKEQUANT_LAZY QParams moved_to(const char* op, const QParams& q, double scale, double zero_point) {
   if (!(scale >= FLT_MIN && scale <= FLT_MAX))
     fail(op, {"the scalar gives a scale of ", scale, ", beyond the normal floats"});
   Scheme scheme = q.scheme();
@@ -105,7 +105,7 @@ inline QParams moved_to(const char* op, const QParams& q, double scale, double z
 }
 
 /// The zero point moves; if it would leave the range, it stops there and the step grows.
-inline Recoding recoding_for_sum(const char* op, const QParams& q, double scalar) {
+FAKEQUANT_LAZY Recoding recoding_for_sum(const char* op, const QParams& q, double scalar) {
   const StandardFloats floats;
   const IntFormat range = check_scalar_operands(op, q, scalar);
   const auto lowest = static_cast<double>(range.qmin);
@@ -124,7 +124,7 @@ inline Recoding recoding_for_sum(const char* op, const QParams& q, double scalar
 }
 
 /// The step is multiplied; a negative scalar also mirrors the codes.
-inline Recoding recoding_for_product(const char* op, const QParams& q, double scalar) {
+FAKEQUANT_LAZY Recoding recoding_for_product(const char* op, const QParams& q, double scalar) {
   const StandardFloats floats;
   const auto [qmin, qmax] = check_scalar_operands(op, q, scalar);
   const double scale = std::abs(scalar) * q.scale()[0];
@@ -174,7 +174,7 @@ FAKEQUANT_PREBUILT(recode_op<>);
 
 /// It is a template so that only a program that uses it builds the kernel.
 template <class T = float>
-FAKEQUANT_MEMBER QuantizeCounts quantized_binary_op(const char* op, Operation operation,
+FAKEQUANT_TAGGED QuantizeCounts quantized_binary_op(const char* op, Operation operation,
                                                     const Layout& a, const QParams& a_params,
                                                     const Layout& b, const QParams& b_params,
                                                     const QParams& q, const Layout& codes,
@@ -194,7 +194,7 @@ FAKEQUANT_MEMBER QuantizeCounts quantized_binary_op(const char* op, Operation op
 }
 
 template <class Codes>
-FAKEQUANT_MEMBER QuantizedTensor<Owning<Codes>> recoded(const char* op, const Layout& a,
+FAKEQUANT_TAGGED QuantizedTensor<Owning<Codes>> recoded(const char* op, const Layout& a,
                                                         const Recoding& recoding,
                                                         const Options& options) {
   Scheme plain = affine(recoding.qparams.scheme().format.codes());

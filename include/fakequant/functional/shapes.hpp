@@ -18,7 +18,7 @@ struct List : Span<const T> {
   List(const std::initializer_list<T>& items) : Span<const T>(items.begin(), items.size()) {}
 };
 
-inline namespace FAKEQUANT_ABI {
+namespace FAKEQUANT_ABI {
 
 /// NumPy's rule: axes are matched from the last, and an extent of 1 is repeated.
 inline Shape broadcast_shape(const char* op, const Layout& a, const Layout& b) {

@@ -3,7 +3,6 @@
 
 #include <array>
 #include <cstddef>
-#include <cstdint>
 #include <type_traits>
 
 namespace Eigen {
@@ -76,16 +75,10 @@ constexpr io::DType stored_dtype() {
     static_assert(std::is_integral_v<T> && !std::is_same_v<T, bool> && sizeof(T) <= 8,
                   "use read_bytes or add_bytes for this element type");
     constexpr bool kSigned = std::is_signed_v<T>;
-    switch (sizeof(T)) {
-      case 1:
-        return kSigned ? DType::int8 : DType::uint8;
-      case 2:
-        return kSigned ? DType::int16 : DType::uint16;
-      case 4:
-        return kSigned ? DType::int32 : DType::uint32;
-      default:
-        return kSigned ? DType::int64 : DType::uint64;
-    }
+    if (sizeof(T) == 1) return kSigned ? DType::int8 : DType::uint8;
+    if (sizeof(T) == 2) return kSigned ? DType::int16 : DType::uint16;
+    if (sizeof(T) == 4) return kSigned ? DType::int32 : DType::uint32;
+    return kSigned ? DType::int64 : DType::uint64;
   }
 }
 

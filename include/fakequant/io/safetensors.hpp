@@ -1,7 +1,6 @@
 // Reading and writing safetensors files. Needs nlohmann_json.
 #pragma once
 
-#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>

@@ -6,8 +6,7 @@
 
 #include "fakequant/kernels/tile.hpp"
 
-namespace fakequant::detail {
-inline namespace FAKEQUANT_ABI {
+namespace fakequant::detail::FAKEQUANT_ABI {
 
 /// One bit for each element of a batch, for each of the formula's counts and for the STE mask.
 template <class F>
@@ -142,5 +141,4 @@ FAKEQUANT_FORMULA void map_batch(const F& formula, const Tile<typename V::Elemen
   }
 }
 
-}  // namespace FAKEQUANT_ABI
-}  // namespace fakequant::detail
+}  // namespace fakequant::detail::FAKEQUANT_ABI

@@ -11,56 +11,26 @@
 #include "fakequant/kernels/dispatch.hpp"
 #include "fakequant/simd/float16.hpp"
 
-namespace fakequant::detail {
-inline namespace FAKEQUANT_ABI {
+namespace fakequant::detail::FAKEQUANT_ABI {
 
-constexpr bool converts_in_registers(ElementType type) {
-  return info(type).bytes == (is_real(type) ? 2 : 1);
+/// Converts whole batches between float and a narrower type.
+struct ConvertBatches {
+  template <class Isa, class From, class To>
+  FAKEQUANT_FORMULA static void run(const From* from, std::int64_t count, To* to) {
+    using V = typename Isa::template Lanes<float, 16>;
+    if constexpr (V::kWidth > 1) {
+      for (std::int64_t i = 0; i < count; i += V::kWidth) V::load(from + i).store(to + i);
+    }
+  }
+};
+
+/// Converts as many of the elements as registers can, and returns how many that is.
+template <class From, class To>
+std::int64_t convert_batches(const void* from, std::int64_t count, void* to) {
+  const std::int64_t whole = count - count % 32;
+  SimdIsa::enter<ConvertBatches>(static_cast<const From*>(from), whole, static_cast<To*>(to));
+  return whole;
 }
-
-/// For a multiple of 32 elements.
-struct WidenBatches {
-  template <class Isa>
-  FAKEQUANT_FORMULA static void run(ElementType type, const void* from, std::int64_t count,
-                                    float* to) {
-    using V = typename Isa::template Lanes<float, 16>;
-    const auto* words = static_cast<const std::uint16_t*>(from);
-    const auto* bytes = static_cast<const std::uint8_t*>(from);
-    if constexpr (V::kWidth > 1) {
-      if (type == ElementType::float16) {
-        for (std::int64_t i = 0; i < count; i += V::kWidth) V::load_half(words + i).store(to + i);
-      } else if (type == ElementType::bfloat16) {
-        for (std::int64_t i = 0; i < count; i += V::kWidth)
-          V::load_bfloat16(words + i).store(to + i);
-      } else {
-        for (std::int64_t i = 0; i < count; i += V::kWidth) {
-          V::load_bytes(bytes + i, type == ElementType::int8).store(to + i);
-        }
-      }
-    }
-  }
-};
-
-struct NarrowBatches {
-  template <class Isa>
-  FAKEQUANT_FORMULA static void run(ElementType type, const float* from, std::int64_t count,
-                                    void* to) {
-    using V = typename Isa::template Lanes<float, 16>;
-    auto* words = static_cast<std::uint16_t*>(to);
-    auto* bytes = static_cast<std::uint8_t*>(to);
-    if constexpr (V::kWidth > 1) {
-      if (type == ElementType::float16) {
-        for (std::int64_t i = 0; i < count; i += V::kWidth) V::load(from + i).store_half(words + i);
-      } else if (type == ElementType::bfloat16) {
-        for (std::int64_t i = 0; i < count; i += V::kWidth)
-          V::load(from + i).store_bfloat16(words + i);
-      } else {
-        for (std::int64_t i = 0; i < count; i += V::kWidth)
-          V::load(from + i).store_bytes(bytes + i);
-      }
-    }
-  }
-};
 
 template <class Stored, class Value>
 FAKEQUANT_INLINE void write_as(void* array, std::int64_t i, Value value) {
@@ -68,21 +38,14 @@ FAKEQUANT_INLINE void write_as(void* array, std::int64_t i, Value value) {
   std::memcpy(static_cast<char*>(array) + i * std::int64_t{sizeof stored}, &stored, sizeof stored);
 }
 
-FAKEQUANT_INLINE void write_integer(int bytes, void* array, std::int64_t i, std::int64_t value) {
-  if (bytes == 4) return write_as<std::uint32_t>(array, i, value);
-  if (bytes == 1) return write_as<std::uint8_t>(array, i, value);
-  if (bytes == 2) return write_as<std::uint16_t>(array, i, value);
-  write_as<std::int64_t>(array, i, value);
-}
-
 template <class T>
 FAKEQUANT_NOINLINE void widen(ElementType type, const void* from, std::int64_t count, T* to) {
   std::int64_t i = 0;
-  if constexpr (std::is_same_v<T, float>) {
-    if (converts_in_registers(type) && use_simd()) {
-      i = count - count % 32;
-      SimdIsa::enter<WidenBatches>(type, from, i, to);
-    }
+  if (std::is_same_v<T, float> && use_simd()) {
+    if (type == ElementType::float16) i = convert_batches<Half, float>(from, count, to);
+    if (type == ElementType::bfloat16) i = convert_batches<BFloat16, float>(from, count, to);
+    if (type == ElementType::int8) i = convert_batches<std::int8_t, float>(from, count, to);
+    if (type == ElementType::uint8) i = convert_batches<std::uint8_t, float>(from, count, to);
   }
   for (; i < count; ++i) {
     if (type == ElementType::float32) {
@@ -104,13 +67,11 @@ template <class T>
 FAKEQUANT_NOINLINE void narrow(ElementType type, const T* from, std::int64_t count, void* to,
                                const IntFormat& codes) {
   std::int64_t i = 0;
-  if constexpr (std::is_same_v<T, float>) {
-    if (converts_in_registers(type) && use_simd()) {
-      i = count - count % 32;
-      SimdIsa::enter<NarrowBatches>(type, from, i, to);
-    }
+  if (std::is_same_v<T, float> && use_simd()) {
+    if (type == ElementType::float16) i = convert_batches<float, Half>(from, count, to);
+    if (type == ElementType::bfloat16) i = convert_batches<float, BFloat16>(from, count, to);
+    if (info(type).bytes == 1) i = convert_batches<float, std::uint8_t>(from, count, to);
   }
-  const int bytes = info(type).bytes;
   for (; i < count; ++i) {
     if (type == ElementType::float32) {
       write_as<float>(to, i, from[i]);
@@ -121,11 +82,10 @@ FAKEQUANT_NOINLINE void narrow(ElementType type, const T* from, std::int64_t cou
       write_as<std::uint16_t>(to, i,
                               type == ElementType::float16 ? to_half(value) : to_bfloat16(value));
     } else {
-      write_integer(bytes, to, i,
-                    std::clamp(static_cast<std::int64_t>(from[i]), codes.qmin, codes.qmax));
+      const auto code = std::clamp(static_cast<std::int64_t>(from[i]), codes.qmin, codes.qmax);
+      with_integer_type(type, [=](auto zero) { write_as<decltype(zero)>(to, i, code); });
     }
   }
 }
 
-}  // namespace FAKEQUANT_ABI
-}  // namespace fakequant::detail
+}  // namespace fakequant::detail::FAKEQUANT_ABI

@@ -5,8 +5,7 @@
 #include "fakequant/simd/pack.hpp"
 #include "fakequant/simd/scalar.hpp"
 
-namespace fakequant::detail {
-inline namespace FAKEQUANT_ABI {
+namespace fakequant::detail::FAKEQUANT_ABI {
 
 #if !defined(FAKEQUANT_SIMD)
 using SimdIsa = ScalarIsa;
@@ -22,5 +21,4 @@ Entry<Arguments...> entry() {
   return &ScalarIsa::enter<Body, Arguments...>;
 }
 
-}  // namespace FAKEQUANT_ABI
-}  // namespace fakequant::detail
+}  // namespace fakequant::detail::FAKEQUANT_ABI

@@ -7,10 +7,9 @@
 
 #include "fakequant/kernels/run.hpp"
 
-namespace fakequant::detail {
-inline namespace FAKEQUANT_ABI {
+namespace fakequant::detail::FAKEQUANT_ABI {
 
-/// Adds one tile to totals of type T, as Bounding has them.
+/// Adds one tile to the minima and maxima of its cells.
 ///
 /// The `quick_` loops assume that all values are finite, and check that by adding them up. If the
 /// sum is not finite they stop, and a `careful_` loop reads the same values again, which does no
@@ -48,8 +47,8 @@ class Extremes {
       bool done = false;
       if constexpr (kQuick) done = quick_cell(stop, low, high);
       if (!done) careful_cell(stop, low, high);
-      least_[cursor_.cell] = lowest_lane(low);
-      most_[cursor_.cell] = highest_lane(high);
+      least_[cursor_.cell] = low.template extreme_lane<false>();
+      most_[cursor_.cell] = high.template extreme_lane<true>();
       x_ = stop;
       cursor_.left = cursor_.run;
       cursor_.advance(1);
@@ -236,5 +235,4 @@ Job<T> extremes_job(const Layout& x, const Executor& executor) {
   return job;
 }
 
-}  // namespace FAKEQUANT_ABI
-}  // namespace fakequant::detail
+}  // namespace fakequant::detail::FAKEQUANT_ABI

@@ -7,10 +7,9 @@
 #include <type_traits>
 
 #include "fakequant/kernels/extremes.hpp"
-#include "fakequant/kernels/fit.hpp"
+#include "fakequant/kernels/values.hpp"
 
-namespace fakequant::detail {
-inline namespace FAKEQUANT_ABI {
+namespace fakequant::detail::FAKEQUANT_ABI {
 
 /// How many elements to measure and then map at a time. They must be whole groups and whole
 /// batches; if that many would not stay in the cache, this is 0.
@@ -55,12 +54,14 @@ void run_fused(const Plan& plan, const Job<T>& job, const Saturating<T>& saturat
 
   const auto run_task = [&](std::int64_t first, std::int64_t last) {
     Arena arena;
-    Totals<Bounding<T>> ranges(2, capacity, arena);
+    Totals ranges(&TotalsOf<T, false>::kKind, 2, capacity, arena);
+    T* const least = static_cast<T*>(ranges.arrays[0]);
+    T* const most = static_cast<T*>(ranges.arrays[1]);
     auto* scale = arena.take<float>(capacity);
     auto* zero_point = arena.take<float>(capacity);
     Job<T> mapping = job;
-    Worker<T, Bounding<T>> measurer(measuring_plan, measuring, arena);
-    Worker<T, Summing> mapper(plan, mapping, arena);
+    Worker<T> measurer(measuring_plan, measuring, arena);
+    Worker<T> mapper(plan, mapping, arena);
 
     const std::int64_t stop = std::min(plan.size, last * chunks_in_task * size);
     for (std::int64_t chunk = first * chunks_in_task; chunk * size < stop; ++chunk) {
@@ -70,14 +71,14 @@ void run_fused(const Plan& plan, const Job<T>& job, const Saturating<T>& saturat
       const std::int64_t groups = std::min(capacity, plan.groups - ranges.first_group);
       ranges.clear(groups);
       measurer.run(begin, end, ranges);
-      fit_scales(rule, ranges.arrays[0], ranges.arrays[1], groups, scale, zero_point);
-      mapping.params[0].values = as_compute_type(scale, groups, ranges.arrays[0]);
-      mapping.params[1].values = as_compute_type(zero_point, groups, ranges.arrays[1]);
+      fit_scales(rule, least, most, groups, scale, zero_point);
+      mapping.params[0].values = as_compute_type(scale, groups, least);
+      mapping.params[1].values = as_compute_type(zero_point, groups, most);
       const Job<T>& chosen = saturating.choose(job, scale, groups);
       mapping.formula = chosen.formula;
       mapping.kernel = chosen.kernel;
       mapping.short_run_kernel = chosen.short_run_kernel;
-      mapper.run(begin, end, {}, ranges.first_group);
+      mapper.run(begin, end, Totals(), ranges.first_group);
       if (kept.scale == nullptr) continue;
       std::copy_n(scale, groups, kept.scale + ranges.first_group);
       std::copy_n(zero_point, groups, kept.zero_point + ranges.first_group);
@@ -86,5 +87,4 @@ void run_fused(const Plan& plan, const Job<T>& job, const Saturating<T>& saturat
   run_tasks(*job.executor, divide_up(plan.size, chunks_in_task * size), Task(run_task));
 }
 
-}  // namespace FAKEQUANT_ABI
-}  // namespace fakequant::detail
+}  // namespace fakequant::detail::FAKEQUANT_ABI

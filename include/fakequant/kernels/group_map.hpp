@@ -7,8 +7,7 @@
 #include "fakequant/core/bits.hpp"
 #include "fakequant/core/shape.hpp"
 
-namespace fakequant::detail {
-inline namespace FAKEQUANT_ABI {
+namespace fakequant::detail::FAKEQUANT_ABI {
 
 /// Axes cut into blocks, outermost first. Groups are numbered in the order that they are met.
 class GroupMap {
@@ -97,5 +96,4 @@ class GroupMap {
   Axis axes_[max_rank];
 };
 
-}  // namespace FAKEQUANT_ABI
-}  // namespace fakequant::detail
+}  // namespace fakequant::detail::FAKEQUANT_ABI

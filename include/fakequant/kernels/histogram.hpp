@@ -12,8 +12,7 @@
 #include "fakequant/kernels/map.hpp"
 #include "fakequant/kernels/run.hpp"
 
-namespace fakequant::detail {
-inline namespace FAKEQUANT_ABI {
+namespace fakequant::detail::FAKEQUANT_ABI {
 
 /// One thread's 32-bit counts. Neighbouring values go to different copies of the table, so that a
 /// run of equal ones, such as a ReLU's zeros, does not wait on one counter.
@@ -95,7 +94,7 @@ void count_bins(const F& formula, const Layout& x, const Shape& block,
   job.bind(InputOperand{&x});
   job.bind(OutputOperand{});  // it stays in the tile
   for (const T* values : params)
-    job.bind(ParamOperand<T>{in_traversal_order(plan, values, arena), false});
+    job.bind(ParamOperand<T>{plan.reorder<T>(Strided::Way::gather, values, arena), false});
   set_formula(job, formula);
 
   // Each chunk clears a table and adds it up, so it needs many more values than the table has.
@@ -120,5 +119,4 @@ void count_bins(const F& formula, const Layout& x, const Shape& block,
   run_tasks(executor, divide_up(plan.size, chunk), Task(count_chunks));
 }
 
-}  // namespace FAKEQUANT_ABI
-}  // namespace fakequant::detail
+}  // namespace fakequant::detail::FAKEQUANT_ABI

@@ -7,13 +7,23 @@
 #include "fakequant/kernels/batch.hpp"
 #include "fakequant/kernels/dispatch.hpp"
 
-namespace fakequant::detail {
-inline namespace FAKEQUANT_ABI {
+namespace fakequant::detail::FAKEQUANT_ABI {
 
 /// Hides the step from the optimizer, which would keep a running pointer even for operands that are
 /// seldom used.
 FAKEQUANT_FORMULA std::int64_t next_batch(std::int64_t start) noexcept {
   return fenced(start + kBatch);
+}
+
+/// Fills a batch of lanes: the first `left` with the cell's value, the rest with the next cell's.
+template <class Isa, class T>
+FAKEQUANT_FORMULA void mix(const T* cell, std::int64_t left, T* lanes) noexcept {
+  using V = typename Isa::template Lanes<T, 8>;
+  const V boundary(static_cast<T>(left));
+  const V next(cell[left < kBatch ? 1 : 0]);
+  for (int i = 0; i < kBatch; i += V::kWidth) {
+    select(V::load(kLaneNumbers + i) < boundary, V(*cell), next).store(lanes + i);
+  }
 }
 
 template <class T, class F, class Variant, bool Prelude = false>
@@ -75,15 +85,24 @@ struct MapLoop {
       cursor.consume(start - first);
     }
   }
+};
 
-  /// Fills a batch of lanes: the first `left` with the cell's value, the rest with the next cell's.
+template <class F, class Variant>
+struct MapLoop<float, F, Aligned<Variant>> {
   template <class Isa>
-  FAKEQUANT_FORMULA static void mix(const T* cell, std::int64_t left, T* lanes) noexcept {
-    using V = typename Isa::template Lanes<T, 8>;
-    const V boundary(static_cast<T>(left));
-    const V next(cell[left < kBatch ? 1 : 0]);
-    for (int i = 0; i < kBatch; i += V::kWidth) {
-      select(V::load(kLaneNumbers + i) < boundary, V(*cell), next).store(lanes + i);
+  FAKEQUANT_FORMULA static void run(const void* erased, const Tile<float>* shared) noexcept {
+    using V = typename Isa::template Lanes<float, 8>;
+    CellCursor cursor = shared->cursor;
+    if (cursor.left < shared->size && (cursor.run | cursor.left) % kBatch != 0)
+      return Isa::template enter<MapLoop<float, F, Common>>(erased, shared);
+    const F formula = *static_cast<const F*>(erased);
+    const Tile<float> tile = *shared;
+    for (std::int64_t start = 0;; cursor.leave_if_done()) {
+      const UniformParams<V, F::kParams> params(tile, cursor.cell);
+      do {
+        map_batch<V, Variant, false>(formula, tile, params, start);
+        if ((start = next_batch(start)) == tile.size) return;
+      } while ((cursor.left -= kBatch) > 0);
     }
   }
 };
@@ -117,13 +136,11 @@ struct ShortRunLoop {
 template <class Loop>
 inline constexpr Kernel<float> kSimdKernel = &SimdIsa::enter<Loop, const void*, const Tile<float>*>;
 
-/// The kernel of the first plain variant that takes the formula, or else of the common one.
+/// The kernel of the plain variant with this key, or else of the common one.
 template <class F, class... Variants>
-Kernel<float> plain_kernel([[maybe_unused]] const F& formula, VariantList<Variants...> /*builds*/) {
+Kernel<float> plain_kernel([[maybe_unused]] int key, VariantList<Variants...> /*variants*/) {
   Kernel<float> kernel = kSimdKernel<MapLoop<float, F, Common>>;
-  (void)((formula.template is_plain<Variants>() &&
-          (kernel = kSimdKernel<MapLoop<float, F, Variants>>, true)) ||
-         ...);
+  ((kernel = key == Variants::kKey ? kSimdKernel<MapLoop<float, F, Variants>> : kernel), ...);
   return kernel;
 }
 
@@ -144,13 +161,13 @@ FAKEQUANT_NOINLINE void set_formula(Job<T>& job, const F& formula) {
     for (int k = 0; k < F::kOutputs; ++k) {
       if (job.outputs[k].accumulates) return;
     }
-    job.kernel = plain_kernel(formula, typename F::PlainVariants());
+    const int key = formula.plain_variant();
+    job.kernel = plain_kernel<F>(key, typename F::PlainVariants());
     if constexpr (F::kTakesShortRuns) {
-      if (formula.template is_plain<PlainInteger<>>())
+      if (key == PlainInteger<>::kKey)
         job.short_run_kernel = kSimdKernel<ShortRunLoop<F, PlainInteger<>>>;
     }
   }
 }
 
-}  // namespace FAKEQUANT_ABI
-}  // namespace fakequant::detail
+}  // namespace fakequant::detail::FAKEQUANT_ABI

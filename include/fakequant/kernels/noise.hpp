@@ -9,8 +9,7 @@
 #include "fakequant/kernels/dispatch.hpp"
 #include "fakequant/kernels/prefetch.hpp"
 
-namespace fakequant::detail {
-inline namespace FAKEQUANT_ABI {
+namespace fakequant::detail::FAKEQUANT_ABI {
 
 /// Gives each position of a traversal its row-major index in the whole tensor.
 struct NoiseSource {
@@ -19,8 +18,8 @@ struct NoiseSource {
   Strided indices;
 };
 
-inline NoiseSource locate_noise(const char* op, const Options& options, const Shape& shape,
-                                const Shape& order) {
+FAKEQUANT_NOINLINE inline NoiseSource locate_noise(const char* op, const Options& options,
+                                                   const Shape& shape, const Shape& order) {
   if (!options.noise)
     fail(op, {"stochastic rounding needs options.noise = Noise{seed, stream, step}"});
   const Shape strides = row_major_strides(options.shard ? options.shard->whole : shape);
@@ -84,5 +83,4 @@ FAKEQUANT_NOINLINE void fill_noise(const NoiseSource& source, std::int64_t first
                               });
 }
 
-}  // namespace FAKEQUANT_ABI
-}  // namespace fakequant::detail
+}  // namespace fakequant::detail::FAKEQUANT_ABI

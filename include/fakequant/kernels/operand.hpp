@@ -11,8 +11,7 @@
 #include "fakequant/kernels/plan.hpp"
 #include "fakequant/kernels/prefetch.hpp"
 
-namespace fakequant::detail {
-inline namespace FAKEQUANT_ABI {
+namespace fakequant::detail::FAKEQUANT_ABI {
 
 template <class T>
 class Operand {
@@ -108,5 +107,4 @@ void write_values(const T* values, const Layout& tensor, Arena& arena) {
   operand.store(const_cast<T*>(values), 0, tensor.size(), qint32, arena);
 }
 
-}  // namespace FAKEQUANT_ABI
-}  // namespace fakequant::detail
+}  // namespace fakequant::detail::FAKEQUANT_ABI

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <numeric>
 
+#include "fakequant/core/arena.hpp"
 #include "fakequant/core/granularity.hpp"
 #include "fakequant/core/strided.hpp"
 #include "fakequant/kernels/group_map.hpp"
@@ -27,10 +28,10 @@ inline constexpr std::int64_t kMostCached = 4 * kTile;
 /// From this many elements on, a tensor is taken to come from main memory.
 inline constexpr std::int64_t kLeastUncached = 4096 * kTile;
 
-inline namespace FAKEQUANT_ABI {
+namespace FAKEQUANT_ABI {
 
 /// A kernel reads one value of each parameter for each cell. Where the groups lie in runs of at
-/// least a batch, a cell is a run. Otherwise each element is a cell.
+/// least a batch, a cell is a run. Otherwise each element is a cell. See docs/architecture.md.
 struct Plan {
   Shape order;  // of the axes, outermost first
   Shape grid;
@@ -83,10 +84,17 @@ struct Plan {
   }
   std::int64_t outer_block_groups() const { return groups / elements.outer().groups; }
 
-  /// Copies one value for each group between row-major order and the order of traversal.
-  void reorder(Strided::Way direction, void* row_major, int bytes, void* traversed) const {
+  /// Moves one value for each group into the order of traversal (`gather`), or back into row-major
+  /// order (`scatter`). It copies them only if the two orders differ.
+  template <class T>
+  FAKEQUANT_NOINLINE T* reorder(Strided::Way way, const void* values, Arena& arena) const {
+    auto* given = static_cast<T*>(const_cast<void*>(values));
+    if (!permuted) return given;
+    T* moved = arena.take<T>(groups);
+    const bool gathers = way == Strided::Way::gather;
     Strided(grid, row_major_strides(grid), order)
-        .copy(direction, row_major, bytes, 0, groups, traversed);
+        .copy(way, gathers ? given : moved, sizeof(T), 0, groups, gathers ? moved : given);
+    return moved;
   }
 
  private:

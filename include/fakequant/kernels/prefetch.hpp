@@ -5,8 +5,7 @@
 
 #include "fakequant/core/bits.hpp"
 
-namespace fakequant::detail {
-inline namespace FAKEQUANT_ABI {
+namespace fakequant::detail::FAKEQUANT_ABI {
 
 /// Memory that later tiles will need. A loop requests two cache lines of it with each batch, so
 /// that they are loaded while this tile is converted, measured or summed.
@@ -33,5 +32,4 @@ struct Prefetch {
   }
 };
 
-}  // namespace FAKEQUANT_ABI
-}  // namespace fakequant::detail
+}  // namespace fakequant::detail::FAKEQUANT_ABI

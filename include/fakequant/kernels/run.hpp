@@ -4,12 +4,32 @@
 #include <algorithm>
 #include <atomic>
 #include <cstdint>
+#include <exception>
 
-#include "fakequant/kernels/tasks.hpp"
 #include "fakequant/kernels/worker.hpp"
 
-namespace fakequant::detail {
-inline namespace FAKEQUANT_ABI {
+namespace fakequant::detail::FAKEQUANT_ABI {
+
+/// Runs work items 0 to count - 1, each in the standard floating-point mode. If one runs out of
+/// memory, the exception is thrown from here, since a pool's thread would end the program for it.
+FAKEQUANT_NOINLINE inline void run_tasks(const Executor& executor, std::int64_t count, Task work) {
+  std::exception_ptr error;
+  [[maybe_unused]] std::atomic<bool> failed{false};
+  const auto guarded = [&](std::int64_t first, std::int64_t last) {
+    const StandardFloats floats;
+#if FAKEQUANT_HAS_EXCEPTIONS
+    try {
+      work(first, last);
+    } catch (...) {
+      if (!failed.exchange(true)) error = std::current_exception();
+    }
+#else
+    work(first, last);
+#endif
+  };
+  executor.run(count, Task(guarded));
+  if (error) std::rethrow_exception(error);
+}
 
 inline constexpr std::int64_t kLeastChunk = 64 * kTile;
 inline constexpr std::int64_t kMostChunks = 256;
@@ -32,9 +52,9 @@ struct GroupRange {
         count(divide_up(end, plan.outer_block_size()) * plan.outer_block_groups() - first) {}
 };
 
-template <class T, class Rule>
-Counts run_in_chunks(const Plan& plan, const Job<T>& job, const Totals<Rule>& totals,
-                     std::int64_t size, Arena& arena) {
+template <class T>
+Counts run_in_chunks(const Plan& plan, const Job<T>& job, const Totals& totals, std::int64_t size,
+                     Arena& arena) {
   const std::int64_t chunks = divide_up(plan.size, size);
   const auto end_of = [&](std::int64_t chunk) { return std::min(plan.size, (chunk + 1) * size); };
   const auto groups_of = [&](std::int64_t chunk) {
@@ -46,17 +66,17 @@ Counts run_in_chunks(const Plan& plan, const Job<T>& job, const Totals<Rule>& to
   for (std::int64_t chunk = 0; totals.count > 0 && chunk < chunks; ++chunk) {
     offsets[chunk + 1] = offsets[chunk] + groups_of(chunk).count + kBatch;
   }
-  const Totals<Rule> partial(totals.count, offsets[chunks], arena);
+  const Totals partial(totals.kind, totals.count, offsets[chunks], arena);
 
   std::atomic<std::int64_t> counts[kMaxOperands] = {};
   const auto run_chunks = [&](std::int64_t first, std::int64_t last) {
     Arena own_arena;
-    Worker<T, Rule> worker(plan, job, own_arena);
+    Worker<T> worker(plan, job, own_arena);
     for (std::int64_t chunk = first; chunk < last; ++chunk) {
       const GroupRange groups = groups_of(chunk);
-      Totals<Rule> own = partial;
+      Totals own = partial;
       own.first_group = groups.first;
-      for (int k = 0; k < own.count; ++k) own.arrays[k] += offsets[chunk];
+      for (int k = 0; k < own.count; ++k) own.arrays[k] = partial.at(k, offsets[chunk]);
       own.clear(groups.count);
       worker.run(chunk * size, end_of(chunk), own);
     }
@@ -67,8 +87,8 @@ Counts run_in_chunks(const Plan& plan, const Job<T>& job, const Totals<Rule>& to
   for (int k = 0; k < totals.count; ++k) {
     for (std::int64_t chunk = 0; chunk < chunks; ++chunk) {
       const GroupRange groups = groups_of(chunk);
-      Totals<Rule>::combine(k, partial.arrays[k] + offsets[chunk], groups.count,
-                            totals.arrays[k] + groups.first);
+      totals.kind->combine(k, totals.at(k, groups.first), partial.at(k, offsets[chunk]),
+                           groups.count, 1, 0);
     }
   }
   Counts result;
@@ -77,37 +97,20 @@ Counts run_in_chunks(const Plan& plan, const Job<T>& job, const Totals<Rule>& to
 }
 
 /// Fills `totals`, in the order of traversal.
-template <class T, class Rule>
-Counts run_job(const Plan& plan, const Job<T>& job, const Totals<Rule>& totals, Arena& arena) {
+template <class T>
+FAKEQUANT_NOINLINE Counts run_job(const Plan& plan, const Job<T>& job, const Totals& totals,
+                                  Arena& arena) {
   if (totals.count > 0) totals.clear(plan.groups);
   if (plan.size == 0) return {};
   if (plan.size > kLeastChunk &&
-      (!job.executor->is_serial() || (Rule::kOrderMatters && totals.count > 0))) {
+      (!job.executor->is_serial() || (totals.count > 0 && totals.kind->order_matters))) {
     const std::int64_t size = chunk_size(plan, totals.count > 0);
     if (size < plan.size) return run_in_chunks(plan, job, totals, size, arena);
   }
   Arena own_arena;
-  Worker<T, Rule> worker(plan, job, own_arena);
+  Worker<T> worker(plan, job, own_arena);
   worker.run(0, plan.size, totals);
   return worker.counts();
 }
 
-/// Values for each group, from row-major order to that of the traversal.
-template <class T>
-FAKEQUANT_NOINLINE const T* in_traversal_order(const Plan& plan, const T* values, Arena& arena) {
-  if (!plan.permuted) return values;
-  T* traversed = arena.take<T>(plan.groups);
-  plan.reorder(Strided::Way::gather, const_cast<T*>(values), sizeof(T), traversed);
-  return traversed;
-}
-
-template <class T>
-FAKEQUANT_NOINLINE T* in_row_major_order(const Plan& plan, T* traversed, Arena& arena) {
-  if (!plan.permuted) return traversed;
-  T* values = arena.take<T>(plan.groups);
-  plan.reorder(Strided::Way::scatter, values, sizeof(T), traversed);
-  return values;
-}
-
-}  // namespace FAKEQUANT_ABI
-}  // namespace fakequant::detail
+}  // namespace fakequant::detail::FAKEQUANT_ABI

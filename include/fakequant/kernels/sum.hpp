@@ -6,8 +6,7 @@
 #include "fakequant/kernels/dispatch.hpp"
 #include "fakequant/kernels/tile.hpp"
 
-namespace fakequant::detail {
-inline namespace FAKEQUANT_ABI {
+namespace fakequant::detail::FAKEQUANT_ABI {
 
 /// The sum of a cell's terms, in an order that no instruction set changes: each batch is folded to
 /// eight lanes, and those go into four doubles.
@@ -93,10 +92,4 @@ struct SumLoop {
   }
 };
 
-template <class T>
-Entry<const Tile<T>*, int> sum_kernel() {
-  return entry<SumLoop, const Tile<T>*, int>();
-}
-
-}  // namespace FAKEQUANT_ABI
-}  // namespace fakequant::detail
+}  // namespace fakequant::detail::FAKEQUANT_ABI

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <bitset>
 #include <cstdint>
 
 #include "fakequant/core/options.hpp"
@@ -10,8 +11,7 @@
 #include "fakequant/kernels/plan.hpp"
 #include "fakequant/kernels/prefetch.hpp"
 
-namespace fakequant::detail {
-inline namespace FAKEQUANT_ABI {
+namespace fakequant::detail::FAKEQUANT_ABI {
 
 inline constexpr float kLaneNumbers[kBatch] = {0,  1,  2,  3,  4,  5,  6,  7,  8,  9,  10,
                                                11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21,
@@ -108,14 +108,7 @@ struct Job {
 };
 
 FAKEQUANT_FORMULA int count_bits(std::uint32_t bits) noexcept {
-#if defined(__GNUC__)
-  return __builtin_popcount(bits);
-#else
-  int count = 0;
-  for (; bits != 0; bits &= bits - 1) ++count;
-  return count;
-#endif
+  return static_cast<int>(std::bitset<32>(bits).count());
 }
 
-}  // namespace FAKEQUANT_ABI
-}  // namespace fakequant::detail
+}  // namespace fakequant::detail::FAKEQUANT_ABI

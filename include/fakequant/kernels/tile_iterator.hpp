@@ -9,8 +9,7 @@
 #include "fakequant/kernels/tile.hpp"
 #include "fakequant/kernels/values.hpp"
 
-namespace fakequant::detail {
-inline namespace FAKEQUANT_ABI {
+namespace fakequant::detail::FAKEQUANT_ABI {
 
 /// Which groups the cells of one tile belong to.
 struct TileCells {
@@ -258,5 +257,4 @@ class TileIterator {
   T* staged_[kMaxOperands];
 };
 
-}  // namespace FAKEQUANT_ABI
-}  // namespace fakequant::detail
+}  // namespace fakequant::detail::FAKEQUANT_ABI

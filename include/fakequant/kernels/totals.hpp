@@ -6,89 +6,89 @@
 
 #include "fakequant/kernels/tile_iterator.hpp"
 
-namespace fakequant::detail {
-inline namespace FAKEQUANT_ABI {
+namespace fakequant::detail::FAKEQUANT_ABI {
 
-// A rule says how totals start and how two of them combine.
-
-struct Summing {
-  using Value = double;
-  static constexpr bool kOrderMatters = true;
-  static double identity(int /*k*/) { return 0; }
-  static double combine(int /*k*/, double a, double b) {
-    return (One<double>(a) + One<double>(b)).value;
-  }
+/// What kind of totals a job has. It holds functions, so that the main loop is compiled only once.
+struct TotalsKind {
+  std::int64_t bytes;
+  bool order_matters;
+  /// Starts `count` totals of array k.
+  void (*clear)(int k, void* totals, std::int64_t count);
+  /// Takes in `count` values. Each `block` of them goes to one total, but the first block is
+  /// shorter by `phase`.
+  void (*combine)(int k, void* totals, const void* values, std::int64_t count, std::int64_t block,
+                  std::int64_t phase);
 };
 
-/// Total 0 is the least value and total 1 the greatest.
-template <class T>
-struct Bounding {
-  using Value = T;
-  static constexpr bool kOrderMatters = false;
-  static T identity(int k) {
-    return (k == 0 ? infinity<One<T>>() : negative_infinity<One<T>>()).value;
+/// With `Sums`, every array holds sums. Otherwise array 0 holds minima, and array 1 maxima.
+template <class T, bool Sums>
+struct TotalsOf {
+  using V = One<T>;
+
+  static void clear(int k, void* totals, std::int64_t count) {
+    fill(Sums ? T(0) : (k == 0 ? infinity<V>() : negative_infinity<V>()).value, count,
+         static_cast<T*>(totals));
   }
-  static T combine(int k, T a, T b) {
-    return (k == 0 ? min(One<T>(a), One<T>(b)) : max(One<T>(a), One<T>(b))).value;
+
+  static void combine(int k, void* totals, const void* values, std::int64_t count,
+                      std::int64_t block, std::int64_t phase) {
+    const auto with = [k](T a, T b) {
+      return (Sums ? V(a) + V(b) : k == 0 ? min(V(a), V(b)) : max(V(a), V(b))).value;
+    };
+    const auto* from = static_cast<const T*>(values);
+    auto* total = static_cast<T*>(totals);
+    for (std::int64_t i = 0; block == 1 && i < count; ++i) total[i] = with(total[i], from[i]);
+    for (std::int64_t i = 0, end = block - phase; block > 1 && i < count; end += block, ++total) {
+      T value = *total;
+      for (; i < std::min(end, count); ++i) value = with(value, from[i]);
+      *total = value;
+    }
   }
+
+  static constexpr TotalsKind kKind{sizeof(T), Sums, &clear, &combine};
 };
 
 /// Arrays of totals, for the groups from `first_group` on.
-template <class Rule>
 struct Totals {
-  using Value = typename Rule::Value;
-
+  const TotalsKind* kind = nullptr;
   int count = 0;
   std::int64_t first_group = 0;
-  Value* arrays[kMaxOperands] = {};
+  void* arrays[kMaxOperands];
 
   Totals() = default;
-  FAKEQUANT_NOINLINE Totals(int array_count, std::int64_t groups, Arena& arena)
-      : count(array_count) {
-    for (int k = 0; k < count; ++k) arrays[k] = arena.take<Value>(groups);
+  FAKEQUANT_NOINLINE Totals(const TotalsKind* of, int array_count, std::int64_t groups,
+                            Arena& arena)
+      : kind(of), count(array_count) {
+    for (int k = 0; k < count; ++k) arrays[k] = arena.take<char>((groups + kBatch) * kind->bytes);
+  }
+
+  void* at(int k, std::int64_t group) const {
+    return static_cast<char*>(arrays[k]) + (group - first_group) * kind->bytes;
   }
 
   FAKEQUANT_NOINLINE void clear(std::int64_t groups) const {
-    for (int k = 0; k < count; ++k) fill(Rule::identity(k), groups, arrays[k]);
+    for (int k = 0; k < count; ++k) kind->clear(k, arrays[k], groups);
   }
 
   /// Takes in one value of `cells` for each of the positions [first, first + length) of `map`.
   FAKEQUANT_NOINLINE void collect(const Totals& cells, const GroupMap& map, std::int64_t first,
                                   std::int64_t length) const {
-    const std::int64_t block = map.inner().block;
     map.for_each_segment(first, length, [&](const GroupMap::Segment& segment) {
       for (int k = 0; k < count; ++k) {
-        const Value* from = cells.arrays[k] + segment.done;
-        Value* total = arrays[k] + (segment.group - first_group);
-        if (block == 1) {
-          combine(k, from, segment.length, total);
-          continue;
-        }
-        for (std::int64_t i = 0, end = block - segment.phase; i < segment.length;
-             end += block, ++total) {
-          Value value = *total;
-          for (; i < std::min(end, segment.length); ++i) value = Rule::combine(k, value, from[i]);
-          *total = value;
-        }
+        kind->combine(k, at(k, segment.group), cells.at(k, segment.done), segment.length,
+                      map.inner().block, segment.phase);
       }
     });
   }
 
-  FAKEQUANT_NOINLINE static void combine(int k, const Value* from, std::int64_t length,
-                                         Value* totals) {
-    for (std::int64_t i = 0; i < length; ++i) totals[i] = Rule::combine(k, totals[i], from[i]);
-  }
-
   /// Combines the first `length` values of each array, which repeat with this period, into the
   /// first `period` of them.
-  FAKEQUANT_NOINLINE void fold(std::int64_t length, std::int64_t period) const {
-    for (int k = 0; k < count; ++k) {
-      for (std::int64_t i = length - 1; i >= period; --i) {
-        arrays[k][i - period] = Rule::combine(k, arrays[k][i - period], arrays[k][i]);
-      }
+  void fold(std::int64_t length, std::int64_t period) const {
+    for (std::int64_t from = (length - 1) / period * period; from > 0; from -= period) {
+      for (int k = 0; k < count; ++k)
+        kind->combine(k, at(k, from - period), at(k, from), std::min(period, length - from), 1, 0);
     }
   }
 };
 
-}  // namespace FAKEQUANT_ABI
-}  // namespace fakequant::detail
+}  // namespace fakequant::detail::FAKEQUANT_ABI

@@ -6,10 +6,9 @@
 
 #include "fakequant/kernels/totals.hpp"
 
-namespace fakequant::detail {
-inline namespace FAKEQUANT_ABI {
+namespace fakequant::detail::FAKEQUANT_ABI {
 
-template <class T, class Rule>
+template <class T>
 class Worker {
  public:
   Worker(const Plan& plan, const Job<T>& job, Arena& arena)
@@ -18,20 +17,20 @@ class Worker {
   const Counts& counts() const { return tiles_.counts; }
 
   /// Adds to `totals`. The job's parameters start at `first_param`.
-  FAKEQUANT_NOINLINE void run(std::int64_t begin, std::int64_t end, const Totals<Rule>& totals,
+  FAKEQUANT_NOINLINE void run(std::int64_t begin, std::int64_t end, const Totals& totals,
                               std::int64_t first_param = 0) {
     const std::int64_t ring_length = tiles_.ring() + kBatch;
     const bool has_ring = tiles_.ring() > 0 && totals.count > 0;
-    if (has_ring) clear(ring_, totals.count, ring_length, ring_length);
+    if (has_ring) clear(ring_, totals, ring_length, ring_length);
     for (tiles_.seek(begin, end, first_param); tiles_.next();) {
       const TileCells& source = tiles_.cells;
       const bool staged = source.kind == TileCells::staged && totals.count > 0;
       if (staged)
-        clear(staged_, totals.count, tiles_.staged_capacity(),
+        clear(staged_, totals, tiles_.staged_capacity(),
               std::max<std::int64_t>(source.count, kBatch));
       for (int k = 0; k < totals.count; ++k) {
         tiles_.tile.totals[k] = source.kind == TileCells::direct
-                                    ? totals.arrays[k] + (source.group - totals.first_group)
+                                    ? totals.at(k, source.group)
                                     : (staged ? staged_ : ring_).arrays[k];
       }
       tiles_.tile.sums = totals.count;
@@ -47,8 +46,9 @@ class Worker {
   }
 
  private:
-  void clear(Totals<Rule>& cells, int count, std::int64_t capacity, std::int64_t length) {
-    if (cells.count == 0) cells = Totals<Rule>(count, capacity, arena_);
+  FAKEQUANT_NOINLINE void clear(Totals& cells, const Totals& like, std::int64_t capacity,
+                                std::int64_t length) {
+    if (cells.count == 0) cells = Totals(like.kind, like.count, capacity, arena_);
     cells.clear(length);
   }
 
@@ -56,9 +56,8 @@ class Worker {
   const Job<T>& job_;
   Arena& arena_;
   TileIterator<T> tiles_;
-  Totals<Rule> ring_;
-  Totals<Rule> staged_;
+  Totals ring_;
+  Totals staged_;
 };
 
-}  // namespace FAKEQUANT_ABI
-}  // namespace fakequant::detail
+}  // namespace fakequant::detail::FAKEQUANT_ABI

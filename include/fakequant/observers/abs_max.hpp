@@ -24,21 +24,21 @@ FAKEQUANT_PREBUILT(mirror_ends<>);
 /// Its range is [-m, m] for the largest magnitude m, whatever the scheme's symmetry.
 class AbsMaxObserver : public detail::RangeObserver<AbsMaxObserver> {
  public:
-  FAKEQUANT_MEMBER explicit AbsMaxObserver(const Scheme& scheme) : RangeObserver(scheme) {}
+  FAKEQUANT_LAZY explicit AbsMaxObserver(const Scheme& scheme) : RangeObserver(scheme) {}
 
   /// Ends the step.
-  FAKEQUANT_MEMBER void commit() {
+  FAKEQUANT_LAZY void commit() {
     commit_extremes();
     detail::mirror_ends(range_);
   }
 
   /// As if this observer had also seen the other's tensors.
-  FAKEQUANT_MEMBER void merge(const AbsMaxObserver& other) { merge_extremes(other); }
+  FAKEQUANT_LAZY void merge(const AbsMaxObserver& other) { merge_extremes(other); }
 
-  FAKEQUANT_MEMBER State state() const { return range_state(); }
+  FAKEQUANT_LAZY State state() const { return range_state(); }
 
   /// Changes nothing if it fails.
-  FAKEQUANT_MEMBER void load_state(const State& state) {
+  FAKEQUANT_LAZY void load_state(const State& state) {
     AbsMaxObserver loaded = *this;
     loaded.load_range_state(state);
     const detail::Bounds& range = loaded.range_;

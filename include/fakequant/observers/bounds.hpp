@@ -29,16 +29,15 @@ FAKEQUANT_BOUNDARY void fit_op(const Scheme& scheme, const Shape& grid, const T*
   const StandardFloats floats;
   Arena arena;
   const Fitted fitted = fit_scheme(scheme, least, most, grid.elements(), arena);
-  QParamsWriter::assign(target, scheme, grid, fitted.scale, fitted.zero_point, fitted.tensor_scale);
+  QParamsAccess::assign(target, scheme, grid, fitted.scale, fitted.zero_point, fitted.tensor_scale);
 }
 FAKEQUANT_PREBUILT_OP(fit_op);
 
 // These loops are behind the boundary because a step runs them, and a Debug build would be slow.
 
 template <class T>
-FAKEQUANT_BOUNDARY FAKEQUANT_NOINLINE void widen_ends(double* least, double* most,
-                                                      const T* other_least, const T* other_most,
-                                                      std::size_t count) {
+FAKEQUANT_BOUNDARY void widen_ends(double* least, double* most, const T* other_least,
+                                   const T* other_most, std::size_t count) {
   using V = One<double>;
   const StandardFloats floats;
   for (std::size_t i = 0; i < count; ++i) {
@@ -49,8 +48,7 @@ FAKEQUANT_BOUNDARY FAKEQUANT_NOINLINE void widen_ends(double* least, double* mos
 FAKEQUANT_PREBUILT_OP(widen_ends);
 
 template <class T>
-FAKEQUANT_BOUNDARY FAKEQUANT_NOINLINE void clear_ends(std::vector<T>& least, std::vector<T>& most,
-                                                      std::size_t count) {
+FAKEQUANT_BOUNDARY void clear_ends(std::vector<T>& least, std::vector<T>& most, std::size_t count) {
   most.reserve(count);
   least.assign(count, infinity<One<T>>().value);
   most.assign(count, negative_infinity<One<T>>().value);
@@ -64,20 +62,31 @@ inline std::int64_t add_counts(std::int64_t a, std::int64_t b) {
   return std::min(a + b, kMostCount);
 }
 
-inline namespace FAKEQUANT_ABI {
-
-inline std::int64_t load_count(const char* op, const State& state, const std::string& name) {
+FAKEQUANT_LAZY std::int64_t load_count(const char* op, const State& state,
+                                       const std::string& name) {
   const std::int64_t count = state_array<std::int64_t>(op, state, name.c_str(), 1)[0];
   if (count < 0 || count > kMostCount) fail(op, {"the state has a count of ", count});
   return count;
 }
 
-inline void check_same_scheme(const char* op, const Scheme& own, const Scheme& other) {
+FAKEQUANT_LAZY void check_same_scheme(const char* op, const Scheme& own, const Scheme& other) {
   if (other == own) return;
   fail(op, {"cannot merge '", other, "' into '", own, "': ", scheme_difference(own, other)});
 }
 
-}  // namespace FAKEQUANT_ABI
+/// Each range must be finite and in order, or else +inf and -inf. A message puts the number of a
+/// bad one between `before` and `after`.
+template <class T>
+FAKEQUANT_TAGGED void check_ranges(const char* op, Span<const T> least, Span<const T> most,
+                                   const char* before, const char* after = "") {
+  using Bits = FloatLayout<T>;
+  for (std::size_t i = 0; i < least.size(); ++i) {
+    const bool none =
+        bits_of(least[i]) == Bits::kInfinity && bits_of(most[i]) == (Bits::kInfinity | Bits::kSign);
+    if (!none && !(is_finite(least[i]) && is_finite(most[i]) && least[i] <= most[i]))
+      fail(op, {before, i, after, " has the range [", least[i], ", ", most[i], "]"});
+  }
+}
 
 /// The ends of each group; +inf and -inf for a group that has none yet.
 struct Bounds {
@@ -96,74 +105,65 @@ struct Bounds {
   }
 
   /// After this, growing to so many groups cannot fail.
-  void reserve(std::size_t groups) {
+  FAKEQUANT_LAZY void reserve(std::size_t groups) {
     least.reserve(groups);
     most.reserve(groups);
   }
 
-  FAKEQUANT_MEMBER void remember(Undo& undo, std::size_t groups) {
+  FAKEQUANT_LAZY void remember(Undo& undo, std::size_t groups) {
     undo.save_vector(least, groups);
     undo.save_vector(most, groups);
     undo.save(non_finite);
   }
 
-  FAKEQUANT_MEMBER void clear(std::size_t groups) {
+  FAKEQUANT_LAZY void clear(std::size_t groups) {
     clear_ends(least, most, groups);
     non_finite = 0;
   }
 
-  FAKEQUANT_MEMBER void widen_group(std::size_t group, double other_least, double other_most) {
+  FAKEQUANT_LAZY void widen_group(std::size_t group, double other_least, double other_most) {
     widen_ends(&least[group], &most[group], &other_least, &other_most, 1);
   }
 
   /// Widens `count` groups from `first` on, by the other's from `others_first` on.
-  FAKEQUANT_MEMBER void widen_part(std::size_t first, const Bounds& other, std::size_t others_first,
-                                   std::size_t count) {
+  FAKEQUANT_LAZY void widen_part(std::size_t first, const Bounds& other, std::size_t others_first,
+                                 std::size_t count) {
     widen_ends(least.data() + first, most.data() + first, other.least.data() + others_first,
                other.most.data() + others_first, count);
   }
 
-  FAKEQUANT_MEMBER void widen(const Bounds& other) {
+  FAKEQUANT_LAZY void widen(const Bounds& other) {
     widen_part(0, other, 0, size());
     non_finite = add_counts(non_finite, other.non_finite);
   }
 
   template <class T>
-  FAKEQUANT_MEMBER void widen(const Ranges<T>& other) {
+  FAKEQUANT_TAGGED void widen(const Ranges<T>& other) {
     widen_ends<T>(least.data(), most.data(), other.least, other.most, size());
     non_finite = add_counts(non_finite, other.non_finite);
   }
 
-  void save_ends(State& state, const std::string& prefix) const {
+  FAKEQUANT_LAZY void save_ends(State& state, const std::string& prefix) const {
     state[prefix + "min"] = least;
     state[prefix + "max"] = most;
   }
 
-  void save(State& state, const std::string& prefix) const {
+  FAKEQUANT_LAZY void save(State& state, const std::string& prefix) const {
     save_ends(state, prefix);
     state[prefix + "non_finite"] = std::vector<std::int64_t>{non_finite};
   }
 
-  FAKEQUANT_MEMBER void load_ends(const char* op, const State& state, const std::string& prefix,
-                                  std::size_t groups) {
+  FAKEQUANT_LAZY void load_ends(const char* op, const State& state, const std::string& prefix,
+                                std::size_t groups) {
     const auto& saved_least = state_array<double>(op, state, (prefix + "min").c_str(), groups);
     const auto& saved_most = state_array<double>(op, state, (prefix + "max").c_str(), groups);
-    clear(groups);
-    for (std::size_t i = 0; i < groups; ++i) {
-      const bool none = bits_of(saved_least[i]) == bits_of(least[i]) &&
-                        bits_of(saved_most[i]) == bits_of(most[i]);
-      if (!none && !(is_finite(saved_least[i]) && is_finite(saved_most[i]) &&
-                     saved_least[i] <= saved_most[i])) {
-        fail(op, {"group ", i, " of the state has the range [", saved_least[i], ", ", saved_most[i],
-                  "]"});
-      }
-    }
+    check_ranges<double>(op, saved_least, saved_most, "group ", " of the state");
     least = saved_least;
     most = saved_most;
   }
 
-  FAKEQUANT_MEMBER void load(const char* op, const State& state, const std::string& prefix,
-                             std::size_t groups) {
+  FAKEQUANT_LAZY void load(const char* op, const State& state, const std::string& prefix,
+                           std::size_t groups) {
     load_ends(op, state, prefix, groups);
     non_finite = load_count(op, state, prefix + "non_finite");
   }

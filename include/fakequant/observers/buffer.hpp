@@ -22,7 +22,7 @@ namespace detail {
 
 inline constexpr std::int64_t kBufferMark = 0x4651'4F42'5300'0001;  // "FQOBS", version 1
 
-inline namespace FAKEQUANT_ABI {
+namespace FAKEQUANT_ABI {
 
 template <class Sequence>
 void append_words(const Sequence& values, std::vector<std::int64_t>& words) {
@@ -117,12 +117,10 @@ Observer merged_buffers(const char* op, const Observer& like, Span<const std::in
 }  // namespace FAKEQUANT_ABI
 }  // namespace detail
 
-inline namespace FAKEQUANT_ABI {
-
 /// An observer's state as plain words. Workers that hold the same grid, and have taken as many
 /// steps, give buffers of one length.
 template <class Observer>
-std::vector<std::int64_t> to_buffer(const Observer& observer) {
+FAKEQUANT_TAGGED std::vector<std::int64_t> to_buffer(const Observer& observer) {
   const State state = observer.state();
   std::vector<std::int64_t> words{detail::kBufferMark, static_cast<std::int64_t>(state.size())};
   for (const auto& [name, array] : state) {
@@ -136,14 +134,14 @@ std::vector<std::int64_t> to_buffer(const Observer& observer) {
 /// Replaces the observer by the merge of the buffers of all workers, its own among them. They come
 /// in any order, and may be padded with zeros. It changes nothing if it fails.
 template <class Observer>
-void merge_all_steps(Observer& observer, Span<const std::int64_t> buffers) {
+FAKEQUANT_TAGGED void merge_all_steps(Observer& observer, Span<const std::int64_t> buffers) {
   observer = detail::merged_buffers("merge_all_steps", observer, buffers, [](const State&) {});
 }
 
 /// The same for the current step alone, between `accumulate` and `commit`. What the workers have
 /// committed must be the same, and is kept once: so this can be called at every step.
 template <class Observer>
-void merge_current_step(Observer& observer, Span<const std::int64_t> buffers) {
+FAKEQUANT_TAGGED void merge_current_step(Observer& observer, Span<const std::int64_t> buffers) {
   constexpr const char* kOp = "merge_current_step";
   State committed;
   Observer merged = detail::merged_buffers(kOp, observer, buffers, [&](State state) {
@@ -163,5 +161,4 @@ void merge_current_step(Observer& observer, Span<const std::int64_t> buffers) {
   observer = std::move(merged);
 }
 
-}  // namespace FAKEQUANT_ABI
 }  // namespace fakequant

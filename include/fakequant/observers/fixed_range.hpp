@@ -14,12 +14,12 @@ namespace fakequant {
 class FixedRangeObserver {
  public:
   /// For a scheme with one group.
-  FAKEQUANT_MEMBER FixedRangeObserver(const Scheme& scheme, double lower, double upper)
+  FAKEQUANT_LAZY FixedRangeObserver(const Scheme& scheme, double lower, double upper)
       : FixedRangeObserver(scheme, std::vector<double>{lower}, std::vector<double>{upper}) {}
 
   /// One range for each group, in row-major order.
-  FAKEQUANT_MEMBER FixedRangeObserver(const Scheme& scheme, std::vector<double> lower,
-                                      std::vector<double> upper)
+  FAKEQUANT_LAZY FixedRangeObserver(const Scheme& scheme, std::vector<double> lower,
+                                    std::vector<double> upper)
       : range_{std::move(lower), std::move(upper)} {
     const detail::StandardFloats floats;
     check_ranges(detail::check_scheme(kName, scheme));
@@ -29,7 +29,7 @@ class FixedRangeObserver {
   const Scheme& scheme() const { return qparams_.scheme(); }
 
   template <class X>
-  FAKEQUANT_MEMBER void accumulate(const X& x, const Options& options = {}) {
+  FAKEQUANT_TAGGED void accumulate(const X& x, const Options& options = {}) {
     const AnyView input(x);
     const Granularity& granularity = scheme().granularity;
     detail::Arena arena;
@@ -46,15 +46,15 @@ class FixedRangeObserver {
   }
 
   template <class X>
-  FAKEQUANT_MEMBER void observe(const X& x, const Options& options = {}) {
+  FAKEQUANT_TAGGED void observe(const X& x, const Options& options = {}) {
     accumulate(x, options);
     commit();
   }
 
   static bool ready() { return true; }
-  QParams qparams() const { return qparams_; }
-  void qparams(QParams& target) const {
-    detail::QParamsWriter::assign(target, scheme(), qparams_.grid(), qparams_.scale().data(),
+  FAKEQUANT_LAZY QParams qparams() const { return qparams_; }
+  FAKEQUANT_LAZY void qparams(QParams& target) const {
+    detail::QParamsAccess::assign(target, scheme(), qparams_.grid(), qparams_.scale().data(),
                                   qparams_.zero_point().data(), qparams_.tensor_scale());
   }
 
@@ -63,7 +63,7 @@ class FixedRangeObserver {
   std::int64_t non_finite_count() const { return range_.non_finite + step_non_finite_; }
 
   /// Adds the counts of an observer of the same range.
-  FAKEQUANT_MEMBER void merge(const FixedRangeObserver& other) {
+  FAKEQUANT_LAZY void merge(const FixedRangeObserver& other) {
     detail::check_same_scheme(kName, scheme(), other.scheme());
     check_same_range(other.range_);
     range_.non_finite = detail::add_counts(range_.non_finite, other.range_.non_finite);
@@ -73,7 +73,7 @@ class FixedRangeObserver {
   /// Keeps the range.
   void reset() { range_.non_finite = step_non_finite_ = 0; }
 
-  FAKEQUANT_MEMBER State state() const {
+  FAKEQUANT_LAZY State state() const {
     State state = detail::state_of(kName, scheme());
     range_.save(state, "");
     state["step_non_finite"] = std::vector<std::int64_t>{step_non_finite_};
@@ -81,7 +81,7 @@ class FixedRangeObserver {
   }
 
   /// Changes nothing if it fails.
-  FAKEQUANT_MEMBER void load_state(const State& state) {
+  FAKEQUANT_LAZY void load_state(const State& state) {
     detail::check_state_of(kName, state, kName, scheme());
     detail::Bounds range;
     range.load(kName, state, "", range_.size());
@@ -94,11 +94,11 @@ class FixedRangeObserver {
   friend detail::Undo;
   static constexpr const char* kName = "FixedRangeObserver";
 
-  FAKEQUANT_MEMBER void remember(detail::Undo& undo, std::size_t /*groups*/) {
+  FAKEQUANT_LAZY void remember(detail::Undo& undo, std::size_t /*groups*/) {
     undo.save(range_.non_finite, step_non_finite_);
   }
 
-  FAKEQUANT_MEMBER void check_ranges(const Scheme& scheme) const {
+  FAKEQUANT_LAZY void check_ranges(const Scheme& scheme) const {
     const auto& [lower, upper, non_finite] = range_;
     if (lower.empty() || lower.size() != upper.size()) {
       detail::fail(kName, {"needs a lower and an upper end for each group, got ", lower.size(),
@@ -115,7 +115,7 @@ class FixedRangeObserver {
     }
   }
 
-  FAKEQUANT_MEMBER void check_same_range(const detail::Bounds& other) const {
+  FAKEQUANT_LAZY void check_same_range(const detail::Bounds& other) const {
     constexpr const char* kDiffers = "the other's fixed range differs from its own: ";
     if (other.size() != range_.size()) {
       detail::fail(kName, {kDiffers, "it has ", other.size(), " groups, not ", range_.size()});

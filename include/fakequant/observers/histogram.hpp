@@ -5,7 +5,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <mutex>
-#include <string>
 #include <utility>
 #include <vector>
 
@@ -69,7 +68,7 @@ class HistogramObserver : public detail::RangeObserver<HistogramObserver<Reading
   static constexpr std::int64_t max_total_bins = 1 << 26;
 
   /// Each group has `bins` bins, of which more than half span its values and zero.
-  FAKEQUANT_MEMBER explicit HistogramObserver(const Scheme& scheme, Reading reading = {},
+  FAKEQUANT_TAGGED explicit HistogramObserver(const Scheme& scheme, Reading reading = {},
                                               std::int64_t bins = 2048)
       : Base(scheme), reading_(std::move(reading)), bins_(bins) {
     if (bins < min_bins || bins > max_bins) {
@@ -81,12 +80,12 @@ class HistogramObserver : public detail::RangeObserver<HistogramObserver<Reading
 
   /// Adds a tensor to the current step. NaNs and infinities are skipped and counted.
   template <class X>
-  FAKEQUANT_MEMBER void accumulate(const X& x, const Options& options = {}) {
+  FAKEQUANT_TAGGED void accumulate(const X& x, const Options& options = {}) {
     count<detail::RealOf<X>>(AnyView(x), options);
   }
 
   /// Ends the step.
-  FAKEQUANT_MEMBER void commit() {
+  FAKEQUANT_TAGGED void commit() {
     if (step_.has_any()) chosen_.expire();
     add(step_, step_counts_, range_, counts_);
     step_.clear(step_.size());
@@ -94,7 +93,7 @@ class HistogramObserver : public detail::RangeObserver<HistogramObserver<Reading
   }
 
   /// As if this observer had also seen the other's tensors.
-  FAKEQUANT_MEMBER void merge(const HistogramObserver& other) {
+  FAKEQUANT_TAGGED void merge(const HistogramObserver& other) {
     check_same_bins(other.bins_);
     if (!this->check_merge(other)) return;
     if (values() + other.values() > detail::kMostCount) {
@@ -107,7 +106,7 @@ class HistogramObserver : public detail::RangeObserver<HistogramObserver<Reading
   }
 
   /// What a group has committed, with no counts if that is nothing. It points into the observer.
-  FAKEQUANT_MEMBER Histogram histogram(std::int64_t group = 0) const {
+  FAKEQUANT_TAGGED Histogram histogram(std::int64_t group = 0) const {
     const auto index = static_cast<std::size_t>(group);
     if (index >= range_.size()) {
       detail::fail(kName, {"it has ", range_.size(), " groups, and so no group ", group});
@@ -116,14 +115,14 @@ class HistogramObserver : public detail::RangeObserver<HistogramObserver<Reading
     return layout(range_, index).histogram(&counts_[index * stride()]);
   }
 
-  FAKEQUANT_MEMBER void reset() {
+  FAKEQUANT_TAGGED void reset() {
     Base::reset();
     chosen_.expire();
     counts_.clear();
     step_counts_.clear();
   }
 
-  FAKEQUANT_MEMBER State state() const {
+  FAKEQUANT_TAGGED State state() const {
     State state = this->range_state();
     state["bins"] = Counts{bins_};
     state["counts"] = counts_;
@@ -132,7 +131,7 @@ class HistogramObserver : public detail::RangeObserver<HistogramObserver<Reading
   }
 
   /// Changes nothing if it fails.
-  FAKEQUANT_MEMBER void load_state(const State& state) {
+  FAKEQUANT_TAGGED void load_state(const State& state) {
     HistogramObserver loaded(this->scheme_, reading_, bins_);
     loaded.grid_ = this->grid_;
     loaded.load_range_state(state);
@@ -157,7 +156,7 @@ class HistogramObserver : public detail::RangeObserver<HistogramObserver<Reading
 
   std::size_t stride() const { return static_cast<std::size_t>(bins_) + 1; }
 
-  FAKEQUANT_MEMBER detail::BinLayout layout(const detail::Bounds& ends, std::size_t group) const {
+  FAKEQUANT_TAGGED detail::BinLayout layout(const detail::Bounds& ends, std::size_t group) const {
     return {ends.least[group], ends.most[group], bins_};
   }
 
@@ -167,11 +166,11 @@ class HistogramObserver : public detail::RangeObserver<HistogramObserver<Reading
     return sum;
   }
 
-  FAKEQUANT_MEMBER void check_same_bins(std::int64_t other) const {
+  FAKEQUANT_TAGGED void check_same_bins(std::int64_t other) const {
     if (other != bins_) detail::fail(kName, {"it has ", bins_, " bins, but the other has ", other});
   }
 
-  FAKEQUANT_MEMBER void check_room(std::int64_t groups) const {
+  FAKEQUANT_TAGGED void check_room(std::int64_t groups) const {
     if (groups > max_total_bins / bins_) {
       detail::fail(kName, {groups, " groups of ", bins_, " bins are more than ", max_total_bins,
                            " in all; use fewer bins"});
@@ -179,7 +178,7 @@ class HistogramObserver : public detail::RangeObserver<HistogramObserver<Reading
   }
 
   /// It allocates all that `commit` and `merge` need, and changes nothing if it fails.
-  FAKEQUANT_MEMBER void adopt(const Shape& grid) {
+  FAKEQUANT_TAGGED void adopt(const Shape& grid) {
     const std::size_t size = static_cast<std::size_t>(grid.elements()) * stride();
     rebinned_.resize(stride());
     counts_.reserve(size);
@@ -190,7 +189,7 @@ class HistogramObserver : public detail::RangeObserver<HistogramObserver<Reading
   }
 
   /// Saves what `accumulate` changes.
-  FAKEQUANT_MEMBER void remember_step(detail::Undo& undo, std::size_t groups) {
+  FAKEQUANT_TAGGED void remember_step(detail::Undo& undo, std::size_t groups) {
     Base::remember(undo, groups);
     undo.save_size(counts_);
     if (step_.has_any()) {
@@ -200,7 +199,7 @@ class HistogramObserver : public detail::RangeObserver<HistogramObserver<Reading
     }
   }
 
-  FAKEQUANT_MEMBER void remember(detail::Undo& undo, std::size_t groups) {
+  FAKEQUANT_TAGGED void remember(detail::Undo& undo, std::size_t groups) {
     check_room(static_cast<std::int64_t>(groups));
     remember_step(undo, groups);
     undo.save_bins(counts_, groups * stride());
@@ -208,7 +207,7 @@ class HistogramObserver : public detail::RangeObserver<HistogramObserver<Reading
   }
 
   /// Widens a group's range, and moves its counts to the bins of the new one.
-  FAKEQUANT_MEMBER detail::BinLayout widen(detail::Bounds& ends, Counts& counts, std::size_t group,
+  FAKEQUANT_TAGGED detail::BinLayout widen(detail::Bounds& ends, Counts& counts, std::size_t group,
                                            double least, double most) {
     const detail::BinLayout before = layout(ends, group);
     const bool counted = ends.has(group);
@@ -223,7 +222,7 @@ class HistogramObserver : public detail::RangeObserver<HistogramObserver<Reading
     return after;
   }
 
-  FAKEQUANT_MEMBER void add(const detail::Bounds& ends, const Counts& counts,
+  FAKEQUANT_TAGGED void add(const detail::Bounds& ends, const Counts& counts,
                             detail::Bounds& total_ends, Counts& totals) {
     const detail::StandardFloats floats;
     for (std::size_t i = 0; i < ends.size(); ++i) {
@@ -234,7 +233,7 @@ class HistogramObserver : public detail::RangeObserver<HistogramObserver<Reading
   }
 
   template <class T>
-  FAKEQUANT_MEMBER void count(const detail::Layout& x, const Options& options) {
+  FAKEQUANT_TAGGED void count(const detail::Layout& x, const Options& options) {
     const Granularity& granularity = this->scheme_.granularity;
     const Shape grid = detail::checked_grid(kName, x, granularity, options);
     if (x.size() == 0) return;
@@ -260,8 +259,8 @@ class HistogramObserver : public detail::RangeObserver<HistogramObserver<Reading
     undo.keep();
   }
 
-  /// Takes the number of values from `room`.
-  FAKEQUANT_MEMBER Counts load_counts(const State& state, const char* name,
+  /// `room` is how many more values may be counted. It goes down by the number loaded.
+  FAKEQUANT_TAGGED Counts load_counts(const State& state, const char* name,
                                       const detail::Bounds& ends, std::int64_t& room) const {
     const detail::StandardFloats floats;
     const Counts& counts =
@@ -281,7 +280,7 @@ class HistogramObserver : public detail::RangeObserver<HistogramObserver<Reading
     return counts;
   }
 
-  FAKEQUANT_MEMBER const detail::Bounds& chosen() const {
+  FAKEQUANT_TAGGED const detail::Bounds& chosen() const {
     if (!this->ready()) return range_;
     return chosen_.get([this](detail::Bounds& chosen) {
       const detail::StandardFloats floats;

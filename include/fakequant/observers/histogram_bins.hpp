@@ -43,7 +43,7 @@ struct Histogram {
   }
 
   /// The part of a bin that lies between `min` and `max`.
-  FAKEQUANT_MEMBER Interval edges(std::int64_t bin) const {
+  FAKEQUANT_TAGGED Interval edges(std::int64_t bin) const {
     using V = detail::One<double>;
     const auto edge = [this](std::int64_t widths) {
       return detail::clamp(V(widths) * V(bin_width), V(min), V(max)).value;
@@ -52,8 +52,7 @@ struct Histogram {
   }
 };
 
-namespace detail {
-inline namespace FAKEQUANT_ABI {
+namespace detail::FAKEQUANT_ABI {
 
 /// The narrowest bins, `bins` of them and that of zero, that reach from zero to both extremes.
 /// A wider range never has narrower bins, and each of its bins is a union of these.
@@ -120,6 +119,5 @@ class BinLayout {
   std::int64_t last_ = -1;
 };
 
-}  // namespace FAKEQUANT_ABI
-}  // namespace detail
+}  // namespace detail::FAKEQUANT_ABI
 }  // namespace fakequant

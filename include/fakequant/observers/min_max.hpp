@@ -7,16 +7,16 @@ namespace fakequant {
 
 class MinMaxObserver : public detail::RangeObserver<MinMaxObserver> {
  public:
-  FAKEQUANT_MEMBER explicit MinMaxObserver(const Scheme& scheme) : RangeObserver(scheme) {}
+  FAKEQUANT_LAZY explicit MinMaxObserver(const Scheme& scheme) : RangeObserver(scheme) {}
 
   /// Ends the step.
-  FAKEQUANT_MEMBER void commit() { commit_extremes(); }
+  FAKEQUANT_LAZY void commit() { commit_extremes(); }
 
   /// As if this observer had also seen the other's tensors.
-  FAKEQUANT_MEMBER void merge(const MinMaxObserver& other) { merge_extremes(other); }
+  FAKEQUANT_LAZY void merge(const MinMaxObserver& other) { merge_extremes(other); }
 
-  FAKEQUANT_MEMBER State state() const { return range_state(); }
-  FAKEQUANT_MEMBER void load_state(const State& state) { load_range_state(state); }
+  FAKEQUANT_LAZY State state() const { return range_state(); }
+  FAKEQUANT_LAZY void load_state(const State& state) { load_range_state(state); }
 
  private:
   friend RangeObserver;

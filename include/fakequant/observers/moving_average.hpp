@@ -27,13 +27,13 @@ FAKEQUANT_PREBUILT(average_ends<>);
 /// With a decay of 0 it follows the last step alone.
 class MovingAverageObserver : public detail::RangeObserver<MovingAverageObserver> {
  public:
-  FAKEQUANT_MEMBER explicit MovingAverageObserver(const Scheme& scheme, double decay = 0.9)
+  FAKEQUANT_LAZY explicit MovingAverageObserver(const Scheme& scheme, double decay = 0.9)
       : RangeObserver(scheme), decay_(detail::check_decay(kName, decay)) {}
 
   double decay() const { return decay_; }
 
   /// Ends the step, and moves the averages once.
-  FAKEQUANT_MEMBER void commit() {
+  FAKEQUANT_LAZY void commit() {
     detail::average_ends(range_, step_, decay_);
     range_.non_finite = detail::add_counts(range_.non_finite, step_.non_finite);
     step_.clear(step_.size());
@@ -41,7 +41,7 @@ class MovingAverageObserver : public detail::RangeObserver<MovingAverageObserver
 
   /// Takes in the other's current step. Averages cannot be merged exactly, so the two must have
   /// committed the same, or one of them nothing: accumulate, merge, then commit.
-  FAKEQUANT_MEMBER void merge(const MovingAverageObserver& other) {
+  FAKEQUANT_LAZY void merge(const MovingAverageObserver& other) {
     check_same_decay(other.decay_);
     if (!check_merge(other)) return;
     if (ready() && other.ready() &&
@@ -56,13 +56,13 @@ class MovingAverageObserver : public detail::RangeObserver<MovingAverageObserver
     step_.widen(other.step_);
   }
 
-  FAKEQUANT_MEMBER State state() const {
+  FAKEQUANT_LAZY State state() const {
     State state = range_state();
     state["decay"] = std::vector<double>{decay_};
     return state;
   }
 
-  FAKEQUANT_MEMBER void load_state(const State& state) {
+  FAKEQUANT_LAZY void load_state(const State& state) {
     detail::check_state_of(kName, state, kName, scheme_);
     check_same_decay(detail::state_array<double>(kName, state, "decay", 1)[0]);
     load_range_state(state);
@@ -72,7 +72,7 @@ class MovingAverageObserver : public detail::RangeObserver<MovingAverageObserver
   friend RangeObserver;
   static constexpr const char* kName = "MovingAverageObserver";
 
-  FAKEQUANT_MEMBER void check_same_decay(double other) const {
+  FAKEQUANT_LAZY void check_same_decay(double other) const {
     if (other != decay_)
       detail::fail(kName, {"its decay is ", decay_, ", but the other's is ", other});
   }

@@ -18,7 +18,7 @@ class RangeObserver {
 
   /// Adds a tensor to the current step. NaNs and infinities are skipped and counted.
   template <class X>
-  FAKEQUANT_MEMBER void accumulate(const X& x, const Options& options = {}) {
+  FAKEQUANT_TAGGED void accumulate(const X& x, const Options& options = {}) {
     const AnyView input(x);
     Arena arena;
     const auto ranges =
@@ -32,7 +32,7 @@ class RangeObserver {
 
   /// `accumulate`, then `commit`.
   template <class X>
-  FAKEQUANT_MEMBER void observe(const X& x, const Options& options = {}) {
+  FAKEQUANT_TAGGED void observe(const X& x, const Options& options = {}) {
     static_cast<Derived*>(this)->accumulate(x, options);
     static_cast<Derived*>(this)->commit();
   }
@@ -40,14 +40,10 @@ class RangeObserver {
   /// Whether a finite value has been committed, so that `qparams` can be called.
   bool ready() const { return range_.has_any(); }
 
-  FAKEQUANT_MEMBER QParams qparams() const {
-    QParams q;
-    qparams(q);
-    return q;
-  }
+  FAKEQUANT_TAGGED QParams qparams() const { return new_qparams(*this); }
 
   /// The same, reusing the memory of `target`.
-  FAKEQUANT_MEMBER void qparams(QParams& target) const {
+  FAKEQUANT_TAGGED void qparams(QParams& target) const {
     if (!ready())
       misuse(Derived::kName,
              {"no finite value has been observed and committed yet; ask ready() first"});
@@ -56,13 +52,13 @@ class RangeObserver {
   }
 
   /// The range that `qparams` fits for each group, before it is widened to hold 0.
-  FAKEQUANT_MEMBER Span<const double> lower() const { return derived().chosen().least; }
-  FAKEQUANT_MEMBER Span<const double> upper() const { return derived().chosen().most; }
+  FAKEQUANT_TAGGED Span<const double> lower() const { return derived().chosen().least; }
+  FAKEQUANT_TAGGED Span<const double> upper() const { return derived().chosen().most; }
 
   std::int64_t non_finite_count() const { return range_.non_finite + step_.non_finite; }
 
   /// Forgets all that was seen, and the grid.
-  FAKEQUANT_MEMBER void reset() {
+  FAKEQUANT_TAGGED void reset() {
     grid_ = no_grid();
     range_.clear(0);
     step_.clear(0);
@@ -71,7 +67,7 @@ class RangeObserver {
  protected:
   friend Undo;
 
-  FAKEQUANT_MEMBER explicit RangeObserver(const Scheme& scheme)
+  FAKEQUANT_TAGGED explicit RangeObserver(const Scheme& scheme)
       : scheme_(check_scheme(Derived::kName, scheme)) {}
 
   const Derived& derived() const { return static_cast<const Derived&>(*this); }
@@ -80,7 +76,7 @@ class RangeObserver {
   static void make_room(std::size_t /*groups*/) {}
 
   /// Saves what `observe` changes.
-  FAKEQUANT_MEMBER void remember(Undo& undo, std::size_t groups) {
+  FAKEQUANT_TAGGED void remember(Undo& undo, std::size_t groups) {
     undo.save(grid_);
     range_.remember(undo, groups);
     step_.remember(undo, groups);
@@ -88,7 +84,7 @@ class RangeObserver {
 
   bool has_grid() const { return grid_.elements() != 0; }
 
-  FAKEQUANT_MEMBER void adopt(const Shape& grid) {
+  FAKEQUANT_TAGGED void adopt(const Shape& grid) {
     if (has_grid()) return;
     const auto groups = static_cast<std::size_t>(grid.elements());
     step_.reserve(groups);
@@ -97,26 +93,26 @@ class RangeObserver {
     grid_ = grid;
   }
 
-  /// False if the other has nothing to give.
-  FAKEQUANT_MEMBER bool check_merge(const RangeObserver& other) const {
+  /// Checks that the two can merge, and returns whether the other has seen a tensor.
+  FAKEQUANT_TAGGED bool check_merge(const RangeObserver& other) const {
     check_same_scheme(Derived::kName, scheme_, other.scheme_);
     if (other.has_grid()) check_same_grid(Derived::kName, grid_, other.grid_);
     return other.has_grid();
   }
 
-  FAKEQUANT_MEMBER void commit_extremes() {
+  FAKEQUANT_TAGGED void commit_extremes() {
     range_.widen(step_);
     step_.clear(step_.size());
   }
 
-  FAKEQUANT_MEMBER void merge_extremes(const RangeObserver& other) {
+  FAKEQUANT_TAGGED void merge_extremes(const RangeObserver& other) {
     if (!check_merge(other)) return;
     adopt(other.grid_);
     range_.widen(other.range_);
     step_.widen(other.step_);
   }
 
-  FAKEQUANT_MEMBER State range_state() const {
+  FAKEQUANT_TAGGED State range_state() const {
     State state = state_of(Derived::kName, scheme_);
     save_grid(state, grid_);
     range_.save(state, "");
@@ -125,7 +121,7 @@ class RangeObserver {
   }
 
   /// Changes nothing if it fails.
-  FAKEQUANT_MEMBER void load_range_state(const State& state) {
+  FAKEQUANT_TAGGED void load_range_state(const State& state) {
     check_state_of(Derived::kName, state, Derived::kName, scheme_);
     const Shape grid = load_grid(Derived::kName, state, scheme_, grid_);
     Bounds range;

@@ -1,8 +1,8 @@
 // The extremes of the last few steps, in constant time for each step on average.
 //
-// The steps lie in a ring. Each time that a full ring starts over, one pass from its end finds the
-// extremes from each step on. The range is then those from the oldest step on, widened by the steps
-// that have come since.
+// The steps are kept in a circular buffer. Each time it wraps around, one backward pass stores for
+// each slot the extremes from that slot to the end. The range of the window is then the one stored
+// for its oldest step, widened by the steps that have come since the buffer wrapped.
 #pragma once
 
 #include <algorithm>
@@ -20,7 +20,7 @@ class SlidingWindowObserver : public detail::RangeObserver<SlidingWindowObserver
  public:
   static constexpr std::int64_t max_window = std::int64_t{1} << 20;
 
-  FAKEQUANT_MEMBER explicit SlidingWindowObserver(const Scheme& scheme, std::int64_t window = 100)
+  FAKEQUANT_LAZY explicit SlidingWindowObserver(const Scheme& scheme, std::int64_t window = 100)
       : RangeObserver(scheme), window_(window) {
     if (window < 1 || window > max_window) {
       detail::fail(kName, {"the window must be from 1 to ", max_window, " steps, got ", window});
@@ -30,14 +30,14 @@ class SlidingWindowObserver : public detail::RangeObserver<SlidingWindowObserver
   std::int64_t window() const { return window_; }
 
   /// Ends the step, which takes the place of the oldest in a full window.
-  FAKEQUANT_MEMBER void commit() {
+  FAKEQUANT_LAZY void commit() {
     make_room(step_.size());
     if (step_.has_any()) record_step();
     commit_extremes();
   }
 
   /// As if the two had taken their last steps together: newest with newest, and so on back.
-  FAKEQUANT_MEMBER void merge(const SlidingWindowObserver& other) {
+  FAKEQUANT_LAZY void merge(const SlidingWindowObserver& other) {
     check_same_window(other.window_);
     if (!check_merge(other)) return;
     detail::Bounds history;
@@ -49,14 +49,14 @@ class SlidingWindowObserver : public detail::RangeObserver<SlidingWindowObserver
     oldest_ = 0;
   }
 
-  FAKEQUANT_MEMBER void reset() {
+  FAKEQUANT_LAZY void reset() {
     RangeObserver::reset();
     history_.clear(0);
     onward_.clear(0);
     oldest_ = 0;
   }
 
-  FAKEQUANT_MEMBER State state() const {
+  FAKEQUANT_LAZY State state() const {
     State state = range_state();
     state["window"] = std::vector<std::int64_t>{window_};
     detail::Bounds history;
@@ -67,7 +67,7 @@ class SlidingWindowObserver : public detail::RangeObserver<SlidingWindowObserver
   }
 
   /// Changes nothing if it fails.
-  FAKEQUANT_MEMBER void load_state(const State& state) {
+  FAKEQUANT_LAZY void load_state(const State& state) {
     SlidingWindowObserver loaded = *this;
     loaded.load_range_state(state);
     check_same_window(detail::state_array<std::int64_t>(kName, state, "window", 1)[0]);
@@ -80,7 +80,7 @@ class SlidingWindowObserver : public detail::RangeObserver<SlidingWindowObserver
   friend detail::Undo;
   static constexpr const char* kName = "SlidingWindowObserver";
 
-  FAKEQUANT_MEMBER void check_same_window(std::int64_t other) const {
+  FAKEQUANT_LAZY void check_same_window(std::int64_t other) const {
     if (other != window_) {
       detail::fail(kName, {"its window is ", window_, ", but the other's is ", other});
     }
@@ -90,7 +90,7 @@ class SlidingWindowObserver : public detail::RangeObserver<SlidingWindowObserver
     return groups * static_cast<std::size_t>(window_);
   }
 
-  FAKEQUANT_MEMBER void make_room(std::size_t groups) {
+  FAKEQUANT_LAZY void make_room(std::size_t groups) {
     const std::size_t full = full_size(groups);
     const std::size_t needed = std::min(history_.size() + groups, full);
     if (needed > std::min(history_.least.capacity(), history_.most.capacity())) {
@@ -101,9 +101,9 @@ class SlidingWindowObserver : public detail::RangeObserver<SlidingWindowObserver
     newer_.clear(groups);
   }
 
-  /// `onward_` is not saved. A step overwrites it only when the ring starts over, and by then its
-  /// old values are no longer needed.
-  FAKEQUANT_MEMBER void remember(detail::Undo& undo, std::size_t groups) {
+  /// `onward_` is not saved. A step overwrites it only when the buffer wraps around, and by then
+  /// its old values are no longer needed.
+  FAKEQUANT_LAZY void remember(detail::Undo& undo, std::size_t groups) {
     RangeObserver::remember(undo, groups);
     newer_.remember(undo, groups);
     const std::size_t replaced = std::min(range_.size(), history_.size());
@@ -113,7 +113,7 @@ class SlidingWindowObserver : public detail::RangeObserver<SlidingWindowObserver
     undo.save(oldest_);
   }
 
-  FAKEQUANT_MEMBER void record_step() {
+  FAKEQUANT_LAZY void record_step() {
     const std::size_t groups = step_.size();
     if (history_.size() < full_size(groups)) {
       history_.least.insert(history_.least.end(), step_.least.begin(), step_.least.end());
@@ -131,7 +131,7 @@ class SlidingWindowObserver : public detail::RangeObserver<SlidingWindowObserver
     oldest_ = next;
   }
 
-  FAKEQUANT_MEMBER void start_over() {
+  FAKEQUANT_LAZY void start_over() {
     const std::size_t groups = step_.size();
     onward_ = history_;
     for (std::size_t at = onward_.size() - groups; at > 0; at -= groups)
@@ -140,13 +140,13 @@ class SlidingWindowObserver : public detail::RangeObserver<SlidingWindowObserver
   }
 
   /// Widens the last steps of `target` by this history. `target` has its oldest step first.
-  FAKEQUANT_MEMBER void add_history_to(detail::Bounds& target) const {
+  FAKEQUANT_LAZY void add_history_to(detail::Bounds& target) const {
     target.widen_part(target.size() - history_.size(), history_, oldest_,
                       history_.size() - oldest_);
     target.widen_part(target.size() - oldest_, history_, 0, oldest_);
   }
 
-  FAKEQUANT_MEMBER void load_history(const State& state) {
+  FAKEQUANT_LAZY void load_history(const State& state) {
     const detail::StandardFloats floats;
     const std::size_t size = detail::state_array<double>(kName, state, "history_min").size();
     const std::size_t groups = range_.size();

@@ -10,8 +10,7 @@
 #include "fakequant/core/overlap.hpp"
 #include "fakequant/formulas/noise.hpp"
 
-namespace fakequant::detail {
-inline namespace FAKEQUANT_ABI {
+namespace fakequant::detail::FAKEQUANT_ABI {
 
 /// The memory that one call reads and writes.
 class Footprint {
@@ -79,10 +78,16 @@ inline double check_gradient_scale(const char* op, double factor) {
   return factor;
 }
 
-inline double check_decay(const char* op, double decay) {
+inline double check_decay(const char* op, double decay, const char* name = "the decay") {
   if (!is_finite(decay) || decay < 0 || decay > 1)
-    fail(op, {"the decay must be in [0, 1], got ", decay});
+    fail(op, {name, " must be in [0, 1], got ", decay});
   return decay;
+}
+
+inline double check_not_negative(const char* op, const char* name, double value) {
+  if (!is_finite(value) || value < 0)
+    fail(op, {name, " must be finite and not negative, got ", value});
+  return value;
 }
 
 FAKEQUANT_COLD inline void check_shard(const char* op, const Shard& shard, const Shape& shape,
@@ -143,7 +148,8 @@ FAKEQUANT_NOINLINE inline Layout mask_layout(const char* op, const SteMask& mask
 }
 
 /// The order of traversal under which the mask was saved.
-inline Shape mask_order(const char* op, const SteMask& mask, const Shape& shape) {
+FAKEQUANT_NOINLINE inline Shape mask_order(const char* op, const SteMask& mask,
+                                           const Shape& shape) {
   if (shape.elements() == 0) return index_order(shape.rank());
   MaskHeader header;
   std::memcpy(&header, mask_layout(op, mask, shape).data, sizeof header);
@@ -157,5 +163,4 @@ inline Shape mask_order(const char* op, const SteMask& mask, const Shape& shape)
   return order;
 }
 
-}  // namespace FAKEQUANT_ABI
-}  // namespace fakequant::detail
+}  // namespace fakequant::detail::FAKEQUANT_ABI

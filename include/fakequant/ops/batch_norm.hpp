@@ -5,7 +5,6 @@
 #include <cstdint>
 #include <vector>
 
-#include "fakequant/formulas/batch_norm.hpp"
 #include "fakequant/ops/channel_call.hpp"
 
 namespace fakequant {
@@ -28,12 +27,7 @@ struct FoldParams {
 
 /// Where gradients go. Frozen statistics need none for `mean` and `variance`.
 struct FoldGradientBuffers {
-  Gradient weight = {};
-  Gradient gamma = {};
-  Gradient beta = {};
-  Gradient mean = {};
-  Gradient variance = {};
-  Gradient bias = {};
+  Gradient weight = {}, gamma = {}, beta = {}, mean = {}, variance = {}, bias = {};
 };
 
 template <class Tensor>
@@ -45,15 +39,34 @@ struct Folded {
 template <class Tensor>
 struct FoldGradients {
   Tensor weight;
-  std::vector<detail::ComputeOf<Tensor>> gamma;
-  std::vector<detail::ComputeOf<Tensor>> beta;
-  std::vector<detail::ComputeOf<Tensor>> mean;
-  std::vector<detail::ComputeOf<Tensor>> variance;
-  std::vector<detail::ComputeOf<Tensor>> bias;
+  std::vector<detail::ComputeOf<Tensor>> gamma, beta, mean, variance, bias;
 };
 
 namespace detail {
-inline namespace FAKEQUANT_ABI {
+namespace FAKEQUANT_ABI {
+
+struct FoldForward : Formula {
+  enum Param { kFactor, kParams };
+
+  template <class Io>
+  FAKEQUANT_FORMULA void apply(Io& io) const noexcept {
+    io.output(kY, io.input(kX) * io.param(kFactor));
+  }
+};
+
+struct FoldBackward : Formula {
+  enum Input { kWeight, kFoldedGradient, kInputs };
+  enum Param { kFactor, kParams };
+  enum Output { kWeightGradient, kOutputs };
+  enum Sum { kFactorGradient, kSums };
+
+  template <class Io>
+  FAKEQUANT_FORMULA void apply(Io& io) const noexcept {
+    const auto gradient = io.input(kFoldedGradient);
+    io.add(kFactorGradient, gradient * io.input(kWeight));
+    io.output(kWeightGradient, gradient * io.param(kFactor));
+  }
+};
 
 /// What both directions of a fold share: the checks, and the factors of each channel.
 template <class T>
@@ -63,7 +76,7 @@ class Fold : public ChannelCall<T> {
 
   Fold(const char* op, const Layout& weight, const FoldParams& params, const Options& options)
       : ChannelCall<T>(op, weight, params.axis, options, "the weight"),
-        epsilon_(check_epsilon(params.epsilon)),
+        epsilon_(check_not_negative(op, "epsilon", params.epsilon)),
         gamma_(finite(params.gamma, "gammas")),
         beta_(finite(params.beta, "betas")),
         mean_(finite(params.mean, "means")),
@@ -89,13 +102,6 @@ class Fold : public ChannelCall<T> {
  private:
   V deviation_of(T variance) const {
     return V(exact::square_root((V(variance) + V(epsilon_)).value));
-  }
-
-  double check_epsilon(double epsilon) const {
-    if (!is_finite(epsilon) || epsilon < 0) {
-      fail(this->op(), {"epsilon must be finite and not negative, got ", epsilon});
-    }
-    return epsilon;
   }
 
   const T* finite(const AnyView& array, const char* name) {

@@ -5,7 +5,6 @@
 #include <cstdint>
 #include <vector>
 
-#include "fakequant/formulas/batch_norm.hpp"
 #include "fakequant/ops/channel_call.hpp"
 
 namespace fakequant {
@@ -18,8 +17,31 @@ struct BatchStatistics {
 
 namespace detail {
 
+struct Moments : Formula {
+  enum Param { kCentre, kParams };
+  enum Output { kOutputs };
+  enum Sum { kDistances, kSquares, kSums };
+
+  template <class Io>
+  FAKEQUANT_FORMULA void apply(Io& io) const noexcept {
+    const auto distance = io.input(kX) - io.param(kCentre);
+    io.add(kDistances, distance);
+    io.add(kSquares, distance * distance);
+  }
+};
+
+struct MomentsBackward : Formula {
+  enum Param { kMean, kSlope, kOffset, kParams };
+  enum Output { kDx, kOutputs };
+
+  template <class Io>
+  FAKEQUANT_FORMULA void apply(Io& io) const noexcept {
+    io.output(kDx, (io.input(kX) - io.param(kMean)) * io.param(kSlope) + io.param(kOffset));
+  }
+};
+
 template <class T>
-One<double> values_per_channel(const Call<T>& call) {
+FAKEQUANT_TAGGED One<double> values_per_channel(const Call<T>& call) {
   if (call.empty()) fail(call.op(), {"a ", call.shape(), " tensor has no statistics"});
   const std::int64_t values = call.shape().elements() / call.groups();
   return One<double>(static_cast<double>(values));
@@ -71,19 +93,17 @@ FAKEQUANT_PREBUILT_OP(batch_statistics_backward_op);
 
 }  // namespace detail
 
-inline namespace FAKEQUANT_ABI {
-
 /// The mean and the biased variance for each index along `axis`.
 template <class X>
-void batch_statistics(const X& x, int axis, const AnyOutput& mean, const AnyOutput& variance,
-                      const Options& options = {}) {
+FAKEQUANT_TAGGED void batch_statistics(const X& x, int axis, const AnyOutput& mean,
+                                       const AnyOutput& variance, const Options& options = {}) {
   detail::batch_statistics_op<detail::RealOf<X>>(AnyView(x), axis, mean, variance, options);
 }
 
 /// The same, into new arrays.
 template <class X>
-BatchStatistics<detail::RealOf<X>> batch_statistics(const X& x, int axis,
-                                                    const Options& options = {}) {
+FAKEQUANT_TAGGED BatchStatistics<detail::RealOf<X>> batch_statistics(const X& x, int axis,
+                                                                     const Options& options = {}) {
   using T = detail::RealOf<X>;
   const AnyView input(x);
   const Shape block = detail::block_shape("batch_statistics", per_channel(axis), input.shape());
@@ -97,12 +117,11 @@ BatchStatistics<detail::RealOf<X>> batch_statistics(const X& x, int axis,
 
 /// The gradient that reaches x through its statistics. `mean` is that of the forward.
 template <class X>
-void batch_statistics_backward(const AnyView& d_mean, const AnyView& d_variance, const X& x,
-                               int axis, const AnyView& mean, const Gradient& dx,
-                               const Options& options = {}) {
+FAKEQUANT_TAGGED void batch_statistics_backward(const AnyView& d_mean, const AnyView& d_variance,
+                                                const X& x, int axis, const AnyView& mean,
+                                                const Gradient& dx, const Options& options = {}) {
   detail::batch_statistics_backward_op<detail::RealOf<X>>(d_mean, d_variance, AnyView(x), axis,
                                                           mean, dx, options);
 }
 
-}  // namespace FAKEQUANT_ABI
 }  // namespace fakequant

@@ -24,7 +24,6 @@ struct BiasResult {
 };
 
 namespace detail {
-inline namespace FAKEQUANT_ABI {
 
 template <class T>
 struct CountingForward : LevelFormula<T> {
@@ -39,8 +38,8 @@ struct CountingForward : LevelFormula<T> {
   }
 };
 
-inline Scheme bias_scheme(const char* op, const Shape& bias, const QParams& input,
-                          const QParams& weight) {
+FAKEQUANT_TAGGED inline Scheme bias_scheme(const char* op, const Shape& bias, const QParams& input,
+                                           const QParams& weight) {
   const Scheme& like = weight.scheme();
   for (const Format* format : {&input.scheme().format, &like.format}) {
     if (format->kind() == FormatKind::integer) continue;
@@ -60,8 +59,6 @@ inline Scheme bias_scheme(const char* op, const Shape& bias, const QParams& inpu
   if (info(like.convention).inverts_scale()) scheme.convention = Convention::pytorch;
   return scheme;
 }
-
-}  // namespace FAKEQUANT_ABI
 
 template <class T>
 FAKEQUANT_BOUNDARY std::int64_t bias_op(const Layout& bias, const QParams& input,
@@ -90,20 +87,20 @@ FAKEQUANT_PREBUILT_OP(bias_op);
 
 }  // namespace detail
 
-inline namespace FAKEQUANT_ABI {
-
 /// Rounds a bias as its layer's weight is rounded (stochastic becomes half_even), and counts
 /// the values that overflowed. A weight's channels go along the longest axis of the bias.
 template <class X>
-BiasCounts fake_quant_bias(const X& bias, const QParams& input, const QParams& weight,
-                           const AnyOutput& y, const Options& options = {}) {
+FAKEQUANT_TAGGED BiasCounts fake_quant_bias(const X& bias, const QParams& input,
+                                            const QParams& weight, const AnyOutput& y,
+                                            const Options& options = {}) {
   return {detail::bias_op<detail::RealOf<X>>(AnyView(bias), input, weight, y, nullptr, options)};
 }
 
 /// The same, into a new tensor.
 template <class X>
-BiasResult<detail::Owning<X>> fake_quant_bias(const X& bias, const QParams& input,
-                                              const QParams& weight, const Options& options = {}) {
+FAKEQUANT_TAGGED BiasResult<detail::Owning<X>> fake_quant_bias(const X& bias, const QParams& input,
+                                                               const QParams& weight,
+                                                               const Options& options = {}) {
   QParams q;
   std::int64_t clipped = 0;
   auto y = detail::filled_like(bias, [&](const auto& in, auto& out) {
@@ -113,5 +110,4 @@ BiasResult<detail::Owning<X>> fake_quant_bias(const X& bias, const QParams& inpu
   return {std::move(y), std::move(q), clipped};
 }
 
-}  // namespace FAKEQUANT_ABI
 }  // namespace fakequant

@@ -22,8 +22,7 @@
 #include "fakequant/kernels/sum.hpp"
 #include "fakequant/ops/op.hpp"
 
-namespace fakequant::detail {
-inline namespace FAKEQUANT_ABI {
+namespace fakequant::detail::FAKEQUANT_ABI {
 
 template <class T>
 class Call {
@@ -116,7 +115,8 @@ class Call {
   /// A value for each group, in row-major order; or one for all, which must outlive the call.
   ParamOperand<T> param(const T* values, bool shared = false) {
     if (shared) return {values, groups() > 1};
-    return {plan_.permuted ? in_traversal_order(plan_, values, arena_) : values, false};
+    return {plan_.permuted ? plan_.reorder<T>(Strided::Way::gather, values, arena_) : values,
+            false};
   }
 
   /// Scales and zero points that are known to be good. The zero points may be null.
@@ -135,12 +135,12 @@ class Call {
 
   /// Checks the QParams against x, and then does the same.
   FAKEQUANT_NOINLINE GroupOperands<T> params(const AnyQParams& q) {
-    if (const QParams* owned = QParamsReader::owned(q)) {
+    if (const QParams* owned = QParamsAccess::owned(q)) {
       check_fits(owned->grid(), "scales");
       return params(q.scheme(), owned->scale().data(), owned->zero_point().data(),
                     owned->tensor_scale());
     }
-    const QParamsView& viewed = *QParamsReader::viewed(q);
+    const QParamsView& viewed = *QParamsAccess::viewed(q);
     const Layout& scales = viewed.scale.layout();
     const Layout& zero_points = viewed.zero_point.layout();
     check_scale_type(op_, check_scheme(op_, viewed.scheme), scales.type);
@@ -169,7 +169,7 @@ class Call {
 
   /// Readies the noise, if this rounding needs it.
   void use_rounding(Rounding rounding) {
-    if (rounding != Rounding::stochastic) return;
+    if (!rarely(rounding == Rounding::stochastic)) return;
     noise_ = locate_noise(op_, options_, shape(), plan_.order);
     job_.noise = &noise_;
   }
@@ -193,10 +193,13 @@ class Call {
   template <class F, class... Operands>
   Results run(const F& formula, const Operands&... operands) {
     bind<F>(operands...);
-    job_.term_count = F::kSums;
-    if constexpr (F::kSums > 0) job_.add_terms = sum_kernel<T>();
     set_formula(job_, formula);
-    return run_kernel(std::min<int>(F::kSums, most_sums_));
+    if constexpr (F::kSums > 0) {
+      job_.term_count = F::kSums;
+      job_.add_terms = entry<SumLoop, const Tile<T>*, int>();
+      return run_kernel(&TotalsOf<double, true>::kKind, std::min<int>(F::kSums, most_sums_));
+    }
+    return run_kernel(nullptr, 0);
   }
 
   /// Runs a LevelFormula that writes values, which saturate if one of them could overflow y.
@@ -252,12 +255,12 @@ class Call {
 
   /// The same, into an older arena, for a call that has taken no memory of its own.
   FAKEQUANT_NOINLINE Ranges<T> ranges(Arena& arena) {
-    const Totals<Bounding<T>> totals(2, groups(), arena);
+    const Totals totals(&TotalsOf<T, false>::kKind, 2, groups(), arena);
     const Counts counts =
         run_job(plan_.with_short_runs(), extremes_job<T>(*job_.inputs[0], options_.executor),
                 totals, arena);
-    return {grid(), in_row_major_order(plan_, totals.arrays[0], arena),
-            in_row_major_order(plan_, totals.arrays[1], arena), counts.values[0]};
+    return {grid(), plan_.reorder<T>(kToRowMajor, totals.arrays[0], arena),
+            plan_.reorder<T>(kToRowMajor, totals.arrays[1], arena), counts.values[0]};
   }
 
   Fitted fit(const Scheme& scheme, const Ranges<T>& ranges) {
@@ -265,6 +268,8 @@ class Call {
   }
 
  private:
+  static constexpr auto kToRowMajor = Strided::Way::scatter;
+
   template <class F, class... Operands>
   void bind(const Operands&... operands) {
     static_assert(
@@ -275,12 +280,12 @@ class Call {
     (job_.bind(operands), ...);
   }
 
-  FAKEQUANT_NOINLINE Results run_kernel(int sums) {
+  FAKEQUANT_NOINLINE Results run_kernel(const TotalsKind* kind, int sums) {
     start();
-    const Totals<Summing> totals(sums, groups(), arena_);
+    const Totals totals(kind, sums, groups(), arena_);
     Results results{{}, run_job(plan_, job_, totals, arena_)};
     for (int k = 0; k < sums; ++k)
-      results.sums[k] = in_row_major_order(plan_, totals.arrays[k], arena_);
+      results.sums[k] = plan_.reorder<double>(kToRowMajor, totals.arrays[k], arena_);
     finish();
     return results;
   }
@@ -327,8 +332,8 @@ class Call {
     run_fused(plan_, job_, saturating, RangeToScale(scheme), kept);
     finish();
     if (!keep) return kept;
-    return {in_row_major_order(plan_, kept.scale, arena_),
-            in_row_major_order(plan_, kept.zero_point, arena_), 1};
+    return {plan_.reorder<float>(kToRowMajor, kept.scale, arena_),
+            plan_.reorder<float>(kToRowMajor, kept.zero_point, arena_), 1};
   }
 
   StandardFloats floats_;
@@ -349,5 +354,4 @@ class Call {
   std::atomic<std::int64_t> non_finite_{0};
 };
 
-}  // namespace FAKEQUANT_ABI
-}  // namespace fakequant::detail
+}  // namespace fakequant::detail::FAKEQUANT_ABI

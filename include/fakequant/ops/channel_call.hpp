@@ -5,8 +5,7 @@
 
 #include "fakequant/ops/op.hpp"
 
-namespace fakequant::detail {
-inline namespace FAKEQUANT_ABI {
+namespace fakequant::detail::FAKEQUANT_ABI {
 
 template <class T>
 class ChannelCall : public Call<T> {
@@ -59,5 +58,4 @@ class ChannelCall : public Call<T> {
   int axis_;
 };
 
-}  // namespace FAKEQUANT_ABI
-}  // namespace fakequant::detail
+}  // namespace fakequant::detail::FAKEQUANT_ABI

@@ -12,7 +12,7 @@ namespace fakequant::detail {
 inline constexpr Learned kUpperEnds{"upper", Learned::kAlways, "upper ends", "upper gradients"};
 inline constexpr Learned kLowerEnds{"lower", Learned::kIfAffine, "lower ends", "lower gradients"};
 
-inline namespace FAKEQUANT_ABI {
+namespace FAKEQUANT_ABI {
 
 inline const Scheme& check_clip_range(const char* op, const Scheme& scheme, const Layout& lower) {
   if (lower.size() > 0 && !has_zero_point(scheme)) {

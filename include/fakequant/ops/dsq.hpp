@@ -19,29 +19,23 @@ struct DsqParams {
 };
 
 struct DsqGradientBuffers {
-  Gradient x = {};
-  Gradient alpha = {};
-  Gradient lower = {};
-  Gradient upper = {};
+  Gradient x = {}, alpha = {}, lower = {}, upper = {};
 };
 
 template <class Tensor>
 struct DsqGradients {
   Tensor x;
-  std::vector<detail::ComputeOf<Tensor>> alpha;
-  std::vector<detail::ComputeOf<Tensor>> lower;
-  std::vector<detail::ComputeOf<Tensor>> upper;
+  std::vector<detail::ComputeOf<Tensor>> alpha, lower, upper;
 };
 
 /// The gradients are those of the soft curve, rounded straight through to the hard level.
 template <>
 struct experimental::Estimator<DsqParams> : detail::ClipRange<1> {
-  using Number = detail::Number;
   using Sum = detail::DsqBackward<float>::Sum;
   enum { kAlpha };
-  static constexpr detail::EstimatorNames kNames{"dsq", "dsq_backward", "DsqQuantizer"};
-  static constexpr detail::Learned kLearned[] = {
-      {"alpha", detail::Learned::kSetting, "alphas", "alpha gradients", 3, 0.5},
+  static constexpr Names kNames{"dsq", "dsq_backward", "DsqQuantizer"};
+  static constexpr Learned kLearned[] = {
+      {"alpha", Learned::kSetting, "alphas", "alpha gradients", 3, 0.5},
       detail::kUpperEnds,
       detail::kLowerEnds};
 
@@ -88,7 +82,7 @@ struct experimental::Estimator<DsqParams> : detail::ClipRange<1> {
   }
 
   /// s = (upper - lower) / steps and z = qmin - lower / s, taken at the range that the grid spans.
-  FAKEQUANT_INLINE Number gradient(int k, const detail::GroupSums& at) const {
+  FAKEQUANT_INLINE Number gradient(int k, const GroupSums& at) const {
     if (k == kAlpha) return Number(0) + at.sums[Sum::kOfAlpha] * at.group.scale;
     const Number shift = mirrored ? Number(0) : lowest - at.group.zero_point;
     const Number upper = (at.sums[Sum::kOfScale] + at.sums[Sum::kOfZeroPoint] * shift) / steps;
@@ -99,17 +93,15 @@ struct experimental::Estimator<DsqParams> : detail::ClipRange<1> {
 FAKEQUANT_ESTIMATOR_OP(dsq, Dsq);
 FAKEQUANT_PREBUILT_ESTIMATOR(DsqParams);
 
-inline namespace FAKEQUANT_ABI {
-
 /// Writes a first range for `pact` or `dsq`: that of LSQ's first step, but no wider than x's own.
 /// `lower` may be `{}`.
 template <class X>
-void clip_range_initialize(const X& x, const Scheme& scheme, const AnyOutput& lower,
-                           const AnyOutput& upper, const Options& options = {}) {
+FAKEQUANT_TAGGED void clip_range_initialize(const X& x, const Scheme& scheme,
+                                            const AnyOutput& lower, const AnyOutput& upper,
+                                            const Options& options = {}) {
   constexpr const char* kOp = "clip_range_initialize";
   detail::initialize<DsqParams>(kOp, x, detail::check_clip_range(kOp, scheme, lower), options,
                                 AnyOutput(), upper, lower);
 }
 
-}  // namespace FAKEQUANT_ABI
 }  // namespace fakequant

@@ -30,12 +30,11 @@ struct MovingAbsMax {
 };
 
 namespace detail {
-inline namespace FAKEQUANT_ABI {
 
 /// Checks where a dynamic op is to write, and returns y as an operand.
 template <class T>
-OutputOperand check_dynamic(Call<T>& call, const Scheme& scheme, const Layout& y,
-                            const DynamicBuffers& buffers) {
+FAKEQUANT_TAGGED OutputOperand check_dynamic(Call<T>& call, const Scheme& scheme, const Layout& y,
+                                             const DynamicBuffers& buffers) {
   const Layout& zero_point = buffers.zero_point.layout();
   const Layout& tensor_scale = buffers.tensor_scale.layout();
   call.use_rounding(scheme.rounding);
@@ -58,17 +57,15 @@ OutputOperand check_dynamic(Call<T>& call, const Scheme& scheme, const Layout& y
 }
 
 template <class T>
-void deliver(Call<T>& call, const Scheme& scheme, const Fitted& fitted,
-             const DynamicBuffers& buffers, QParams* qparams) {
+FAKEQUANT_TAGGED void deliver(Call<T>& call, const Scheme& scheme, const Fitted& fitted,
+                              const DynamicBuffers& buffers, QParams* qparams) {
   write_values(fitted.scale, buffers.scale.layout(), call.arena());
   write_values(fitted.zero_point, buffers.zero_point.layout(), call.arena());
   write_values(&fitted.tensor_scale, buffers.tensor_scale.layout(), call.arena());
   if (qparams == nullptr) return;
-  QParamsWriter::assign(*qparams, scheme, call.grid(), fitted.scale, fitted.zero_point,
+  QParamsAccess::assign(*qparams, scheme, call.grid(), fitted.scale, fitted.zero_point,
                         fitted.tensor_scale);
 }
-
-}  // namespace FAKEQUANT_ABI
 
 template <class T>
 FAKEQUANT_BOUNDARY QParams dynamic_qparams_op(const Layout& x, const Scheme& scheme,

@@ -58,7 +58,7 @@ FAKEQUANT_BOUNDARY void fake_quant_backward_op(const Layout& dy, const Layout& x
 FAKEQUANT_PREBUILT_OP(fake_quant_backward_op);
 
 template <class X>
-FAKEQUANT_MEMBER Owning<X> fake_quant_like(const X& x, const AnyQParams& q, const Options& options,
+FAKEQUANT_TAGGED Owning<X> fake_quant_like(const X& x, const AnyQParams& q, const Options& options,
                                            Overflow overflow) {
   return filled_like(x, [&](const auto& in, auto& y) {
     fake_quant_op<RealOf<X>>(Layout(in), q, Layout(y), nullptr, options, "fake_quant", overflow);

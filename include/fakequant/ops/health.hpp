@@ -7,7 +7,6 @@
 #include <cstdint>
 #include <vector>
 
-#include "fakequant/formulas/health.hpp"
 #include "fakequant/ops/op.hpp"
 
 namespace fakequant {
@@ -23,11 +22,38 @@ struct Health {
 };
 
 namespace detail {
-inline namespace FAKEQUANT_ABI {
+
+/// The unit is a power of two that keeps the squares in range. A value that is not finite gets NaN
+/// as the number of its level.
+template <class T>
+struct HealthTerms : LevelFormula<T> {
+  using LevelFormula<T>::LevelFormula;
+  enum Param { kScale, kZeroPoint, kUnit, kParams };
+  enum Output { kLevelNumber, kOutputs };
+  enum Sum { kSignal, kNoise, kSums };
+  enum Count { kClippedLow, kClippedHigh, kFlushed, kCounts };
+
+  template <class Io>
+  FAKEQUANT_FORMULA void apply(Io& io) const noexcept {
+    using V = typename Io::V;
+    const auto at = this->level(io);
+    const auto finite = magnitude(at.x) < infinity<V>();
+    const V y = at.value();
+    const V clipped = select(at.inside(), quiet_nan<V>(), at.q);
+    io.count(kClippedLow, finite & (clipped <= V(this->levels.lowest)));
+    io.count(kClippedHigh, finite & (clipped >= V(this->levels.highest)));
+    io.count(kFlushed, finite & (magnitude(at.x) > V(0)) & (y == V(0)));
+    const V signal = at.x * io.param(kUnit);
+    const V noise = y * io.param(kUnit) - signal;
+    io.add(kSignal, keep(finite, signal * signal));
+    io.add(kNoise, keep(finite, noise * noise));
+    io.output(kLevelNumber, select(finite, at.number(), quiet_nan<V>()));
+  }
+};
 
 /// How many different level numbers there are, NaNs aside. It may reorder them.
 template <class T>
-std::int64_t count_levels(std::vector<T>& numbers, const Scheme& scheme) {
+FAKEQUANT_TAGGED std::int64_t count_levels(std::vector<T>& numbers, const Scheme& scheme) {
   const Format& format = scheme.format;
   const auto end =
       std::remove_if(numbers.begin(), numbers.end(), [](T each) { return is_nan_value(each); });
@@ -48,7 +74,7 @@ std::int64_t count_levels(std::vector<T>& numbers, const Scheme& scheme) {
 /// A power of two that brings a group's values near 1. It is bounded, since a tiny value may be
 /// rounded to a level that is not tiny.
 template <class T>
-T unit_for(T least, T most) {
+FAKEQUANT_TAGGED T unit_for(T least, T most) {
   using V = One<T>;
   const V reach = max(V(0) - V(least), V(most));
   const V smallest(power_of_two<T>(sizeof(T) == sizeof(float) ? -75 : -480));
@@ -57,7 +83,8 @@ T unit_for(T least, T most) {
 
 /// Each group's sums are in units of the square of `1 / unit[group]`.
 template <class T>
-double sqnr_db(const double* signals, const double* noises, const T* unit, std::int64_t groups) {
+FAKEQUANT_TAGGED double sqnr_db(const double* signals, const double* noises, const T* unit,
+                                std::int64_t groups) {
   using V = One<double>;
   const V least_unit(groups > 0 ? *std::min_element(unit, unit + groups) : 1);
   V signal(0);
@@ -69,8 +96,6 @@ double sqnr_db(const double* signals, const double* noises, const T* unit, std::
   }
   return noise.value == 0 ? infinity<V>().value : 10 * std::log10((signal / noise).value);
 }
-
-}  // namespace FAKEQUANT_ABI
 
 template <class T>
 FAKEQUANT_BOUNDARY Health health_op(const Layout& x, const AnyQParams& q, const Options& options) {
@@ -102,13 +127,10 @@ FAKEQUANT_PREBUILT_OP(health_op);
 
 }  // namespace detail
 
-inline namespace FAKEQUANT_ABI {
-
 /// What `fake_quant(x, q)` would lose. It allocates a float or a double for each element.
 template <class X>
-Health health(const X& x, const AnyQParams& q, const Options& options = {}) {
+FAKEQUANT_TAGGED Health health(const X& x, const AnyQParams& q, const Options& options = {}) {
   return detail::health_op<detail::RealOf<X>>(AnyView(x), q, options);
 }
 
-}  // namespace FAKEQUANT_ABI
 }  // namespace fakequant

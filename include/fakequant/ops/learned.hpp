@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <cstdint>
 #include <type_traits>
-#include <utility>
 
 #include "fakequant/formulas/estimator.hpp"
 #include "fakequant/ops/fake_quant.hpp"
@@ -13,7 +12,7 @@
 
 namespace fakequant {
 namespace detail {
-inline namespace FAKEQUANT_ABI {
+namespace FAKEQUANT_ABI {
 
 /// The array that has the grid's shape.
 template <class Params>
@@ -137,7 +136,14 @@ const Start* starting_points(Call<T>& call, const Ranges<T>& ranges, const Schem
 
 }  // namespace FAKEQUANT_ABI
 
-template <class T, class Params>
+template <class Params>
+inline constexpr bool kPrebuilt = false;
+
+/// Each file builds a user's estimator for itself. This type puts that file's flags in the symbols.
+template <class Params>
+using BuiltWith = std::conditional_t<kPrebuilt<Params>, void, Estimator<Params>>;
+
+template <class T, class Params, class = BuiltWith<Params>>
 FAKEQUANT_BOUNDARY void learned_forward_op(const Layout& x, const Params& params, const Layout& y,
                                            const Options& options,
                                            Overflow overflow = Overflow::saturate) {
@@ -151,7 +157,7 @@ FAKEQUANT_BOUNDARY void learned_forward_op(const Layout& x, const Params& params
 }
 
 /// `targets` has a gradient for each raw array.
-template <class T, class Params>
+template <class T, class Params, class = BuiltWith<Params>>
 FAKEQUANT_BOUNDARY void learned_backward_op(const Layout& dy, const Layout& x, const Params& params,
                                             const Gradient& dx, const Gradient* const* targets,
                                             const Options& options) {
@@ -187,7 +193,7 @@ FAKEQUANT_BOUNDARY void learned_backward_op(const Layout& dy, const Layout& x, c
 
 /// Writes the first raw values to the `targets` that are given, under a scheme that has been
 /// checked. It returns whether x has a finite value.
-template <class T, class Params>
+template <class T, class Params, class = BuiltWith<Params>>
 FAKEQUANT_BOUNDARY bool initialize_op(const char* op, const Layout& x, const Params& params,
                                       const AnyOutput* const* targets, const Options& options) {
   using E = Estimator<Params>;
@@ -213,7 +219,7 @@ FAKEQUANT_BOUNDARY bool initialize_op(const char* op, const Layout& x, const Par
   return ranges.non_finite < x.size();
 }
 
-template <class Params>
+template <class Params, class = BuiltWith<Params>>
 FAKEQUANT_BOUNDARY void to_qparams_op(const char* op, const Params& params, QParams& target) {
   using E = Estimator<Params>;
   const StandardFloats floats;
@@ -225,14 +231,12 @@ FAKEQUANT_BOUNDARY void to_qparams_op(const char* op, const Params& params, QPar
     fail(op, {"per_tensor() needs 1 scale, got ", lead.size()});
   }
   const RawGroups<float, E> at(E(scheme, params), params, {op, lead, arena});
-  QParamsWriter::assign(target, scheme, lead.shape, at.groups.scale, at.groups.zero_point);
+  QParamsAccess::assign(target, scheme, lead.shape, at.groups.scale, at.groups.zero_point);
 }
 
-inline namespace FAKEQUANT_ABI {
-
 template <class X, class Params>
-Owning<X> learned_forward(const X& x, const Params& params, const Options& options,
-                          Overflow overflow = Overflow::saturate) {
+FAKEQUANT_TAGGED Owning<X> learned_forward(const X& x, const Params& params, const Options& options,
+                                           Overflow overflow = Overflow::saturate) {
   return filled_like(x, [&](const auto& in, auto& y) {
     learned_forward_op<RealOf<X>>(Layout(in), params, Layout(y), options, overflow);
   });
@@ -240,8 +244,8 @@ Owning<X> learned_forward(const X& x, const Params& params, const Options& optio
 
 /// `Gradients` has `x`, and a vector for each raw array.
 template <class Gradients, class X, class Params>
-Gradients learned_backward(const Layout& dy, const X& x, const Params& params,
-                           const Options& options) {
+FAKEQUANT_TAGGED Gradients learned_backward(const Layout& dy, const X& x, const Params& params,
+                                            const Options& options) {
   using E = Estimator<Params>;
   const AnyView input(x);
   Gradients result{};
@@ -258,27 +262,23 @@ Gradients learned_backward(const Layout& dy, const X& x, const Params& params,
 
 /// `initialize_op` for a public initializer, which has only a scheme.
 template <class Params, class X, class... Targets>
-void initialize(const char* op, const X& x, const Scheme& scheme, const Options& options,
-                const Targets&... targets) {
+FAKEQUANT_TAGGED void initialize(const char* op, const X& x, const Scheme& scheme,
+                                 const Options& options, const Targets&... targets) {
   Params params{};
   params.scheme = scheme;
   initialize_op<RealOf<X>>(op, AnyView(x), params, std::array{&targets...}.data(), options);
 }
 
-}  // namespace FAKEQUANT_ABI
 }  // namespace detail
-
-inline namespace FAKEQUANT_ABI {
 
 /// The QParams that LsqParams, TqtParams, PactParams or DsqParams stand for: those to deploy.
 template <class Params, class = decltype(experimental::Estimator<Params>::kNames)>
-QParams to_qparams(const Params& params) {
+FAKEQUANT_TAGGED QParams to_qparams(const Params& params) {
   QParams q;
   detail::to_qparams_op("to_qparams", params, q);
   return q;
 }
 
-}  // namespace FAKEQUANT_ABI
 }  // namespace fakequant
 
 /// Defines an estimator's functions, given the structs NameParams, NameGradientBuffers and
@@ -316,6 +316,8 @@ QParams to_qparams(const Params& params) {
 
 /// Puts one of the library's own estimators behind the boundary of compiled mode.
 #define FAKEQUANT_PREBUILT_ESTIMATOR(Params)                       \
+  template <>                                                      \
+  inline constexpr bool detail::kPrebuilt<Params> = true;          \
   FAKEQUANT_PREBUILT(detail::learned_forward_op<float, Params>);   \
   FAKEQUANT_PREBUILT(detail::learned_forward_op<double, Params>);  \
   FAKEQUANT_PREBUILT(detail::learned_backward_op<float, Params>);  \

@@ -5,8 +5,7 @@
 
 #include "fakequant/ops/op.hpp"
 
-namespace fakequant::detail {
-inline namespace FAKEQUANT_ABI {
+namespace fakequant::detail::FAKEQUANT_ABI {
 
 /// Reads arrays that have as many values as `lead`: against the grid of a call, or without one.
 template <class T>
@@ -88,5 +87,4 @@ class LearnedCall : public Call<T> {
   }
 };
 
-}  // namespace FAKEQUANT_ABI
-}  // namespace fakequant::detail
+}  // namespace fakequant::detail::FAKEQUANT_ABI

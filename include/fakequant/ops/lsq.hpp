@@ -21,26 +21,21 @@ struct LsqParams {
 };
 
 struct LsqGradientBuffers {
-  Gradient x = {};
-  Gradient scale = {};
-  Gradient zero_point = {};
+  Gradient x = {}, scale = {}, zero_point = {};
 };
 
 template <class Tensor>
 struct LsqGradients {
   Tensor x;
-  std::vector<detail::ComputeOf<Tensor>> scale;
-  std::vector<detail::ComputeOf<Tensor>> zero_point;
+  std::vector<detail::ComputeOf<Tensor>> scale, zero_point;
 };
 
 /// Inside the range: dx = dy, dy/ds = round(x / s) - x / s, dy/dz = 0. Outside it: dx = 0,
 /// dy/ds = q - z, dy/dz = -s.
 template <>
 struct experimental::Estimator<LsqParams> : detail::EstimatorBase {
-  using Number = detail::Number;
-  using Learned = detail::Learned;
   enum { kScale, kZeroPoint, kRaws };
-  static constexpr detail::EstimatorNames kNames{"lsq", "lsq_backward", "LsqQuantizer"};
+  static constexpr Names kNames{"lsq", "lsq_backward", "LsqQuantizer"};
   static constexpr Learned kLearned[] = {
       {"scale", Learned::kAlways, "scales", "scale gradients", 1},
       {"zero_point", Learned::kIfAffine, "zero points", "zero point gradients", 2}};
@@ -91,12 +86,12 @@ struct experimental::Estimator<LsqParams> : detail::EstimatorBase {
     return detail::LsqBackward<T>(levels);
   }
 
-  FAKEQUANT_FORMULA static Number gradient(int k, const detail::GroupSums& at) noexcept {
+  FAKEQUANT_FORMULA static Number gradient(int k, const GroupSums& at) noexcept {
     if (k == kZeroPoint) return (Number(0) - at.sums[k]) * at.group.scale * at.gradient_scale;
     return at.sums[k] * at.gradient_scale * select(at.raw[k] < Number(0), Number(-1), Number(1));
   }
 
-  static double first_value(int k, const detail::Start& start) {
+  static double first_value(int k, const Start& start) {
     return k == kScale ? start.scale : start.zero_point;
   }
 };
@@ -104,13 +99,12 @@ struct experimental::Estimator<LsqParams> : detail::EstimatorBase {
 FAKEQUANT_ESTIMATOR_OP(lsq, Lsq);
 FAKEQUANT_PREBUILT_ESTIMATOR(LsqParams);
 
-inline namespace FAKEQUANT_ABI {
-
 /// Writes the paper's first step, 2 mean|x| / sqrt(highest level), for each group. If asked for
 /// zero points, it places them as min-max calibration would, and counts levels from there.
 template <class X>
-void lsq_initialize(const X& x, const Scheme& scheme, const AnyOutput& scale,
-                    const AnyOutput& zero_point = {}, const Options& options = {}) {
+FAKEQUANT_TAGGED void lsq_initialize(const X& x, const Scheme& scheme, const AnyOutput& scale,
+                                     const AnyOutput& zero_point = {},
+                                     const Options& options = {}) {
   constexpr const char* kOp = "lsq_initialize";
   detail::initialize<LsqParams>(kOp, x, detail::check_learnable(kOp, scheme), options, scale,
                                 zero_point);
@@ -118,10 +112,9 @@ void lsq_initialize(const X& x, const Scheme& scheme, const AnyOutput& scale,
 
 /// The same, with no zero points.
 template <class X, class Given, detail::IfOptions<Given> = 0>
-void lsq_initialize(const X& x, const Scheme& scheme, const AnyOutput& scale,
-                    const Given& options) {
+FAKEQUANT_TAGGED void lsq_initialize(const X& x, const Scheme& scheme, const AnyOutput& scale,
+                                     const Given& options) {
   lsq_initialize(x, scheme, scale, AnyOutput(), options);
 }
 
-}  // namespace FAKEQUANT_ABI
 }  // namespace fakequant

@@ -30,7 +30,7 @@ using RealOf = typename RealTensor<X>::Compute;
 /// the infinity, where the framework gives one.
 enum class Overflow { saturate, infinite };
 
-inline namespace FAKEQUANT_ABI {
+namespace FAKEQUANT_ABI {
 
 template <class T>
 class Call;  // in compiled mode, include <fakequant/extending.hpp> to build a kernel of your own
@@ -40,7 +40,7 @@ template <class T>
 void write_values(const T* values, const Layout& tensor, Arena& arena);
 
 template <class Element>
-View<const Element> typed_view(const Layout& tensor) {
+FAKEQUANT_NOINLINE View<const Element> typed_view(const Layout& tensor) {
   return {static_cast<const Element*>(tensor.data), tensor.shape, tensor.strides};
 }
 

@@ -9,8 +9,7 @@
 #include "fakequant/ops/quantize.hpp"
 
 namespace fakequant {
-namespace detail {
-inline namespace FAKEQUANT_ABI {
+namespace detail::FAKEQUANT_ABI {
 
 /// The narrower of 2 and 4 bits that holds every code, in two's complement if some are negative.
 inline int packed_bits(const char* op, const Format& format) {
@@ -22,15 +21,12 @@ inline int packed_bits(const char* op, const Format& format) {
   fail(op, {"the codes of ", format, " do not fit in 2 or 4 bits"});
 }
 
-}  // namespace FAKEQUANT_ABI
-}  // namespace detail
-
-inline namespace FAKEQUANT_ABI {
+}  // namespace detail::FAKEQUANT_ABI
 
 /// Packs codes in row-major order, the first in the low bits, as ONNX does. Each takes 2 bits if
 /// the format allows, else 4. Zeros fill the last byte.
 template <class Codes, class Code = detail::ElementOf<Codes>>
-std::vector<std::uint8_t> pack(const Codes& codes, const Format& format) {
+FAKEQUANT_TAGGED std::vector<std::uint8_t> pack(const Codes& codes, const Format& format) {
   const AnyView input = detail::view_of_codes(codes);
   const detail::Layout& layout = input.layout();
   const int bits = detail::packed_bits("pack", format);
@@ -54,7 +50,7 @@ std::vector<std::uint8_t> pack(const Codes& codes, const Format& format) {
 
 /// The reverse of `pack`, into a tensor of the right shape.
 template <class Codes, class Code = detail::Writable<Codes>>
-void unpack(Span<const std::uint8_t> bytes, const Format& format, Codes&& codes) {
+FAKEQUANT_TAGGED void unpack(Span<const std::uint8_t> bytes, const Format& format, Codes&& codes) {
   constexpr const char* kOp = "unpack";
   const detail::Layout layout(codes);
   const detail::Layout packed(bytes);
@@ -83,7 +79,7 @@ void unpack(Span<const std::uint8_t> bytes, const Format& format, Codes&& codes)
 }
 
 /// The byte that stores each scale: E8M0 under an MX rule, and E4M3 under NVFP4's.
-inline std::vector<std::uint8_t> scale_codes(const QParams& q) {
+FAKEQUANT_LAZY std::vector<std::uint8_t> scale_codes(const QParams& q) {
   const Scheme& scheme = q.scheme();
   if (detail::storage_of(scheme).bits != 8) {
     detail::fail("scale_codes",
@@ -99,5 +95,4 @@ inline std::vector<std::uint8_t> scale_codes(const QParams& q) {
   return bytes;
 }
 
-}  // namespace FAKEQUANT_ABI
 }  // namespace fakequant

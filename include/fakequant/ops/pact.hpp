@@ -23,8 +23,7 @@ struct PactGradients {
   std::vector<detail::ComputeOf<Tensor>> lower, upper;
 };
 
-namespace detail {
-inline namespace FAKEQUANT_ABI {
+namespace detail::FAKEQUANT_ABI {
 
 /// dx = dy within the range, ends included. Each end gets the dy of the values beyond it.
 struct PactBackward : Formula {
@@ -46,14 +45,13 @@ struct PactBackward : Formula {
   }
 };
 
-}  // namespace FAKEQUANT_ABI
-}  // namespace detail
+}  // namespace detail::FAKEQUANT_ABI
 
 template <>
 struct experimental::Estimator<PactParams> : detail::ClipRange<> {
   using ClipRange::ClipRange;
-  static constexpr detail::EstimatorNames kNames{"pact", "pact_backward", "PactQuantizer"};
-  static constexpr detail::Learned kLearned[] = {detail::kUpperEnds, detail::kLowerEnds};
+  static constexpr Names kNames{"pact", "pact_backward", "PactQuantizer"};
+  static constexpr Learned kLearned[] = {detail::kUpperEnds, detail::kLowerEnds};
 
   template <class S>
   static auto fields(S& s) {
@@ -77,10 +75,10 @@ struct experimental::Estimator<PactParams> : detail::ClipRange<> {
     return {{}, mirrored};
   }
 
-  detail::Number gradient(int k, const detail::GroupSums& at) const {
+  Number gradient(int k, const GroupSums& at) const {
     const auto below = at.sums[detail::PactBackward::kBelow];
     if (k == kLower) return below;
-    return at.sums[detail::PactBackward::kAbove] - (mirrored ? below : detail::Number(0));
+    return at.sums[detail::PactBackward::kAbove] - (mirrored ? below : Number(0));
   }
 };
 

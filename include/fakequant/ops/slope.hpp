@@ -4,7 +4,7 @@
 #include "fakequant/ops/fake_quant.hpp"
 
 namespace fakequant {
-namespace experimental {
+namespace detail::FAKEQUANT_ABI {
 
 /// A few elements at a time, as lanes of type V. Lanes have + - * /, comparisons that give masks,
 /// & and | on masks, and select, min, max, magnitude, floor, ceil, fma and small_tanh.
@@ -20,11 +20,6 @@ struct Sample {
   }
 };
 
-}  // namespace experimental
-
-namespace detail {
-inline namespace FAKEQUANT_ABI {
-
 template <class T, class Slope>
 struct SlopeBackward : LevelFormula<T> {
   enum Input { kX, kDy, kInputs };
@@ -38,22 +33,23 @@ struct SlopeBackward : LevelFormula<T> {
   FAKEQUANT_FORMULA void apply(Io& io) const noexcept {
     using V = typename Io::V;
     const auto at = this->level(io);
-    const experimental::Sample<V> sample{at.x, at.position(), at.steps(), at.inside()};
+    const Sample<V> sample{at.x, at.position(), at.steps(), at.inside()};
     io.output(kDx, select(is_nan(at.x), V(0), io.input(kDy) * (*slope)(sample)));
   }
 };
 
-}  // namespace FAKEQUANT_ABI
-}  // namespace detail
+}  // namespace detail::FAKEQUANT_ABI
 
 namespace experimental {
-inline namespace FAKEQUANT_ABI {
+
+using detail::Sample;
 
 /// The backward of `fake_quant`, as dx = dy * slope(sample); 0 where x is NaN. `slope` is a generic
 /// lambda that takes a Sample and does not throw.
 template <class X, class Slope>
-void estimator_backward(const AnyView& dy, const X& x, const AnyQParams& q, const Slope& slope,
-                        const Gradient& dx, const Options& options = {}) {
+FAKEQUANT_TAGGED void estimator_backward(const AnyView& dy, const X& x, const AnyQParams& q,
+                                         const Slope& slope, const Gradient& dx,
+                                         const Options& options = {}) {
   using T = detail::RealOf<X>;
   const AnyView input(x);
   detail::Call<T> call("estimator_backward", input, q.scheme().granularity, options);
@@ -64,6 +60,5 @@ void estimator_backward(const AnyView& dy, const X& x, const AnyQParams& q, cons
            call.gradient(dx, "dx"));
 }
 
-}  // namespace FAKEQUANT_ABI
 }  // namespace experimental
 }  // namespace fakequant

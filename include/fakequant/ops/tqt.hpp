@@ -17,8 +17,7 @@ struct TqtParams {
 };
 
 struct TqtGradientBuffers {
-  Gradient x = {};
-  Gradient log2_threshold = {};
+  Gradient x = {}, log2_threshold = {};
 };
 
 template <class Tensor>
@@ -30,11 +29,10 @@ struct TqtGradients {
 /// dx is as in LSQ. The threshold gets LSQ's unscaled dy/ds, times s ln 2.
 template <>
 struct experimental::Estimator<TqtParams> : detail::EstimatorBase {
-  using Number = detail::Number;
   enum { kLog2Threshold, kRaws };
-  static constexpr detail::EstimatorNames kNames{"tqt", "tqt_backward", "TqtQuantizer"};
-  static constexpr detail::Learned kLearned[] = {
-      {"log2_threshold", detail::Learned::kAlways, "thresholds", "threshold gradients", 1}};
+  static constexpr Names kNames{"tqt", "tqt_backward", "TqtQuantizer"};
+  static constexpr Learned kLearned[] = {
+      {"log2_threshold", Learned::kAlways, "thresholds", "threshold gradients", 1}};
 
   double least_scale;
   float zero_point;
@@ -80,11 +78,11 @@ struct experimental::Estimator<TqtParams> : detail::EstimatorBase {
     return detail::LsqBackward<T>(levels);
   }
 
-  static Number gradient(int /*k*/, const detail::GroupSums& at) {
+  static Number gradient(int /*k*/, const GroupSums& at) {
     return at.sums[0] * at.group.scale * Number(detail::kLn2);
   }
 
-  double first_value(int /*k*/, const detail::Start& start) const {
+  double first_value(int /*k*/, const Start& start) const {
     const double end = start.upper > 0 ? start.upper : start.lower < 0 ? -start.lower : 1;
     return (Number(detail::portable_log(std::max(end, least_scale))) / Number(detail::kLn2)).value;
   }
@@ -93,17 +91,14 @@ struct experimental::Estimator<TqtParams> : detail::EstimatorBase {
 FAKEQUANT_ESTIMATOR_OP(tqt, Tqt);
 FAKEQUANT_PREBUILT_ESTIMATOR(TqtParams);
 
-inline namespace FAKEQUANT_ABI {
-
 /// Writes log2 of the upper end that `clip_range_initialize` gives. Where that end is 0, it takes
 /// the depth of the lower end, or else 1.
 template <class X>
-void tqt_initialize(const X& x, const Scheme& scheme, const AnyOutput& log2_threshold,
-                    const Options& options = {}) {
+FAKEQUANT_TAGGED void tqt_initialize(const X& x, const Scheme& scheme,
+                                     const AnyOutput& log2_threshold, const Options& options = {}) {
   constexpr const char* kOp = "tqt_initialize";
   const Scheme checked = experimental::Estimator<TqtParams>::scheme(kOp, {scheme, {}});
   detail::initialize<TqtParams>(kOp, x, checked, options, log2_threshold);
 }
 
-}  // namespace FAKEQUANT_ABI
 }  // namespace fakequant

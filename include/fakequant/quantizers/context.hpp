@@ -45,9 +45,9 @@ struct ForwardRecord {
   std::vector<float> learned;  // the raw parameters, for a quantizer that has some
 
   /// Saves all of it, before a forward with so many groups and raw parameters.
-  FAKEQUANT_MEMBER void remember(Undo& undo, std::size_t groups, std::size_t raw_parameters) {
+  FAKEQUANT_LAZY void remember(Undo& undo, std::size_t groups, std::size_t raw_parameters) {
     undo.save(author, quantized, shape, noise, shard);
-    QParamsWriter::remember(qparams, undo, groups);
+    QParamsAccess::remember(qparams, undo, groups);
     undo.save_vector(learned, raw_parameters);
   }
 };

@@ -29,7 +29,7 @@ template <class Observer = MovingAverageObserver>
 class FakeQuantize : public detail::QuantizerBase<FakeQuantize<Observer>> {
  public:
   explicit FakeQuantize(Observer observer) : observer_(std::move(observer)) {}
-  FAKEQUANT_MEMBER explicit FakeQuantize(const Scheme& scheme) : observer_(scheme) {}
+  FAKEQUANT_TAGGED explicit FakeQuantize(const Scheme& scheme) : observer_(scheme) {}
 
   decltype(auto) scheme() const { return observer_.scheme(); }
   Observer& observer() { return observer_; }
@@ -40,11 +40,11 @@ class FakeQuantize : public detail::QuantizerBase<FakeQuantize<Observer>> {
   bool is_observing() const { return observing_; }
 
   bool ready() const { return observer_.ready(); }
-  FAKEQUANT_MEMBER QParams qparams() const { return observer_.qparams(); }
+  FAKEQUANT_TAGGED QParams qparams() const { return observer_.qparams(); }
 
   /// The straight-through gradient of the context's forward.
   template <class X>
-  FAKEQUANT_MEMBER void backward(const AnyView& dy, const X& x, const Context& context,
+  FAKEQUANT_TAGGED void backward(const AnyView& dy, const X& x, const Context& context,
                                  const Gradient& dx, const Options& options = {}) const {
     using T = detail::RealOf<X>;
     const AnyView input(x);
@@ -57,20 +57,20 @@ class FakeQuantize : public detail::QuantizerBase<FakeQuantize<Observer>> {
 
   /// The same, into a new tensor like x.
   template <class X>
-  FAKEQUANT_MEMBER detail::Owning<X> backward(const AnyView& dy, const X& x,
+  FAKEQUANT_TAGGED detail::Owning<X> backward(const AnyView& dy, const X& x,
                                               const Context& context) const {
     return backward(dy, x, context, Options());
   }
 
   /// The same, with options.
   template <class X, class Given, detail::IfOptions<Given> = 0>
-  FAKEQUANT_MEMBER detail::Owning<X> backward(const AnyView& dy, const X& x, const Context& context,
+  FAKEQUANT_TAGGED detail::Owning<X> backward(const AnyView& dy, const X& x, const Context& context,
                                               const Given& options) const {
     return detail::filled_like(
         x, [&](const auto& in, auto& dx) { backward(dy, in, context, dx, options); });
   }
 
-  FAKEQUANT_MEMBER State state() const {
+  FAKEQUANT_TAGGED State state() const {
     State state = detail::state_of(kName, scheme());
     this->save_switches(state);
     state["observing"] = std::vector<std::int64_t>{observing_ ? 1 : 0};
@@ -79,7 +79,7 @@ class FakeQuantize : public detail::QuantizerBase<FakeQuantize<Observer>> {
   }
 
   /// Changes nothing if it fails.
-  FAKEQUANT_MEMBER void load_state(const State& state) {
+  FAKEQUANT_TAGGED void load_state(const State& state) {
     detail::check_state_of(kName, state, kName, scheme());
     const auto switches = Base::load_switches(state);
     const bool observing = Base::load_switch(state, "observing");
@@ -97,12 +97,12 @@ class FakeQuantize : public detail::QuantizerBase<FakeQuantize<Observer>> {
 
   static std::size_t count() { return 0; }
 
-  FAKEQUANT_MEMBER void remember(detail::Undo& undo, std::size_t groups) {
+  FAKEQUANT_TAGGED void remember(detail::Undo& undo, std::size_t groups) {
     if (observing_ && groups > 0) undo.save_observer(observer_, groups);
   }
 
   template <class T>
-  FAKEQUANT_MEMBER bool prepare(const View<const T>& x, detail::ForwardRecord& record,
+  FAKEQUANT_TAGGED bool prepare(const View<const T>& x, detail::ForwardRecord& record,
                                 const Options& options) {
     const bool observes = observing_ && this->is_training();
     if (observes) observer_.observe(x, options);
@@ -126,17 +126,15 @@ class FakeQuantize : public detail::QuantizerBase<FakeQuantize<Observer>> {
 
 FakeQuantize(const Scheme&)->FakeQuantize<>;
 
-inline namespace FAKEQUANT_ABI {
-
 /// For weights: symmetric, with a scale for each channel that follows the present weights.
-inline FakeQuantize<> weight_fake_quantize(const Format& format = qint8, int channel_axis = 0) {
+FAKEQUANT_LAZY FakeQuantize<> weight_fake_quantize(const Format& format = qint8,
+                                                   int channel_axis = 0) {
   return FakeQuantize<>(MovingAverageObserver(symmetric(format, per_channel(channel_axis)), 0));
 }
 
 /// For activations: affine, with one scale from a moving average.
-inline FakeQuantize<> activation_fake_quantize(const Format& format = quint8) {
+FAKEQUANT_LAZY FakeQuantize<> activation_fake_quantize(const Format& format = quint8) {
   return FakeQuantize<>(format.kind() == FormatKind::integer ? affine(format) : symmetric(format));
 }
 
-}  // namespace FAKEQUANT_ABI
 }  // namespace fakequant

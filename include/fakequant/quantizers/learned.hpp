@@ -14,8 +14,8 @@ namespace fakequant {
 /// Learns "scale"; and "zero_point" too (LSQ+), under an affine scheme.
 class LsqQuantizer : public detail::LearnedQuantizer<LsqParams> {
  public:
-  FAKEQUANT_MEMBER explicit LsqQuantizer(const Scheme& scheme,
-                                         std::optional<double> gradient_scale = {})
+  FAKEQUANT_LAZY explicit LsqQuantizer(const Scheme& scheme,
+                                       std::optional<double> gradient_scale = {})
       : LearnedQuantizer(LsqParams{scheme, {}, {}, gradient_scale}) {
     if (gradient_scale) detail::check_gradient_scale("LsqQuantizer", *gradient_scale);
   }
@@ -24,21 +24,21 @@ class LsqQuantizer : public detail::LearnedQuantizer<LsqParams> {
 /// Learns "log2_threshold".
 class TqtQuantizer : public detail::LearnedQuantizer<TqtParams> {
  public:
-  FAKEQUANT_MEMBER explicit TqtQuantizer(const Scheme& scheme)
+  FAKEQUANT_LAZY explicit TqtQuantizer(const Scheme& scheme)
       : LearnedQuantizer(TqtParams{scheme, {}}) {}
 };
 
 /// Learns "upper"; and "lower" too, under an affine scheme.
 class PactQuantizer : public detail::LearnedQuantizer<PactParams> {
  public:
-  FAKEQUANT_MEMBER explicit PactQuantizer(const Scheme& scheme)
+  FAKEQUANT_LAZY explicit PactQuantizer(const Scheme& scheme)
       : LearnedQuantizer(PactParams{scheme, {}, {}}) {}
 };
 
 /// Learns "alpha" and "upper"; and "lower" too, under an affine scheme.
 class DsqQuantizer : public detail::LearnedQuantizer<DsqParams> {
  public:
-  FAKEQUANT_MEMBER explicit DsqQuantizer(const Scheme& scheme, float initial_alpha = 0.4F)
+  FAKEQUANT_LAZY explicit DsqQuantizer(const Scheme& scheme, float initial_alpha = 0.4F)
       : LearnedQuantizer(DsqParams{scheme, {}, {}, {}}, initial_alpha) {
     if (!detail::is_positive_finite(initial_alpha) || initial_alpha >= 1) {
       detail::fail("DsqQuantizer",

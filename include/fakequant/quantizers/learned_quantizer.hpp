@@ -2,9 +2,7 @@
 #pragma once
 
 #include <algorithm>
-#include <array>
 #include <cstddef>
-#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -30,7 +28,7 @@ class LearnedQuantizer : public QuantizerBase<LearnedQuantizer<Params>> {
  public:
   /// Takes the scheme and any settings from `settings`, whose arrays are left out. A
   /// `Learned::kSetting` starts at `first_setting`.
-  FAKEQUANT_MEMBER explicit LearnedQuantizer(Params settings, float first_setting = 0)
+  FAKEQUANT_TAGGED explicit LearnedQuantizer(Params settings, float first_setting = 0)
       : settings_(std::move(settings)), first_setting_(first_setting) {
     settings_.scheme = E::scheme(kName, settings_);
   }
@@ -40,7 +38,7 @@ class LearnedQuantizer : public QuantizerBase<LearnedQuantizer<Params>> {
   /// Sets the parameters from a tensor. The first forward in training does it, if nothing has.
   /// A tensor with no finite value sets nothing.
   template <class X>
-  FAKEQUANT_MEMBER void initialize(const X& x, const Options& options = {}) {
+  FAKEQUANT_TAGGED void initialize(const X& x, const Options& options = {}) {
     const AnyView input(x);
     const Shape grid = checked_grid(kName, input, scheme().granularity, options);
     if (input.layout().size() == 0) return;
@@ -59,21 +57,17 @@ class LearnedQuantizer : public QuantizerBase<LearnedQuantizer<Params>> {
   /// Whether it has parameters yet.
   bool ready() const { return !values_.empty(); }
 
-  FAKEQUANT_MEMBER QParams qparams() const {
-    QParams q;
-    qparams(q);
-    return q;
-  }
+  FAKEQUANT_TAGGED QParams qparams() const { return new_qparams(*this); }
 
   /// The same, reusing the memory of `target`.
-  FAKEQUANT_MEMBER void qparams(QParams& target) const {
+  FAKEQUANT_TAGGED void qparams(QParams& target) const {
     check_ready();
     to_qparams_op(kName, params(values_), target);
-    QParamsWriter::reshape(target, grid_);
+    QParamsAccess::reshape(target, grid_);
   }
 
   /// Each array of parameters, with one value for each group.
-  FAKEQUANT_MEMBER std::vector<Parameter> parameters() {
+  FAKEQUANT_TAGGED std::vector<Parameter> parameters() {
     check_ready();
     std::vector<Parameter> list;
     for (std::size_t k = 0; k < count(); ++k) {
@@ -87,7 +81,7 @@ class LearnedQuantizer : public QuantizerBase<LearnedQuantizer<Params>> {
   /// Writes dx, and adds to the parameters' gradients: those of the context's forward, whatever the
   /// parameters have become since.
   template <class X>
-  FAKEQUANT_MEMBER void backward(const AnyView& dy, const X& x, const Context& context,
+  FAKEQUANT_TAGGED void backward(const AnyView& dy, const X& x, const Context& context,
                                  const Gradient& dx, const Options& options = {}) {
     using T = RealOf<X>;
     const AnyView input(x);
@@ -106,19 +100,19 @@ class LearnedQuantizer : public QuantizerBase<LearnedQuantizer<Params>> {
 
   /// The same, into a new tensor like x.
   template <class X>
-  FAKEQUANT_MEMBER Owning<X> backward(const AnyView& dy, const X& x, const Context& context) {
+  FAKEQUANT_TAGGED Owning<X> backward(const AnyView& dy, const X& x, const Context& context) {
     return backward(dy, x, context, Options());
   }
 
   /// The same, with options.
   template <class X, class Given, IfOptions<Given> = 0>
-  FAKEQUANT_MEMBER Owning<X> backward(const AnyView& dy, const X& x, const Context& context,
+  FAKEQUANT_TAGGED Owning<X> backward(const AnyView& dy, const X& x, const Context& context,
                                       const Given& options) {
     return filled_like(x,
                        [&](const auto& in, auto& dx) { backward(dy, in, context, dx, options); });
   }
 
-  FAKEQUANT_MEMBER State state() const {
+  FAKEQUANT_TAGGED State state() const {
     State state = state_of(kName, scheme());
     this->save_switches(state);
     save_grid(state, grid_);
@@ -132,7 +126,7 @@ class LearnedQuantizer : public QuantizerBase<LearnedQuantizer<Params>> {
   }
 
   /// Changes nothing if it fails. If the quantizer was ready, its parameters' spans stay good.
-  FAKEQUANT_MEMBER void load_state(const State& state) {
+  FAKEQUANT_TAGGED void load_state(const State& state) {
     check_state_of(kName, state, kName, scheme());
     const Shape grid = load_grid(kName, state, scheme(), grid_);
     const auto groups = static_cast<std::size_t>(grid.elements());
@@ -176,7 +170,7 @@ class LearnedQuantizer : public QuantizerBase<LearnedQuantizer<Params>> {
     return Span(joined.data() + k * groups, groups);
   }
 
-  FAKEQUANT_MEMBER Params params(const std::vector<float>& raw) const {
+  FAKEQUANT_TAGGED Params params(const std::vector<float>& raw) const {
     Params params = settings_;
     for (std::size_t k = 0; k < E::kRaws; ++k) *E::fields(params)[k] = part(raw, k);
     return params;
@@ -192,7 +186,7 @@ class LearnedQuantizer : public QuantizerBase<LearnedQuantizer<Params>> {
     met_nothing_finite_ = false;
   }
 
-  FAKEQUANT_MEMBER void check_ready() const {
+  FAKEQUANT_TAGGED void check_ready() const {
     if (ready()) return;
     const char* cause = "neither has happened";
     if (!this->is_training()) cause = "it is in evaluation";
@@ -204,7 +198,7 @@ class LearnedQuantizer : public QuantizerBase<LearnedQuantizer<Params>> {
   }
 
   /// A forward changes it only by setting its first parameters.
-  FAKEQUANT_MEMBER void remember(Undo& undo, std::size_t /*groups*/) {
+  FAKEQUANT_TAGGED void remember(Undo& undo, std::size_t /*groups*/) {
     undo.on_failure([this, was_ready = ready(), met = met_nothing_finite_] {
       if (was_ready) return;
       take(no_grid(), {}, {});
@@ -212,10 +206,10 @@ class LearnedQuantizer : public QuantizerBase<LearnedQuantizer<Params>> {
     });
   }
 
-  FAKEQUANT_MEMBER void remember_gradients(Undo& undo) { undo.save_span(Span<float>(gradients_)); }
+  FAKEQUANT_TAGGED void remember_gradients(Undo& undo) { undo.save_span(Span<float>(gradients_)); }
 
   template <class T>
-  FAKEQUANT_MEMBER bool prepare(const View<const T>& x, ForwardRecord& record,
+  FAKEQUANT_TAGGED bool prepare(const View<const T>& x, ForwardRecord& record,
                                 const Options& options) {
     if (!this->is_quantizing()) return false;
     if (!ready() && this->is_training()) {

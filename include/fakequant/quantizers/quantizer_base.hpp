@@ -46,32 +46,32 @@ class QuantizerBase {
 
   /// Fake-quantizes x into y, and fills the context. `y` may be x if no backward will need x.
   template <class X>
-  FAKEQUANT_MEMBER void forward(const X& x, const AnyOutput& y, Context& context,
+  FAKEQUANT_TAGGED void forward(const X& x, const AnyOutput& y, Context& context,
                                 const Options& options = {}) {
     forward_into<ElementOf<X>>(AnyView(x), y, context.record_, true, options);
   }
 
   /// The same, into a new tensor.
   template <class X>
-  FAKEQUANT_MEMBER Owning<X> forward(const X& x, Context& context, const Options& options = {}) {
+  FAKEQUANT_TAGGED Owning<X> forward(const X& x, Context& context, const Options& options = {}) {
     return filled_like(x, [&](const auto& in, auto& y) { forward(in, y, context, options); });
   }
 
   /// The same two, where no backward will follow.
   template <class X>
-  FAKEQUANT_MEMBER void forward(const X& x, const AnyOutput& y, const Options& options = {}) {
+  FAKEQUANT_TAGGED void forward(const X& x, const AnyOutput& y, const Options& options = {}) {
     spares_.lend([&](ForwardRecord& record) {
       forward_into<ElementOf<X>>(AnyView(x), y, record, false, options);
     });
   }
   template <class X>
-  FAKEQUANT_MEMBER Owning<X> forward(const X& x, const Options& options = {}) {
+  FAKEQUANT_TAGGED Owning<X> forward(const X& x, const Options& options = {}) {
     return filled_like(x, [&](const auto& in, auto& y) { forward(in, y, options); });
   }
 
   /// Gives the y of the context's forward again, and observes nothing.
   template <class X>
-  FAKEQUANT_MEMBER void replay(const X& x, const Context& context, const AnyOutput& y,
+  FAKEQUANT_TAGGED void replay(const X& x, const Context& context, const AnyOutput& y,
                                const Options& options = {}) const {
     const AnyView input(x);
     apply<RealOf<X>>(input, recorded(context, input.shape()), y, options);
@@ -89,7 +89,7 @@ class QuantizerBase {
   /// For a framework whose quantizers do not saturate.
   void overflow_to_infinity() { overflow_ = Overflow::infinite; }
 
-  FAKEQUANT_MEMBER const ForwardRecord& recorded(const Context& context, const Shape& shape) const {
+  FAKEQUANT_TAGGED const ForwardRecord& recorded(const Context& context, const Shape& shape) const {
     const ForwardRecord& record = context.record_;
     if (!record.author) misuse(Derived::kName, {"no forward has filled this context"});
     if (record.author != identity_.number()) {
@@ -122,7 +122,7 @@ class QuantizerBase {
 
   /// The backward of a forward that passed x through.
   template <class T>
-  FAKEQUANT_MEMBER void pass_back(const Layout& dy, const Context& context, const Gradient& dx,
+  FAKEQUANT_TAGGED void pass_back(const Layout& dy, const Context& context, const Gradient& dx,
                                   const Options& options) const {
     recorded(context, dy.shape);
     pass_op<T>(Derived::kName, dy, nullptr, dx, options);
@@ -140,14 +140,14 @@ class QuantizerBase {
     state["noise"] = noise;
   }
 
-  FAKEQUANT_MEMBER static bool load_switch(const State& state, const char* name) {
+  FAKEQUANT_TAGGED static bool load_switch(const State& state, const char* name) {
     const std::int64_t value = state_array<std::int64_t>(Derived::kName, state, name, 1)[0];
     if (value != 0 && value != 1)
       fail(Derived::kName, {"the state's '", name, "' must be 0 or 1, got ", value});
     return value == 1;
   }
 
-  FAKEQUANT_MEMBER static Switches load_switches(const State& state) {
+  FAKEQUANT_TAGGED static Switches load_switches(const State& state) {
     Switches switches{load_switch(state, "training"), load_switch(state, "quantizing"), {}};
     if (state_array<std::int64_t>(Derived::kName, state, "noise").empty()) return switches;
     const auto& words = state_array<std::int64_t>(Derived::kName, state, "noise", 3);
@@ -166,7 +166,7 @@ class QuantizerBase {
  private:
   /// If it fails, the quantizer is as it was, and so is a record that `is_callers`.
   template <class Element>
-  FAKEQUANT_MEMBER void forward_into(const Layout& x, const Layout& y, ForwardRecord& record,
+  FAKEQUANT_TAGGED void forward_into(const Layout& x, const Layout& y, ForwardRecord& record,
                                      bool is_callers, const Options& options) {
     using T = RealOf<View<Element>>;
     auto& self = static_cast<Derived&>(*this);
@@ -191,7 +191,7 @@ class QuantizerBase {
   }
 
   template <class T>
-  FAKEQUANT_MEMBER void apply(const Layout& x, const ForwardRecord& record, const Layout& y,
+  FAKEQUANT_TAGGED void apply(const Layout& x, const ForwardRecord& record, const Layout& y,
                               const Options& options) const {
     if (!record.quantized) return copy_op<T>(Derived::kName, x, y, /*is_forward=*/true, options);
     with_noise(record, options, [&](const Options& own) {

@@ -7,7 +7,7 @@
 #include <cstdint>
 #include <cstring>
 
-#include "fakequant/core/bits.hpp"
+#include "fakequant/simd/float16.hpp"
 
 #define FAKEQUANT_SIMD __attribute__((target("avx2,fma,f16c,popcnt")))
 #define FAKEQUANT_REGISTER FAKEQUANT_SIMD __attribute__((always_inline)) static
@@ -100,6 +100,10 @@
     __asm__("vmovmsk" suffix " {%1, %0|%0, %1}" : "=r"(set) : "x"(mask));             \
     return set;                                                                       \
   }                                                                                   \
+  template <bool Highest>                                                             \
+  FAKEQUANT_REGISTER Type extreme(Type a, Type b) noexcept {                          \
+    return Highest ? max(a, b) : min(a, b);                                           \
+  }                                                                                   \
   FAKEQUANT_REGISTER Bits bits(Type a) noexcept { return reinterpret_cast<Bits>(a); } \
   FAKEQUANT_REGISTER Type real(Bits a) noexcept { return reinterpret_cast<Type>(a); } \
   /* The fence keeps a constant such as -0 or NaN from being simplified. */           \
@@ -125,8 +129,7 @@
   }
 // NOLINTEND(bugprone-macro-parentheses)
 
-namespace fakequant::detail {
-inline namespace FAKEQUANT_ABI {
+namespace fakequant::detail::FAKEQUANT_ABI {
 
 inline constexpr int kRegisterBytes = 32;
 /// The low half of a register, whatever it holds.
@@ -165,15 +168,11 @@ struct Register<float> {
                 table[i[4]], table[i[5]], table[i[6]], table[i[7]]};
   }
 
-  FAKEQUANT_REGISTER float lowest_lane(Type a) noexcept {
-    a = min(a, swap_halves(a));
-    a = min(a, swap_quarters(a));
-    return min(a, swap_neighbours(a))[0];
-  }
-  FAKEQUANT_REGISTER float highest_lane(Type a) noexcept {
-    a = max(a, swap_halves(a));
-    a = max(a, swap_quarters(a));
-    return max(a, swap_neighbours(a))[0];
+  template <bool Highest>
+  FAKEQUANT_REGISTER float extreme_lane(Type a) noexcept {
+    a = extreme<Highest>(a, swap_halves(a));
+    a = extreme<Highest>(a, swap_quarters(a));
+    return extreme<Highest>(a, swap_neighbours(a))[0];
   }
 
   FAKEQUANT_REGISTER Type pick_of_four(const float* four, const std::int32_t* indices) noexcept {
@@ -192,33 +191,33 @@ struct Register<float> {
                                     pair_up<Highest>(load(from + 16), load(from + 24)));
     const Type b = pair_up<Highest>(pair_up<Highest>(load(from + 32), load(from + 40)),
                                     pair_up<Highest>(load(from + 48), load(from + 56)));
-    return Highest ? max(low_halves(a, b), high_halves(a, b))
-                   : min(low_halves(a, b), high_halves(a, b));
+    return extreme<Highest>(low_halves(a, b), high_halves(a, b));
   }
 
-  FAKEQUANT_REGISTER Type load_half(const void* from) noexcept {
+  FAKEQUANT_REGISTER Type load(const Half* from) noexcept {
     return from_halves(load_half_register(from));
   }
-  FAKEQUANT_REGISTER void store_half(void* to, Type a) noexcept {
+  FAKEQUANT_REGISTER void store(Half* to, Type a) noexcept {
     const HalfRegister halves = to_halves(a);
     std::memcpy(to, &halves, sizeof halves);
   }
-  FAKEQUANT_REGISTER Type load_bfloat16(const void* from) noexcept {
+  FAKEQUANT_REGISTER Type load(const BFloat16* from) noexcept {
     return real(widen_words(load_half_register(from)) << 16);
   }
-  FAKEQUANT_REGISTER void store_bfloat16(void* to, Type a) noexcept {
+  FAKEQUANT_REGISTER void store(BFloat16* to, Type a) noexcept {
     const Bits safe = bits(select(unordered(a, a), from_bits(0x7FC00000U), a));
     const Type words = narrow_to_words((safe + 0x7FFFU + (safe >> 16 & 1U)) >> 16);
     std::memcpy(to, &words, 16);
   }
-  FAKEQUANT_REGISTER Type load_bytes(const void* from, bool is_signed) noexcept {
+  template <class Byte, std::enable_if_t<sizeof(Byte) == 1, int> = 0>
+  FAKEQUANT_REGISTER Type load(const Byte* from) noexcept {
     std::uint64_t eight = 0;
     std::memcpy(&eight, from, sizeof eight);
     const HalfRegister bytes{eight, 0};
-    return from_integers(is_signed ? widen_signed_bytes(bytes) : widen_bytes(bytes));
+    return from_integers(std::is_signed_v<Byte> ? widen_signed_bytes(bytes) : widen_bytes(bytes));
   }
   /// Stores the low byte of each whole number.
-  FAKEQUANT_REGISTER void store_bytes(void* to, Type a) noexcept {
+  FAKEQUANT_REGISTER void store(std::uint8_t* to, Type a) noexcept {
     const Type words = narrow_to_words(bits(to_integers(a)) & 0xFFU);
     const Type bytes = pack_words(words, words);
     std::memcpy(to, &bytes, 8);
@@ -245,11 +244,10 @@ struct Register<float> {
 
   template <bool Highest>
   FAKEQUANT_REGISTER Type pair_up(Type a, Type b) noexcept {
-    return Highest ? max(even_lanes(a, b), odd_lanes(a, b))
-                   : min(even_lanes(a, b), odd_lanes(a, b));
+    return extreme<Highest>(even_lanes(a, b), odd_lanes(a, b));
   }
 
-  /// Into the low half, for values that fit.
+  /// Packs eight values that fit in 16 bits into the low half of the register.
   FAKEQUANT_REGISTER Type narrow_to_words(Bits a) noexcept {
     return even_quarters(pack_integers(real(a), real(a)));
   }
@@ -278,13 +276,10 @@ struct Register<double> {
                 table[static_cast<int>(index[2])], table[static_cast<int>(index[3])]};
   }
 
-  FAKEQUANT_REGISTER double lowest_lane(Type a) noexcept {
-    a = min(a, swap_halves(a));
-    return min(a, swap_quarters(a))[0];
-  }
-  FAKEQUANT_REGISTER double highest_lane(Type a) noexcept {
-    a = max(a, swap_halves(a));
-    return max(a, swap_quarters(a))[0];
+  template <bool Highest>
+  FAKEQUANT_REGISTER double extreme_lane(Type a) noexcept {
+    a = extreme<Highest>(a, swap_halves(a));
+    return extreme<Highest>(a, swap_quarters(a))[0];
   }
 
  private:
@@ -292,8 +287,7 @@ struct Register<double> {
   FAKEQUANT_UNARY(HalfRegister, to_floats, Type, "vcvtpd2ps")
 };
 
-}  // namespace FAKEQUANT_ABI
-}  // namespace fakequant::detail
+}  // namespace fakequant::detail::FAKEQUANT_ABI
 
 #undef FAKEQUANT_ARITHMETIC
 #undef FAKEQUANT_BINARY_WITH

@@ -11,8 +11,7 @@
 
 #include "fakequant/core/bits.hpp"
 
-namespace fakequant::detail {
-inline namespace FAKEQUANT_ABI {
+namespace fakequant::detail::FAKEQUANT_ABI {
 namespace exact {
 
 // NOLINTBEGIN(bugprone-macro-parentheses)
@@ -195,5 +194,4 @@ FAKEQUANT_FORMULA To convert(From value) noexcept {
 }
 
 }  // namespace exact
-}  // namespace FAKEQUANT_ABI
-}  // namespace fakequant::detail
+}  // namespace fakequant::detail::FAKEQUANT_ABI

@@ -7,6 +7,10 @@
 
 namespace fakequant::detail {
 
+/// Their bits, as types that choose a register's `load` and `store`.
+enum class Half : std::uint16_t {};
+enum class BFloat16 : std::uint16_t {};
+
 FAKEQUANT_FORMULA std::uint32_t shift_right_to_even(std::uint32_t value, int places) noexcept {
   return (value + (1U << (places - 1)) - 1 + ((value >> places) & 1U)) >> places;
 }

@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <cstring>
 
-#include "fakequant/core/config.hpp"
+#include "fakequant/simd/float16.hpp"
 
 #define FAKEQUANT_SIMD
 #define FAKEQUANT_REGISTER __attribute__((always_inline)) static
@@ -26,54 +26,64 @@
     return result;                                                         \
   }
 
-#define FAKEQUANT_ARITHMETIC(lanes, f, u)                                                      \
-  FAKEQUANT_BINARY(add, "fadd", lanes)                                                         \
-  FAKEQUANT_BINARY(subtract, "fsub", lanes)                                                    \
-  FAKEQUANT_BINARY(multiply, "fmul", lanes)                                                    \
-  FAKEQUANT_BINARY(divide, "fdiv", lanes)                                                      \
-  FAKEQUANT_BINARY(greater, "fcmgt", lanes)                                                    \
-  FAKEQUANT_BINARY(greater_equal, "fcmge", lanes)                                              \
-  FAKEQUANT_BINARY(equal, "fcmeq", lanes)                                                      \
-  FAKEQUANT_ROUND(round_half_even, "frintn", lanes)                                            \
-  FAKEQUANT_ROUND(floor, "frintm", lanes)                                                      \
-  FAKEQUANT_ROUND(ceil, "frintp", lanes)                                                       \
-  FAKEQUANT_ROUND(trunc, "frintz", lanes)                                                      \
-  FAKEQUANT_REGISTER Type fma(Type a, Type b, Type c) noexcept {                               \
-    __asm__("fmla %0" lanes ", %1" lanes ", %2" lanes : "+w"(c) : "w"(a), "w"(b));             \
-    return c;                                                                                  \
-  }                                                                                            \
-  FAKEQUANT_REGISTER Type add_product(Type sum, Type a, Type b) noexcept {                     \
-    return fma(a, b, sum);                                                                     \
-  }                                                                                            \
-  /* Keeps a constant such as -0 or NaN from being simplified. */                              \
-  FAKEQUANT_REGISTER Type opaque(Type a) noexcept {                                            \
-    __asm__("" : "+w"(a));                                                                     \
-    return a;                                                                                  \
-  }                                                                                            \
-  FAKEQUANT_REGISTER Bits bits(Type a) noexcept { return vreinterpretq_##u##_##f(opaque(a)); } \
-  FAKEQUANT_REGISTER Type real(Bits a) noexcept { return opaque(vreinterpretq_##f##_##u(a)); } \
-  FAKEQUANT_REGISTER Type bit_and(Type a, Type b) noexcept { return real(bits(a) & bits(b)); } \
-  FAKEQUANT_REGISTER Type bit_or(Type a, Type b) noexcept { return real(bits(a) | bits(b)); }  \
-  FAKEQUANT_REGISTER Type bit_subtract(Type a, Type b) noexcept {                              \
-    return real(bits(a) - bits(b));                                                            \
-  }                                                                                            \
-  FAKEQUANT_REGISTER Type less(Type a, Type b) noexcept { return greater(b, a); }              \
-  FAKEQUANT_REGISTER Type less_equal(Type a, Type b) noexcept { return greater_equal(b, a); }  \
-  FAKEQUANT_REGISTER Type unordered(Type a, Type b) noexcept {                                 \
-    return real(~(bits(equal(a, a)) & bits(equal(b, b))));                                     \
-  }                                                                                            \
-  FAKEQUANT_REGISTER Type select(Type mask, Type a, Type b) noexcept {                         \
-    return real(vbslq_##u(bits(mask), bits(a), bits(b)));                                      \
-  }                                                                                            \
-  FAKEQUANT_REGISTER Type sign_mask(Type a) noexcept {                                         \
-    return real(Bits{} - (bits(a) >> (8 * sizeof a[0] - 1)));                                  \
-  }                                                                                            \
-  /* Not fmin and fmax, which treat NaN and zeros in their own way. */                         \
-  FAKEQUANT_REGISTER Type min(Type a, Type b) noexcept { return select(less(a, b), a, b); }    \
+// What floats and doubles share. `shift` is the width of the mantissa.
+#define FAKEQUANT_ARITHMETIC(Element, lanes, f, u, shift)                                         \
+  FAKEQUANT_BINARY(add, "fadd", lanes)                                                            \
+  FAKEQUANT_BINARY(subtract, "fsub", lanes)                                                       \
+  FAKEQUANT_BINARY(multiply, "fmul", lanes)                                                       \
+  FAKEQUANT_BINARY(divide, "fdiv", lanes)                                                         \
+  FAKEQUANT_BINARY(greater, "fcmgt", lanes)                                                       \
+  FAKEQUANT_BINARY(greater_equal, "fcmge", lanes)                                                 \
+  FAKEQUANT_BINARY(equal, "fcmeq", lanes)                                                         \
+  FAKEQUANT_ROUND(round_half_even, "frintn", lanes)                                               \
+  FAKEQUANT_ROUND(floor, "frintm", lanes)                                                         \
+  FAKEQUANT_ROUND(ceil, "frintp", lanes)                                                          \
+  FAKEQUANT_ROUND(trunc, "frintz", lanes)                                                         \
+  FAKEQUANT_REGISTER Type fma(Type a, Type b, Type c) noexcept {                                  \
+    __asm__("fmla %0" lanes ", %1" lanes ", %2" lanes : "+w"(c) : "w"(a), "w"(b));                \
+    return c;                                                                                     \
+  }                                                                                               \
+  FAKEQUANT_REGISTER Type add_product(Type sum, Type a, Type b) noexcept {                        \
+    return fma(a, b, sum);                                                                        \
+  }                                                                                               \
+  /* Keeps a constant such as -0 or NaN from being simplified. */                                 \
+  FAKEQUANT_REGISTER Type opaque(Type a) noexcept {                                               \
+    __asm__("" : "+w"(a));                                                                        \
+    return a;                                                                                     \
+  }                                                                                               \
+  template <bool Highest>                                                                         \
+  FAKEQUANT_REGISTER Type extreme(Type a, Type b) noexcept {                                      \
+    return Highest ? max(a, b) : min(a, b);                                                       \
+  }                                                                                               \
+  FAKEQUANT_REGISTER Bits bits(Type a) noexcept { return vreinterpretq_##u##_##f(opaque(a)); }    \
+  FAKEQUANT_REGISTER Type real(Bits a) noexcept { return opaque(vreinterpretq_##f##_##u(a)); }    \
+  FAKEQUANT_REGISTER Type broadcast(Element value) noexcept { return vdupq_n_##f(value); }        \
+  FAKEQUANT_REGISTER Type from_bits(BitsOf<Element> a) noexcept { return real(vdupq_n_##u(a)); }  \
+  FAKEQUANT_REGISTER Type load(const Element* from) noexcept { return vld1q_##f(from); }          \
+  FAKEQUANT_REGISTER void store(Element* to, Type a) noexcept { vst1q_##f(to, a); }               \
+  FAKEQUANT_REGISTER Type shift_to_exponent(Type a) noexcept { return real(bits(a) << shift); }   \
+  FAKEQUANT_REGISTER Type shift_from_exponent(Type a) noexcept { return real(bits(a) >> shift); } \
+  FAKEQUANT_REGISTER Type bit_and(Type a, Type b) noexcept { return real(bits(a) & bits(b)); }    \
+  FAKEQUANT_REGISTER Type bit_or(Type a, Type b) noexcept { return real(bits(a) | bits(b)); }     \
+  FAKEQUANT_REGISTER Type bit_subtract(Type a, Type b) noexcept {                                 \
+    return real(bits(a) - bits(b));                                                               \
+  }                                                                                               \
+  FAKEQUANT_REGISTER Type less(Type a, Type b) noexcept { return greater(b, a); }                 \
+  FAKEQUANT_REGISTER Type less_equal(Type a, Type b) noexcept { return greater_equal(b, a); }     \
+  FAKEQUANT_REGISTER Type unordered(Type a, Type b) noexcept {                                    \
+    return real(~(bits(equal(a, a)) & bits(equal(b, b))));                                        \
+  }                                                                                               \
+  FAKEQUANT_REGISTER Type select(Type mask, Type a, Type b) noexcept {                            \
+    return real(vbslq_##u(bits(mask), bits(a), bits(b)));                                         \
+  }                                                                                               \
+  FAKEQUANT_REGISTER Type sign_mask(Type a) noexcept {                                            \
+    return real(Bits{} - (bits(a) >> (8 * sizeof a[0] - 1)));                                     \
+  }                                                                                               \
+  /* Not fmin and fmax, which treat NaN and zeros in their own way. */                            \
+  FAKEQUANT_REGISTER Type min(Type a, Type b) noexcept { return select(less(a, b), a, b); }       \
   FAKEQUANT_REGISTER Type max(Type a, Type b) noexcept { return select(greater(a, b), a, b); }
 
-namespace fakequant::detail {
-inline namespace FAKEQUANT_ABI {
+namespace fakequant::detail::FAKEQUANT_ABI {
 
 inline constexpr int kRegisterBytes = 16;
 template <class T>
@@ -83,17 +93,8 @@ template <>
 struct Register<float> {
   using Type = float32x4_t;
   using Bits = uint32x4_t;
-  FAKEQUANT_ARITHMETIC(".4s", f32, u32)
+  FAKEQUANT_ARITHMETIC(float, ".4s", f32, u32, 23)
 
-  FAKEQUANT_REGISTER Type broadcast(float value) noexcept { return vdupq_n_f32(value); }
-  FAKEQUANT_REGISTER Type from_bits(std::uint32_t pattern) noexcept {
-    return real(vdupq_n_u32(pattern));
-  }
-  FAKEQUANT_REGISTER Type load(const float* from) noexcept { return vld1q_f32(from); }
-  FAKEQUANT_REGISTER void store(float* to, Type a) noexcept { vst1q_f32(to, a); }
-
-  FAKEQUANT_REGISTER Type shift_to_exponent(Type a) noexcept { return real(bits(a) << 23); }
-  FAKEQUANT_REGISTER Type shift_from_exponent(Type a) noexcept { return real(bits(a) >> 23); }
   FAKEQUANT_REGISTER Type round_to_float(Type a) noexcept { return a; }
 
   FAKEQUANT_REGISTER std::uint32_t bitset(Type mask) noexcept {
@@ -112,13 +113,10 @@ struct Register<float> {
     return vreinterpretq_f32_u8(vqtbl4q_u8(entries, byte_numbers(at)));
   }
 
-  FAKEQUANT_REGISTER float lowest_lane(Type a) noexcept {
-    a = min(a, vextq_f32(a, a, 2));
-    return vgetq_lane_f32(min(a, vrev64q_f32(a)), 0);
-  }
-  FAKEQUANT_REGISTER float highest_lane(Type a) noexcept {
-    a = max(a, vextq_f32(a, a, 2));
-    return vgetq_lane_f32(max(a, vrev64q_f32(a)), 0);
+  template <bool Highest>
+  FAKEQUANT_REGISTER float extreme_lane(Type a) noexcept {
+    a = extreme<Highest>(a, vextq_f32(a, a, 2));
+    return vgetq_lane_f32(extreme<Highest>(a, vrev64q_f32(a)), 0);
   }
 
   FAKEQUANT_REGISTER Type pick_of_four(const float* four, const std::int32_t* indices) noexcept {
@@ -135,28 +133,31 @@ struct Register<float> {
                                 vpminq_f32(load(from + 8), load(from + 12)));
   }
 
-  FAKEQUANT_REGISTER Type load_half(const std::uint16_t* from) noexcept {
-    return vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(from)));
+  FAKEQUANT_REGISTER Type load(const Half* from) noexcept {
+    return vcvt_f32_f16(
+        vreinterpret_f16_u16(vld1_u16(reinterpret_cast<const std::uint16_t*>(from))));
   }
-  FAKEQUANT_REGISTER void store_half(std::uint16_t* to, Type a) noexcept {
-    vst1_u16(to, vreinterpret_u16_f16(vcvt_f16_f32(a)));
+  FAKEQUANT_REGISTER void store(Half* to, Type a) noexcept {
+    vst1_u16(reinterpret_cast<std::uint16_t*>(to), vreinterpret_u16_f16(vcvt_f16_f32(a)));
   }
-  FAKEQUANT_REGISTER Type load_bfloat16(const std::uint16_t* from) noexcept {
-    return real(vshll_n_u16(vld1_u16(from), 16));
+  FAKEQUANT_REGISTER Type load(const BFloat16* from) noexcept {
+    return real(vshll_n_u16(vld1_u16(reinterpret_cast<const std::uint16_t*>(from)), 16));
   }
-  FAKEQUANT_REGISTER void store_bfloat16(std::uint16_t* to, Type a) noexcept {
+  FAKEQUANT_REGISTER void store(BFloat16* to, Type a) noexcept {
     const Bits safe = bits(select(equal(a, a), a, from_bits(0x7FC00000U)));
-    vst1_u16(to, vaddhn_u32(safe, ((safe >> 16) & 1U) + 0x7FFFU));
+    vst1_u16(reinterpret_cast<std::uint16_t*>(to), vaddhn_u32(safe, ((safe >> 16) & 1U) + 0x7FFFU));
   }
-  FAKEQUANT_REGISTER Type load_bytes(const void* from, bool is_signed) noexcept {
+  template <class Byte, std::enable_if_t<sizeof(Byte) == 1, int> = 0>
+  FAKEQUANT_REGISTER Type load(const Byte* from) noexcept {
     std::uint32_t four;
     std::memcpy(&four, from, sizeof four);
-    const int16x8_t words =
-        is_signed ? vmovl_s8(vcreate_s8(four)) : vreinterpretq_s16_u16(vmovl_u8(vcreate_u8(four)));
+    const int16x8_t words = std::is_signed_v<Byte>
+                                ? vmovl_s8(vcreate_s8(four))
+                                : vreinterpretq_s16_u16(vmovl_u8(vcreate_u8(four)));
     return vcvtq_f32_s32(vmovl_s16(vget_low_s16(words)));
   }
   /// Stores the low byte of each whole number.
-  FAKEQUANT_REGISTER void store_bytes(void* to, Type a) noexcept {
+  FAKEQUANT_REGISTER void store(std::uint8_t* to, Type a) noexcept {
     const int16x4_t words = vmovn_s32(vcvtq_s32_f32(a));
     const std::uint32_t four =
         vget_lane_u32(vreinterpret_u32_s8(vmovn_s16(vcombine_s16(words, words))), 0);
@@ -164,7 +165,7 @@ struct Register<float> {
   }
 
  private:
-  /// Of the floats with these indices.
+  /// The positions of the bytes of the floats that have these indices.
   FAKEQUANT_REGISTER uint8x16_t byte_numbers(Bits indices) noexcept {
     return vreinterpretq_u8_u32(indices * 0x04040404U + 0x03020100U);
   }
@@ -174,18 +175,9 @@ template <>
 struct Register<double> {
   using Type = float64x2_t;
   using Bits = uint64x2_t;
-  FAKEQUANT_ARITHMETIC(".2d", f64, u64)
+  FAKEQUANT_ARITHMETIC(double, ".2d", f64, u64, 52)
 
-  FAKEQUANT_REGISTER Type broadcast(double value) noexcept { return vdupq_n_f64(value); }
-  FAKEQUANT_REGISTER Type from_bits(std::uint64_t pattern) noexcept {
-    return real(vdupq_n_u64(pattern));
-  }
-  FAKEQUANT_REGISTER Type load(const double* from) noexcept { return vld1q_f64(from); }
   FAKEQUANT_REGISTER Type load(const float* from) noexcept { return vcvt_f64_f32(vld1_f32(from)); }
-  FAKEQUANT_REGISTER void store(double* to, Type a) noexcept { vst1q_f64(to, a); }
-
-  FAKEQUANT_REGISTER Type shift_to_exponent(Type a) noexcept { return real(bits(a) << 52); }
-  FAKEQUANT_REGISTER Type shift_from_exponent(Type a) noexcept { return real(bits(a) >> 52); }
   FAKEQUANT_REGISTER Type round_to_float(Type a) noexcept {
     float32x2_t narrow = vcvt_f32_f64(a);
     __asm__("" : "+w"(narrow));
@@ -204,16 +196,13 @@ struct Register<double> {
     return vcvt_f64_f32(float32x2_t{table[at[0]], table[at[1]]});
   }
 
-  FAKEQUANT_REGISTER double lowest_lane(Type a) noexcept {
-    return vgetq_lane_f64(min(a, vextq_f64(a, a, 1)), 0);
-  }
-  FAKEQUANT_REGISTER double highest_lane(Type a) noexcept {
-    return vgetq_lane_f64(max(a, vextq_f64(a, a, 1)), 0);
+  template <bool Highest>
+  FAKEQUANT_REGISTER double extreme_lane(Type a) noexcept {
+    return vgetq_lane_f64(extreme<Highest>(a, vextq_f64(a, a, 1)), 0);
   }
 };
 
-}  // namespace FAKEQUANT_ABI
-}  // namespace fakequant::detail
+}  // namespace fakequant::detail::FAKEQUANT_ABI
 
 #undef FAKEQUANT_ARITHMETIC
 #undef FAKEQUANT_ROUND

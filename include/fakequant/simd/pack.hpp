@@ -7,18 +7,28 @@
 #include <utility>
 
 #include "fakequant/core/bits.hpp"
-#include "fakequant/simd/native.hpp"
+#include "fakequant/core/instruction_set.hpp"
+
+// Each of these defines FAKEQUANT_SIMD, as the attribute of the functions that use its registers.
+#if defined(FAKEQUANT_AVX2)
+#include "fakequant/simd/avx2.hpp"
+#elif defined(FAKEQUANT_NEON)
+#include "fakequant/simd/neon.hpp"
+#endif
 
 #if defined(FAKEQUANT_SIMD)
 
-namespace fakequant::detail {
-inline namespace FAKEQUANT_ABI {
+namespace fakequant::detail::FAKEQUANT_ABI {
 
 #define FAKEQUANT_UNARY(name) \
   FAKEQUANT_SIMD friend Pack name(const Pack& a) noexcept { return {kRaw, R::name(a.r[I])...}; }
 #define FAKEQUANT_BINARY(name, primitive)                                  \
   FAKEQUANT_SIMD friend Pack name(const Pack& a, const Pack& b) noexcept { \
     return {kRaw, R::primitive(a.r[I], b.r[I])...};                        \
+  }
+#define FAKEQUANT_TERNARY(name)                                                           \
+  FAKEQUANT_SIMD friend Pack name(const Pack& a, const Pack& b, const Pack& c) noexcept { \
+    return {kRaw, R::name(a.r[I], b.r[I], c.r[I])...};                                    \
   }
 
 template <class T, std::size_t... I>
@@ -46,11 +56,15 @@ struct Pack {
     return *this;
   }
 
+  /// Float lanes also load and store Half, BFloat16 and bytes.
   template <class Source>
   FAKEQUANT_SIMD static Pack load(const Source* from) noexcept {
     return {kRaw, R::load(from + I * kStep)...};
   }
-  FAKEQUANT_SIMD void store(T* to) const noexcept { (R::store(to + I * kStep, r[I]), ...); }
+  template <class Target>
+  FAKEQUANT_SIMD void store(Target* to) const noexcept {
+    (R::store(to + I * kStep, r[I]), ...);
+  }
   FAKEQUANT_SIMD static Pack from_bits(BitsOf<T> bits) noexcept {
     return {kRaw, ((void)I, R::from_bits(bits))...};
   }
@@ -77,6 +91,9 @@ struct Pack {
   FAKEQUANT_BINARY(bit_and, bit_and)
   FAKEQUANT_BINARY(bit_or, bit_or)
   FAKEQUANT_BINARY(bit_subtract, bit_subtract)
+  FAKEQUANT_TERNARY(fma)
+  FAKEQUANT_TERNARY(add_product)
+  FAKEQUANT_TERNARY(select)
   FAKEQUANT_UNARY(shift_to_exponent)
   FAKEQUANT_UNARY(shift_from_exponent)
   FAKEQUANT_UNARY(round_half_even)
@@ -85,23 +102,10 @@ struct Pack {
   FAKEQUANT_UNARY(trunc)
   FAKEQUANT_UNARY(round_to_float)
 
-  FAKEQUANT_SIMD friend Mask operator>(const Pack& a, const Pack& b) noexcept {
-    return {kRaw, R::less(b.r[I], a.r[I])...};
-  }
-  FAKEQUANT_SIMD friend Mask operator>=(const Pack& a, const Pack& b) noexcept {
-    return {kRaw, R::less_equal(b.r[I], a.r[I])...};
-  }
+  FAKEQUANT_SIMD friend Mask operator>(const Pack& a, const Pack& b) noexcept { return b < a; }
+  FAKEQUANT_SIMD friend Mask operator>=(const Pack& a, const Pack& b) noexcept { return b <= a; }
   FAKEQUANT_SIMD friend Mask is_nan(const Pack& a) noexcept {
     return {kRaw, R::unordered(a.r[I], a.r[I])...};
-  }
-  FAKEQUANT_SIMD friend Pack fma(const Pack& a, const Pack& b, const Pack& c) noexcept {
-    return {kRaw, R::fma(a.r[I], b.r[I], c.r[I])...};
-  }
-  FAKEQUANT_SIMD friend Pack add_product(const Pack& sum, const Pack& a, const Pack& b) noexcept {
-    return {kRaw, R::add_product(sum.r[I], a.r[I], b.r[I])...};
-  }
-  FAKEQUANT_SIMD friend Pack select(const Mask& mask, const Pack& a, const Pack& b) noexcept {
-    return {kRaw, R::select(mask.r[I], a.r[I], b.r[I])...};
   }
   FAKEQUANT_SIMD friend Pack select_by_sign(const Pack& sign, const Pack& a,
                                             const Pack& b) noexcept {
@@ -111,15 +115,11 @@ struct Pack {
     return {kRaw, R::lookup(table, size, index.r[I])...};
   }
 
-  FAKEQUANT_SIMD friend T lowest_lane(const Pack& a) noexcept {
-    typename R::Type lowest = a.r[0];
-    ((lowest = I == 0 ? lowest : R::min(lowest, a.r[I])), ...);
-    return R::lowest_lane(lowest);
-  }
-  FAKEQUANT_SIMD friend T highest_lane(const Pack& a) noexcept {
-    typename R::Type highest = a.r[0];
-    ((highest = I == 0 ? highest : R::max(highest, a.r[I])), ...);
-    return R::highest_lane(highest);
+  template <bool Highest>
+  FAKEQUANT_SIMD T extreme_lane() const noexcept {
+    typename R::Type all = r[0];
+    ((all = I == 0 ? all : R::template extreme<Highest>(all, r[I])), ...);
+    return R::template extreme_lane<Highest>(all);
   }
 
   /// Lane i is `four[indices[i]]`.
@@ -137,30 +137,11 @@ struct Pack {
       const Arguments&... arguments) noexcept {
     return Body::run(arguments...);
   }
-
-  // Other element types, for float lanes.
-  FAKEQUANT_SIMD static Pack load_half(const std::uint16_t* from) noexcept {
-    return {kRaw, R::load_half(from + I * kStep)...};
-  }
-  FAKEQUANT_SIMD static Pack load_bfloat16(const std::uint16_t* from) noexcept {
-    return {kRaw, R::load_bfloat16(from + I * kStep)...};
-  }
-  FAKEQUANT_SIMD static Pack load_bytes(const std::uint8_t* from, bool is_signed) noexcept {
-    return {kRaw, R::load_bytes(from + I * kStep, is_signed)...};
-  }
-  FAKEQUANT_SIMD void store_half(std::uint16_t* to) const noexcept {
-    (R::store_half(to + I * kStep, r[I]), ...);
-  }
-  FAKEQUANT_SIMD void store_bfloat16(std::uint16_t* to) const noexcept {
-    (R::store_bfloat16(to + I * kStep, r[I]), ...);
-  }
-  FAKEQUANT_SIMD void store_bytes(std::uint8_t* to) const noexcept {
-    (R::store_bytes(to + I * kStep, r[I]), ...);
-  }
 };
 
 #undef FAKEQUANT_UNARY
 #undef FAKEQUANT_BINARY
+#undef FAKEQUANT_TERNARY
 
 template <class T, std::size_t... I>
 Pack<T, I...> pack_of(std::index_sequence<I...>);
@@ -179,7 +160,6 @@ struct SimdIsa {
   }
 };
 
-}  // namespace FAKEQUANT_ABI
-}  // namespace fakequant::detail
+}  // namespace fakequant::detail::FAKEQUANT_ABI
 
 #endif

@@ -8,8 +8,7 @@
 
 #include "fakequant/simd/exact.hpp"
 
-namespace fakequant::detail {
-inline namespace FAKEQUANT_ABI {
+namespace fakequant::detail::FAKEQUANT_ABI {
 
 struct OneMask {
   bool set;
@@ -49,18 +48,22 @@ struct One {
     return One(fenced(bit_cast<T>(bits)));
   }
 
-  FAKEQUANT_FORMULA friend One operator+(One a, One b) noexcept {
-    return One(exact::add(a.value, b.value));
+#define FAKEQUANT_BINARY(Result, name, operation)               \
+  FAKEQUANT_FORMULA friend Result name(One a, One b) noexcept { \
+    return Result{exact::operation(a.value, b.value)};          \
   }
-  FAKEQUANT_FORMULA friend One operator-(One a, One b) noexcept {
-    return One(exact::subtract(a.value, b.value));
-  }
-  FAKEQUANT_FORMULA friend One operator*(One a, One b) noexcept {
-    return One(exact::multiply(a.value, b.value));
-  }
-  FAKEQUANT_FORMULA friend One operator/(One a, One b) noexcept {
-    return One(exact::divide(a.value, b.value));
-  }
+  FAKEQUANT_BINARY(One, operator+, add)
+  FAKEQUANT_BINARY(One, operator-, subtract)
+  FAKEQUANT_BINARY(One, operator*, multiply)
+  FAKEQUANT_BINARY(One, operator/, divide)
+  FAKEQUANT_BINARY(Mask, operator<, less)
+  FAKEQUANT_BINARY(Mask, operator<=, less_equal)
+  FAKEQUANT_BINARY(Mask, operator==, equal)
+  /// These two give `b` if the operands are equal or either is NaN.
+  FAKEQUANT_BINARY(One, min, min)
+  FAKEQUANT_BINARY(One, max, max)
+#undef FAKEQUANT_BINARY
+
   FAKEQUANT_FORMULA friend One fma(One a, One b, One c) noexcept {
     return One(exact::fma(a.value, b.value, c.value));
   }
@@ -70,15 +73,6 @@ struct One {
     return fma(a, b, sum);
   }
 
-  FAKEQUANT_FORMULA friend Mask operator<(One a, One b) noexcept {
-    return Mask{exact::less(a.value, b.value)};
-  }
-  FAKEQUANT_FORMULA friend Mask operator<=(One a, One b) noexcept {
-    return Mask{exact::less_equal(a.value, b.value)};
-  }
-  FAKEQUANT_FORMULA friend Mask operator==(One a, One b) noexcept {
-    return Mask{exact::equal(a.value, b.value)};
-  }
   FAKEQUANT_FORMULA friend Mask operator>(One a, One b) noexcept { return b < a; }
   FAKEQUANT_FORMULA friend Mask operator>=(One a, One b) noexcept { return b <= a; }
   FAKEQUANT_FORMULA friend Mask is_nan(One a) noexcept { return Mask{is_nan_value(a.value)}; }
@@ -91,13 +85,6 @@ struct One {
   /// `a` where the mask is set, else +0.
   FAKEQUANT_FORMULA friend One keep(Mask mask, One a) noexcept {
     return from_bits(bits_of(a.value) & (Bits{0} - bitset(mask)));
-  }
-  /// These two give `b` if the operands are equal or either is NaN.
-  FAKEQUANT_FORMULA friend One min(One a, One b) noexcept {
-    return One(exact::min(a.value, b.value));
-  }
-  FAKEQUANT_FORMULA friend One max(One a, One b) noexcept {
-    return One(exact::max(a.value, b.value));
   }
 
   FAKEQUANT_FORMULA friend One bit_and(One a, One b) noexcept {
@@ -127,15 +114,15 @@ struct One {
     return signed_like(select(size < whole, (size + whole) - whole, size), a);
 #endif
   }
-  FAKEQUANT_HOST_DEVICE friend One floor(One a) noexcept {
+  FAKEQUANT_HOST_DEVICE FAKEQUANT_HOST_NOINLINE friend One floor(One a) noexcept {
     const One nearest = round_half_even(a);
     return nearest - keep(nearest > a, One(1));
   }
-  FAKEQUANT_HOST_DEVICE friend One ceil(One a) noexcept {
+  FAKEQUANT_HOST_DEVICE FAKEQUANT_HOST_NOINLINE friend One ceil(One a) noexcept {
     const One nearest = round_half_even(a);
     return signed_like(nearest + keep(nearest < a, One(1)), a);
   }
-  FAKEQUANT_HOST_DEVICE friend One trunc(One a) noexcept {
+  FAKEQUANT_HOST_DEVICE FAKEQUANT_HOST_NOINLINE friend One trunc(One a) noexcept {
     return signed_like(floor(bit_and(a, from_bits(~FloatLayout<T>::kSign))), a);
   }
 
@@ -150,9 +137,11 @@ struct One {
     return One(table[bits_of(carried.value) & 0xFFFFU]);
   }
 
-  /// Over all lanes, none of which may be NaN.
-  FAKEQUANT_FORMULA friend T lowest_lane(One a) noexcept { return a.value; }
-  FAKEQUANT_FORMULA friend T highest_lane(One a) noexcept { return a.value; }
+  /// The highest or the lowest of all lanes, none of which may be NaN.
+  template <bool Highest>
+  FAKEQUANT_FORMULA T extreme_lane() const noexcept {
+    return value;
+  }
 
   /// Calls `Body::run(arguments...)` through a function that is compiled once, for all its callers.
   template <class Body, class... Arguments>
@@ -179,5 +168,4 @@ struct ScalarIsa {
   }
 };
 
-}  // namespace FAKEQUANT_ABI
-}  // namespace fakequant::detail
+}  // namespace fakequant::detail::FAKEQUANT_ABI

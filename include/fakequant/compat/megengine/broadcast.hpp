@@ -18,7 +18,7 @@ struct BroadcastParams {
   AnyView zero_point = {};
 };
 
-inline namespace FAKEQUANT_ABI {
+namespace FAKEQUANT_ABI {
 
 /// The extents of `shape` under those of `whole`, aligned at the last axis.
 inline Shape broadcast_extents(const char* op, const char* name, const Shape& shape,

@@ -19,7 +19,6 @@ struct BiasResult {
 }  // namespace compat::megengine
 
 namespace detail {
-inline namespace FAKEQUANT_ABI {
 
 struct RoundHalfAway : Formula {
   template <class Io>
@@ -28,7 +27,8 @@ struct RoundHalfAway : Formula {
   }
 };
 
-inline BroadcastParams megengine_params(const char* op, const compat::megengine::QParams& q) {
+FAKEQUANT_TAGGED inline BroadcastParams megengine_params(const char* op,
+                                                         const compat::megengine::QParams& q) {
   const bool shifts = q.mode == compat::megengine::QuantMode::asymmetric;
   if (!q.dtype_meta || q.scale.empty() || (shifts && q.zero_point.empty())) {
     fail(op, {"needs a dtype, a scale and, if asymmetric, a zero point, got ", to_string(q)});
@@ -39,7 +39,7 @@ inline BroadcastParams megengine_params(const char* op, const compat::megengine:
           shifts ? AnyView(q.zero_point.view()) : AnyView()};
 }
 
-inline std::optional<compat::megengine::QParams> megengine_bias_qparams(
+FAKEQUANT_TAGGED inline std::optional<compat::megengine::QParams> megengine_bias_qparams(
     const compat::megengine::QParams& input, const compat::megengine::QParams& weight) {
   using compat::megengine::QuantMode;
   for (const auto* q : {&input, &weight}) {
@@ -55,8 +55,6 @@ inline std::optional<compat::megengine::QParams> megengine_bias_qparams(
     value = (One<float>(input.scale.values()[0]) * One<float>(value)).value;
   return compat::megengine::create_qparams(QuantMode::symmetric, "qint32", scale);
 }
-
-}  // namespace FAKEQUANT_ABI
 
 template <class T>
 FAKEQUANT_BOUNDARY void megengine_round(const Layout& x, const Layout& y, const Options& options) {

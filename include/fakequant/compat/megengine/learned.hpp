@@ -11,8 +11,7 @@ namespace fakequant {
 namespace compat::megengine {
 
 struct GradientBuffers {
-  Gradient inp = {};
-  Gradient scale = {};
+  Gradient inp = {}, scale = {};
 };
 
 template <class Tensor>
@@ -46,7 +45,7 @@ FAKEQUANT_BOUNDARY void megengine_backward(const char* op, const Layout& dy, con
 FAKEQUANT_PREBUILT_OP(megengine_backward);
 
 template <class X>
-FAKEQUANT_MEMBER compat::megengine::Gradients<Owning<X>> megengine_backward_like(
+FAKEQUANT_TAGGED compat::megengine::Gradients<Owning<X>> megengine_backward_like(
     const char* op, const AnyView& dy, const X& x, const BroadcastParams& params, double scale_grad,
     const Options& options) {
   const AnyView input(x);
@@ -67,8 +66,8 @@ inline namespace FAKEQUANT_ABI {
 template <class X>
 void tqt_forward(std::int64_t qmin, std::int64_t qmax, const X& inp, const AnyView& scale,
                  const AnyOutput& y, const Options& options = {}) {
-  const detail::BroadcastParams params{Convention::megengine_tqt, {qmin, qmax}, scale};
-  detail::megengine_forward<detail::RealOf<X>>("tqt_forward", AnyView(inp), params, y, options);
+  detail::megengine_forward<detail::RealOf<X>>(
+      "tqt_forward", AnyView(inp), {Convention::megengine_tqt, {qmin, qmax}, scale}, y, options);
 }
 
 /// The same, into a new tensor.
@@ -84,8 +83,8 @@ template <class X>
 void tqt_backward(std::int64_t qmin, std::int64_t qmax, const AnyView& dy, const X& inp,
                   const AnyView& scale, const GradientBuffers& gradients,
                   const Options& options = {}) {
-  const detail::BroadcastParams params{Convention::megengine_tqt, {qmin, qmax}, scale};
-  detail::megengine_backward<detail::RealOf<X>>("tqt_backward", dy, AnyView(inp), params, 1,
+  detail::megengine_backward<detail::RealOf<X>>("tqt_backward", dy, AnyView(inp),
+                                                {Convention::megengine_tqt, {qmin, qmax}, scale}, 1,
                                                 gradients, options);
 }
 
@@ -94,17 +93,17 @@ template <class X>
 Gradients<detail::Owning<X>> tqt_backward(std::int64_t qmin, std::int64_t qmax, const AnyView& dy,
                                           const X& inp, const AnyView& scale,
                                           const Options& options = {}) {
-  const detail::BroadcastParams params{Convention::megengine_tqt, {qmin, qmax}, scale};
-  return detail::megengine_backward_like("tqt_backward", dy, inp, params, 1, options);
+  return detail::megengine_backward_like(
+      "tqt_backward", dy, inp, {Convention::megengine_tqt, {qmin, qmax}, scale}, 1, options);
 }
 
 /// y = (round(clamp(inp / s + z, qmin, qmax)) - z) * s, for any float z; 0 if it is left out.
 template <class X>
 void lsq_forward(std::int64_t qmin, std::int64_t qmax, const X& inp, const AnyView& step_size,
                  const AnyView& zero_point, const AnyOutput& y, const Options& options = {}) {
-  const detail::BroadcastParams params{
-      Convention::megengine_lsq, {qmin, qmax}, step_size, zero_point};
-  detail::megengine_forward<detail::RealOf<X>>("lsq_forward", AnyView(inp), params, y, options);
+  detail::megengine_forward<detail::RealOf<X>>(
+      "lsq_forward", AnyView(inp), {Convention::megengine_lsq, {qmin, qmax}, step_size, zero_point},
+      y, options);
 }
 
 /// The same, into a new tensor.
@@ -122,10 +121,10 @@ template <class X>
 void lsq_backward(std::int64_t qmin, std::int64_t qmax, const AnyView& dy, const X& inp,
                   const AnyView& step_size, const AnyView& zero_point, double scale_grad,
                   const GradientBuffers& gradients, const Options& options = {}) {
-  const detail::BroadcastParams params{
-      Convention::megengine_lsq, {qmin, qmax}, step_size, zero_point};
-  detail::megengine_backward<detail::RealOf<X>>("lsq_backward", dy, AnyView(inp), params,
-                                                scale_grad, gradients, options);
+  detail::megengine_backward<detail::RealOf<X>>(
+      "lsq_backward", dy, AnyView(inp),
+      {Convention::megengine_lsq, {qmin, qmax}, step_size, zero_point}, scale_grad, gradients,
+      options);
 }
 
 /// The same, into new arrays.
@@ -134,9 +133,9 @@ Gradients<detail::Owning<X>> lsq_backward(std::int64_t qmin, std::int64_t qmax, 
                                           const X& inp, const AnyView& step_size,
                                           const AnyView& zero_point = {}, double scale_grad = 1,
                                           const Options& options = {}) {
-  const detail::BroadcastParams params{
-      Convention::megengine_lsq, {qmin, qmax}, step_size, zero_point};
-  return detail::megengine_backward_like("lsq_backward", dy, inp, params, scale_grad, options);
+  return detail::megengine_backward_like(
+      "lsq_backward", dy, inp, {Convention::megengine_lsq, {qmin, qmax}, step_size, zero_point},
+      scale_grad, options);
 }
 
 }  // namespace FAKEQUANT_ABI

@@ -1,7 +1,6 @@
 // MegEngine's quantized types and its QParams.
 #pragma once
 
-#include <cstddef>
 #include <cstdint>
 #include <cstdio>
 #include <optional>
@@ -33,12 +32,12 @@ class Parameter {
   Parameter(float value) : shape_(), values_{value} {}
 
   template <class X, class = detail::ElementOf<X>>
-  FAKEQUANT_MEMBER Parameter(const X& tensor) : values_(detail::flat_floats(tensor, shape_)) {}
+  FAKEQUANT_TAGGED Parameter(const X& tensor) : values_(detail::flat_floats(tensor, shape_)) {}
 
   bool empty() const { return values_.empty(); }
   const Shape& shape() const { return shape_; }
   const std::vector<float>& values() const { return values_; }
-  FAKEQUANT_MEMBER View<const float> view() const {
+  FAKEQUANT_TAGGED View<const float> view() const {
     return fakequant::view(values_.data(), shape_);
   }
 

@@ -9,29 +9,27 @@
 #include "fakequant/quantizers/fake_quantize.hpp"
 
 namespace fakequant::detail {
-inline namespace FAKEQUANT_ABI {
 
-inline double check_mqbench_alpha(const char* op, double alpha) {
+FAKEQUANT_TAGGED inline double check_mqbench_alpha(const char* op, double alpha) {
   if (!is_finite(alpha) || alpha < 0x1p-10 || alpha > 1 - 0x1p-10) {
     fail(op, {"alpha must be in [2^-10, 1 - 2^-10], got ", alpha});
   }
   return alpha;
 }
 
-inline Scheme mqbench_dsq_scheme(const char* op, const IntFormat& range,
-                                 const Granularity& granularity, double alpha) {
+FAKEQUANT_TAGGED inline Scheme mqbench_dsq_scheme(const char* op, const IntFormat& range,
+                                                  const Granularity& granularity, double alpha) {
   check_mqbench_alpha(op, alpha);
   Scheme scheme = affine(range, granularity);
   scheme.convention = Convention::mqbench_dsq;
   return scheme;
 }
 
-inline QParams mqbench_dsq_params(const char* op, const IntFormat& range, float scale,
-                                  std::int64_t zero_point, double alpha) {
+FAKEQUANT_TAGGED inline QParams mqbench_dsq_params(const char* op, const IntFormat& range,
+                                                   float scale, std::int64_t zero_point,
+                                                   double alpha) {
   return {mqbench_dsq_scheme(op, range, per_tensor(), alpha), scale, zero_point};
 }
-
-}  // namespace FAKEQUANT_ABI
 
 template <class T>
 FAKEQUANT_BOUNDARY void mqbench_dsq_backward(const char* op, const Layout& dy, const Layout& x,
@@ -113,7 +111,7 @@ class DSQFakeQuantize : protected fakequant::FakeQuantize<Observer> {
   using Main = fakequant::FakeQuantize<Observer>;
 
  public:
-  FAKEQUANT_MEMBER explicit DSQFakeQuantize(Observer observer, double alpha = 0.4)
+  FAKEQUANT_TAGGED explicit DSQFakeQuantize(Observer observer, double alpha = 0.4)
       : Main(std::move(observer)), alpha_(detail::check_mqbench_alpha(kName, alpha)) {
     this->observer().use_convention(Convention::mqbench_dsq);
     this->overflow_to_infinity();
@@ -129,7 +127,7 @@ class DSQFakeQuantize : protected fakequant::FakeQuantize<Observer> {
   using Main::train;
 
   double alpha() const { return alpha_; }
-  FAKEQUANT_MEMBER QParams calculate_qparams() const { return qparams(); }
+  FAKEQUANT_TAGGED QParams calculate_qparams() const { return qparams(); }
   const Observer& activation_post_process() const { return this->observer(); }
 
   void enable_fake_quant(bool enabled = true) { this->set_quantizing(enabled); }
@@ -138,7 +136,7 @@ class DSQFakeQuantize : protected fakequant::FakeQuantize<Observer> {
 
   /// The gradient of the context's forward.
   template <class X>
-  FAKEQUANT_MEMBER void backward(const AnyView& dy, const X& x, const Context& context,
+  FAKEQUANT_TAGGED void backward(const AnyView& dy, const X& x, const Context& context,
                                  const Gradient& dx, const Options& options = {}) const {
     if (!context.quantized()) return Main::backward(dy, x, context, dx, options);
     const AnyView input(x);
@@ -149,11 +147,10 @@ class DSQFakeQuantize : protected fakequant::FakeQuantize<Observer> {
 
   /// The same, into a new tensor like x.
   template <class X>
-  FAKEQUANT_MEMBER detail::Owning<X> backward(const AnyView& dy, const X& x, const Context& context,
+  FAKEQUANT_TAGGED detail::Owning<X> backward(const AnyView& dy, const X& x, const Context& context,
                                               const Options& options = {}) const {
-    auto dx = detail::make_like<X>(AnyView(x).shape());
-    backward(dy, x, context, dx, options);
-    return dx;
+    return detail::filled_like(
+        x, [&](const auto& in, auto& dx) { backward(dy, in, context, dx, options); });
   }
 
  private:

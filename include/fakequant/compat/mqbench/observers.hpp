@@ -29,7 +29,7 @@ namespace fakequant::detail {
 
 class MqbenchObserver : public TorchObserver {
  public:
-  FAKEQUANT_MEMBER MqbenchObserver(const char* name, const compat::mqbench::ObserverArgs& args,
+  FAKEQUANT_TAGGED MqbenchObserver(const char* name, const compat::mqbench::ObserverArgs& args,
                                    TorchUpdate update)
       : TorchObserver(name, translated(name, args), update) {
     round_scales_to_powers_of_two(args.pot_scale);
@@ -40,7 +40,7 @@ class MqbenchObserver : public TorchObserver {
   using TorchObserver::use_convention;
 
  private:
-  FAKEQUANT_MEMBER static compat::pytorch::ObserverArgs translated(
+  FAKEQUANT_TAGGED static compat::pytorch::ObserverArgs translated(
       const char* name, const compat::mqbench::ObserverArgs& args) {
     using compat::pytorch::QScheme;
     if (args.qscheme == QScheme::per_channel_affine_float_qparams)
@@ -65,14 +65,14 @@ namespace fakequant::compat::mqbench {
 /// The extremes of everything seen.
 class MinMaxObserver : public detail::MqbenchObserver {
  public:
-  FAKEQUANT_MEMBER explicit MinMaxObserver(const ObserverArgs& args = {})
+  FAKEQUANT_TAGGED explicit MinMaxObserver(const ObserverArgs& args = {})
       : MqbenchObserver("mqbench::MinMaxObserver", args, detail::TorchUpdate::extreme) {}
 };
 
 /// end = end * ema_ratio + the batch's * (1 - ema_ratio). The first batch is copied.
 class EMAMinMaxObserver : public detail::MqbenchObserver {
  public:
-  FAKEQUANT_MEMBER explicit EMAMinMaxObserver(const ObserverArgs& args = {})
+  FAKEQUANT_TAGGED explicit EMAMinMaxObserver(const ObserverArgs& args = {})
       : MqbenchObserver("mqbench::EMAMinMaxObserver", args, detail::TorchUpdate::blend) {}
 };
 

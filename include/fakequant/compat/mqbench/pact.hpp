@@ -18,8 +18,6 @@ struct MqbenchClip {
   bool quantizes = false;
 };
 
-inline namespace FAKEQUANT_ABI {
-
 template <class T>
 struct MqbenchPact : LevelFormula<T> {
   MqbenchClip clip;
@@ -56,8 +54,6 @@ struct MqbenchPactBackward : MqbenchPact<T> {
     io.add(kAbove, keep(above, dy));
   }
 };
-
-}  // namespace FAKEQUANT_ABI
 
 template <class T>
 FAKEQUANT_BOUNDARY void mqbench_pact_op(const char* op, const Layout& x, const QParams& q,
@@ -115,7 +111,7 @@ class PACTFakeQuantize {
   float alpha;
   float n_alpha;
 
-  FAKEQUANT_MEMBER explicit PACTFakeQuantize(const ObserverArgs& args = {}, float initial_alpha = 6)
+  FAKEQUANT_TAGGED explicit PACTFakeQuantize(const ObserverArgs& args = {}, float initial_alpha = 6)
       : alpha(initial_alpha),
         n_alpha(-initial_alpha),
         range_(kName, with_no_memory(args), detail::TorchUpdate::blend) {
@@ -133,17 +129,17 @@ class PACTFakeQuantize {
   bool fake_quant_enabled() const { return quantizing_; }
 
   /// From the ends of the last forward that clipped.
-  FAKEQUANT_MEMBER QParams calculate_qparams() const { return range_.qparams(); }
+  FAKEQUANT_TAGGED QParams calculate_qparams() const { return range_.qparams(); }
 
   /// Clips and fake-quantizes x into y, which may be x, and fills the context.
   template <class X>
-  FAKEQUANT_MEMBER void forward(const X& x, const AnyOutput& y, PactContext& context,
+  FAKEQUANT_TAGGED void forward(const X& x, const AnyOutput& y, PactContext& context,
                                 const Options& options = {}) {
     using T = detail::RealOf<X>;
     const AnyView input(x);
     detail::Undo undo;
     undo.save_observer(range_, 1);
-    detail::QParamsWriter::remember(context.qparams_, undo, 1);
+    detail::QParamsAccess::remember(context.qparams_, undo, 1);
     const detail::StandardFloats floats;
     const float far = detail::infinity<detail::One<float>>().value;
     detail::MqbenchClip clip{-far, far, quantizing_};
@@ -166,16 +162,15 @@ class PACTFakeQuantize {
 
   /// The same, into a new tensor.
   template <class X>
-  FAKEQUANT_MEMBER detail::Owning<X> forward(const X& x, PactContext& context,
+  FAKEQUANT_TAGGED detail::Owning<X> forward(const X& x, PactContext& context,
                                              const Options& options = {}) {
-    auto y = detail::make_like<X>(AnyView(x).shape());
-    forward(x, y, context, options);
-    return y;
+    return detail::filled_like(x,
+                               [&](const auto& in, auto& y) { forward(in, y, context, options); });
   }
 
   /// Writes dx. Each end gets the gradient of the values that it replaced.
   template <class X>
-  FAKEQUANT_MEMBER AlphaGradients backward(const AnyView& dy, const X& x,
+  FAKEQUANT_TAGGED AlphaGradients backward(const AnyView& dy, const X& x,
                                            const PactContext& context, const Gradient& dx,
                                            const Options& options = {}) const {
     using T = detail::RealOf<X>;
@@ -192,7 +187,7 @@ class PACTFakeQuantize {
     return {static_cast<float>(above), static_cast<float>(below)};
   }
 
-  FAKEQUANT_MEMBER State state() const {
+  FAKEQUANT_TAGGED State state() const {
     State state = range_.state();
     state["alpha"] = std::vector<float>{alpha};
     state["n_alpha"] = std::vector<float>{n_alpha};
@@ -202,7 +197,7 @@ class PACTFakeQuantize {
   }
 
   /// Changes nothing if it fails.
-  FAKEQUANT_MEMBER void load_state(const State& state) {
+  FAKEQUANT_TAGGED void load_state(const State& state) {
     PACTFakeQuantize loaded = *this;
     loaded.range_.load_state(state);
     loaded.alpha = detail::state_array<float>(kName, state, "alpha", 1)[0];
@@ -223,7 +218,7 @@ class PACTFakeQuantize {
     return args;
   }
 
-  FAKEQUANT_MEMBER static void check_ends(float lower, float upper) {
+  FAKEQUANT_TAGGED static void check_ends(float lower, float upper) {
     if (!detail::is_finite(lower) || !detail::is_finite(upper) || upper < 0 || lower > upper) {
       detail::fail(kName, {"its ends must be finite and in order, with alpha >= 0, got [", lower,
                            ", ", upper, "]"});

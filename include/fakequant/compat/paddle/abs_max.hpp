@@ -29,22 +29,10 @@ struct PaddleAbsMaxOp {
   }
 };
 
-inline constexpr PaddleAbsMaxOp kPaddleLevels{"fake_quantize_abs_max", false, PaddleOutput::levels};
-inline constexpr PaddleAbsMaxOp kPaddleValues{"fake_quantize_dequantize_abs_max", false,
-                                              PaddleOutput::values};
-inline constexpr PaddleAbsMaxOp kPaddleChannelLevels{"fake_channel_wise_quantize_abs_max", true,
-                                                     PaddleOutput::levels};
-inline constexpr PaddleAbsMaxOp kPaddleChannelValues{
-    "fake_channel_wise_quantize_dequantize_abs_max", true, PaddleOutput::values};
-
-inline namespace FAKEQUANT_ABI {
-
-inline bool reads_out_scale(const PaddleAbsMaxOp& op,
-                            const compat::paddle::Attributes& attributes) {
+FAKEQUANT_TAGGED inline bool reads_out_scale(const PaddleAbsMaxOp& op,
+                                             const compat::paddle::Attributes& attributes) {
   return attributes.is_test && op.channel_wise && op.output == PaddleOutput::levels;
 }
-
-}  // namespace FAKEQUANT_ABI
 
 template <class T>
 FAKEQUANT_BOUNDARY void paddle_abs_max(const PaddleAbsMaxOp& op, const Layout& x, const Layout& out,
@@ -66,7 +54,7 @@ FAKEQUANT_BOUNDARY void paddle_abs_max(const PaddleAbsMaxOp& op, const Layout& x
 FAKEQUANT_PREBUILT_OP(paddle_abs_max);
 
 template <class X>
-FAKEQUANT_MEMBER compat::paddle::AbsMaxResult<Owning<X>> paddle_abs_max_like(
+FAKEQUANT_TAGGED compat::paddle::AbsMaxResult<Owning<X>> paddle_abs_max_like(
     const PaddleAbsMaxOp& op, const X& x, const compat::paddle::Attributes& attributes,
     const Options& options) {
   if (reads_out_scale(op, attributes)) fail(op.name, {"is_test needs the scales, in out_scale"});
@@ -84,71 +72,30 @@ FAKEQUANT_MEMBER compat::paddle::AbsMaxResult<Owning<X>> paddle_abs_max_like(
 namespace compat::paddle {
 inline namespace FAKEQUANT_ABI {
 
+/// Each op has a form that fills `out` and `out_scale`, and one that returns new arrays.
+#define FAKEQUANT_PADDLE_OP(name, channel_wise, output)                                            \
+  template <class X>                                                                               \
+  void name(const X& x, const AnyOutput& out, const AnyOutput& out_scale,                          \
+            const Attributes& attributes = {}, const Options& options = {}) {                      \
+    detail::paddle_abs_max<detail::RealOf<X>>({#name, channel_wise, detail::PaddleOutput::output}, \
+                                              AnyView(x), out, out_scale, attributes, options);    \
+  }                                                                                                \
+  template <class X>                                                                               \
+  AbsMaxResult<detail::Owning<X>> name(const X& x, const Attributes& attributes = {},              \
+                                       const Options& options = {}) {                              \
+    return detail::paddle_abs_max_like({#name, channel_wise, detail::PaddleOutput::output}, x,     \
+                                       attributes, options);                                       \
+  }
+
 /// Writes the levels, and the threshold if `out_scale` is given.
-template <class X>
-void fake_quantize_abs_max(const X& x, const AnyOutput& out, const AnyOutput& out_scale,
-                           const Attributes& attributes = {}, const Options& options = {}) {
-  detail::paddle_abs_max<detail::RealOf<X>>(detail::kPaddleLevels, AnyView(x), out, out_scale,
-                                            attributes, options);
-}
-
-/// The same, into new arrays.
-template <class X>
-AbsMaxResult<detail::Owning<X>> fake_quantize_abs_max(const X& x, const Attributes& attributes = {},
-                                                      const Options& options = {}) {
-  return detail::paddle_abs_max_like(detail::kPaddleLevels, x, attributes, options);
-}
-
+FAKEQUANT_PADDLE_OP(fake_quantize_abs_max, false, levels)
 /// Writes the values of the levels, and the threshold if `out_scale` is given.
-template <class X>
-void fake_quantize_dequantize_abs_max(const X& x, const AnyOutput& out, const AnyOutput& out_scale,
-                                      const Attributes& attributes = {},
-                                      const Options& options = {}) {
-  detail::paddle_abs_max<detail::RealOf<X>>(detail::kPaddleValues, AnyView(x), out, out_scale,
-                                            attributes, options);
-}
-
-/// The same, into new arrays.
-template <class X>
-AbsMaxResult<detail::Owning<X>> fake_quantize_dequantize_abs_max(const X& x,
-                                                                 const Attributes& attributes = {},
-                                                                 const Options& options = {}) {
-  return detail::paddle_abs_max_like(detail::kPaddleValues, x, attributes, options);
-}
-
+FAKEQUANT_PADDLE_OP(fake_quantize_dequantize_abs_max, false, values)
 /// Writes the levels, and each channel's threshold. With `is_test` it reads `out_scale` instead.
-template <class X>
-void fake_channel_wise_quantize_abs_max(const X& x, const AnyOutput& out,
-                                        const AnyOutput& out_scale,
-                                        const Attributes& attributes = {},
-                                        const Options& options = {}) {
-  detail::paddle_abs_max<detail::RealOf<X>>(detail::kPaddleChannelLevels, AnyView(x), out,
-                                            out_scale, attributes, options);
-}
-
-/// The same, into new arrays.
-template <class X>
-AbsMaxResult<detail::Owning<X>> fake_channel_wise_quantize_abs_max(
-    const X& x, const Attributes& attributes = {}, const Options& options = {}) {
-  return detail::paddle_abs_max_like(detail::kPaddleChannelLevels, x, attributes, options);
-}
-
+FAKEQUANT_PADDLE_OP(fake_channel_wise_quantize_abs_max, true, levels)
 /// Writes the values of the levels, and each channel's threshold if `out_scale` is given.
-template <class X>
-void fake_channel_wise_quantize_dequantize_abs_max(const X& x, const AnyOutput& out,
-                                                   const AnyOutput& out_scale,
-                                                   const Attributes& attributes = {},
-                                                   const Options& options = {}) {
-  detail::paddle_abs_max<detail::RealOf<X>>(detail::kPaddleChannelValues, AnyView(x), out,
-                                            out_scale, attributes, options);
-}
-
-/// The same, into new arrays.
-template <class X>
-AbsMaxResult<detail::Owning<X>> fake_channel_wise_quantize_dequantize_abs_max(
-    const X& x, const Attributes& attributes = {}, const Options& options = {}) {
-  return detail::paddle_abs_max_like(detail::kPaddleChannelValues, x, attributes, options);
-}
+FAKEQUANT_PADDLE_OP(fake_channel_wise_quantize_dequantize_abs_max, true, values)
+#undef FAKEQUANT_PADDLE_OP
 
 }  // namespace FAKEQUANT_ABI
 }  // namespace compat::paddle

@@ -43,7 +43,7 @@ struct PaddleLevels {
   compat::paddle::RoundType round_type;
 };
 
-inline namespace FAKEQUANT_ABI {
+namespace FAKEQUANT_ABI {
 
 inline PaddleLevels paddle_levels(const char* op, std::int64_t bound,
                                   compat::paddle::RoundType type) {
@@ -57,11 +57,6 @@ inline PaddleLevels paddle_levels(const char* op, const compat::paddle::Attribut
   const int bits = attributes.bit_length;
   if (bits < 2 || bits > 16) fail(op, {"bit_length must be from 2 to 16, got ", bits});
   return paddle_levels(op, qint(bits).qmax, attributes.round_type);
-}
-
-inline void check_not_negative(const char* op, const char* name, double value) {
-  if (!is_finite(value) || value < 0)
-    fail(op, {name, " must be finite and not negative, got ", value});
 }
 
 /// The average after one more batch.
@@ -188,11 +183,10 @@ class PaddleCall : public Call<T> {
 }  // namespace detail
 
 namespace compat::paddle {
-inline namespace FAKEQUANT_ABI {
 
 /// Paddle's levels and arithmetic for the main API, where the scale is the step: threshold / B.
-inline Scheme scheme(const Attributes& attributes = {},
-                     const Granularity& granularity = per_tensor()) {
+FAKEQUANT_TAGGED inline Scheme scheme(const Attributes& attributes = {},
+                                      const Granularity& granularity = per_tensor()) {
   const std::int64_t bound = detail::paddle_levels("paddle::scheme", attributes).bound;
   const bool to_even = attributes.round_type == RoundType::ties_to_even;
   Scheme result = symmetric(IntFormat{to_even ? -bound - 1 : -bound, bound}, granularity);
@@ -203,12 +197,11 @@ inline Scheme scheme(const Attributes& attributes = {},
 
 /// The gradient of the three quantize-dequantize ops: dx = dout, for clipped elements too.
 template <class Dy>
-void fake_quantize_dequantize_grad(const Dy& dout, const Gradient& dx,
-                                   const Options& options = {}) {
+FAKEQUANT_TAGGED void fake_quantize_dequantize_grad(const Dy& dout, const Gradient& dx,
+                                                    const Options& options = {}) {
   detail::pass_op<detail::RealOf<Dy>>("fake_quantize_dequantize_grad", AnyView(dout), nullptr, dx,
                                       options);
 }
 
-}  // namespace FAKEQUANT_ABI
 }  // namespace compat::paddle
 }  // namespace fakequant

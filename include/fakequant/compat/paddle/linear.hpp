@@ -27,17 +27,16 @@ struct LinearState {
 }  // namespace compat::paddle
 
 namespace detail {
-inline namespace FAKEQUANT_ABI {
 
-inline Granularity paddle_granularity(const compat::paddle::LinearAttributes& attributes) {
+FAKEQUANT_TAGGED inline Granularity paddle_granularity(
+    const compat::paddle::LinearAttributes& attributes) {
   return attributes.quant_axis < 0 ? per_tensor() : per_channel(attributes.quant_axis);
 }
 
-inline PaddleOutput paddle_output(const compat::paddle::LinearAttributes& attributes) {
+FAKEQUANT_TAGGED inline PaddleOutput paddle_output(
+    const compat::paddle::LinearAttributes& attributes) {
   return attributes.only_observer ? PaddleOutput::copy : PaddleOutput::levels;
 }
-
-}  // namespace FAKEQUANT_ABI
 
 template <class T>
 FAKEQUANT_BOUNDARY void paddle_quantize_linear(const Layout& x, const Layout& scale,

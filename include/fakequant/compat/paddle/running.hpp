@@ -24,9 +24,9 @@ struct Window {
 }  // namespace compat::paddle
 
 namespace detail {
-inline namespace FAKEQUANT_ABI {
 
-inline void check_window(const char* op, const compat::paddle::Window& window, std::int64_t size) {
+FAKEQUANT_TAGGED inline void check_window(const char* op, const compat::paddle::Window& window,
+                                          std::int64_t size) {
   constexpr std::int64_t kLargest = 1 << 24;
   if (size < 1 || size > kLargest) fail(op, {"window_size must be from 1 to 2^24, got ", size});
   if (window.iter < 0 || window.iter == INT64_MAX)
@@ -39,7 +39,8 @@ inline void check_window(const char* op, const compat::paddle::Window& window, s
 
 /// The scale once `abs_max` has taken the place of the oldest entry. The window is searched again
 /// only if that entry was the scale, and while it fills, the search leaves out the newest.
-inline float next_window_scale(const compat::paddle::Window& window, float abs_max) {
+FAKEQUANT_TAGGED inline float next_window_scale(const compat::paddle::Window& window,
+                                                float abs_max) {
   if (abs_max > window.scale) return abs_max;
   const auto iter = static_cast<std::size_t>(window.iter);
   const std::size_t slot = iter % window.scales.size();
@@ -51,8 +52,6 @@ inline float next_window_scale(const compat::paddle::Window& window, float abs_m
   }
   return largest;
 }
-
-}  // namespace FAKEQUANT_ABI
 
 template <class T>
 FAKEQUANT_BOUNDARY void paddle_range(const Layout& x, compat::paddle::Window& window,
@@ -111,63 +110,28 @@ detail::Owning<X> fake_quantize_range_abs_max(const X& x, Window& window,
   });
 }
 
+/// Each of these ops has a form that fills `out`, and one that returns a new tensor.
+#define FAKEQUANT_PADDLE_OP(name, output)                                                       \
+  template <class X>                                                                            \
+  void name(const X& x, MovingAverage& average, const AnyOutput& out,                           \
+            const Attributes& attributes = {}, const Options& options = {}) {                   \
+    detail::paddle_moving<detail::RealOf<X>>(#name, detail::PaddleOutput::output, AnyView(x),   \
+                                             average, out, attributes, options);                \
+  }                                                                                             \
+  template <class X>                                                                            \
+  detail::Owning<X> name(const X& x, MovingAverage& average, const Attributes& attributes = {}, \
+                         const Options& options = {}) {                                         \
+    return detail::filled_like(                                                                 \
+        x, [&](const auto& in, auto& out) { name(in, average, out, attributes, options); });    \
+  }
+
 /// Writes the levels, under a moving average of the batches' largest magnitudes.
-template <class X>
-void fake_quantize_moving_average_abs_max(const X& x, MovingAverage& average, const AnyOutput& out,
-                                          const Attributes& attributes = {},
-                                          const Options& options = {}) {
-  detail::paddle_moving<detail::RealOf<X>>(__func__, detail::PaddleOutput::levels, AnyView(x),
-                                           average, out, attributes, options);
-}
-
-/// The same, into a new tensor.
-template <class X>
-detail::Owning<X> fake_quantize_moving_average_abs_max(const X& x, MovingAverage& average,
-                                                       const Attributes& attributes = {},
-                                                       const Options& options = {}) {
-  return detail::filled_like(x, [&](const auto& in, auto& out) {
-    fake_quantize_moving_average_abs_max(in, average, out, attributes, options);
-  });
-}
-
+FAKEQUANT_PADDLE_OP(fake_quantize_moving_average_abs_max, levels)
 /// Writes the values of those levels.
-template <class X>
-void fake_quantize_dequantize_moving_average_abs_max(const X& x, MovingAverage& average,
-                                                     const AnyOutput& out,
-                                                     const Attributes& attributes = {},
-                                                     const Options& options = {}) {
-  detail::paddle_moving<detail::RealOf<X>>(__func__, detail::PaddleOutput::values, AnyView(x),
-                                           average, out, attributes, options);
-}
-
-/// The same, into a new tensor.
-template <class X>
-detail::Owning<X> fake_quantize_dequantize_moving_average_abs_max(const X& x,
-                                                                  MovingAverage& average,
-                                                                  const Attributes& attributes = {},
-                                                                  const Options& options = {}) {
-  return detail::filled_like(x, [&](const auto& in, auto& out) {
-    fake_quantize_dequantize_moving_average_abs_max(in, average, out, attributes, options);
-  });
-}
-
+FAKEQUANT_PADDLE_OP(fake_quantize_dequantize_moving_average_abs_max, values)
 /// Moves the average, and copies x.
-template <class X>
-void moving_average_abs_max_scale(const X& x, MovingAverage& average, const AnyOutput& out,
-                                  const Attributes& attributes = {}, const Options& options = {}) {
-  detail::paddle_moving<detail::RealOf<X>>(__func__, detail::PaddleOutput::copy, AnyView(x),
-                                           average, out, attributes, options);
-}
-
-/// The same, into a new tensor.
-template <class X>
-detail::Owning<X> moving_average_abs_max_scale(const X& x, MovingAverage& average,
-                                               const Attributes& attributes = {},
-                                               const Options& options = {}) {
-  return detail::filled_like(x, [&](const auto& in, auto& out) {
-    moving_average_abs_max_scale(in, average, out, attributes, options);
-  });
-}
+FAKEQUANT_PADDLE_OP(moving_average_abs_max_scale, copy)
+#undef FAKEQUANT_PADDLE_OP
 
 }  // namespace FAKEQUANT_ABI
 }  // namespace compat::paddle

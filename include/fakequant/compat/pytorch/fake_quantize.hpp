@@ -15,7 +15,7 @@ class FakeQuantize : protected fakequant::FakeQuantize<Observer> {
   using Main = fakequant::FakeQuantize<Observer>;
 
  public:
-  FAKEQUANT_MEMBER explicit FakeQuantize(const ObserverArgs& args = {})
+  FAKEQUANT_TAGGED explicit FakeQuantize(const ObserverArgs& args = {})
       : FakeQuantize(Observer(args)) {}
   explicit FakeQuantize(Observer observer) : Main(std::move(observer)) {
     this->overflow_to_infinity();
@@ -29,7 +29,7 @@ class FakeQuantize : protected fakequant::FakeQuantize<Observer> {
 
   /// The scale and zero point that it quantizes with.
   using Main::qparams;
-  FAKEQUANT_MEMBER QParams calculate_qparams() const {
+  FAKEQUANT_TAGGED QParams calculate_qparams() const {
     return this->observer().calculate_qparams();
   }
 

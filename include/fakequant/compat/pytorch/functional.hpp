@@ -22,34 +22,25 @@ class QFunctional {
   std::int64_t zero_point = 0;
 
   template <class Quantizer>
-  FAKEQUANT_MEMBER static QFunctional from_float(const FloatFunctional<Quantizer>& trained) {
+  FAKEQUANT_TAGGED static QFunctional from_float(const FloatFunctional<Quantizer>& trained) {
     const QParams q = detail::check_one_scale(kName, trained.quantizer().calculate_qparams());
     return {q.scale()[0], static_cast<std::int64_t>(q.zero_point()[0])};
   }
 
-  template <class A, class B>
-  FAKEQUANT_MEMBER QuantizedTensor<detail::Owning<A>> add(const QuantizedTensor<A>& x,
-                                                          const QuantizedTensor<B>& y,
-                                                          const Options& options = {}) const {
-    return writing_like(x.qparams).add(x, y, options);
+#define FAKEQUANT_BINARY_OP(name)                                                            \
+  template <class A, class B>                                                                \
+  FAKEQUANT_TAGGED QuantizedTensor<detail::Owning<A>> name(                                  \
+      const QuantizedTensor<A>& x, const QuantizedTensor<B>& y, const Options& options = {}) \
+      const {                                                                                \
+    return writing_like(x.qparams).name(x, y, options);                                      \
   }
-
-  template <class A, class B>
-  FAKEQUANT_MEMBER QuantizedTensor<detail::Owning<A>> add_relu(const QuantizedTensor<A>& x,
-                                                               const QuantizedTensor<B>& y,
-                                                               const Options& options = {}) const {
-    return writing_like(x.qparams).add_relu(x, y, options);
-  }
-
-  template <class A, class B>
-  FAKEQUANT_MEMBER QuantizedTensor<detail::Owning<A>> mul(const QuantizedTensor<A>& x,
-                                                          const QuantizedTensor<B>& y,
-                                                          const Options& options = {}) const {
-    return writing_like(x.qparams).mul(x, y, options);
-  }
+  FAKEQUANT_BINARY_OP(add)
+  FAKEQUANT_BINARY_OP(add_relu)
+  FAKEQUANT_BINARY_OP(mul)
+#undef FAKEQUANT_BINARY_OP
 
   template <class Codes>
-  FAKEQUANT_MEMBER QuantizedTensor<detail::Owning<Codes>> cat(
+  FAKEQUANT_TAGGED QuantizedTensor<detail::Owning<Codes>> cat(
       const std::vector<QuantizedTensor<Codes>>& x, int dim = 0,
       const Options& options = {}) const {
     if (x.empty()) detail::fail("cat", {"needs at least one tensor"});
@@ -57,25 +48,25 @@ class QFunctional {
   }
 
   template <class Codes>
-  FAKEQUANT_MEMBER static QuantizedTensor<detail::Owning<Codes>> add_scalar(
+  FAKEQUANT_TAGGED static QuantizedTensor<detail::Owning<Codes>> add_scalar(
       const QuantizedTensor<Codes>& x, double y, const Options& options = {}) {
     return fakequant::QFunctional::add_scalar(x, y, options);
   }
 
   template <class Codes>
-  FAKEQUANT_MEMBER static QuantizedTensor<detail::Owning<Codes>> mul_scalar(
+  FAKEQUANT_TAGGED static QuantizedTensor<detail::Owning<Codes>> mul_scalar(
       const QuantizedTensor<Codes>& x, double y, const Options& options = {}) {
     return fakequant::QFunctional::mul_scalar(x, y, options);
   }
 
   /// The two arrays of PyTorch's state dict.
-  FAKEQUANT_MEMBER State state() const {
+  FAKEQUANT_TAGGED State state() const {
     return {{"scale", std::vector<float>{detail::nearest_float(scale)}},
             {"zero_point", std::vector<std::int64_t>{zero_point}}};
   }
 
   /// Changes nothing if it fails.
-  FAKEQUANT_MEMBER void load_state(const State& state) {
+  FAKEQUANT_TAGGED void load_state(const State& state) {
     const detail::StandardFloats floats;
     const float saved = detail::state_array<float>(kName, state, "scale", 1)[0];
     if (!detail::is_positive_finite(saved))
@@ -87,7 +78,7 @@ class QFunctional {
  private:
   static constexpr const char* kName = "pytorch::QFunctional";
 
-  FAKEQUANT_MEMBER fakequant::QFunctional writing_like(const QParams& operand) const {
+  FAKEQUANT_TAGGED fakequant::QFunctional writing_like(const QParams& operand) const {
     const Format& format = operand.scheme().format;
     if (format.kind() != FormatKind::integer)
       detail::fail(kName, {"needs an integer format, got ", format});

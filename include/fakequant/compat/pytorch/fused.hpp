@@ -1,21 +1,19 @@
 // PyTorch's fused moving-average op. Its scales are FBGEMM's, not those of the observers.
 #pragma once
 
-#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
-#include <vector>
 
 #include "fakequant/compat/pytorch/fake_quantize.hpp"
 #include "fakequant/compat/pytorch/ops.hpp"
 
 namespace fakequant::detail {
-inline namespace FAKEQUANT_ABI {
 
 /// The zero point as seen from whichever end of the range gives the smaller rounding error.
-inline One<double> torch_fused_zero_point(One<float> low, One<float> high, One<float> scale,
-                                          const IntFormat& range) {
+FAKEQUANT_TAGGED inline One<double> torch_fused_zero_point(One<float> low, One<float> high,
+                                                           One<float> scale,
+                                                           const IntFormat& range) {
   using D = One<double>;
   const D lowest(static_cast<double>(range.qmin));
   const D highest(static_cast<double>(range.qmax));
@@ -27,8 +25,8 @@ inline One<double> torch_fused_zero_point(One<float> low, One<float> high, One<f
 }
 
 /// A symmetric grid is kept only for a range that holds both signs.
-inline Group<One<float>> torch_fused_fit(float least, float most, const IntFormat& range,
-                                         bool symmetric) {
+FAKEQUANT_TAGGED inline Group<One<float>> torch_fused_fit(float least, float most,
+                                                          const IntFormat& range, bool symmetric) {
   using V = One<float>;
   using D = One<double>;
   const std::int64_t steps = range.qmax - range.qmin;
@@ -60,18 +58,17 @@ inline Group<One<float>> torch_fused_fit(float least, float most, const IntForma
   return {scale, V(static_cast<float>((round_half_even(zero_point) + D(0)).value))};
 }
 
-inline const IntFormat& check_torch_fused_range(const char* op, const IntFormat& range) {
+FAKEQUANT_TAGGED inline const IntFormat& check_torch_fused_range(const char* op,
+                                                                 const IntFormat& range) {
   if (is_wide(range))
     fail(op, {"the range must lie within 2^24, got [", range.qmin, ",", range.qmax, "]"});
   return range;
 }
 
-}  // namespace FAKEQUANT_ABI
-
 struct TorchFusedFit {
   bool symmetric;
 
-  FAKEQUANT_MEMBER auto operator()(const Scheme& scheme, float least, float most) const {
+  FAKEQUANT_TAGGED auto operator()(const Scheme& scheme, float least, float most) const {
     return torch_fused_fit(least, most, scheme.format.codes(), symmetric);
   }
 };
@@ -79,19 +76,15 @@ FAKEQUANT_PREBUILT(torch_fit_op<TorchFusedFit>);
 
 class TorchFusedObserver : public TorchObserver {
  public:
-  FAKEQUANT_MEMBER explicit TorchFusedObserver(const compat::pytorch::ObserverArgs& args)
+  FAKEQUANT_TAGGED explicit TorchFusedObserver(const compat::pytorch::ObserverArgs& args)
       : TorchObserver(kName, args, TorchUpdate::toward) {
     check_torch_fused_range(kName, scheme().format.codes());
     if (scheme().convention != Convention::pytorch)
       fail(kName, {"its zero points are integers, and cannot be float qparams"});
   }
 
-  FAKEQUANT_MEMBER QParams qparams() const {
-    QParams q;
-    qparams(q);
-    return q;
-  }
-  FAKEQUANT_MEMBER void qparams(QParams& target) const {
+  FAKEQUANT_TAGGED QParams qparams() const { return new_qparams(*this); }
+  FAKEQUANT_TAGGED void qparams(QParams& target) const {
     torch_fit_op(TorchFusedFit{is_symmetric()}, scheme(), min_val(), max_val(), target);
   }
 
@@ -108,7 +101,7 @@ namespace fakequant::compat::pytorch {
 class FusedMovingAvgObsFakeQuantize : public FakeQuantize<detail::TorchFusedObserver> {
  public:
   /// The range is [0, 255] unless it is given.
-  FAKEQUANT_MEMBER explicit FusedMovingAvgObsFakeQuantize(const ObserverArgs& args = {})
+  FAKEQUANT_TAGGED explicit FusedMovingAvgObsFakeQuantize(const ObserverArgs& args = {})
       : FakeQuantize(with_range(args)) {}
 
  private:
@@ -151,7 +144,7 @@ Masked<detail::Owning<X>> fused_moving_avg_obs_fake_quant(
   const IntFormat range{quant_min, quant_max};
   const Scheme grid = scheme(range, per_row_fake_quant ? per_channel(ch_axis) : per_tensor());
   detail::check_torch_fused_range(kOp, range);
-  detail::check_torch_weight(kOp, averaging_const);
+  detail::check_decay(kOp, averaging_const, detail::kTorchWeight);
   const AnyView input(x);
   const detail::StandardFloats floats;
   const Shape channels = detail::checked_grid(kOp, input, grid.granularity, options);
@@ -164,7 +157,7 @@ Masked<detail::Owning<X>> fused_moving_avg_obs_fake_quant(
                             channels);
     footprint.add(kOp, arrays[k], names[k], detail::Footprint::kWrite);
   }
-  detail::check_torch_ranges(kOp, running_min, running_max);
+  detail::check_ranges<float>(kOp, running_min, running_max, "channel ");
 
   detail::Undo undo;
   for (const Span<float> values : {running_min, running_max, scale}) undo.save_span(values);

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <utility>
@@ -14,7 +13,7 @@
 #include "fakequant/observers/histogram.hpp"
 
 namespace fakequant::detail {
-inline namespace FAKEQUANT_ABI {
+namespace FAKEQUANT_ABI {
 
 /// torch.histc.
 struct EvenBins : Formula {
@@ -56,9 +55,8 @@ class TorchHistogramSearch {
 
   Interval run() const {
     const BinSpan span = search();
-    const V width = (most_ - least_) / real(size());
-    return {(least_ + width * real(span.first)).value,
-            (least_ + width * real(span.last + 1)).value};
+    const V width = (most_ - least_) / V(size());
+    return {(least_ + width * V(span.first)).value, (least_ + width * V(span.last + 1)).value};
   }
 
  private:
@@ -70,11 +68,6 @@ class TorchHistogramSearch {
     std::int64_t last;
   };
 
-  template <class Number>
-  static V real(Number value) {
-    return V(value);
-  }
-
   std::int64_t size() const { return static_cast<std::int64_t>(histogram_.size()); }
 
   BinSpan search() const {
@@ -84,10 +77,10 @@ class TorchHistogramSearch {
     D sum(0);
     for (std::int64_t i = 0; i < size(); ++i) {
       sum = sum + D(histogram_.data()[i]);
-      running[i] = real(sum.value).value;
+      running[i] = V(sum.value).value;
     }
     const auto count_at = [&](D quantile) {
-      return real((quantile * D(running[size() - 1])).value).value;
+      return V((quantile * D(running[size() - 1])).value).value;
     };
 
     BinSpan span{0, size() - 1};
@@ -118,19 +111,19 @@ class TorchHistogramSearch {
   D error(const BinSpan& span) const {
     const D bin_width = (D(most_.value) - D(least_.value)) / D(static_cast<double>(size()));
     const D cell_width = bin_width * D(static_cast<double>(span.last - span.first + 1)) / D(cells_);
-    const V bin = real(bin_width.value);
-    const V cell = real(cell_width.value);
+    const V bin = V(bin_width.value);
+    const V cell = V(cell_width.value);
     const V half = cell / V(2);
     if (cell.value == 0) return D(0);
     const auto cell_of = [&](V x) {
-      return real(clamp(floor(D(x.value) / D(cell.value)), D(0), D(cells_ - 1)).value);
+      return V(clamp(floor(D(x.value) / D(cell.value)), D(0), D(cells_ - 1)).value);
     };
     D sum(0);
     for (std::int64_t i = 0; i < size(); ++i) {
       if (histogram_.data()[i] == 0) continue;
-      const V density = real(histogram_.data()[i]) / bin;
+      const V density = V(histogram_.data()[i]) / bin;
       const auto integral = [&](V a, V b) { return density * ((b * b * b - a * a * a) / V(3)); };
-      const V begin = real(i - span.first) * bin;
+      const V begin = V(i - span.first) * bin;
       const V first = cell_of(begin);
       const V last = cell_of(begin + bin);
       const V error = integral(begin - (first + V(0.5)) * cell, half) +
@@ -138,7 +131,7 @@ class TorchHistogramSearch {
                       integral(V(0) - half, begin + bin - (last * cell + half));
       sum = sum + D(error.value);
     }
-    return D(real(sum.value).value);
+    return D(V(sum.value).value);
   }
 
   Span<const double> histogram_;
@@ -175,7 +168,7 @@ namespace fakequant::compat::pytorch {
 /// Per tensor. Counts are doubles, and so go on past 2^24, where PyTorch's stop.
 class HistogramObserver {
  public:
-  FAKEQUANT_MEMBER explicit HistogramObserver(const ObserverArgs& args = {},
+  FAKEQUANT_TAGGED explicit HistogramObserver(const ObserverArgs& args = {},
                                               std::int64_t bins = 2048)
       : args_(detail::torch_args(kName, args, QScheme::per_tensor_affine)), extremes_(args_) {
     if (bins < 1 || bins > kMostBins) {
@@ -193,7 +186,7 @@ class HistogramObserver {
 
   /// NaNs and infinities are skipped, and so is an empty tensor.
   template <class X>
-  FAKEQUANT_MEMBER void observe(const X& x, const Options& options = {}) {
+  FAKEQUANT_TAGGED void observe(const X& x, const Options& options = {}) {
     using T = detail::RealOf<X>;
     const detail::StandardFloats floats;
     const AnyView input(x);
@@ -211,7 +204,7 @@ class HistogramObserver {
   }
 
   /// The range that the search chooses. Something finite must have been observed.
-  FAKEQUANT_MEMBER Interval searched_range() const {
+  FAKEQUANT_TAGGED Interval searched_range() const {
     if (!has_range()) detail::misuse(kName, {"no finite value has been observed yet"});
     return chosen_.get([this](Interval& chosen) {
       const detail::StandardFloats floats;
@@ -224,7 +217,7 @@ class HistogramObserver {
   }
 
   /// A scale of 1 and a zero point of 0, until something has been observed.
-  FAKEQUANT_MEMBER QParams calculate_qparams() const {
+  FAKEQUANT_TAGGED QParams calculate_qparams() const {
     MinMaxObserver fitted(args_);
     if (has_range()) {
       const Interval chosen = searched_range();
@@ -235,9 +228,9 @@ class HistogramObserver {
 
   // As the main API's FakeQuantize asks for them.
   static bool ready() { return true; }
-  FAKEQUANT_MEMBER QParams qparams() const { return calculate_qparams(); }
+  FAKEQUANT_TAGGED QParams qparams() const { return calculate_qparams(); }
 
-  FAKEQUANT_MEMBER State state() const {
+  FAKEQUANT_TAGGED State state() const {
     State state = detail::state_of(kName, scheme());
     insert_state(state, "extremes", extremes_.state());
     state["histogram"] = histogram_;
@@ -245,7 +238,7 @@ class HistogramObserver {
   }
 
   /// Changes nothing if it fails.
-  FAKEQUANT_MEMBER void load_state(const State& state) {
+  FAKEQUANT_TAGGED void load_state(const State& state) {
     detail::check_state_of(kName, state, kName, scheme());
     HistogramObserver loaded = *this;
     loaded.extremes_.load_state(extract_state(state, "extremes"));
@@ -267,7 +260,7 @@ class HistogramObserver {
   static constexpr const char* kName = "pytorch::HistogramObserver";
   static constexpr std::int64_t kMostBins = 1 << 16;
 
-  FAKEQUANT_MEMBER void remember(detail::Undo& undo, std::size_t groups) {
+  FAKEQUANT_TAGGED void remember(detail::Undo& undo, std::size_t groups) {
     undo.save_observer(extremes_, groups);
     undo.save_bins(histogram_, 0);
     undo.on_failure([this] { chosen_.expire(); });
@@ -276,7 +269,7 @@ class HistogramObserver {
   bool has_range() const { return !min_val().empty() && detail::is_finite(min_val()[0]); }
   Interval range() const { return {min_val()[0], max_val()[0]}; }
 
-  FAKEQUANT_MEMBER void move_bins(const Interval& before) {
+  FAKEQUANT_TAGGED void move_bins(const Interval& before) {
     const Interval now = range();
     if (before.lower == now.lower && before.upper == now.upper) return;
     histogram_ = detail::torch_rebin(histogram_, before, now);

@@ -3,7 +3,6 @@
 
 #include <cstdint>
 #include <type_traits>
-#include <vector>
 
 #include "fakequant/compat/pytorch/types.hpp"
 #include "fakequant/functional/arithmetic.hpp"
@@ -22,7 +21,7 @@ struct Masked {
 }  // namespace fakequant::compat::pytorch
 
 namespace fakequant::detail {
-inline namespace FAKEQUANT_ABI {
+namespace FAKEQUANT_ABI {
 
 /// 1 where the gradient passes: everywhere, unless `clips`.
 template <class T>
@@ -87,7 +86,7 @@ FAKEQUANT_BOUNDARY void torch_gate_op(const char* op, const Layout& dy, const La
 FAKEQUANT_PREBUILT_OP(torch_gate_op);
 
 template <class X>
-FAKEQUANT_MEMBER compat::pytorch::Masked<Owning<X>> torch_cachemask(const char* op, const Layout& x,
+FAKEQUANT_TAGGED compat::pytorch::Masked<Owning<X>> torch_cachemask(const char* op, const Layout& x,
                                                                     const AnyQParams& q,
                                                                     bool quantizes,
                                                                     const Options& options) {
@@ -99,7 +98,7 @@ FAKEQUANT_MEMBER compat::pytorch::Masked<Owning<X>> torch_cachemask(const char* 
 }
 
 template <class Grad>
-FAKEQUANT_MEMBER Owning<Grad> torch_cachemask_backward(const char* op, const Grad& grad,
+FAKEQUANT_TAGGED Owning<Grad> torch_cachemask_backward(const char* op, const Grad& grad,
                                                        const Layout& mask, const Options& options) {
   return filled_like(grad, [&](const auto& dy, auto& dx) {
     torch_gate_op<RealOf<Grad>>(op, Layout(dy), mask, Layout(dx), options);

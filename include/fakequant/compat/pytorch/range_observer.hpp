@@ -36,7 +36,7 @@ enum class TorchUpdate {
   blend,   // v * w + c * (1 - w)
 };
 
-inline namespace FAKEQUANT_ABI {
+namespace FAKEQUANT_ABI {
 
 inline bool torch_is_symmetric(compat::pytorch::QScheme qscheme) {
   using compat::pytorch::QScheme;
@@ -46,6 +46,17 @@ inline bool torch_is_symmetric(compat::pytorch::QScheme qscheme) {
 inline bool torch_is_per_channel(compat::pytorch::QScheme qscheme) {
   using compat::pytorch::QScheme;
   return qscheme != QScheme::per_tensor_affine && qscheme != QScheme::per_tensor_symmetric;
+}
+
+/// Gives the arguments the `usual` qscheme if they have none, and refuses one of another
+/// granularity.
+inline compat::pytorch::ObserverArgs torch_args(const char* op, compat::pytorch::ObserverArgs args,
+                                                compat::pytorch::QScheme usual) {
+  args.qscheme = args.qscheme.value_or(usual);
+  if (torch_is_per_channel(*args.qscheme) != torch_is_per_channel(usual)) {
+    fail(op, {"needs a per-", torch_is_per_channel(usual) ? "channel" : "tensor", " qscheme"});
+  }
+  return args;
 }
 
 inline IntFormat torch_range(const char* op, const compat::pytorch::ObserverArgs& args) {
@@ -112,22 +123,7 @@ inline void torch_update(TorchUpdate update, double weight, float batch_least, f
   least = std::min(moved(V(least), V(batch_least), min(V(least), V(batch_least))), most);
 }
 
-inline double check_torch_weight(const char* op, double weight) {
-  if (!is_finite(weight) || weight < 0 || weight > 1)
-    fail(op, {"the weight of the average must be in [0, 1], got ", weight});
-  return weight;
-}
-
-inline void check_torch_ranges(const char* op, Span<const float> least, Span<const float> most) {
-  using Bits = FloatLayout<float>;
-  for (std::size_t i = 0; i < least.size(); ++i) {
-    const bool none =
-        bits_of(least[i]) == Bits::kInfinity && bits_of(most[i]) == (Bits::kInfinity | Bits::kSign);
-    if (!none && !(is_finite(least[i]) && is_finite(most[i]) && least[i] <= most[i])) {
-      fail(op, {"channel ", i, " has the range [", least[i], ", ", most[i], "]"});
-    }
-  }
-}
+inline constexpr const char* kTorchWeight = "the weight of the average";
 
 /// Where a range is too wide for a float, PyTorch's scale is infinite.
 inline One<float> torch_finite_scale(One<float> scale, One<float> steps) {
@@ -154,7 +150,7 @@ struct TorchFit {
   float eps;
   bool rounds_to_powers_of_two = false;
 
-  FAKEQUANT_MEMBER Group<One<float>> operator()(const Scheme& scheme, float least,
+  FAKEQUANT_TAGGED Group<One<float>> operator()(const Scheme& scheme, float least,
                                                 float most) const {
     using V = One<float>;
     if (!is_finite(least)) return {V(1), V(0)};
@@ -199,7 +195,7 @@ FAKEQUANT_BOUNDARY void torch_fit_op(const Rule& rule, const Scheme& scheme,
     scale[i] = fitted.scale.value;
     zero_point[i] = fitted.zero_point.value;
   }
-  QParamsWriter::assign(target, scheme, {count}, scale, zero_point);
+  QParamsAccess::assign(target, scheme, {count}, scale, zero_point);
 }
 FAKEQUANT_PREBUILT(torch_fit_op<TorchFit>);
 
@@ -215,7 +211,7 @@ class TorchObserver {
 
   /// NaNs and infinities are skipped, and so is an empty tensor.
   template <class X>
-  FAKEQUANT_MEMBER void observe(const X& x, const Options& options = {}) {
+  FAKEQUANT_TAGGED void observe(const X& x, const Options& options = {}) {
     const AnyView input(x);
     Arena arena;
     const auto batch = ranges_op<RealOf<X>>(name_, input, scheme_.granularity, options, arena);
@@ -229,20 +225,16 @@ class TorchObserver {
   }
 
   /// A scale of 1 and a zero point of 0, until something has been observed.
-  FAKEQUANT_MEMBER QParams calculate_qparams() const { return qparams(); }
+  FAKEQUANT_TAGGED QParams calculate_qparams() const { return qparams(); }
 
   // As the main API's FakeQuantize asks for them.
   static bool ready() { return true; }
-  FAKEQUANT_MEMBER QParams qparams() const {
-    QParams q;
-    qparams(q);
-    return q;
-  }
-  FAKEQUANT_MEMBER void qparams(QParams& target) const {
+  FAKEQUANT_TAGGED QParams qparams() const { return new_qparams(*this); }
+  FAKEQUANT_TAGGED void qparams(QParams& target) const {
     torch_fit_op(fit_, scheme_, least_, most_, target);
   }
 
-  FAKEQUANT_MEMBER State state() const {
+  FAKEQUANT_TAGGED State state() const {
     State state = state_of(name_, scheme_);
     state["settings"] = settings();
     state["min_val"] = least_;
@@ -251,13 +243,13 @@ class TorchObserver {
   }
 
   /// Changes nothing if it fails.
-  FAKEQUANT_MEMBER void load_state(const State& state) {
+  FAKEQUANT_TAGGED void load_state(const State& state) {
     check_state_of(name_, state, name_, scheme_);
     check_settings(state_array<double>(name_, state, "settings", settings().size()));
     const auto& least = state_array<float>(name_, state, "min_val");
     const auto& most = state_array<float>(name_, state, "max_val", least.size());
     if (!least.empty()) check_channels(least.size());
-    check_torch_ranges(name_, least, most);
+    check_ranges<float>(name_, least, most, "channel ");
     most_.reserve(most.size());
     least_ = least;
     most_ = most;
@@ -265,7 +257,7 @@ class TorchObserver {
 
  protected:
   /// `name` also marks its saved state.
-  FAKEQUANT_MEMBER TorchObserver(const char* name, const compat::pytorch::ObserverArgs& args,
+  FAKEQUANT_TAGGED TorchObserver(const char* name, const compat::pytorch::ObserverArgs& args,
                                  TorchUpdate update)
       : name_(name),
         scheme_(torch_observer_scheme(name, args)),
@@ -274,7 +266,7 @@ class TorchObserver {
         update_(update),
         weight_(update == TorchUpdate::extreme
                     ? 0
-                    : check_torch_weight(name, args.averaging_constant)) {
+                    : check_decay(name, args.averaging_constant, kTorchWeight)) {
     if (!is_positive_finite(fit_.eps) || fit_.eps < FLT_MIN)
       fail(name, {"eps must be positive, finite and normal, got ", fit_.eps});
     if (fit_.symmetric && fit_.symmetric_zero_point > static_cast<float>(quant_max())) {
@@ -283,6 +275,10 @@ class TorchObserver {
     }
   }
 
+  FAKEQUANT_TAGGED TorchObserver(const char* name, const compat::pytorch::ObserverArgs& args,
+                                 compat::pytorch::QScheme usual, TorchUpdate update)
+      : TorchObserver(name, torch_args(name, args, usual), update) {}
+
   bool is_symmetric() const { return fit_.symmetric; }
   void use_convention(Convention convention) { scheme_.convention = convention; }
   void round_scales_to_powers_of_two(bool on) { fit_.rounds_to_powers_of_two = on; }
@@ -290,7 +286,7 @@ class TorchObserver {
  private:
   friend Undo;
 
-  FAKEQUANT_MEMBER void remember(Undo& undo, std::size_t groups) {
+  FAKEQUANT_TAGGED void remember(Undo& undo, std::size_t groups) {
     undo.save_vector(least_, groups);
     undo.save_vector(most_, groups);
   }
@@ -300,9 +296,9 @@ class TorchObserver {
             fit_.rounds_to_powers_of_two ? 1.0 : 0.0};
   }
 
-  FAKEQUANT_MEMBER void check_settings(const std::vector<double>& saved) const {
-    constexpr const char* kNames[] = {"symmetric", "the symmetric zero point", "eps",
-                                      "the weight of the average", "pot_scale"};
+  FAKEQUANT_TAGGED void check_settings(const std::vector<double>& saved) const {
+    constexpr const char* kNames[] = {"symmetric", "the symmetric zero point", "eps", kTorchWeight,
+                                      "pot_scale"};
     const std::vector<double> own = settings();
     for (std::size_t i = 0; i < own.size(); ++i) {
       if (is_finite(saved[i]) && saved[i] == own[i]) continue;
@@ -311,7 +307,7 @@ class TorchObserver {
     }
   }
 
-  FAKEQUANT_MEMBER void check_channels(std::size_t count) const {
+  FAKEQUANT_TAGGED void check_channels(std::size_t count) const {
     const std::size_t own = scheme_.granularity == per_tensor() ? 1 : least_.size();
     if (own != 0 && own != count)
       fail(name_, {"it holds ", own, " channels, which cannot become ", count});

@@ -1,7 +1,6 @@
 // PyTorch's dtypes and qschemes, and the QParams of its ops.
 #pragma once
 
-#include <cstdint>
 #include <iterator>
 
 #include "fakequant/core/qparams.hpp"
@@ -19,10 +18,8 @@ enum class QScheme {
   per_channel_affine_float_qparams,
 };
 
-inline namespace FAKEQUANT_ABI {
-
 /// The codes that a dtype holds.
-inline IntFormat iinfo(DType dtype) {
+FAKEQUANT_TAGGED inline IntFormat iinfo(DType dtype) {
   constexpr IntFormat kRanges[] = {quint8, qint8, quint4, qint32, qint16, quint16};
   const auto index = static_cast<std::size_t>(dtype);
   if (index >= std::size(kRanges))
@@ -31,11 +28,11 @@ inline IntFormat iinfo(DType dtype) {
 }
 
 /// The scheme under which the main API computes as PyTorch does with integer zero points.
-inline Scheme scheme(const IntFormat& range, const Granularity& granularity = per_tensor()) {
+FAKEQUANT_TAGGED inline Scheme scheme(const IntFormat& range,
+                                      const Granularity& granularity = per_tensor()) {
   Scheme result = affine(range, granularity);
   result.convention = Convention::pytorch;
   return result;
 }
 
-}  // namespace FAKEQUANT_ABI
 }  // namespace fakequant::compat::pytorch

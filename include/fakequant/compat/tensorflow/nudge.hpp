@@ -35,7 +35,7 @@ struct TensorFlowRange {
   }
 };
 
-inline namespace FAKEQUANT_ABI {
+namespace FAKEQUANT_ABI {
 
 inline Scheme tensorflow_scheme(const char* op, const TensorFlowRange& range) {
   const int bits = range.attributes.num_bits;
