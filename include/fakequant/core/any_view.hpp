@@ -22,15 +22,8 @@ struct Layout {
   Layout() = default;
 
   template <class X, class Element = ElementOf<X>>
-  FAKEQUANT_INLINE explicit Layout(const X& x) {
-    point_at(x);
-  }
-
-  template <class X>
-  FAKEQUANT_INLINE void point_at(const X& x) {
-    data = const_cast<ElementOf<X>*>(x.data());
-    type = element_type<ElementOf<X>>();
-    given = true;
+  FAKEQUANT_TAGGED FAKEQUANT_NOINLINE explicit Layout(const X& x)
+      : data(const_cast<Element*>(x.data())), type(element_type<Element>()), given(true) {
     TraitsOf<X>::describe(x, shape, strides);
   }
 
@@ -54,18 +47,8 @@ class AnyView {
   AnyView() = default;
 
   template <class X, class Element = detail::ElementOf<X>>
-  FAKEQUANT_INLINE AnyView(X&& x) {  // NOLINT(bugprone-forwarding-reference-overload)
-    using Plain = std::decay_t<X>;
-    constexpr bool kExpiring = !std::is_lvalue_reference_v<X> && detail::kOwnsElements<Plain>;
-    if constexpr (detail::TraitsOf<X>::kInMemory && !kExpiring) {
-      layout_.point_at(x);
-    } else {
-      using Kept = std::conditional_t<kExpiring, Plain, detail::Owning<Plain>>;
-      auto kept = std::allocate_shared<Kept>(Eigen::aligned_allocator<Kept>(), std::forward<X>(x));
-      layout_.point_at(*kept);
-      kept_ = std::move(kept);
-    }
-  }
+  FAKEQUANT_INLINE AnyView(X&& x)  // NOLINT(bugprone-forwarding-reference-overload)
+      : layout_(in_memory(std::forward<X>(x))) {}
 
   const Shape& shape() const { return layout_.shape; }
 
@@ -74,8 +57,21 @@ class AnyView {
   operator const detail::Layout&() const { return layout_; }
 
  private:
+  template <class X>
+  FAKEQUANT_INLINE const auto& in_memory(X&& x) {
+    using Plain = std::decay_t<X>;
+    constexpr bool kExpiring = !std::is_lvalue_reference_v<X> && detail::kOwnsElements<Plain>;
+    if constexpr (detail::TraitsOf<X>::kInMemory && !kExpiring) {
+      return x;
+    } else {
+      using Kept = std::conditional_t<kExpiring, Plain, detail::Owning<Plain>>;
+      kept_ = std::allocate_shared<Kept>(Eigen::aligned_allocator<Kept>(), std::forward<X>(x));
+      return *static_cast<const Kept*>(kept_.get());
+    }
+  }
+
+  detail::Shared kept_;
   detail::Layout layout_;
-  detail::Shared<void> kept_;
 };
 
 /// A tensor to write. Left empty, it says that the result is not wanted.

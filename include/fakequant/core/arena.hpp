@@ -22,7 +22,10 @@ struct ScratchStack {
   ~ScratchStack() { scratch_stack_is_gone = true; }
 };
 
-inline thread_local ScratchStack scratch_stack;
+inline ScratchStack& scratch_stack() {
+  thread_local ScratchStack stack;
+  return stack;
+}
 
 /// Lends blocks from the thread's stack of them, until it is destroyed. An arena must not be asked
 /// for more while a newer one holds any.
@@ -63,7 +66,7 @@ class Arena {
 
   FAKEQUANT_LAZY ScratchBlock& next_of_thread() {
     if (stack_ == nullptr) {
-      stack_ = &scratch_stack;
+      stack_ = &scratch_stack();
       floor_ = stack_->used;
     }
     if (stack_->used == stack_->blocks.size()) stack_->blocks.emplace_back();

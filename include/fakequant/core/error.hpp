@@ -106,10 +106,8 @@ FAKEQUANT_COLD std::string name_of(Enum value, const Rows& rows) {
   return join({"unknown(", static_cast<int>(value), ")"});
 }
 
-namespace FAKEQUANT_ABI {
-
 template <class Error>
-[[noreturn]] FAKEQUANT_COLD void raise(const char* op, Words words) {
+[[noreturn]] FAKEQUANT_BOUNDARY FAKEQUANT_COLD void raise(const char* op, Words words) {
   const std::string message = join({op, ": ", join(words)});
   const ErrorHandler handler = error_handler.load();
 #if FAKEQUANT_HAS_EXCEPTIONS && defined(FAKEQUANT_BUILDING)
@@ -124,6 +122,11 @@ template <class Error>
   }
   std::abort();
 }
+FAKEQUANT_PREBUILT(raise<std::invalid_argument>);
+FAKEQUANT_PREBUILT(raise<std::logic_error>);
+FAKEQUANT_PREBUILT(raise<std::runtime_error>);
+
+namespace FAKEQUANT_ABI {
 
 /// Reports a bad argument of `op`.
 [[noreturn]] inline void fail(const char* op, Words words) {

@@ -161,8 +161,7 @@ FAKEQUANT_BOUNDARY void check_float_format(const FloatFormat& format) {
 }
 FAKEQUANT_PREBUILT(check_float_format<>);
 
-FAKEQUANT_LAZY FAKEQUANT_NOINLINE std::shared_ptr<const CodebookTable> make_table(
-    const Codebook& book) {
+FAKEQUANT_LAZY FAKEQUANT_NOINLINE std::shared_ptr<const void> make_table(const Codebook& book) {
   const StandardFloats floats;
   const Span<const float> levels = book.levels();
   const std::size_t size = levels.size();
@@ -215,7 +214,7 @@ class Format {
   /// The lowest finite level.
   FAKEQUANT_NOINLINE double lowest() const {
     if (kind_ == FormatKind::floating) return -highest();
-    return table_ ? table_->padded[1] : static_cast<double>(codes_.qmin);
+    return table_ ? table()->padded[1] : static_cast<double>(codes_.qmin);
   }
 
   /// The highest finite level.
@@ -230,17 +229,19 @@ class Format {
 
   /// The levels of a codebook; empty for the other kinds.
   Span<const float> codebook_levels() const {
-    return table_ ? table_->codebook.levels() : Span<const float>();
+    return table_ ? table()->codebook.levels() : Span<const float>();
   }
 
   /// For the library's own use.
-  const detail::CodebookTable* table() const { return table_.get(); }
+  const detail::CodebookTable* table() const {
+    return static_cast<const detail::CodebookTable*>(table_.get());
+  }
 
  private:
   FormatKind kind_ = FormatKind::integer;
   IntFormat codes_ = qint8;
   FloatFormat floating_{0, 0};
-  detail::Shared<detail::CodebookTable> table_;
+  detail::Shared table_;
 };
 
 inline bool operator==(const Format& a, const Format& b) {

@@ -157,25 +157,33 @@ FAKEQUANT_BOUNDARY const Scheme& check_scheme(const char* op, const Scheme& sche
 }
 FAKEQUANT_PREBUILT(check_scheme<>);
 
+template <class = void>
+FAKEQUANT_BOUNDARY Scheme make_scheme(const char* op, const Format& format,
+                                      const Granularity& granularity, Symmetry symmetry,
+                                      ScaleRule rule = ScaleRule::fit) {
+  return check_scheme(op, {format, granularity, symmetry, rule});
+}
+FAKEQUANT_PREBUILT(make_scheme<>);
+
 }  // namespace detail
 
 inline namespace FAKEQUANT_ABI {
 
 /// Scales only.
 inline Scheme symmetric(const Format& format, const Granularity& granularity = per_tensor()) {
-  return detail::check_scheme("symmetric", {format, granularity, Symmetry::symmetric});
+  return detail::make_scheme("symmetric", format, granularity, Symmetry::symmetric);
 }
 
 /// Scales and zero points, for an integer format.
 inline Scheme affine(const Format& format, const Granularity& granularity = per_tensor()) {
-  return detail::check_scheme("affine", {format, granularity, Symmetry::affine});
+  return detail::make_scheme("affine", format, granularity, Symmetry::affine);
 }
 
 /// OCP microscaling of any element format: a power-of-two scale for every 32 along the last axis.
 inline Scheme mx(const Format& element, ScaleRule rule = ScaleRule::mx_floor) {
   if (detail::info(rule).fit.kind != detail::ScaleFit::kExponent)
     detail::fail("mx", {"needs an mx_ scale rule, got ", rule});
-  return detail::check_scheme("mx", {element, per_group(-1, 32), Symmetry::symmetric, rule});
+  return detail::make_scheme("mx", element, per_group(-1, 32), Symmetry::symmetric, rule);
 }
 
 /// MX with E4M3 elements.

@@ -43,13 +43,12 @@ class Span {
 namespace detail {
 
 /// It counts out of line, since inlining that into every call of an op makes files slow to compile.
-template <class T>
-struct Shared : std::shared_ptr<const T> {
+struct Shared : std::shared_ptr<const void> {
   Shared() = default;
   FAKEQUANT_NOINLINE Shared(const Shared&) = default;
   FAKEQUANT_NOINLINE Shared& operator=(const Shared&) = default;
   FAKEQUANT_NOINLINE ~Shared() = default;
-  using std::shared_ptr<const T>::operator=;
+  using std::shared_ptr<const void>::operator=;
 };
 
 }  // namespace detail

@@ -202,7 +202,7 @@ template <class X>
 inline constexpr bool kOwnsElements = decltype(owns_elements(static_cast<X*>(nullptr)))::value;
 
 template <class X, class U = ElementOf<X>>
-FAKEQUANT_INLINE Owning<X, U> make_like(const Shape& shape) {
+FAKEQUANT_TAGGED FAKEQUANT_NOINLINE Owning<X, U> make_like(const Shape& shape) {
   return TraitsOf<X>::template make<U>(shape);
 }
 

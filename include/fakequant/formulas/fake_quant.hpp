@@ -10,7 +10,7 @@ struct FakeQuantForward : LevelFormula<T> {
   using LevelFormula<T>::LevelFormula;
   template <Rounding Mode>
   using Rare = Aligned<PlainInteger<Mode>>;
-  static constexpr int kCommonWidth = 16;
+  static constexpr int kCommonWidth = 32;
   using PlainVariants = VariantList<
       PlainInteger<>, PlainFloat, PlainInteger<Rounding::half_even, ConventionRow::kReciprocal>,
       PlainInteger<Rounding::stochastic>, Rare<Rounding::half_away>, Rare<Rounding::half_up>,

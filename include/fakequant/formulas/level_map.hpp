@@ -139,7 +139,11 @@ struct LevelMap {
                                      const Source& source) const noexcept {
     const auto& [s, z] = group;
     if constexpr (!Variant::kCommon) {
-      if (!is_usual) return V::template outlined<RoundAny>(*this, V(x), V(s), V(z), source);
+      if (!is_usual) {
+        // The call gets and gives copies, or the usual case would go through memory too.
+        const auto any = V::template outlined<RoundAny>(*this, V(x), V(s), V(z), source);
+        return {any.scaled, any.unclamped, any.q};
+      }
       const V scaled = scale_down<Common>(x, s, z);
       return with_clamp(scaled, round_half_even(scaled) + z);
     } else if constexpr (!Variant::kPlain) {

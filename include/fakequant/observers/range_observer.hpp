@@ -9,25 +9,53 @@
 
 namespace fakequant::detail {
 
+/// The state of an observer of extremes.
+struct ObservedRanges {
+  Scheme scheme_;
+  Shape grid_ = no_grid();
+  Bounds range_ = {};
+  Bounds step_ = {};
+
+  bool has_grid() const { return grid_.elements() != 0; }
+
+  FAKEQUANT_LAZY void adopt(const Shape& grid) {
+    if (has_grid()) return;
+    const auto groups = static_cast<std::size_t>(grid.elements());
+    step_.reserve(groups);
+    range_.clear(groups);
+    step_.clear(groups);
+    grid_ = grid;
+  }
+};
+
+template <class T>
+FAKEQUANT_BOUNDARY void accumulate_op(const char* op, const Layout& x, ObservedRanges& seen,
+                                      void (*make_room)(ObservedRanges&, std::size_t),
+                                      const Options& options) {
+  Call<T> call(op, x, seen.scheme_.granularity, options);
+  if (call.empty()) return;
+  check_same_grid(op, seen.grid_, call.grid());
+  const Ranges<T> ranges = call.ranges();
+  make_room(seen, static_cast<std::size_t>(call.groups()));
+  seen.adopt(call.grid());
+  seen.step_.widen(ranges);
+}
+FAKEQUANT_PREBUILT_OP(accumulate_op);
+
 /// `Derived` has `kName` and `commit()`. It may hide `accumulate`, `chosen`, `remember`, and
 /// `make_room`, which allocates what `commit` will need, so that `observe` cannot fail halfway.
 template <class Derived>
-class RangeObserver {
+class RangeObserver : protected ObservedRanges {
  public:
   const Scheme& scheme() const { return scheme_; }
 
   /// Adds a tensor to the current step. NaNs and infinities are skipped and counted.
   template <class X>
   FAKEQUANT_TAGGED void accumulate(const X& x, const Options& options = {}) {
-    const AnyView input(x);
-    Arena arena;
-    const auto ranges =
-        ranges_op<RealOf<X>>(Derived::kName, input, scheme_.granularity, options, arena);
-    if (input.layout().size() == 0) return;
-    check_same_grid(Derived::kName, grid_, ranges.grid);
-    static_cast<Derived*>(this)->make_room(static_cast<std::size_t>(ranges.grid.elements()));
-    adopt(ranges.grid);
-    step_.widen(ranges);
+    const auto room = [](ObservedRanges& self, std::size_t groups) {
+      static_cast<Derived&>(self).make_room(groups);
+    };
+    accumulate_op<RealOf<X>>(Derived::kName, AnyView(x), *this, room, options);
   }
 
   /// `accumulate`, then `commit`.
@@ -68,7 +96,7 @@ class RangeObserver {
   friend Undo;
 
   FAKEQUANT_TAGGED explicit RangeObserver(const Scheme& scheme)
-      : scheme_(check_scheme(Derived::kName, scheme)) {}
+      : ObservedRanges{check_scheme(Derived::kName, scheme)} {}
 
   const Derived& derived() const { return static_cast<const Derived&>(*this); }
   const Bounds& chosen() const { return range_; }
@@ -80,17 +108,6 @@ class RangeObserver {
     undo.save(grid_);
     range_.remember(undo, groups);
     step_.remember(undo, groups);
-  }
-
-  bool has_grid() const { return grid_.elements() != 0; }
-
-  FAKEQUANT_TAGGED void adopt(const Shape& grid) {
-    if (has_grid()) return;
-    const auto groups = static_cast<std::size_t>(grid.elements());
-    step_.reserve(groups);
-    range_.clear(groups);
-    step_.clear(groups);
-    grid_ = grid;
   }
 
   /// Checks that the two can merge, and returns whether the other has seen a tensor.
@@ -132,11 +149,6 @@ class RangeObserver {
     range_ = std::move(range);
     step_ = std::move(step);
   }
-
-  Scheme scheme_;
-  Shape grid_ = no_grid();
-  Bounds range_;
-  Bounds step_;
 };
 
 }  // namespace fakequant::detail
