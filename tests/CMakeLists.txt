@@ -41,6 +41,7 @@ if(TARGET test_bench)
 endif()
 
 if(NOT CMAKE_CROSSCOMPILING)
+  include(compiling/tests.cmake)
   include(consumers/tests.cmake)
   if(FAKEQUANT_BUILD_EXAMPLES)
     include(examples/tests.cmake)

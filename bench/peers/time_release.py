@@ -53,6 +53,7 @@ def main() -> None:
     parser.add_argument("release", type=Library)
     parser.add_argument("--filter", default="")
     parser.add_argument("--noise", type=float, default=5)
+    parser.add_argument("--names", nargs=2, default=["Today", "Release"], help="of the two builds")
     arguments = parser.parse_args()
     today, release = arguments.today, arguments.release
     try:
@@ -65,11 +66,12 @@ def main() -> None:
     ratios = {case: ratio(sides[today], sides[release]) for case, sides in seconds.items()}
     slower = [case for case in cases if ratios[case].low > 1 + arguments.noise / 100]
 
-    print(f"{processor()}: {today.instruction_set} today, {release.instruction_set} in the release")
+    new, old = arguments.names
+    print(f"{processor()}: {today.instruction_set} ({new}), {release.instruction_set} ({old})")
     width = max(map(len, ["Kernel", *cases]))
-    print(f"{'Kernel':{width}}  Release, µs    Today, µs  Today / release (middle half)")
+    print(f"{'Kernel':{width}}{old:>11}, µs{new:>11}, µs  {new} / {old.lower()} (middle half)")
     for case, (low, middle, high) in ratios.items():
-        times = "".join(f"{median(seconds[case][side]) * 1e6:13.3f}" for side in (release, today))
+        times = "".join(f"{median(seconds[case][side]) * 1e6:15.3f}" for side in (release, today))
         mark = "  slower" if case in slower else ""
         print(f"{case:{width}}{times}  {middle:.3f} ({low:.3f} to {high:.3f}){mark}")
     print(f"The geometric mean is {geometric_mean(r.median for r in ratios.values()):.3f}.")

@@ -7,6 +7,7 @@
 namespace fakequant::experimental {
 
 using detail::ComputeOf, detail::EstimatorBase, detail::LearnedQuantizer;
+using detail::fixed_zero_point, detail::least_scale;
 using detail::Formula, detail::Group, detail::LevelFormula, detail::LevelMap;
 
 }  // namespace fakequant::experimental

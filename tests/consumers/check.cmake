@@ -1,4 +1,4 @@
-# Delivers the library by ROUTE, then builds and runs PROGRAM against it, all in the folder WORK.
+# Delivers the library by ROUTE, then builds and runs PROGRAM in MODE, all in the folder WORK.
 cmake_minimum_required(VERSION 3.18)
 
 function(run)
@@ -39,6 +39,6 @@ elseif(NOT ROUTE STREQUAL subdirectory)
 endif()
 
 run(${CMAKE_COMMAND} -S consumer -B build ${settings}
-    -DROUTE=${ROUTE} -DLOCATION=${location} -DPROGRAM=${PROGRAM})
+    -DROUTE=${ROUTE} -DLOCATION=${location} -DPROGRAM=${PROGRAM} -DMODE=${MODE})
 run(${CMAKE_COMMAND} --build build --config Debug -j 1)
 run(${CMAKE_COMMAND} -E chdir build ${CMAKE_CTEST_COMMAND} -C Debug --verbose --no-tests=error)

@@ -30,4 +30,13 @@ int main() {
     op(x, q, y, {});
     expect(y == expected, "fake_quant follows its definition");
   }
+
+  StepQuantizer own({fq::symmetric(fq::qint4), {}});
+  fq::Context context;
+  const avx2::Floats w{1.125F, -2};
+  const avx2::Floats halves{0.5625F, -1};
+  expect(own.forward(w, context) == avx2::Floats{1, -2}, "a user's estimator starts at its step");
+  expect(own.backward(w, w, context) == halves && avx2::backward(own, w, context) == halves,
+         "each file runs that estimator's backward");
+  expect(own.parameters()[0].gradients[0] == 2 * (1.125F * 2 + 2 * 4), "both add to its gradient");
 }

@@ -4,6 +4,8 @@
 #include <fakequant/fakequant.hpp>
 #include <vector>
 
+#include "own_estimator.hpp"
+
 namespace avx2 {
 
 using Floats = std::vector<float>;
@@ -17,5 +19,8 @@ fakequant::MinMaxObserver observed(const fakequant::Scheme& scheme, const Floats
 
 /// Keeps the first observer, so that this file frees what the other allocated.
 fakequant::QParams merged(fakequant::MinMaxObserver first, const fakequant::MinMaxObserver& second);
+
+/// The backward of a forward that the other file ran, with dy = x.
+Floats backward(StepQuantizer& quantizer, const Floats& x, const fakequant::Context& context);
 
 }  // namespace avx2

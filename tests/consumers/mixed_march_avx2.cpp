@@ -19,4 +19,8 @@ fakequant::QParams merged(fakequant::MinMaxObserver first,
   return sum.qparams();
 }
 
+Floats backward(StepQuantizer& quantizer, const Floats& x, const fakequant::Context& context) {
+  return quantizer.backward(x, x, context);
+}
+
 }  // namespace avx2

@@ -10,8 +10,14 @@ target_include_directories(Eigen3::Eigen INTERFACE
 endif()
 
 function(add_consumer_test route program)
+  cmake_parse_arguments(PARSE_ARGV 2 is COMPILED "" "")
   set(name consumer_${route}_${program})
-  add_test(NAME ${name} COMMAND ${CMAKE_COMMAND} -DROUTE=${route} -DPROGRAM=${program}
+  set(mode fakequant)
+  if(is_COMPILED)
+    string(APPEND name _compiled)
+    set(mode compiled)
+  endif()
+  add_test(NAME ${name} COMMAND ${CMAKE_COMMAND} -DROUTE=${route} -DPROGRAM=${program} -DMODE=${mode}
     -DSOURCE=${PROJECT_SOURCE_DIR} -DWORK=${CMAKE_CURRENT_BINARY_DIR}/${name}
     -DVERSION=${PROJECT_VERSION} -DGENERATOR=${CMAKE_GENERATOR} -DCOMPILER=${CMAKE_CXX_COMPILER}
     -DCPACK=${CMAKE_CPACK_COMMAND} -DEigen3_DIR=${consumer_eigen_dir}
@@ -19,6 +25,9 @@ function(add_consumer_test route program)
   set_tests_properties(${name} PROPERTIES LABELS consumer SKIP_REGULAR_EXPRESSION "\\*Skipped")
 endfunction()
 
+# The other two routes get the target as our own tests do. This is the longest test, so it goes first.
+add_consumer_test(install all COMPILED)
+set_property(TEST consumer_install_all_compiled PROPERTY COST 100)
 add_consumer_test(install first_program)
 add_consumer_test(cpack minimal)
 add_consumer_test(git minimal)

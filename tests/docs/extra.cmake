@@ -1,9 +1,21 @@
-# Compiles every C++ block of the manual, as one file.
+# Compiles every C++ block of the manual.
 #
 # A block with an #include is a file of its own, and is run if it has a main. Any other is a run of
-# statements, which sees the names in given.hpp and those of the earlier blocks on its page.
+# statements, which sees the names in given.hpp and those of the earlier blocks on its page. A
+# block that includes extending.hpp is a program of its own, so that the others build without it.
 file(GLOB pages CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/docs/*.md ${PROJECT_SOURCE_DIR}/README.md)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${pages})
+
+# Writes the source only if it has changed.
+function(add_manual_program name code)
+  set(source ${CMAKE_CURRENT_BINARY_DIR}/${name}.cpp)
+  file(WRITE ${source}.new "${code}")
+  configure_file(${source}.new ${source} COPYONLY)
+  add_executable(test_${name} ${source})
+  target_compile_options(test_${name} PRIVATE ${FAKEQUANT_TEST_OPTIMIZATION})
+  target_precompile_headers(test_${name} REUSE_FROM test_precompiled)
+  add_test(NAME ${name} COMMAND test_${name})
+endfunction()
 
 set(includes "#include \"docs/given.hpp\"\n")
 set(code "")
@@ -23,7 +35,10 @@ foreach(page ${pages})
     string(FIND "${rest}" "```" length)
     string(SUBSTRING "${rest}" 0 ${length} block)
     math(EXPR number "${number} + 1")
-    if(block MATCHES "#include")
+    if(block MATCHES "#include <fakequant/extending.hpp>")
+      add_manual_program(docs_${number} "${block}")
+      target_link_libraries(test_docs_${number} PRIVATE test_settings)
+    elseif(block MATCHES "#include")
       string(REGEX MATCHALL "#include [^\n]*\n" lines "${block}")
       string(APPEND includes ${lines})
       string(REGEX REPLACE "#include [^\n]*\n" "" block "${block}")
@@ -44,13 +59,7 @@ foreach(page ${pages})
   endif()
 endforeach()
 
-set(manual ${CMAKE_CURRENT_BINARY_DIR}/manual.cpp)
-file(WRITE ${manual}.new "${includes}\n${code}")
-configure_file(${manual}.new ${manual} COPYONLY)
-
-add_executable(test_docs ${manual})
+add_manual_program(docs "${includes}\n${code}")
 target_link_libraries(test_docs PRIVATE test_support)
 # A snippet shows how to get a result, and need not use it.
-target_compile_options(test_docs PRIVATE ${FAKEQUANT_TEST_OPTIMIZATION} -Wno-unused)
-target_precompile_headers(test_docs REUSE_FROM test_precompiled)
-add_test(NAME docs COMMAND test_docs)
+target_compile_options(test_docs PRIVATE -Wno-unused)

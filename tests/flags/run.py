@@ -19,6 +19,7 @@ REFUSAL = "fakequant cannot give its usual results"
 WARNINGS = "-Wall -Wextra -Wpedantic -Wconversion -Werror"
 # Debian keeps the kernel's headers, which serve both widths, in the 64-bit folder.
 BITS_32 = "-m32 -idirafter /usr/include/x86_64-linux-gnu"
+COMPILED = "-DFAKEQUANT_COMPILED include/fakequant/compiled.cpp"
 
 REGROUP = "-fassociative-math -fno-signed-zeros -fno-trapping-math"
 HARMFUL = [REGROUP, "-freciprocal-math", "-ffinite-math-only"]
@@ -48,6 +49,8 @@ def builds_of(family):
         Build(family, "-O2 -ffast-math -fno-finite-math-only", quick=not gcc),
         Build(family, "-O2 -march=native -ffp-contract=fast"),
         Build(family, "-Ofast"),
+        Build(family, f"-O2 {COMPILED}"),
+        Build(family, f"-Ofast -march=native {COMPILED}"),
         Build(family, "-Ofast -march=native -mrecip=all", quick=gcc),
         Build(family, "-O2 -ffast-math -flto" + ("" if gcc else " -fuse-ld=lld"), quick=not gcc),
         Build(family, "-Ofast -march=native -DPROBE_AS_ANOTHER_COMPILER", quick=not gcc),
@@ -68,7 +71,7 @@ def probe(compiler, build, eigen):
         command = [compiler, "-std=c++17", *build.flags.split(), "-Wfatal-errors"]
         command += ["-I", ROOT / "include", "-I", ROOT / "tests", "-isystem", eigen]
         command += [ROOT / "tests/flags/probe.cpp", "-o", program]
-        compiled = subprocess.run(command, capture_output=True, text=True, check=False)
+        compiled = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
         if compiled.returncode != 0:
             return compiled.stderr, []
         ran = subprocess.run([program], capture_output=True, text=True, check=False)

@@ -27,3 +27,8 @@ if(FAKEQUANT_RELEASE_HEADERS)
   target_include_directories(fakequant_release_headers INTERFACE ${FAKEQUANT_RELEASE_HEADERS})
   fakequant_add_kernel_library(fakequant_release_kernels fakequant_release_headers Eigen3::Eigen)
 endif()
+
+# bench/debug_build compares these two, in a Debug build.
+fakequant_add_kernel_library(fakequant_debug_kernels fakequant::compiled)
+fakequant_add_kernel_library(fakequant_optimized_kernels fakequant::compiled)
+target_compile_options(fakequant_optimized_kernels_cases PUBLIC -O2 -DNDEBUG)
