@@ -52,7 +52,7 @@ struct Level : Rounded<V> {
   FAKEQUANT_FORMULA typename V::Mask clipped() const noexcept {
     static_assert(!Variant::kPlain, "fakequant: a plain variant cannot count what was clipped");
     if constexpr (Variant::kCommon) {
-      return (this->unclamped < V(map.lowest_inside)) | (this->unclamped > V(map.highest_inside));
+      return (this->unclamped < this->q) | (this->unclamped > this->q);
     } else {
       return keep(inside() | is_nan(this->q), V(1)) == V(0);
     }

@@ -119,6 +119,7 @@ FAKEQUANT_FORMULA void map_batch(const F& formula, const Tile<typename V::Elemen
   BatchBits<F> bits{};
   if constexpr (Prelude) {
     static_assert(V::kWidth == kBatch);
+    tile.prefetch_output.request(start);
     Io io{tile, params, bits, start, 0};
     formula.prelude(io);
   } else {
