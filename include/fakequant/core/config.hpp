@@ -134,10 +134,9 @@ using namespace FAKEQUANT_ABI;
 #else
 #define FAKEQUANT_PREBUILT(...) static_assert(true)
 #endif
-// NOLINTNEXTLINE(bugprone-macro-parentheses)
-#define FAKEQUANT_PREBUILT_OP(name) \
+#define FAKEQUANT_PREBUILT_OP(name) /* NOLINTBEGIN(bugprone-macro-parentheses) */ \
   FAKEQUANT_PREBUILT(name<float>);  \
-  FAKEQUANT_PREBUILT(name<double>)
+  FAKEQUANT_PREBUILT(name<double>) /* NOLINTEND(bugprone-macro-parentheses) */
 
 #if defined(FAKEQUANT_COMPILED)
 #define FAKEQUANT_BOUNDARY FAKEQUANT_NOINLINE
