@@ -135,7 +135,7 @@ using namespace FAKEQUANT_ABI;
 #define FAKEQUANT_PREBUILT(...) static_assert(true)
 #endif
 #define FAKEQUANT_PREBUILT_OP(name) /* NOLINTBEGIN(bugprone-macro-parentheses) */ \
-  FAKEQUANT_PREBUILT(name<float>);  \
+  FAKEQUANT_PREBUILT(name<float>);                                                \
   FAKEQUANT_PREBUILT(name<double>) /* NOLINTEND(bugprone-macro-parentheses) */
 
 #if defined(FAKEQUANT_COMPILED)

@@ -25,13 +25,6 @@ FAKEQUANT_NOINLINE inline Shape memory_order(const Layout& tensor) {
   return order;
 }
 
-/// The order of a row-major traversal.
-inline Shape index_order(int rank) {
-  Shape order;
-  for (int axis = 0; axis < rank; ++axis) order.push_back(axis);
-  return order;
-}
-
 /// The strides of a dense tensor that has this one's shape and order of axes.
 inline Shape dense_strides_like(const Layout& tensor) {
   const Shape order = memory_order(tensor);

@@ -43,7 +43,7 @@ FAKEQUANT_LAZY std::vector<std::int64_t> scheme_numbers(const Scheme& scheme) {
   return numbers;
 }
 
-/// Starts the state of an object. `kind` names its class for good, as an array of its characters.
+/// Starts the state of an object. `kind` names its class, is stored, and must never change.
 FAKEQUANT_LAZY State state_of(const std::string& kind, const Scheme& scheme) {
   State state;
   state["kind"] = std::vector<std::int64_t>(kind.begin(), kind.end());

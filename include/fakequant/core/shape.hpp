@@ -105,6 +105,13 @@ FAKEQUANT_BOUNDARY Shape row_major_strides(const Shape& shape, std::int64_t inne
 }
 FAKEQUANT_PREBUILT(row_major_strides<>);
 
+/// The axes in the order of a row-major traversal.
+FAKEQUANT_TAGGED inline Shape index_order(int rank) {
+  Shape order;
+  for (int axis = 0; axis < rank; ++axis) order.push_back(axis);
+  return order;
+}
+
 /// Refuses negative extents, and shapes of more than 2^56 elements.
 template <class = void>
 FAKEQUANT_BOUNDARY const Shape& check_shape(const char* op, const Shape& shape) {

@@ -42,7 +42,7 @@ class Span {
 
 namespace detail {
 
-/// It counts out of line, since inlining that into every call of an op makes files slow to compile.
+/// Its reference counting is not inlined, which would make every call of an op slow to compile.
 struct Shared : std::shared_ptr<const void> {
   Shared() = default;
   FAKEQUANT_NOINLINE Shared(const Shared&) = default;

@@ -61,8 +61,8 @@ struct Path {
     *reinterpret_cast<Packet*>(static_cast<Stored*>(tensor) + spot.position) = packet;
   }
 
-  /// Calls `visit(spot, packets)` for each member of a thread's slice, and `pause()` after each
-  /// burst. The loads of a burst are all in flight at once.
+  /// Calls `visit(spot, packets)` for each member of a thread's slice. It loads `kBurst` members
+  /// at once, so that their loads overlap, and calls `pause()` after each such burst.
   template <int Inputs, class Visit, class Pause>
   FAKEQUANT_FORMULA static void walk(const ThreadMap& map, const Place& place,
                                      const void* const* inputs, Visit visit, Pause pause) {

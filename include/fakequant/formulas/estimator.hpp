@@ -31,12 +31,6 @@ namespace detail {
 
 using experimental::Estimator;
 
-struct EstimatorNames {
-  const char* forward;
-  const char* backward;
-  const char* layer;  // it marks the layer's saved state, and so must never change
-};
-
 /// One array that is learned.
 struct Learned {
   /// It is always there; or only under an affine scheme, and reads as 0 when it is left out; or it
@@ -89,10 +83,15 @@ inline float fixed_zero_point(const Scheme& scheme) {
 /// The defaults, which a descriptor may hide.
 struct EstimatorBase {
   using Number = detail::Number;
-  using Names = EstimatorNames;
   using Learned = detail::Learned;
   using GroupSums = detail::GroupSums;
   using Start = detail::Start;
+
+  struct Names {
+    const char* forward;
+    const char* backward;
+    const char* layer;  // it marks the layer's saved state, and so must never change
+  };
 
   /// Checks the parameters' scheme, and returns the one to quantize with.
   template <class Params>

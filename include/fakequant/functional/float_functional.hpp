@@ -155,7 +155,7 @@ class FloatFunctional {
                                           scalar, da.layout(), options, da.accumulates());
   }
 
-  /// The quantizer's.
+  /// Its state is that of its quantizer.
   FAKEQUANT_TAGGED State state() const { return quantizer_.state(); }
   FAKEQUANT_TAGGED void load_state(const State& state) { quantizer_.load_state(state); }
 

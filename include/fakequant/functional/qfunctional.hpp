@@ -89,20 +89,14 @@ class QFunctional {
   template <class Codes>
   FAKEQUANT_TAGGED static QuantizedTensor<detail::Owning<Codes>> add_scalar(
       const QuantizedTensor<Codes>& a, double scalar, const Options& options = {}) {
-    constexpr const char* kOp = "add_scalar";
-    const detail::Layout codes = detail::codes_of(kOp, a);
-    return detail::recoded<Codes>(kOp, codes, detail::recoding_for_sum(kOp, a.qparams, scalar),
-                                  options);
+    return detail::recoded("add_scalar", a, detail::recoding_for_sum<>, scalar, options);
   }
 
   /// Multiplies the step, and mirrors the codes if the scalar is negative. For integer formats.
   template <class Codes>
   FAKEQUANT_TAGGED static QuantizedTensor<detail::Owning<Codes>> mul_scalar(
       const QuantizedTensor<Codes>& a, double scalar, const Options& options = {}) {
-    constexpr const char* kOp = "mul_scalar";
-    const detail::Layout codes = detail::codes_of(kOp, a);
-    return detail::recoded<Codes>(kOp, codes, detail::recoding_for_product(kOp, a.qparams, scalar),
-                                  options);
+    return detail::recoded("mul_scalar", a, detail::recoding_for_product<>, scalar, options);
   }
 
   FAKEQUANT_LAZY State state() const {

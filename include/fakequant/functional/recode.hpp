@@ -193,10 +193,13 @@ FAKEQUANT_TAGGED QuantizeCounts quantized_binary_op(const char* op, Operation op
   return recode_op<T>(op, {operation, a_params, b_params, 1, as_pytorch}, a, b, q, codes, options);
 }
 
-template <class Codes>
-FAKEQUANT_TAGGED QuantizedTensor<Owning<Codes>> recoded(const char* op, const Layout& a,
-                                                        const Recoding& recoding,
+template <class Codes, class Rule>
+FAKEQUANT_TAGGED QuantizedTensor<Owning<Codes>> recoded(const char* op,
+                                                        const QuantizedTensor<Codes>& tensor,
+                                                        Rule recoding_for, double scalar,
                                                         const Options& options) {
+  const Layout a = codes_of(op, tensor);
+  const Recoding recoding = recoding_for(op, tensor.qparams, scalar);
   Scheme plain = affine(recoding.qparams.scheme().format.codes());
   plain.convention = Convention::megengine;  // takes any zero point
   const QParams source(plain, {1}, {recoding.origin});

@@ -3,7 +3,6 @@
 
 #include <cstdint>
 
-#include "fakequant/kernels/dispatch.hpp"
 #include "fakequant/kernels/tile.hpp"
 
 namespace fakequant::detail::FAKEQUANT_ABI {

@@ -1,4 +1,4 @@
-// Carrying what a kernel gathered for each cell to the total of that cell's group.
+// A kernel gathers sums or extremes for each cell. These combine them into a total for each group.
 #pragma once
 
 #include <algorithm>

@@ -64,10 +64,10 @@ class HistogramObserver : public detail::RangeObserver<HistogramObserver<Reading
   static constexpr std::int64_t min_bins = 16;
   static constexpr std::int64_t max_bins = 1 << 16;
 
-  /// Of all groups together.
+  /// The most bins that all groups together may have.
   static constexpr std::int64_t max_total_bins = 1 << 26;
 
-  /// Each group has `bins` bins, of which more than half span its values and zero.
+  /// Each group has `bins` bins. The range from zero to its extremes covers more than half of them.
   FAKEQUANT_TAGGED explicit HistogramObserver(const Scheme& scheme, Reading reading = {},
                                               std::int64_t bins = 2048)
       : Base(scheme), reading_(std::move(reading)), bins_(bins) {

@@ -30,7 +30,7 @@ struct Histogram {
 
   std::int64_t last_bin() const { return first_bin + static_cast<std::int64_t>(counts.size()) - 1; }
 
-  /// Of any bin.
+  /// The number of values in a bin; 0 for one outside `counts`.
   std::int64_t count(std::int64_t bin) const {
     const auto index = static_cast<std::size_t>(bin - first_bin);
     return index < counts.size() ? counts[index] : 0;

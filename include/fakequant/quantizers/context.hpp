@@ -16,8 +16,8 @@
 namespace fakequant {
 namespace detail {
 
-/// Tells quantizers apart. It follows a move; a copy gets its own, and assignment keeps the
-/// target's.
+/// A number that tells quantizers apart. A move carries it along. A new copy gets its own, and
+/// copying into an existing quantizer leaves that one's number as it is.
 class Identity {
  public:
   Identity() = default;

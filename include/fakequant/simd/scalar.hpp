@@ -48,9 +48,9 @@ struct One {
     return One(fenced(bit_cast<T>(bits)));
   }
 
-#define FAKEQUANT_BINARY(Result, name, operation)               \
-  FAKEQUANT_FORMULA friend Result name(One a, One b) noexcept { \
-    return Result{exact::operation(a.value, b.value)};          \
+#define FAKEQUANT_BINARY(Result, name, operation)                                               \
+  FAKEQUANT_FORMULA friend Result name(One a, One b) noexcept {                                 \
+    return Result{exact::operation(a.value, b.value)}; /* NOLINT(bugprone-macro-parentheses) */ \
   }
   FAKEQUANT_BINARY(One, operator+, add)
   FAKEQUANT_BINARY(One, operator-, subtract)

@@ -25,12 +25,6 @@ FAKEQUANT_TAGGED inline Scheme mqbench_dsq_scheme(const char* op, const IntForma
   return scheme;
 }
 
-FAKEQUANT_TAGGED inline QParams mqbench_dsq_params(const char* op, const IntFormat& range,
-                                                   float scale, std::int64_t zero_point,
-                                                   double alpha) {
-  return {mqbench_dsq_scheme(op, range, per_tensor(), alpha), scale, zero_point};
-}
-
 template <class T>
 FAKEQUANT_BOUNDARY void mqbench_dsq_backward(const char* op, const Layout& dy, const Layout& x,
                                              const AnyQParams& q, double alpha, const Gradient& dx,
@@ -55,11 +49,10 @@ template <class X>
 detail::Owning<X> dsq_function_per_tensor(const X& x, float scale, std::int64_t zero_point,
                                           std::int64_t quant_min, std::int64_t quant_max,
                                           double alpha, const Options& options = {}) {
-  return detail::fake_quant_like(
-      x,
-      detail::mqbench_dsq_params("dsq_function_per_tensor", {quant_min, quant_max}, scale,
-                                 zero_point, alpha),
-      options, detail::Overflow::infinite);
+  const Scheme scheme = detail::mqbench_dsq_scheme("dsq_function_per_tensor",
+                                                   {quant_min, quant_max}, per_tensor(), alpha);
+  return detail::fake_quant_like(x, QParams(scheme, scale, zero_point), options,
+                                 detail::Overflow::infinite);
 }
 
 /// dy times the slope of the tanh between x's two levels; 0 strictly outside the range.
@@ -69,8 +62,8 @@ detail::Owning<X> dsq_function_per_tensor_backward(const AnyView& dy, const X& x
                                                    std::int64_t quant_max, double alpha,
                                                    const Options& options = {}) {
   constexpr const char* kOp = "dsq_function_per_tensor_backward";
-  const QParams q =
-      detail::mqbench_dsq_params(kOp, {quant_min, quant_max}, scale, zero_point, alpha);
+  const QParams q(detail::mqbench_dsq_scheme(kOp, {quant_min, quant_max}, per_tensor(), alpha),
+                  scale, zero_point);
   return detail::filled_like(x, [&](const auto& in, auto& dx) {
     detail::mqbench_dsq_backward<detail::RealOf<X>>(kOp, dy, AnyView(in), q, alpha, dx, options);
   });
@@ -117,14 +110,8 @@ class DSQFakeQuantize : protected fakequant::FakeQuantize<Observer> {
     this->overflow_to_infinity();
   }
 
-  using Main::eval;
-  using Main::forward;
-  using Main::is_training;
-  using Main::load_state;
-  using Main::qparams;
-  using Main::replay;
-  using Main::state;
-  using Main::train;
+  using Main::eval, Main::is_training, Main::train;
+  using Main::forward, Main::load_state, Main::qparams, Main::replay, Main::state;
 
   double alpha() const { return alpha_; }
   FAKEQUANT_TAGGED QParams calculate_qparams() const { return qparams(); }

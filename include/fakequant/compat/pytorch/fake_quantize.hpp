@@ -21,11 +21,7 @@ class FakeQuantize : protected fakequant::FakeQuantize<Observer> {
     this->overflow_to_infinity();
   }
 
-  using Main::backward;
-  using Main::forward;
-  using Main::load_state;
-  using Main::replay;
-  using Main::state;
+  using Main::backward, Main::forward, Main::load_state, Main::replay, Main::state;
 
   /// The scale and zero point that it quantizes with.
   using Main::qparams;
