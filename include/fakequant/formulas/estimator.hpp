@@ -15,7 +15,8 @@ inline namespace FAKEQUANT_ABI {
 ///     kNames                     its Names
 ///     enum { ..., kRaws }        a name for each array, with a Learned for each in `kLearned`
 ///     fields(s)                  their addresses in the struct, or in a struct of their gradients
-///     group(raw)                 a good Group from any finite raw values, for any lane type
+///     group(raw)                 a scale and zero point that QParams would accept, from any finite
+///                                raw values, for any lane type
 ///     formula(levels)            the backward. Its inputs are x and dy, and its output is dx. Its
 ///                                parameters are the scale and zero point if it is a LevelFormula,
 ///                                and then as many of the raw values as it declares
@@ -34,7 +35,7 @@ using experimental::Estimator;
 /// One array that is learned.
 struct Learned {
   /// It is always there; or only under an affine scheme, and reads as 0 when it is left out; or it
-  /// may be one value for all groups, and starts at a setting of the layer.
+  /// may be one value for all groups, and starts at a number that the layer is constructed with.
   enum Kind { kAlways, kIfAffine, kSetting };
 
   const char* name;  // in a layer's parameters and state
@@ -92,6 +93,9 @@ struct EstimatorBase {
     const char* backward;
     const char* layer;  // it marks the layer's saved state, and so must never change
   };
+
+  /// Set this once tests have shown it, and each call no longer checks what `group` returns.
+  static constexpr bool kGroupsAreValid = false;
 
   /// Checks the parameters' scheme, and returns the one to quantize with.
   template <class Params>

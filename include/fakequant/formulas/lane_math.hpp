@@ -130,16 +130,28 @@ FAKEQUANT_FORMULA V small_tanh(const V& x) noexcept {
 /// ln 2.
 inline constexpr double kLn2 = 0.693147180559945309417;
 
-/// The natural logarithm of a positive normal double, as a series in (m - 1) / (m + 1).
-FAKEQUANT_FORMULA double portable_log(double x) noexcept {
-  using V = One<double>;
-  const int exponent = exponent_of((V(x) * V(1.4142135623730951)).value);
-  const V mantissa = V(x) * V(power_of_two<double>(-exponent));
+/// The natural logarithm of a positive normal number, as a series in (m - 1) / (m + 1).
+template <class V, class T = typename V::Element>
+FAKEQUANT_FORMULA V portable_log(const V& x) noexcept {
+  const V doubled = x * two_over(power_below(x));
+  const V high = keep(doubled * V(T(1.4142135623730951)) >= V(4), V(1));
+  const V mantissa = doubled * (V(0.5) - high * V(0.25));
   const V ratio = (mantissa - V(1)) / (mantissa + V(1));
   const V square = ratio * ratio;
   V series(0);
-  for (int odd = 21; odd >= 1; odd -= 2) series = series * square + V(2) / V(odd);
-  return (V(exponent) * V(kLn2) + ratio * series).value;
+  for (int odd = 21; odd >= 1; odd -= 2) series = series * square + V(2) / V(T(odd));
+  return (exponent_field(x) - V(LayoutOf<V>::kBias) + high) * V(T(kLn2)) + ratio * series;
+}
+
+/// 2^x as a series, with x clamped to [-126, 127]. So it is a normal float, or NaN for a NaN.
+template <class V, class T = typename V::Element>
+FAKEQUANT_FORMULA V portable_exp2(const V& x) noexcept {
+  const V bounded = clamp(x, V(-126), V(127));
+  const V whole = round_half_even(bounded);
+  const V rest = (bounded - whole) * V(T(kLn2));
+  V series(1);
+  for (int k = 15; k >= 1; --k) series = V(1) + series * rest / V(T(k));
+  return series * from_exponent_field(whole + V(LayoutOf<V>::kBias));
 }
 
 }  // namespace fakequant::detail::FAKEQUANT_ABI

@@ -38,7 +38,7 @@ struct DsqCurve {
   FAKEQUANT_FORMULA explicit DsqCurve(double alpha) noexcept {
     using V = One<double>;
     const V rest = V(2) - V(alpha);
-    steepness = portable_log((rest / V(alpha)).value);
+    steepness = portable_log(rest / V(alpha)).value;
     height = (V(1) / (V(1) - V(alpha))).value;
     drift = (V(2) * V(height) / (V(alpha) * rest)).value;
   }

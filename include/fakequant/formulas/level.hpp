@@ -27,7 +27,7 @@ struct Level : Rounded<V> {
                                                          : this->scaled;
   }
 
-  /// Where the clipped estimator passes the gradient.
+  /// Where x was not clamped, so that `fake_quant_backward` passes dy. The convention decides.
   FAKEQUANT_FORMULA typename V::Mask inside() const noexcept {
     static_assert(
         !std::is_base_of_v<PlainFloat, Variant>,

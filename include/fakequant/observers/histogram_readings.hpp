@@ -164,7 +164,7 @@ class Divergence {
 
   static V real(std::int64_t count) { return V(static_cast<T>(count)); }
   static V times_log(std::int64_t count, V a) {
-    return count == 0 ? V(0) : real(count) * V(portable_log(a.value));
+    return count == 0 ? V(0) : real(count) * portable_log(a);
   }
 
   std::int64_t count(std::int64_t i) const {

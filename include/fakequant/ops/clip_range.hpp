@@ -38,6 +38,7 @@ FAKEQUANT_FORMULA ClipEnds<V> clip_ends(const V& lower, const V& upper, bool mir
 template <int First = 0>
 struct ClipRange : EstimatorBase {
   enum { kUpper = First, kLower, kRaws };
+  static constexpr bool kGroupsAreValid = true;
 
   RangeToScale rule;
   bool mirrored;

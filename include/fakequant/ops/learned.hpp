@@ -26,38 +26,42 @@ template <class T, class E>
 struct RawGroups {
   static constexpr T kLeftOut = 0;
 
+  E estimator;
   ParamOperand<T> raw[E::kRaws];
   Group<T*> groups;
 
   template <class Params>
-  RawGroups(const E& estimator, const Params& params, const RawReader<T>& reader) {
+  RawGroups(const Scheme& scheme, const Params& params, const RawReader<T>& reader)
+      : estimator(scheme, params) {
+    const char* op = reader.op();
+    const std::int64_t count = reader.groups();
     for (int k = 0; k < E::kRaws; ++k) {
       const Layout& array = *E::fields(params)[k];
       const Learned& learned = E::kLearned[k];
       if (learned.kind == Learned::kIfAffine && array.size() == 0) {
         raw[k] = {&kLeftOut, true};
       } else if (learned.kind == Learned::kSetting && array.size() == 1) {
-        raw[k] = {
-            check_finite(reader.op(), read_values<T>(array, reader.arena()), 1, learned.plural),
-            true};
+        raw[k] = {check_finite(op, read_values<T>(array, reader.arena()), 1, learned.plural), true};
       } else {
         raw[k] = {reader.read(array, learned.plural), false};
       }
     }
     groups = {reader.room(), reader.room()};
-    if (raw_to_groups(estimator, raw, reader.groups(), groups)) return;
-    for (int k = 0; k < E::kRaws; ++k) {
-      if (!raw[k].shared)
-        check_finite(reader.op(), raw[k].values, reader.groups(), E::kLearned[k].plural);
+    const bool finite = raw_to_groups(estimator, raw, count, groups);
+    for (int k = 0; k < E::kRaws && !finite; ++k) {
+      if (!raw[k].shared) check_finite(op, raw[k].values, count, E::kLearned[k].plural);
+    }
+    if constexpr (!E::kGroupsAreValid) {
+      check_scales(op, scheme, groups.scale, count, 1);
+      check_zero_points(op, scheme, groups.zero_point, count);
     }
   }
 };
 
 /// Writes the gradients of raw array K and those after it.
 template <int K, int Sums, class T, class E>
-void write_gradients(LearnedCall<T>& call, const E& estimator, const RawGroups<T, E>& at,
-                     const Results& results, double gradient_scale,
-                     const Gradient* const* targets) {
+void write_gradients(LearnedCall<T>& call, const RawGroups<T, E>& at, const Results& results,
+                     double gradient_scale, const Gradient* const* targets) {
   static constexpr Learned kLearned = E::kLearned[K];
   static constexpr int kSums = std::min(Sums, kLearned.sums);
   const auto of_group = [&](std::int64_t i) {
@@ -70,7 +74,7 @@ void write_gradients(LearnedCall<T>& call, const E& estimator, const RawGroups<T
     FAKEQUANT_UNROLLED
     for (int k = 0; k < E::kRaws; ++k)
       known.raw[k] = Number(at.raw[k].values[at.raw[k].shared ? 0 : i]);
-    return estimator.gradient(K, known);
+    return at.estimator.gradient(K, known);
   };
   call.write(*targets[K], [&](std::int64_t i) {
     Number total = of_group(i);
@@ -80,7 +84,7 @@ void write_gradients(LearnedCall<T>& call, const E& estimator, const RawGroups<T
     return kLearned.factor == 1 ? total : total * Number(kLearned.factor);
   });
   if constexpr (K + 1 < E::kRaws)
-    write_gradients<K + 1, Sums>(call, estimator, at, results, gradient_scale, targets);
+    write_gradients<K + 1, Sums>(call, at, results, gradient_scale, targets);
 }
 
 /// For the first step of LSQ: the sum of the finite magnitudes, and how many there are.
@@ -150,7 +154,7 @@ FAKEQUANT_BOUNDARY void learned_forward_op(const Layout& x, const Params& params
   using E = Estimator<Params>;
   const Scheme scheme = E::scheme(E::kNames.forward, params);
   Call<T> call(E::kNames.forward, x, scheme.granularity, options);
-  const RawGroups<T, E> at(E(scheme, params), params, {call, lead_of(params)});
+  const RawGroups<T, E> at(scheme, params, {call, lead_of(params)});
   call.use_rounding(scheme.rounding);
   const auto group = call.params(scheme, at.groups.scale, at.groups.zero_point);
   call.run_forward(group, call.output(y, "y"), overflow);
@@ -163,11 +167,10 @@ FAKEQUANT_BOUNDARY void learned_backward_op(const Layout& dy, const Layout& x, c
                                             const Options& options) {
   using E = Estimator<Params>;
   const Scheme scheme = E::scheme(E::kNames.backward, params);
-  const E estimator(scheme, params);
   LearnedCall<T> call(E::kNames.backward, x, scheme.granularity, options);
-  const RawGroups<T, E> at(estimator, params, {call, lead_of(params)});
+  const RawGroups<T, E> at(scheme, params, {call, lead_of(params)});
   const auto group = call.params(scheme, at.groups.scale, at.groups.zero_point);
-  using F = decltype(estimator.formula(group.levels));
+  using F = decltype(at.estimator.formula(group.levels));
   constexpr bool kQuantizes = std::is_base_of_v<LevelFormula<T>, F>;
   if (kQuantizes) call.use_rounding(scheme.rounding);
   const double gradient_scale = E::gradient_scale(
@@ -180,15 +183,15 @@ FAKEQUANT_BOUNDARY void learned_backward_op(const Layout& dy, const Layout& x, c
     if (targets[k]->layout().size() > 0) sums = std::max(sums, E::kLearned[k].sums);
   }
   call.want_sums(sums);
-  constexpr int kMore = F::kParams - (kQuantizes ? 2 : 0);
+  constexpr int kMore = std::max(F::kParams - (kQuantizes ? 2 : 0), 0);
   const auto more = E::template more_params<kMore>(call, at.raw);
   Results results;
   if constexpr (kQuantizes) {
-    results = call.run(estimator.formula(group.levels), group, more, dy_in, dx_out);
+    results = call.run(at.estimator.formula(group.levels), group, more, dy_in, dx_out);
   } else {
-    results = call.run(estimator.formula(group.levels), more, dy_in, dx_out);
+    results = call.run(at.estimator.formula(group.levels), more, dy_in, dx_out);
   }
-  write_gradients<0, F::kSums>(call, estimator, at, results, gradient_scale, targets);
+  write_gradients<0, F::kSums>(call, at, results, gradient_scale, targets);
 }
 
 /// Writes the first raw values to the `targets` that are given, under a scheme that has been
@@ -230,7 +233,7 @@ FAKEQUANT_BOUNDARY void to_qparams_op(const char* op, const Params& params, QPar
   if (scheme.granularity.kind == GranularityKind::tensor && lead.size() != 1) {
     fail(op, {"per_tensor() needs 1 scale, got ", lead.size()});
   }
-  const RawGroups<float, E> at(E(scheme, params), params, {op, lead, arena});
+  const RawGroups<float, E> at(scheme, params, {op, lead, arena});
   QParamsAccess::assign(target, scheme, lead.shape, at.groups.scale, at.groups.zero_point);
 }
 

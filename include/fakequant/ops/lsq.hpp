@@ -39,6 +39,7 @@ struct experimental::Estimator<LsqParams> : detail::EstimatorBase {
   static constexpr Learned kLearned[] = {
       {"scale", Learned::kAlways, "scales", "scale gradients", 1},
       {"zero_point", Learned::kIfAffine, "zero points", "zero point gradients", 2}};
+  static constexpr bool kGroupsAreValid = true;
 
   float least_scale;
   float lowest_zero_point;

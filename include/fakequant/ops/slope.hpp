@@ -6,18 +6,15 @@
 namespace fakequant {
 namespace detail::FAKEQUANT_ABI {
 
-/// A few elements at a time, as lanes of type V. Lanes have + - * /, comparisons that give masks,
-/// & and | on masks, and select, min, max, magnitude, floor, ceil, fma and small_tanh.
+/// A few elements at a time, as lanes of type V. docs/extending.md lists what lanes can do.
 template <class V>
 struct Sample {
   V x;
   V scaled;                 ///< x / scale
   V rounded;                ///< y / scale
-  typename V::Mask inside;  ///< where the clipped estimator passes the gradient
+  typename V::Mask inside;  ///< where x was not clamped
 
-  FAKEQUANT_INLINE static V constant(double value) {
-    return V(static_cast<typename V::Element>(value));
-  }
+  FAKEQUANT_INLINE static V constant(double value) { return V(typename V::Element(value)); }
 };
 
 template <class T, class Slope>
@@ -25,9 +22,6 @@ struct SlopeBackward : LevelFormula<T> {
   enum Input { kX, kDy, kInputs };
   enum Output { kDx, kOutputs };
   const Slope* slope;
-
-  SlopeBackward(const LevelMap<T>& map, const Slope& estimator)
-      : LevelFormula<T>(map), slope(&estimator) {}
 
   template <class Io>
   FAKEQUANT_FORMULA void apply(Io& io) const noexcept {
@@ -56,8 +50,8 @@ FAKEQUANT_TAGGED void estimator_backward(const AnyView& dy, const X& x, const An
   const auto group = call.params(q);
   call.use_rounding(q.scheme().rounding);
   const auto dy_in = call.input(dy, "dy");
-  call.run(detail::SlopeBackward<T, Slope>(group.levels, slope), group, dy_in,
-           call.gradient(dx, "dx"));
+  call.run(detail::SlopeBackward<T, Slope>{detail::LevelFormula<T>(group.levels), &slope}, group,
+           dy_in, call.gradient(dx, "dx"));
 }
 
 }  // namespace experimental

@@ -33,6 +33,7 @@ struct experimental::Estimator<TqtParams> : detail::EstimatorBase {
   static constexpr Names kNames{"tqt", "tqt_backward", "TqtQuantizer"};
   static constexpr Learned kLearned[] = {
       {"log2_threshold", Learned::kAlways, "thresholds", "threshold gradients", 1}};
+  static constexpr bool kGroupsAreValid = true;
 
   double least_scale;
   float zero_point;
@@ -84,7 +85,7 @@ struct experimental::Estimator<TqtParams> : detail::EstimatorBase {
 
   double first_value(int /*k*/, const Start& start) const {
     const double end = start.upper > 0 ? start.upper : start.lower < 0 ? -start.lower : 1;
-    return (Number(detail::portable_log(std::max(end, least_scale))) / Number(detail::kLn2)).value;
+    return (portable_log(Number(std::max(end, least_scale))) / Number(detail::kLn2)).value;
   }
 };
 

@@ -34,16 +34,6 @@ inline Shape broadcast_extents(const char* op, const char* name, const Shape& sh
   return extents;
 }
 
-/// 2^x for x in [-126, 127], as a series. Unlike libm's, it is the same everywhere.
-inline double portable_exp2(double x) {
-  using V = One<double>;
-  const V whole = round_half_even(V(x));
-  const V rest = (V(x) - whole) * V(kLn2);
-  V series(1);
-  for (int k = 15; k >= 1; --k) series = V(1) + series * rest / V(k);
-  return (series * V(power_of_two<double>(static_cast<int>(whole.value)))).value;
-}
-
 inline Scheme megengine_scheme(const char* op, const BroadcastParams& params, const Shape& tensor) {
   if (!params.scale.layout().given) fail(op, {"the scale is missing"});
   Shape block = broadcast_extents(op, "scale", params.scale.shape(), tensor);
@@ -79,7 +69,7 @@ struct MegEngineCall : LearnedCall<T> {
     if (params.convention == Convention::megengine_tqt) {
       T* powers = reader.room();
       for (std::int64_t i = 0; i < reader.groups(); ++i) {
-        powers[i] = static_cast<T>(portable_exp2(std::clamp<double>(scale[i], -126, 127)));
+        powers[i] = static_cast<T>(portable_exp2(One<double>(scale[i])).value);
       }
       scale = powers;
     }

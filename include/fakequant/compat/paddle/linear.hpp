@@ -28,20 +28,19 @@ struct LinearState {
 
 namespace detail {
 
-FAKEQUANT_TAGGED inline Granularity paddle_granularity(
-    const compat::paddle::LinearAttributes& attributes) {
+using compat::paddle::LinearAttributes;
+
+FAKEQUANT_TAGGED inline Granularity paddle_granularity(const LinearAttributes& attributes) {
   return attributes.quant_axis < 0 ? per_tensor() : per_channel(attributes.quant_axis);
 }
 
-FAKEQUANT_TAGGED inline PaddleOutput paddle_output(
-    const compat::paddle::LinearAttributes& attributes) {
+FAKEQUANT_TAGGED inline PaddleOutput paddle_output(const LinearAttributes& attributes) {
   return attributes.only_observer ? PaddleOutput::copy : PaddleOutput::levels;
 }
 
 template <class T>
 FAKEQUANT_BOUNDARY void paddle_quantize_linear(const Layout& x, const Layout& scale,
-                                               const Layout& y,
-                                               const compat::paddle::LinearAttributes& attributes,
+                                               const Layout& y, const LinearAttributes& attributes,
                                                const Options& options) {
   constexpr const char* kOp = "quantize_linear";
   if (!attributes.is_test) fail(kOp, {"training updates the scale, and so needs a LinearState"});
@@ -53,8 +52,7 @@ FAKEQUANT_PREBUILT_OP(paddle_quantize_linear);
 
 template <class T>
 FAKEQUANT_BOUNDARY void paddle_train_linear(const Layout& x, compat::paddle::LinearState& state,
-                                            const Layout& y,
-                                            const compat::paddle::LinearAttributes& attributes,
+                                            const Layout& y, const LinearAttributes& attributes,
                                             const Options& options) {
   constexpr const char* kOp = "quantize_linear";
   if (attributes.is_test)
@@ -79,7 +77,7 @@ FAKEQUANT_PREBUILT_OP(paddle_train_linear);
 template <class T>
 FAKEQUANT_BOUNDARY void paddle_dequantize_linear(const Layout& x, const Layout& scale,
                                                  const Layout& y,
-                                                 const compat::paddle::LinearAttributes& attributes,
+                                                 const LinearAttributes& attributes,
                                                  const Options& options) {
   constexpr const char* kOp = "dequantize_linear";
   const PaddleLevels levels = paddle_levels(kOp, attributes.qmax, attributes.round_type);

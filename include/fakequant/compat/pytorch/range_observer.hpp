@@ -172,7 +172,7 @@ struct TorchFit {
                                    : clamp(lowest - round_half_even(low / scale), lowest, highest);
     if (!rounds_to_powers_of_two) return {scale, zero_point};
     const One<double> exponent =
-        One<double>(portable_log(scale.value)) / One<double>(portable_log(2));
+        portable_log(One<double>(scale.value)) / portable_log(One<double>(2));
     return {V(power_of_two<float>(static_cast<int>(round_half_even(V(exponent.value)).value))),
             zero_point};
   }
