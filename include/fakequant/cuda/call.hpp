@@ -20,9 +20,10 @@ inline DeviceParams params_for(const Scheme& scheme, float tensor_scale = 1) {
   const auto usual = static_cast<float>(default_zero_point(scheme));
   DeviceParams params{nullptr, {}, usual, usual, usual};
   if (has_zero_point(scheme)) {
-    params.allows_fractions = info(scheme.convention).zero_point == ConventionRow::kAny;
-    params.lowest_zero_point = params.allows_fractions ? -FLT_MAX : scheme.format.lowest();
-    params.highest_zero_point = params.allows_fractions ? FLT_MAX : scheme.format.highest();
+    const bool any = info(scheme.convention).zero_point == ConventionRow::kAny;
+    params.allows_fractions = any;
+    params.lowest_zero_point = any ? -FLT_MAX : static_cast<float>(scheme.format.lowest());
+    params.highest_zero_point = any ? FLT_MAX : static_cast<float>(scheme.format.highest());
   }
   if (info(scheme.convention).inverts_scale()) {
     params.least_scale = static_cast<float>(0x1p-127 / tensor_scale);
@@ -114,7 +115,7 @@ class DeviceCall {
   template <class Params, class E = Estimator<Params>>
   RawParams<E> raw_params(const Scheme& scheme, const Params& params) {
     RawParams<E> raw{E(scheme, params), {}};
-    for (int k = 0; k < E::kRaws; ++k) {
+    for (std::size_t k = 0; k < E::kRaws; ++k) {
       const Layout& values = *E::fields(params)[k];
       raw.arrays[k] = E::kLearned[k].kind == Learned::kIfAffine
                           ? zero_points(values, Footprint::kRead)
@@ -195,7 +196,7 @@ void learned_backward(const char* op, const Queue& queue, const AnyView& dy, con
                          {}};
   if (options.ste != Ste::clipped) fail(op, {"cannot use Ste::identity"});
   call.backward(dy, gradients.x);
-  for (int k = 0; k < E::kRaws; ++k) {
+  for (std::size_t k = 0; k < E::kRaws; ++k) {
     const Gradient& target = *E::fields(gradients)[k];
     if (E::kLearned[k].kind != Learned::kIfAffine || sink.params.arrays[k].data != nullptr) {
       sink.targets[k] = {call.optional_output(target.layout(), E::kLearned[k].gradients),

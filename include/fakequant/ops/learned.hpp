@@ -35,7 +35,7 @@ struct RawGroups {
       : estimator(scheme, params) {
     const char* op = reader.op();
     const std::int64_t count = reader.groups();
-    for (int k = 0; k < E::kRaws; ++k) {
+    for (std::size_t k = 0; k < E::kRaws; ++k) {
       const Layout& array = *E::fields(params)[k];
       const Learned& learned = E::kLearned[k];
       if (learned.kind == Learned::kIfAffine && array.size() == 0) {
@@ -178,7 +178,7 @@ FAKEQUANT_BOUNDARY void learned_backward_op(const Layout& dy, const Layout& x, c
   const auto dy_in = call.upstream(dy);
   const auto dx_out = call.gradient(dx, "dx");
   int sums = 0;
-  for (int k = 0; k < E::kRaws; ++k) {
+  for (std::size_t k = 0; k < E::kRaws; ++k) {
     call.expect(*targets[k], E::kLearned[k].gradients, *E::fields(params)[k]);
     if (targets[k]->layout().size() > 0) sums = std::max(sums, E::kLearned[k].sums);
   }
@@ -255,7 +255,7 @@ FAKEQUANT_TAGGED Gradients learned_backward(const Layout& dy, const X& x, const 
   result.x = make_like<X>(input.shape());
   Gradient gradients[E::kRaws];
   const Gradient* targets[E::kRaws];
-  for (int k = 0; k < E::kRaws; ++k) {
+  for (std::size_t k = 0; k < E::kRaws; ++k) {
     gradients[k] = *E::fields(result)[k] = gradient_for<X>(*E::fields(params)[k]);
     targets[k] = &gradients[k];
   }

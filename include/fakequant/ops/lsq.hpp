@@ -43,13 +43,14 @@ struct experimental::Estimator<LsqParams> : detail::EstimatorBase {
 
   float least_scale;
   float lowest_zero_point;
-  float highest_zero_point;
+  float highest_zero_point = lowest_zero_point;
 
   Estimator(const Scheme& scheme, const LsqParams& params)
-      : least_scale(detail::least_scale(scheme)) {
-    const bool learns = params.zero_point.layout().size() > 0;
-    lowest_zero_point = learns ? scheme.format.lowest() : detail::fixed_zero_point(scheme);
-    highest_zero_point = learns ? scheme.format.highest() : lowest_zero_point;
+      : least_scale(detail::least_scale(scheme)),
+        lowest_zero_point(detail::fixed_zero_point(scheme)) {
+    if (params.zero_point.layout().size() == 0) return;
+    lowest_zero_point = static_cast<float>(scheme.format.lowest());
+    highest_zero_point = static_cast<float>(scheme.format.highest());
   }
 
   template <class S>

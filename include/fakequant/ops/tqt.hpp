@@ -52,7 +52,7 @@ struct experimental::Estimator<TqtParams> : detail::EstimatorBase {
 
   static float exponent_above(double value, bool strictly) {
     const int below = detail::exponent_of(value);
-    return below + (strictly || value > detail::power_of_two<double>(below) ? 1 : 0);
+    return static_cast<float>(below + (strictly || value > detail::power_of_two<double>(below)));
   }
 
   template <class S>
