@@ -9,7 +9,7 @@ function(fakequant_add_compiled include_dir)
   if(NOT MSVC)
     # They come after the flags of the build type, and so win. Debug information for the kernels
     # would take longer to compile than they do.
-    set(FAKEQUANT_KERNEL_OPTIMIZATION -O2 -g0 CACHE STRING "The flags of fakequant::compiled")
-    target_compile_options(fakequant_compiled PRIVATE ${FAKEQUANT_KERNEL_OPTIMIZATION})
+    set(FAKEQUANT_KERNEL_OPTIMIZATION -O2 CACHE STRING "The flags of fakequant::compiled")
+    target_compile_options(fakequant_compiled PRIVATE -g0 ${FAKEQUANT_KERNEL_OPTIMIZATION})
   endif()
 endfunction()

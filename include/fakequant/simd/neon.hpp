@@ -26,7 +26,7 @@
     return result;                                                         \
   }
 
-// What floats and doubles share. `shift` is the width of the mantissa.
+// What floats and doubles share; `shift` is the mantissa's width. NOLINTBEGIN(*-macro-parentheses)
 #define FAKEQUANT_ARITHMETIC(Element, lanes, f, u, shift)                                         \
   FAKEQUANT_BINARY(add, "fadd", lanes)                                                            \
   FAKEQUANT_BINARY(subtract, "fsub", lanes)                                                       \
@@ -204,7 +204,7 @@ struct Register<double> {
 
 }  // namespace fakequant::detail::FAKEQUANT_ABI
 
-#undef FAKEQUANT_ARITHMETIC
+#undef FAKEQUANT_ARITHMETIC  // NOLINTEND(*-macro-parentheses)
 #undef FAKEQUANT_ROUND
 #undef FAKEQUANT_BINARY
 #undef FAKEQUANT_REGISTER
