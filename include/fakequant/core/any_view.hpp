@@ -27,6 +27,14 @@ struct Layout {
     TraitsOf<X>::describe(x, shape, strides);
   }
 
+  template <class T, class Element = ElementOf<View<T>>>
+  FAKEQUANT_INLINE explicit Layout(const View<T>& x)
+      : data(const_cast<Element*>(x.data())),
+        shape(x.shape()),
+        strides(x.strides()),
+        type(element_type<Element>()),
+        given(true) {}
+
   std::int64_t size() const { return given ? shape.elements() : 0; }
 };
 

@@ -18,12 +18,12 @@
 namespace fakequant::detail {
 
 /// Has `Element`; `kInMemory`, false for an expression; `describe`, which gives the shape and
-/// strides; and `Owning<U>`, which `make<U>` builds from a shape.
+/// strides (a View has its own); and `Owning<U>`, which `make<U>` builds from a shape.
 template <class X, class = void>
 struct TensorTraits {};
 
 template <class T>
-struct FlatTraits {
+struct TensorTraits<Span<T>> {
   using Element = std::remove_const_t<T>;
   static constexpr bool kInMemory = true;
   template <class U>
@@ -41,24 +41,18 @@ struct FlatTraits {
 };
 
 template <class T, class Allocator>
-struct TensorTraits<std::vector<T, Allocator>> : FlatTraits<T> {};
+struct TensorTraits<std::vector<T, Allocator>> : TensorTraits<Span<T>> {};
 template <class T, std::size_t Size>
-struct TensorTraits<std::array<T, Size>> : FlatTraits<T> {};
-template <class T>
-struct TensorTraits<Span<T>> : FlatTraits<T> {};
+struct TensorTraits<std::array<T, Size>> : TensorTraits<Span<T>> {};
 
 template <class T>
-struct ShapedTraits {
-  using Element = std::remove_const_t<T>;
+struct TensorTraits<NdArray<T>> {
+  using Element = T;
   static constexpr bool kInMemory = true;
   template <class U>
   using Owning = NdArray<U>;
 
-  FAKEQUANT_INLINE static void describe(const View<T>& x, Shape& shape, Shape& strides) {
-    shape = x.shape();
-    strides = x.strides();
-  }
-  FAKEQUANT_INLINE static void describe(const NdArray<Element>& x, Shape& shape, Shape& strides) {
+  FAKEQUANT_INLINE static void describe(const NdArray<T>& x, Shape& shape, Shape& strides) {
     shape = x.shape();
     strides = row_major_strides(shape);
   }
@@ -69,9 +63,7 @@ struct ShapedTraits {
 };
 
 template <class T>
-struct TensorTraits<View<T>> : ShapedTraits<T> {};
-template <class T>
-struct TensorTraits<NdArray<T>> : ShapedTraits<T> {};
+struct TensorTraits<View<T>> : TensorTraits<NdArray<std::remove_const_t<T>>> {};
 
 /// std::void_t, in a form whose uses clang tells apart.
 template <class>
