@@ -26,8 +26,6 @@ class RangeFit {
     if (integer && scheme.symmetry == Symmetry::symmetric)
       reach_down_ = reach_up_ = std::min(reach_down_, reach_up_);
     if (fit.kind == ScaleFit::kHalfRange) reach_down_ = reach_up_ = steps_ / 2;
-    reaches_down_ = reach_down_ > 0;
-    reaches_up_ = reach_up_ > 0;
     if (fit.kind != ScaleFit::kExponent) return;
 
     const int top_exponent = exponent_of(scheme.format.highest());
@@ -54,8 +52,9 @@ class RangeFit {
       const V width = high - low;
       return select(width < infinity<V>(), width / steps, high / steps + depth / steps);
     }
-    return max(reaches_down_ ? depth / V(reach_down_) : V(0),
-               reaches_up_ ? high / V(reach_up_) : V(0));
+    if (reach_down_ == reach_up_ && reach_up_ > 0) return max(depth, high) / V(reach_up_);
+    return max(reach_down_ > 0 ? depth / V(reach_down_) : V(0),
+               reach_up_ > 0 ? high / V(reach_up_) : V(0));
   }
 
   template <class V>
@@ -89,8 +88,6 @@ class RangeFit {
   float reach_up_;
   float steps_;
   bool fits_zero_point_;
-  bool reaches_down_;
-  bool reaches_up_;
   bool by_exponent_ = false;
   float over_top_binade_ = 0;
   float keeps_exponent_to_ = 2;  // the largest mantissa of absmax that does not raise the exponent
@@ -134,11 +131,11 @@ class ScaleStore {
     return power + keep(power < scale, power);
   }
 
-  /// Lowers a stored scale to the limit, unless the storage has a largest value of its own.
+  /// Lowers a stored scale to the fit's limit, unless the storage has a largest value of its own.
   template <class V>
-  FAKEQUANT_FORMULA V at_most(const V& scale, const V& limit) const noexcept {
-    if (kind_ == ScaleStorage::kFloat) return min(scale, limit);
-    return kind_ == ScaleStorage::kPowerOfTwo ? min(scale, power_below(limit)) : scale;
+  FAKEQUANT_FORMULA V limited(const V& scale, const RangeFit& fit, const V& zero) const noexcept {
+    if (kind_ == ScaleStorage::kFloat) return min(scale, fit.limit(zero));
+    return kind_ == ScaleStorage::kPowerOfTwo ? min(scale, power_below(fit.limit(zero))) : scale;
   }
 
   /// The bit pattern of a scale that is stored as an exponent or a small float.
@@ -171,7 +168,7 @@ struct RangeToScale {
     const V high = max(most, V(0));
     const V scale = store(fit.scale(low, high), low == high);
     const V zero_point = fit.zero_point(low, scale);
-    return {store.at_most(scale, fit.limit(zero_point)), zero_point};
+    return {store.limited(scale, fit, zero_point), zero_point};
   }
 };
 
