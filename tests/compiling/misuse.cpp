@@ -19,6 +19,8 @@ struct Backward : LevelFormula<float> {
   static constexpr int kCommonWidth = 8;
 #if defined(PLAIN_FLOAT_IN_A_BACKWARD)
   using PlainVariants = VariantList<PlainFloat>;
+#elif defined(SCALED_FLOAT_IN_A_BACKWARD)
+  using ShortRunVariants = VariantList<ScaledFloat>;
 #endif
 
   template <class Io>

@@ -28,10 +28,11 @@ struct WhichLoop : Forward {
 };
 
 /// The loop that takes the first element, of a tensor whose scales are all `scale`.
-Loop loop_of(const Scheme& scheme, float scale = 1) {
+Loop loop_of(const Scheme& scheme, float scale = 1, float tensor_scale = 1) {
   NdArray<float> x({256, 64});
   const detail::Layout layout(x);
-  const QParams q(scheme, Floats(grid_shape(scheme.granularity, x.shape()).elements(), scale));
+  const QParams q(scheme, Floats(grid_shape(scheme.granularity, x.shape()).elements(), scale), {},
+                  tensor_scale);
   const Options options;
   detail::Call<float> call("loop_of", layout, scheme.granularity, options);
   const auto group = call.params(q);
@@ -54,6 +55,7 @@ TEST_CASE("the usual schemes are run by the loops with no branch") {
   CHECK(loop_of(affine(quint8, per_channel(1))) == kPlain);
   CHECK(loop_of(symmetric(float8_e4m3fn, per_group(-1, 32))) == kPlain);
   CHECK(loop_of(symmetric(qint4, per_group(-1, 8))) == kPlainForShortRuns);
+  CHECK(loop_of(nvfp4(), 1, 0.37F) == kPlainForShortRuns);
   CHECK(loop_of(symmetric(float8_e4m3fnuz)) == kCommon);
   CHECK(loop_of(symmetric(qint8), 1e37F) == kCommon);
   CHECK(loop_of(symmetric(nf4)) == kGeneral);

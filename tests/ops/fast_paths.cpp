@@ -102,6 +102,26 @@ TEST_CASE("groups shorter than a batch each get their own parameters") {
   }
 }
 
+TEST_CASE("NVFP4 is exact in long rows, beside its ties and on odd values") {
+  Dice dice(4);
+  for (const float tensor_scale : {1.0F, 0.37F, 0x1p-100F}) {
+    Problem problem = dense_problem(dice, nvfp4(), {3, 1600});
+    for (reference::Group& group : problem.params) {
+      group = {reference::decode(float8_e4m3fn, dice.between(8, 126)), 0, tensor_scale};
+    }
+    Values x;
+    for (const std::size_t group : problem.group) {
+      const double quarters = static_cast<double>(dice.between(-30, 30));
+      const auto at = static_cast<float>(quarters / 4 * problem.params[group].scale * tensor_scale);
+      const float choices[]{at, std::nextafter(at, kInf), std::nextafter(at, -kInf)};
+      const float odd[]{kNaN, kInf, -kInf, -0.0F, 3e38F};
+      x.push_back(x.size() % 37 == 0 ? odd[x.size() % 5] : choices[x.size() % 3]);
+    }
+    problem.x.assign(x);
+    check_forward(problem);
+  }
+}
+
 TEST_CASE("extremes are found in clean data, and around a single odd value") {
   Dice dice(3);
   std::vector<std::pair<Granularity, Shape>> cases{{per_tensor(), {70'001}}};

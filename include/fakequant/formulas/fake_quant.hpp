@@ -15,7 +15,7 @@ struct FakeQuantForward : LevelFormula<T> {
       PlainInteger<>, PlainFloat, PlainInteger<Rounding::half_even, ConventionRow::kReciprocal>,
       PlainInteger<Rounding::stochastic>, Rare<Rounding::half_away>, Rare<Rounding::half_up>,
       Rare<Rounding::floor>, Rare<Rounding::ceil>, Rare<Rounding::toward_zero>>;
-  static constexpr bool kTakesShortRuns = true;
+  using ShortRunVariants = VariantList<PlainInteger<>, ScaledFloat>;
 
   template <class Io>
   FAKEQUANT_FORMULA void apply(Io& io) const noexcept {

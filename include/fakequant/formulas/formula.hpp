@@ -48,8 +48,8 @@ struct Formula {
   /// operations that is too long for the CPU to overlap with the next.
   static constexpr bool kHasPrelude = false;
 
-  /// Whether `PlainInteger<>` gets a second loop, for groups that are shorter than a batch.
-  static constexpr bool kTakesShortRuns = false;
+  /// The plain variants that get a loop for groups that are shorter than a batch.
+  using ShortRunVariants = VariantList<>;
 };
 
 template <class Names, class Count>

@@ -30,8 +30,8 @@ struct Level : Rounded<V> {
   /// Where x was not clamped, so that `fake_quant_backward` passes dy. The convention decides.
   FAKEQUANT_FORMULA typename V::Mask inside() const noexcept {
     static_assert(
-        !std::is_base_of_v<PlainFloat, Variant>,
-        "fakequant: PlainFloat cannot tell what was clipped, so a backward cannot list it");
+        !std::is_base_of_v<PlainFloat, Variant> && !std::is_base_of_v<ScaledFloat, Variant>,
+        "fakequant: a plain float variant cannot tell what was clipped, so it is for forwards");
     if constexpr (Variant::kCommon) {
       return this->unclamped == this->q;
     } else {

@@ -118,8 +118,8 @@ struct LevelMap {
   int plain_variant() const noexcept {
     const bool small = kind == FormatKind::integer ? highest < T(0x1p22) && lowest > T(-0x1p22)
                                                    : small_float.is_short() && !adds_zero_point;
-    return small && tensor_scale == 1 && !saturates ? plain_key(kind, rounding, convention.scaling)
-                                                    : -1;
+    const int key = plain_key(kind, rounding, convention.scaling);
+    return small && !saturates && (tensor_scale == 1 || key == ScaledFloat::kKey) ? key : -1;
   }
 
   template <class Variant>
@@ -156,7 +156,7 @@ struct LevelMap {
                           : round_as<Variant::kRounding>(scaled, source);
       return {scaled, steps, clamp(steps, V(lowest) - z, V(highest) - z)};
     } else {
-      const V scaled = x / s;
+      const V scaled = Variant::kKey == ScaledFloat::kKey ? scale_down<Variant>(x, s, z) : x / s;
       const V q = with_sign_of(small_float.round_short(min(V(highest), magnitude(scaled))), scaled);
       return {scaled, q, q};
     }
@@ -179,6 +179,7 @@ struct LevelMap {
   template <class Variant, class V>
   FAKEQUANT_FORMULA V value(const V& q, const Group<V>& group) const noexcept {
     if constexpr (Variant::kPlain) {
+      if constexpr (Variant::kKey == ScaledFloat::kKey) return q * (group.scale * V(tensor_scale));
       // Adding 0 keeps an integer from being -0.
       return Variant::kKind == FormatKind::integer ? fma(q, group.scale, V(0)) : q * group.scale;
     } else {

@@ -23,8 +23,8 @@ constexpr int plain_key(FormatKind kind, Rounding mode, ConventionRow::Scaling s
   return static_cast<int>(kind) << 16 | static_cast<int>(mode) << 8 | scaling;
 }
 
-/// Has no branch. It takes one kind of format, rounding and scaling, with no tensor scale, no STE
-/// mask, no value that could overflow, and outputs that are overwritten.
+/// Has no branch. It takes one kind of format, rounding and scaling, with no STE mask, no value
+/// that could overflow, and outputs that are overwritten. Only `ScaledFloat` takes a tensor scale.
 template <FormatKind Kind, Rounding Mode, ConventionRow::Scaling Scaling>
 struct Plain {
   static constexpr bool kCommon = true;
@@ -39,8 +39,9 @@ template <Rounding Mode = Rounding::half_even,
           ConventionRow::Scaling Scaling = ConventionRow::kDivide>
 using PlainInteger = Plain<FormatKind::integer, Mode, Scaling>;
 
-/// It clamps before it rounds, and so cannot tell what was clipped. Only a forward can use it.
+/// These clamp before they round, and so cannot tell what was clipped. Only a forward can use them.
 using PlainFloat = Plain<FormatKind::floating, Rounding::half_even, ConventionRow::kDivide>;
+using ScaledFloat = Plain<FormatKind::floating, Rounding::half_even, ConventionRow::kReciprocal>;
 
 /// A plain variant only for tiles in which no batch has two groups. It is a third of the code, and
 /// leaves other tiles to `Common`.

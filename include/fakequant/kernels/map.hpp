@@ -133,15 +133,17 @@ struct ShortRunLoop {
   }
 };
 
+template <class F, class Variant>
+using FloatLoop = MapLoop<float, F, Variant>;
+
 template <class Loop>
 inline constexpr Kernel<float> kSimdKernel = &SimdIsa::enter<Loop, const void*, const Tile<float>*>;
 
-/// The kernel of the plain variant with this key, or else of the common one.
-template <class F, class... Variants>
-Kernel<float> plain_kernel([[maybe_unused]] int key, VariantList<Variants...> /*variants*/) {
-  Kernel<float> kernel = kSimdKernel<MapLoop<float, F, Common>>;
-  ((kernel = key == Variants::kKey ? kSimdKernel<MapLoop<float, F, Variants>> : kernel), ...);
-  return kernel;
+/// Replaces the kernel with that of the plain variant with this key, if there is one.
+template <template <class, class> class Loop, class F, class... Variants>
+void choose_plain([[maybe_unused]] int key, VariantList<Variants...> /*variants*/,
+                  [[maybe_unused]] Kernel<float>& kernel) {
+  ((kernel = key == Variants::kKey ? kSimdKernel<Loop<F, Variants>> : kernel), ...);
 }
 
 /// Gives the job this formula, and its kernels for this machine. Bind the job's operands first.
@@ -162,11 +164,8 @@ FAKEQUANT_NOINLINE void set_formula(Job<T>& job, const F& formula) {
       if (job.outputs[k].accumulates) return;
     }
     const int key = formula.plain_variant();
-    job.kernel = plain_kernel<F>(key, typename F::PlainVariants());
-    if constexpr (F::kTakesShortRuns) {
-      if (key == PlainInteger<>::kKey)
-        job.short_run_kernel = kSimdKernel<ShortRunLoop<F, PlainInteger<>>>;
-    }
+    choose_plain<FloatLoop, F>(key, typename F::PlainVariants(), job.kernel);
+    choose_plain<ShortRunLoop, F>(key, typename F::ShortRunVariants(), job.short_run_kernel);
   }
 }
 
