@@ -27,7 +27,6 @@ class RangeFit {
       reach_down_ = reach_up_ = std::min(reach_down_, reach_up_);
     if (fit.kind == ScaleFit::kHalfRange) reach_down_ = reach_up_ = steps_ / 2;
     if (fit.kind != ScaleFit::kExponent) return;
-
     const int top_exponent = exponent_of(scheme.format.highest());
     const int mantissa_bits = integer ? top_exponent : scheme.format.floating().mantissa_bits;
     const float rounds_down_to =
@@ -52,9 +51,10 @@ class RangeFit {
       const V width = high - low;
       return select(width < infinity<V>(), width / steps, high / steps + depth / steps);
     }
-    if (reach_down_ == reach_up_ && reach_up_ > 0) return max(depth, high) / V(reach_up_);
-    return max(reach_down_ > 0 ? depth / V(reach_down_) : V(0),
-               reach_up_ > 0 ? high / V(reach_up_) : V(0));
+    const auto down = bit_cast<std::int32_t>(reach_down_);  // CUDA may flush a compared float
+    const auto up = bit_cast<std::int32_t>(reach_up_);
+    if (down == up && up > 0) return max(depth, high) / V(reach_up_);
+    return max(down > 0 ? depth / V(reach_down_) : V(0), up > 0 ? high / V(reach_up_) : V(0));
   }
 
   template <class V>
