@@ -29,9 +29,9 @@ struct Level : Rounded<V> {
 
   /// Where x was not clamped, so that `fake_quant_backward` passes dy. The convention decides.
   FAKEQUANT_FORMULA typename V::Mask inside() const noexcept {
-    static_assert(
-        !std::is_base_of_v<PlainFloat, Variant> && !std::is_base_of_v<ScaledFloat, Variant>,
-        "fakequant: a plain float variant cannot tell what was clipped, so it is for forwards");
+    if constexpr (Variant::kPlain)
+      static_assert(Variant::kKind == FormatKind::integer,
+                    "fakequant: a plain float variant cannot tell what was clipped in a backward");
     if constexpr (Variant::kCommon) {
       return this->unclamped == this->q;
     } else {

@@ -179,11 +179,11 @@ struct LevelMap {
   template <class Variant, class V>
   FAKEQUANT_FORMULA V value(const V& q, const Group<V>& group) const noexcept {
     if constexpr (Variant::kPlain) {
-      if constexpr (Variant::kKey == ScaledFloat::kKey) return q * (group.scale * V(tensor_scale));
+      if constexpr (Variant::kKey == ScaledFloat::kKey) return unbounded_value<Variant>(q, group);
       // Adding 0 keeps an integer from being -0.
       return Variant::kKind == FormatKind::integer ? fma(q, group.scale, V(0)) : q * group.scale;
     } else {
-      const V y = unbounded_value<Variant>(q, group.scale, group.zero_point);
+      const V y = unbounded_value<Variant>(q, group);
       if (!rarely(saturates)) return y;
       // An infinite q is the code of an infinity, which `dequantize` may be given.
       const V largest(largest_value);
@@ -195,7 +195,7 @@ struct LevelMap {
   template <class Variant, class V>
   FAKEQUANT_FORMULA V value_of_code(const V& code, const Group<V>& group) const noexcept {
     if constexpr (Variant::kPlain) {
-      static_assert(Variant::kKind == FormatKind::integer, "fakequant: PlainFloat reads no codes");
+      static_assert(Variant::kKind == FormatKind::integer, "fakequant: plain floats read no codes");
       return value<Variant>(code - group.zero_point, group);
     } else {
       return value<Variant>(kind == FormatKind::floating ? small_float.decode(code) : code, group);
@@ -208,7 +208,8 @@ struct LevelMap {
   }
 
   template <class Variant, class V>
-  FAKEQUANT_FORMULA V unbounded_value(const V& q, const V& s, const V& z) const noexcept {
+  FAKEQUANT_FORMULA V unbounded_value(const V& q, const Group<V>& group) const noexcept {
+    const auto& [s, z] = group;
     const V level = steps<Variant>(q, z);
     if constexpr (!Variant::kCommon) {
       if (convention.scaling == Row::kFused)
