@@ -123,10 +123,8 @@ FAKEQUANT_FORMULA void map_batch(const F& formula, const Tile<typename V::Elemen
     Io io{tile, params, bits, start, 0};
     formula.prelude(io);
   } else {
-    if constexpr (sizeof(typename V::Element) == 4) {  // a request covers half a batch of doubles
-      FAKEQUANT_UNROLLED
-      for (int k = 0; k < F::kInputs; ++k) tile.prefetch[k].request(start);
-    }
+    FAKEQUANT_UNROLLED
+    for (int k = 0; k < F::kInputs; ++k) tile.prefetch[k].request(start);
     if constexpr (Variant::kPlain) {
       FAKEQUANT_UNROLLED
       for (int lane = 0; lane < kBatch; lane += V::kWidth) {

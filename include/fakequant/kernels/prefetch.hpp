@@ -15,6 +15,7 @@ struct Prefetch {
 
   /// From this element of a dense array on, which may be past its end.
   static Prefetch at(const void* array, std::int64_t element, std::uintptr_t bytes) noexcept {
+    if (bytes > 4) return {};  // a request would cover only half a batch of doubles
     const std::uintptr_t line =
         reinterpret_cast<std::uintptr_t>(array) + static_cast<std::uintptr_t>(element) * bytes;
     return {{line, line + 64}, bytes};
