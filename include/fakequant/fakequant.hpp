@@ -1,6 +1,7 @@
 // Everything that needs only Eigen, but for the frameworks' own names under compat/.
 #pragma once
 
+#include "fakequant/core/parse_scheme.hpp"
 #include "fakequant/functional/float_functional.hpp"
 #include "fakequant/functional/qfunctional.hpp"
 #include "fakequant/observers/abs_max.hpp"

@@ -10,6 +10,7 @@
 // The system's headers need __GNUC__, so they come before it goes.
 #include <Eigen/Core>
 #include <atomic>
+#include <charconv>
 #include <list>
 #include <map>
 #include <mutex>
@@ -60,6 +61,12 @@ std::vector<Scheme> probe_schemes() {
   for (const ScaleRule rule : {ScaleRule::half_range, ScaleRule::power_of_two}) {
     all.push_back(symmetric(qint4, rows));
     all.back().scale_rule = rule;
+  }
+  for (const char* text :
+       {"gguf:q4_0", "gguf:q4_1", "gguf:iq4_nl", "nvfp4:transformer_engine",
+        "uint4 offset group:16 search scale_type bfloat16",
+        "int3 group:5 search scale_type half signed_scales nested(15, int[-32,31])"}) {
+    all.push_back(parse_scheme(text));
   }
   return all;
 }

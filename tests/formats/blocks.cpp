@@ -131,6 +131,27 @@ TEST_CASE("codes pack in row-major order, the first in the low bits") {
   CHECK(pack(column_major, quint4) == Bytes{0x21, 0x43});
 }
 
+TEST_CASE("codes of 1 to 8 bits are one stream of bits") {
+  CHECK(pack(std::vector<int>{-4, 3, -1}, qint(3), 3) == Bytes{0xDC, 0x01});
+  CHECK(pack(std::vector<int>{-4, 3, -1}, qint(3)) == Bytes{0x3C, 0x0F});
+  CHECK(pack(std::vector<int>{31, 1}, quint(5)) == Bytes{0x3F, 0x00});
+  for (int bits = 1; bits <= 8; ++bits) {
+    for (const IntFormat& format : {qint(bits), quint(bits)}) {
+      std::vector<std::int64_t> codes;
+      for (std::int64_t code = format.qmin; code <= format.qmax; ++code) codes.push_back(code);
+      codes.push_back(format.qmin);
+      Bytes want((codes.size() * bits + 7) / 8);
+      for (std::size_t bit = 0; bit < codes.size() * bits; ++bit)
+        want[bit / 8] |= (static_cast<std::uint64_t>(codes[bit / bits]) >> bit % bits & 1)
+                         << bit % 8;
+      CHECK(pack(codes, format, bits) == want);
+      std::vector<std::int64_t> unpacked(codes.size());
+      unpack(want, format, unpacked, bits);
+      CHECK(unpacked == codes);
+    }
+  }
+}
+
 TEST_CASE("unpacked codes give the training forward") {
   const Shape shape{5, 37};
   const NdArray<float> x(shape, Dice(7).normals(185));
@@ -150,7 +171,9 @@ TEST_CASE("unpacked codes give the training forward") {
 
 TEST_CASE("bad codes and bytes are refused, and nothing is written") {
   std::vector<std::uint8_t> codes(3, 9);
-  CHECK_REFUSED("do not fit in 2 or 4 bits", pack(codes, quint8));
+  CHECK_REFUSED("do not fit in 8 bits", pack(codes, quint(9)));
+  CHECK_REFUSED("do not fit in 3 bits", pack(codes, quint4, 3));
+  CHECK_REFUSED("from 1 to 8 bits, got 9", pack(codes, quint4, 9));
   CHECK_REFUSED("lie in [-8,7], got 9", pack(codes, qint4));
   CHECK_REFUSED("needs 2 bytes, got 1", unpack(Bytes{1}, quint4, codes));
   CHECK_REFUSED("hold [-8,7], got uint8", unpack(Bytes{1, 1}, qint4, codes));

@@ -329,6 +329,8 @@ TEST_CASE("CUDA: bad arguments are refused before anything is written") {
   CHECK_REFUSED("needs 1 scales", device.fake_quant(in, {symmetric(qint4), scale.flat()}, out));
   CHECK_REFUSED("options.noise",
                 device.fake_quant(in, {with(scheme, Rounding::stochastic), scale.flat()}, out));
+  CHECK_REFUSED("are for the CPU",
+                device.dynamic_fake_quant(in, parse_scheme("gguf:q8_0"), out, {}));
   CHECK_REFUSED("nvfp4", device.dynamic_fake_quant(in, nvfp4(), out, {}));
   CHECK_REFUSED("needs a workspace",
                 OnDevice<float>{8}.dynamic_fake_quant(x.flat(), symmetric(qint4), y.flat(), {}));

@@ -150,7 +150,7 @@ TEST_CASE("an integer format keeps a least scale of 2^-23, unless its scheme has
   CHECK_NOTHROW(observer.load_state(observer.state()));
   CHECK_REFUSED("least_scale 0.375': its least scale differs",
                 MinMaxObserver(symmetric(qint8)).load_state(observer.state()));
-  for (const float bad : {0.0F, -1.0F, 1e-40F, 2.0F, kNaN}) {
+  for (const float bad : {-0.0F, -1.0F, 1e-40F, 2.0F, kNaN}) {
     scheme.least_scale = bad;
     CHECK_REFUSED("from 2^-126 to 1", dynamic_qparams(x, scheme));
   }

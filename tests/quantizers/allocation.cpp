@@ -68,6 +68,21 @@ TEST_CASE("a steady step allocates nothing") {
   CHECK(allocations_of(step) == 0);
 }
 
+TEST_CASE("a search, and LSQ on nested scales, allocate nothing in a steady step") {
+  const Scheme scheme = parse_scheme("gguf:q4_k");
+  const NdArray<float> x({2, 512}, Dice(16).normals(1024));
+  NdArray<float> y(x.shape());
+  LsqQuantizer learned(scheme);
+  Context context;
+  const std::function<void()> step = [&] {
+    dynamic_fake_quant(x, scheme, y);
+    learned.forward(x, y, context);
+    learned.backward(x, x, context, y);
+  };
+  for (int filling = 0; filling < 3; ++filling) step();
+  CHECK(allocations_of(step) == 0);
+}
+
 TEST_CASE("the steps of a full window and of a histogram allocate nothing") {
   const Scheme rows = affine(quint4, per_channel(0));
   NdArray<float> x({4, 50}, Dice(15).normals(200));

@@ -102,4 +102,9 @@ FAKEQUANT_FORMULA std::int64_t divide_up(std::int64_t count, std::int64_t unit) 
   return count <= 0 ? 0 : (count - 1) / unit + 1;
 }
 
+/// For a number within the range of int64.
+FAKEQUANT_INLINE bool is_whole(double value) noexcept {
+  return static_cast<double>(static_cast<std::int64_t>(value)) == value;
+}
+
 }  // namespace fakequant::detail

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>
+#include <cstring>
 #include <initializer_list>
 #include <stdexcept>
 #include <string>
@@ -53,8 +54,10 @@ class Word {
     char digits[32];
     for (int precision = 6; precision <= 17; ++precision) {
       std::snprintf(digits, sizeof digits, "%.*g", precision, real);
-      if ((is_float ? std::strtof(digits, nullptr) : std::strtod(digits, nullptr)) == real) break;
+      const double read = std::strtod(digits, nullptr);
+      if ((is_float ? nearest_float(read) : read) == real) break;
     }
+    if (char* comma = std::strchr(digits, ',')) *comma = '.';  // whatever the locale
     text += digits;
   }
   static void write_whole(const Word& word, std::string& text) {
@@ -77,9 +80,13 @@ class Word {
 
 using Words = std::initializer_list<Word>;
 
+FAKEQUANT_COLD inline void append(std::string& text, Words words) {
+  for (const Word& word : words) word.append_to(text);
+}
+
 FAKEQUANT_COLD inline std::string join(Words words) {
   std::string text;
-  for (const Word& word : words) word.append_to(text);
+  append(text, words);
   return text;
 }
 

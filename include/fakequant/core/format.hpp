@@ -126,9 +126,36 @@ inline double largest_value(const FloatFormat& format) {
 /// A codebook as the kernels search it. Past each end lies one more level, as far away as the last
 /// gap is wide: a value that rounds to it is clipped. Infinities fill the rest.
 struct CodebookTable {
+  /// The most levels of a codebook that has `starts` and `levels`.
+  static constexpr std::size_t kShort = 16;
+
   Codebook codebook;
   std::array<float, Codebook::max_size + 2> padded;
+
+  // Entry [i % 2][i / 2] is for level i. The last level is repeated to fill them.
+  float starts[2][kShort];  // the least float that half_even rounds to the level
+  float levels[2][kShort];
 };
+
+/// The least float that is nearer to `above` than to `below`, by float differences.
+FAKEQUANT_TAGGED FAKEQUANT_COLD inline float least_nearer(float below, float above) {
+  // These numbers count the floats in order, so that bisection ends within 32 steps.
+  const auto number = [](float value) {
+    const std::int64_t size = bits_of(value) & ~FloatLayout<float>::kSign;
+    return value < 0 ? -size : size;
+  };
+  float nearer = above;
+  for (std::int64_t low = number(below), high = number(above); high - low > 1;) {
+    const std::int64_t middle = (low + high) / 2;
+    const auto size = static_cast<std::uint32_t>(std::abs(middle));
+    const auto value = bit_cast<float>(middle < 0 ? size | FloatLayout<float>::kSign : size);
+    const bool goes_up =
+        nearest_float(double{above} - value) < nearest_float(value - double{below});
+    (goes_up ? high : low) = middle;
+    if (goes_up) nearer = value;
+  }
+  return nearer;
+}
 
 template <class = void>
 FAKEQUANT_BOUNDARY void check_int_format(const IntFormat& format) {
@@ -165,7 +192,7 @@ FAKEQUANT_LAZY FAKEQUANT_NOINLINE std::shared_ptr<const void> make_table(const C
   const StandardFloats floats;
   const Span<const float> levels = book.levels();
   const std::size_t size = levels.size();
-  CodebookTable table{book, {}};
+  CodebookTable table{book, {}, {}, {}};
   table.padded.fill(bit_cast<float>(FloatLayout<float>::kInfinity));
   for (std::size_t i = 0; i < size; ++i) {
     if (!is_finite(levels[i]) || std::abs(levels[i]) > 0x1p125F ||
@@ -176,6 +203,11 @@ FAKEQUANT_LAZY FAKEQUANT_NOINLINE std::shared_ptr<const void> make_table(const C
   }
   table.padded[0] = static_cast<float>(2.0 * levels[0] - levels[1]);
   table.padded[size + 1] = static_cast<float>(2.0 * levels[size - 1] - levels[size - 2]);
+  for (std::size_t i = 0; size <= CodebookTable::kShort && i < CodebookTable::kShort; ++i) {
+    const std::size_t own = std::min(i, size - 1);
+    table.levels[i % 2][i / 2] = levels[own];
+    if (i > 0) table.starts[i % 2][i / 2] = least_nearer(levels[own - 1], levels[own]);
+  }
   return std::make_shared<const CodebookTable>(table);
 }
 
@@ -256,22 +288,37 @@ inline bool operator==(const Format& a, const Format& b) {
 }
 inline bool operator!=(const Format& a, const Format& b) { return !(a == b); }
 
-/// "int[-8,7]", "e4m3fn" or "codebook[16]".
+namespace detail {
+
+/// What the suffix "fn" stands for. The FP4 and FP6 formats are known by it, but have no NaN.
+constexpr FloatSpecials fn_specials(int exponent_bits, int mantissa_bits) {
+  const bool is_fp4_or_fp6 = exponent_bits == 2 ? mantissa_bits == 1 || mantissa_bits == 3
+                                                : exponent_bits == 3 && mantissa_bits == 2;
+  return is_fp4_or_fp6 ? FloatSpecials::none : FloatSpecials::nan_all_ones;
+}
+
+/// "codebook[16]:nf4", or else with its exact levels.
+FAKEQUANT_COLD inline std::string codebook_name(Span<const float> levels) {
+  std::string text = join({"codebook[", levels.size(), "]"});
+  if (std::equal(levels.begin(), levels.end(), nf4.levels().begin(), nf4.levels().end()))
+    return text += ":nf4";
+  for (std::size_t i = 0; i < levels.size(); ++i) append(text, {i == 0 ? "{" : ",", levels[i]});
+  return text += '}';
+}
+
+}  // namespace detail
+
+/// "int[-8,7]", "e4m3fn", "codebook[16]:nf4" or "codebook[3]{-1,0,1}".
 FAKEQUANT_COLD inline std::string to_string(const Format& format) {
   const auto [qmin, qmax] = format.codes();
   if (format.kind() == FormatKind::integer) return detail::join({"int[", qmin, ",", qmax, "]"});
-  if (format.kind() == FormatKind::codebook) return detail::join({"codebook[", qmax + 1, "]"});
+  if (format.kind() == FormatKind::codebook) return detail::codebook_name(format.codebook_levels());
   const FloatFormat& f = format.floating();
-  // The FP4 and FP6 formats are known by "fn", although they have no NaN.
-  const auto is = [&](int exponent, int mantissa) {
-    return f.exponent_bits == exponent && f.mantissa_bits == mantissa;
-  };
-  const bool is_fp4_or_fp6 = is(2, 1) || is(2, 3) || is(3, 2);
-  const char* const suffixes[] = {is_fp4_or_fp6 ? "fn" : "finite", "", is_fp4_or_fp6 ? "nan" : "fn",
-                                  "fnuz"};
+  const bool is_fn = f.specials == detail::fn_specials(f.exponent_bits, f.mantissa_bits);
+  const char* const suffixes[] = {"finite", "", "nan", "fnuz"};
   const bool usual = f.bias == detail::usual_bias(f.exponent_bits, f.specials);
   return detail::join({"e", f.exponent_bits, "m", f.mantissa_bits,
-                       suffixes[static_cast<int>(f.specials)],
+                       is_fn ? "fn" : suffixes[static_cast<int>(f.specials)],
                        usual ? "" : detail::join({" bias ", f.bias})});
 }
 

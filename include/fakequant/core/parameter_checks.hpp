@@ -2,10 +2,11 @@
 #pragma once
 
 #include <cfloat>
+#include <cmath>
 #include <cstdint>
 
 #include "fakequant/core/element.hpp"
-#include "fakequant/core/scheme.hpp"
+#include "fakequant/core/nested_scales.hpp"
 
 namespace fakequant::detail::FAKEQUANT_ABI {
 
@@ -16,21 +17,13 @@ inline double exact_double(float value) {
 }
 inline double exact_double(double value) { return value; }
 
-inline bool is_whole(double value) {
-  return static_cast<double>(static_cast<std::int64_t>(value)) == value;
-}
-
 /// What a positive finite scale must be and is not, or null if the scheme accepts it.
 FAKEQUANT_NOINLINE inline const char* fault_of_scale(const Scheme& scheme, double scale,
                                                      double tensor_scale) {
   const ScaleStorage& storage = storage_of(scheme);
-  if (storage.kind == ScaleStorage::kSmallFloat) {
-    const int exponent = std::max(exponent_of(scale), 1 - storage.format.bias);
-    const double steps = scale * power_of_two<double>(storage.format.mantissa_bits - exponent);
-    if (scale > largest_value(storage.format) || !is_whole(steps)) return storage.holds;
-  } else if (storage.kind != ScaleStorage::kFloat && bits_of(scale) << 12 != 0) {
-    return storage.holds;
-  }
+  if (!scheme.nested && !storage.has(scale)) return storage.holds;
+  const ScaleStorage& of_rule = info(scheme.scale_rule).storage;
+  if (!of_rule.has(scale)) return of_rule.holds;
   if (storage.has_tensor_scale && scale * tensor_scale > FLT_MAX)
     return "small enough to multiply by the tensor scale";
   const bool inverted = info(scheme.convention).inverts_scale() || storage.has_tensor_scale;
@@ -48,6 +41,14 @@ inline void check_scale_type(const char* op, const Scheme& scheme, ElementType t
   if (storage_of(scheme).bits == 8 && type == ElementType::uint8) refuse_scale_bytes(op);
 }
 
+/// The tensor scale in use: the scheme's if it has one, for which 1 may be given.
+inline float tensor_scale_of(const char* op, const Scheme& scheme, float given) {
+  const float own = scheme.tensor_scale.value_or(given);
+  if (rarely(scheme.tensor_scale.has_value()) && given != 1 && bits_of(given) != bits_of(own))
+    fail(op, {"the scheme has the tensor scale ", own, ", but the parameters have ", given});
+  return own;
+}
+
 template <class T>
 void check_scales(const char* op, const Scheme& scheme, const T* scales, std::int64_t count,
                   float tensor_scale) {
@@ -58,20 +59,39 @@ void check_scales(const char* op, const Scheme& scheme, const T* scales, std::in
     fail(op, {"only the nvfp4 scale rule has a tensor scale, got ", tensor_scale});
   }
   const bool is_free = storage_of(scheme).kind == ScaleStorage::kFloat;
+  const bool takes_zero = takes_zero_scales(scheme);
   for (std::int64_t i = 0; i < count; ++i) {
-    if (!is_positive_finite(scales[i])) {
-      fail(op, {"scale ", i, " must be positive and finite, got ", scales[i]});
+    const T size = scheme.signed_scales ? std::abs(scales[i]) : scales[i];
+    if (!is_positive_finite(size)) {
+      if (takes_zero && bits_of(size) << 1 == 0) continue;
+      const char* sign = takes_zero ? "zero or positive, and " : "positive and ";
+      fail(op,
+           {"scale ", i, " must be ", scheme.signed_scales ? "" : sign, "finite, got ", scales[i]});
     }
-    if (is_free && scales[i] >= T(0x1p-126)) continue;
-    if (const char* fault = fault_of_scale(scheme, exact_double(scales[i]), tensor_scale)) {
+    if (is_free && size >= T(0x1p-126)) continue;
+    if (const char* fault = fault_of_scale(scheme, exact_double(size), tensor_scale)) {
       fail(op, {"scale ", i, " of '", scheme, "' must be ", fault, ", got ", scales[i]});
     }
   }
+  if (scheme.nested) check_nests(op, scheme, *scheme.nested, "scales", scales, count);
+}
+
+template <class T>
+FAKEQUANT_NOINLINE void check_offsets(const char* op, const Scheme& scheme, const T* offsets,
+                                      std::int64_t count) {
+  const ScaleStorage& storage = storage_of(scheme);
+  for (std::int64_t i = 0; i < count; ++i) {
+    if (!is_finite(offsets[i])) fail(op, {"offset ", i, " must be finite, got ", offsets[i]});
+    if (scheme.nested || offsets[i] == 0 || storage.has(std::abs(offsets[i]))) continue;
+    fail(op, {"offset ", i, " of '", scheme, "' must be ", storage.holds, ", got ", offsets[i]});
+  }
+  if (scheme.nested) check_nests(op, scheme, *scheme.nested, "offsets", offsets, count);
 }
 
 template <class T>
 void check_zero_points(const char* op, const Scheme& scheme, const T* zero_points,
                        std::int64_t count) {
+  if (rarely(has_offset(scheme))) return check_offsets(op, scheme, zero_points, count);
   const auto [qmin, qmax] = scheme.format.codes();
   const bool symmetric = scheme.symmetry == Symmetry::symmetric;
   const bool fixed = !has_zero_point(scheme);

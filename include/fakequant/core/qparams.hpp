@@ -1,4 +1,5 @@
-// A scheme with its scales and zero points: y = (q - zero_point) * scale.
+// A scheme with its scales and zero points: y = (q - zero_point) * scale. Under Symmetry::offset
+// the zero points are real offsets, and y = q * scale + zero_point.
 #pragma once
 
 #include <cstddef>
@@ -17,7 +18,7 @@ struct QParamsAccess;
 /// Checks the parts of a QParams, and gives it the usual zero points if it has none.
 template <class = void>
 FAKEQUANT_BOUNDARY void check_qparams(const Scheme& scheme, const std::vector<float>& scale,
-                                      std::vector<float>& zero_point, float tensor_scale) {
+                                      std::vector<float>& zero_point, float& tensor_scale) {
   constexpr const char* kOp = "QParams";
   const StandardFloats floats;
   const auto count = static_cast<std::int64_t>(scale.size());
@@ -29,6 +30,7 @@ FAKEQUANT_BOUNDARY void check_qparams(const Scheme& scheme, const std::vector<fl
   if (zero_point.size() != scale.size()) {
     fail(kOp, {count, " scales need as many zero points, got ", zero_point.size()});
   }
+  tensor_scale = tensor_scale_of(kOp, scheme, tensor_scale);
   check_scales(kOp, scheme, scale.data(), count, tensor_scale);
   check_zero_points(kOp, scheme, zero_point.data(), count);
   if (scheme.symmetry == Symmetry::symmetric) zero_point.assign(scale.size(), usual);  // not -0
@@ -108,6 +110,8 @@ class QParams {
 
   /// The step between integer levels; for other formats, what a level is multiplied by.
   Span<const float> scale() const { return scale_; }
+
+  /// Under `Symmetry::offset`, these are the offsets.
   Span<const float> zero_point() const { return zero_point_; }
 
   /// What every scale is multiplied by: 1, except for NVFP4.

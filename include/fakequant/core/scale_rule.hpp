@@ -1,5 +1,5 @@
-// Scale rules. Each is one row of a table, which pairs a way to fit a scale to a group with a way
-// to store it. formulas/scale.hpp follows the row.
+// Scale rules and scale types. A rule is one row of a table, which pairs a way to fit a scale to a
+// group with a way to store it. A type is another way to store it. formulas/scale.hpp follows them.
 #pragma once
 
 #include "fakequant/core/format.hpp"
@@ -16,15 +16,39 @@ enum class ScaleRule {
   mx_rceil,      ///< MX: one more if absmax would be clipped
   mx_even,       ///< MX: one more if absmax rounds up to the next power of two
   nvfp4,         ///< an E4M3 scale for each group, under one float scale for the tensor
+  peak,          ///< the value of the greatest magnitude lands on the farthest level, by its sign
+  search,        ///< the scale, and any offset, with the least squared error among many
 };
+
+/// What a scale is stored as, where that is not a float. Checkpoints store these by value too.
+enum class ScaleType { half, bfloat16, e4m3, e8m0 };
+
+/// Each scale is one of the `codes` times an outer scale, which so many neighbouring `groups`
+/// share. Offsets are made in the same way, under an outer scale of their own.
+struct NestedScales {
+  int groups;
+  IntFormat codes;
+};
+
+inline bool operator==(const NestedScales& a, const NestedScales& b) {
+  return a.groups == b.groups && a.codes.qmin == b.codes.qmin && a.codes.qmax == b.codes.qmax;
+}
+inline bool operator!=(const NestedScales& a, const NestedScales& b) { return !(a == b); }
 
 namespace detail {
 
+/// The most groups that share an outer scale.
+inline constexpr int kMostNested = 32;
+
+/// The largest group that a search takes.
+inline constexpr int kMostSearched = 256;
+
 /// Which scale a group's values ask for.
 struct ScaleFit {
-  /// The ends of the range land on the end levels; absmax lands at half the span of the levels; or
-  /// absmax lands in the binade of the highest level, by a power of two.
-  enum Kind { kEnds, kHalfRange, kExponent };
+  /// The ends of the range land on the end levels; absmax lands at half the span of the levels;
+  /// absmax lands in the binade of the highest level, by a power of two; the peak lands on the
+  /// farthest level; or scales around that of `kEnds` or `kPeak` are tried on the values.
+  enum Kind { kEnds, kHalfRange, kExponent, kPeak, kSearch };
   /// When `kExponent` takes the next power of two instead.
   enum Raise { kNever, kUnlessExact, kIfClipped, kIfRoundedUp };
 
@@ -40,9 +64,17 @@ struct ScaleStorage {
   Kind kind;
   const char* holds;  // completes "the scale must be"
   int bits;
-  double least = 0;  // 0 leaves it to the scheme
+  double least = 0;  // the default for a fitted scale that cannot be zero
   FloatFormat format = {0, 0};
   bool has_tensor_scale = false;  // one float that multiplies every stored scale
+
+  /// Whether a positive finite number is one of them.
+  FAKEQUANT_TAGGED FAKEQUANT_NOINLINE bool has(double size) const {
+    if (kind != kSmallFloat) return kind == kFloat || bits_of(size) << 12 == 0;
+    const int exponent = std::max(exponent_of(size), 1 - format.bias);
+    return size <= largest_value(format) &&
+           is_whole(size * power_of_two<double>(format.mantissa_bits - exponent));
+  }
 };
 
 inline constexpr ScaleStorage kFloatScales{ScaleStorage::kFloat, "a float", 32};
@@ -66,12 +98,29 @@ inline constexpr ScaleRuleRow kScaleRules[] = {
     {"mx_rceil", {ScaleFit::kExponent, ScaleFit::kIfClipped}, kE8m0Scales},
     {"mx_even", {ScaleFit::kExponent, ScaleFit::kIfRoundedUp}, kE8m0Scales},
     {"nvfp4", {ScaleFit::kEnds}, kE4m3UnderFloat},
+    {"peak", {ScaleFit::kPeak}, kFloatScales},
+    {"search", {ScaleFit::kSearch}, kFloatScales},
+};
+
+struct ScaleTypeRow {
+  const char* name;
+  ScaleStorage storage;
+};
+
+inline constexpr ScaleTypeRow kScaleTypes[] = {
+    {"half", {ScaleStorage::kSmallFloat, "a half", 16, 0x1p-24, {5, 10, FloatSpecials::ieee}}},
+    {"bfloat16",
+     {ScaleStorage::kSmallFloat, "a bfloat16", 16, 0x1p-126, {8, 7, FloatSpecials::ieee}}},
+    {"e4m3", {ScaleStorage::kSmallFloat, "an E4M3 value", 8, 0x1p-9, float8_e4m3fn}},
+    {"e8m0", {ScaleStorage::kPowerOfTwo, "a power of two", 8}},
 };
 
 constexpr const ScaleRuleRow& info(ScaleRule rule) { return row_of(rule, kScaleRules); }
+constexpr const ScaleTypeRow& info(ScaleType type) { return row_of(type, kScaleTypes); }
 
 }  // namespace detail
 
 inline std::string to_string(ScaleRule rule) { return detail::name_of(rule, detail::kScaleRules); }
+inline std::string to_string(ScaleType type) { return detail::name_of(type, detail::kScaleTypes); }
 
 }  // namespace fakequant

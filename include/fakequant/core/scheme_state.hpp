@@ -43,12 +43,25 @@ FAKEQUANT_LAZY std::vector<std::int64_t> scheme_numbers(const Scheme& scheme) {
   return numbers;
 }
 
+/// The settings that came after the array "scheme". They are all zero for most schemes, whose
+/// states leave them out.
+FAKEQUANT_LAZY std::vector<std::int64_t> storage_numbers(const Scheme& scheme) {
+  const NestedScales nested = scheme.nested.value_or(NestedScales{});
+  return {scheme.scale_type ? static_cast<int>(*scheme.scale_type) + 1 : 0,
+          scheme.signed_scales,
+          nested.groups,
+          nested.codes.qmin,
+          nested.codes.qmax,
+          bits_of(scheme.tensor_scale.value_or(0))};
+}
+
 /// Starts the state of an object. `kind` names its class, is stored, and must never change.
 FAKEQUANT_LAZY State state_of(const std::string& kind, const Scheme& scheme) {
   State state;
   state["kind"] = std::vector<std::int64_t>(kind.begin(), kind.end());
   state["scheme"] = scheme_numbers(scheme);
   if (scheme.least_scale) state["least_scale"] = std::vector<float>{*scheme.least_scale};
+  if (storage_numbers(scheme) != storage_numbers({})) state["storage"] = storage_numbers(scheme);
   return state;
 }
 
@@ -85,6 +98,12 @@ FAKEQUANT_LAZY FAKEQUANT_COLD Scheme saved_scheme(const char* op, const State& s
   if (state.count("least_scale") != 0) {
     scheme.least_scale = state_array<float>(op, state, "least_scale", 1)[0];
   }
+  if (state.count("storage") == 0) return scheme;
+  const std::vector<std::int64_t>& more = state_array<std::int64_t>(op, state, "storage", 6);
+  if (more[0] > 0) scheme.scale_type = static_cast<ScaleType>(static_cast<int>(more[0] - 1));
+  scheme.signed_scales = more[1] != 0;
+  if (more[2] != 0) scheme.nested = NestedScales{static_cast<int>(more[2]), {more[3], more[4]}};
+  if (more[5] != 0) scheme.tensor_scale = bit_cast<float>(static_cast<std::uint32_t>(more[5]));
   return scheme;
 }
 
@@ -103,6 +122,7 @@ FAKEQUANT_LAZY FAKEQUANT_COLD std::string scheme_difference(const Scheme& own,
   if (own.rounding != other.rounding) return "its rounding differs";
   if (own.convention != other.convention) return "its convention differs";
   if (own.granularity != other.granularity) return "its granularity differs";
+  if (storage_numbers(own) != storage_numbers(other)) return "the storage of its scales differs";
   return own.least_scale != other.least_scale ? "its least scale differs"
                                               : "its numbers are damaged";
 }

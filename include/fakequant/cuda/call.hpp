@@ -15,6 +15,15 @@ inline bool is_dense_in(const Layout& tensor, const Shape& order) {
   return tensor.size() == 0 || Strided(tensor.shape, tensor.strides, order).is_dense();
 }
 
+inline const Scheme& check_device_scheme(const char* op, const Scheme& scheme) {
+  if (has_scale_settings(check_scheme(op, scheme))) {
+    fail(op, {"the scale settings of '", scheme,
+              "' are for the CPU. The device has no scale types, "
+              "offsets, searches, given tensor scales, or scales that are negative or zero"});
+  }
+  return scheme;
+}
+
 /// The scheme's limits on scales and zero points. The caller fills in the arrays.
 inline DeviceParams params_for(const Scheme& scheme, float tensor_scale = 1) {
   const auto usual = static_cast<float>(default_zero_point(scheme));
@@ -102,7 +111,7 @@ class DeviceCall {
   }
 
   DeviceParams params(const QParamsView& q) {
-    check_scales<float>(op_, check_scheme(op_, q.scheme), nullptr, 0, q.tensor_scale);
+    check_scales<float>(op_, check_device_scheme(op_, q.scheme), nullptr, 0, q.tensor_scale);
     DeviceParams params = params_for(q.scheme, q.tensor_scale);
     params.scale = array<float>(q.scale.layout(), "scales", Footprint::kRead);
     params.zero_point = zero_points(q.zero_point.layout(), Footprint::kRead);
@@ -114,7 +123,7 @@ class DeviceCall {
   /// The arrays are floats, but one that only affine schemes have is read as zero points are.
   template <class Params, class E = Estimator<Params>>
   RawParams<E> raw_params(const Scheme& scheme, const Params& params) {
-    RawParams<E> raw{E(scheme, params), {}};
+    RawParams<E> raw{E(check_device_scheme(op_, scheme), params), {}};
     for (std::size_t k = 0; k < E::kRaws; ++k) {
       const Layout& values = *E::fields(params)[k];
       raw.arrays[k] = E::kLearned[k].kind == Learned::kIfAffine
@@ -125,7 +134,7 @@ class DeviceCall {
   }
 
   WriteFit fitter(const Scheme& scheme, const AnyOutput& scale, const AnyOutput& zero_point) {
-    if (storage_of(check_scheme(op_, scheme)).has_tensor_scale) {
+    if (storage_of(check_device_scheme(op_, scheme)).has_tensor_scale) {
       fail(op_, {"nvfp4's tensor scale cannot be fitted on the device; pass it to fake_quant"});
     }
     return {RangeToScale(scheme), optional_output(scale, "scales"),

@@ -7,18 +7,35 @@ namespace fakequant::detail::FAKEQUANT_ABI {
 
 struct CodebookSearch {
   const float* padded = nullptr;  // see CodebookTable
+  const CodebookTable* table = nullptr;
   int size = 0;
   int first_stride = 0;
 
   CodebookSearch() = default;
   explicit CodebookSearch(const Format& format)
       : padded(format.table()->padded.data()),
+        table(format.table()),
         size(static_cast<int>(format.codebook_levels().size())),
         first_stride(1 << (format.bits() - 1)) {}
 
   template <class V>
   FAKEQUANT_FORMULA V level(const V& index) const noexcept {
     return lookup(padded + 1, size, index);
+  }
+
+  bool is_short() const noexcept { return size <= int{CodebookTable::kShort}; }
+
+  /// The level that half_even chooses, for a short codebook and lanes of floats; any level for NaN.
+  /// It is a binary search whose first three steps find a pair of levels.
+  template <class V>
+  FAKEQUANT_FORMULA V nearest(const V& a) const noexcept {
+    const float* pairs = table->starts[0];
+    const auto half = a >= V(pairs[4]);
+    const auto quarter = a >= select(half, V(pairs[6]), V(pairs[2]));
+    V pair = bit_or(keep(half, V::from_bits(4)), keep(quarter, V::from_bits(2)));
+    pair = bit_or(pair, keep(a >= pick_of_eight(pairs + 1, pair), V::from_bits(1)));
+    return select(a >= pick_of_eight(table->starts[1], pair), pick_of_eight(table->levels[1], pair),
+                  pick_of_eight(table->levels[0], pair));
   }
 
   /// The index of the chosen level: -1 or `size` past the ends, NaN for NaN.

@@ -16,7 +16,8 @@ inline namespace FAKEQUANT_ABI {
 ///     enum { ..., kRaws }        a name for each array, with a Learned for each in `kLearned`
 ///     fields(s)                  their addresses in the struct, or in a struct of their gradients
 ///     group(raw)                 a scale and zero point that QParams would accept, from any finite
-///                                raw values, for any lane type
+///                                raw values, for any lane type. The op rounds them to the scheme's
+///                                `scale_type`, if it has one
 ///     formula(levels)            the backward. Its inputs are x and dy, and its output is dx. Its
 ///                                parameters are the scale and zero point if it is a LevelFormula,
 ///                                and then as many of the raw values as it declares
@@ -34,8 +35,9 @@ using experimental::Estimator;
 
 /// One array that is learned.
 struct Learned {
-  /// It is always there; or only under an affine scheme, and reads as 0 when it is left out; or it
-  /// may be one value for all groups, and starts at a number that the layer is constructed with.
+  /// It is always there; or only with zero points or offsets, and reads as 0 when it is left out;
+  /// or it may be one value for all groups, and starts at a number that the layer is constructed
+  /// with.
   enum Kind { kAlways, kIfAffine, kSetting };
 
   const char* name;  // in a layer's parameters and state
@@ -67,8 +69,12 @@ struct GroupSums {
   Number raw[kMaxOperands];
 };
 
-inline const Scheme& check_learnable(const char* op, const Scheme& scheme) {
-  if (storage_of(check_scheme(op, scheme)).kind != ScaleStorage::kFloat) {
+/// Only LSQ takes `any_scales`: offsets, and scales that are not positive.
+inline const Scheme& check_learnable(const char* op, const Scheme& scheme,
+                                     bool any_scales = false) {
+  check_scheme(op, scheme);
+  if (!any_scales) check_positive_scheme(op, scheme);
+  if (info(scheme.scale_rule).storage.kind != ScaleStorage::kFloat) {
     fail(op, {"a scale under the ", scheme.scale_rule,
               " rule is not a free float, and cannot be learned"});
   }
@@ -77,6 +83,7 @@ inline const Scheme& check_learnable(const char* op, const Scheme& scheme) {
 
 /// The zero point of an op that is given none to learn: the level nearest the scheme's own.
 inline float fixed_zero_point(const Scheme& scheme) {
+  if (has_offset(scheme)) return 0;
   const auto [qmin, qmax] = scheme.format.codes();
   return static_cast<float>(std::clamp(default_zero_point(scheme), qmin, qmax));
 }

@@ -11,11 +11,13 @@ struct FakeQuantForward : LevelFormula<T> {
   template <Rounding Mode>
   using Rare = Aligned<PlainInteger<Mode>>;
   static constexpr int kCommonWidth = 32;
-  using PlainVariants = VariantList<
-      PlainInteger<>, PlainFloat, PlainInteger<Rounding::half_even, ConventionRow::kReciprocal>,
-      PlainInteger<Rounding::stochastic>, Rare<Rounding::half_away>, Rare<Rounding::half_up>,
-      Rare<Rounding::floor>, Rare<Rounding::ceil>, Rare<Rounding::toward_zero>>;
-  using ShortRunVariants = VariantList<PlainInteger<>, ScaledFloat>;
+  using PlainVariants =
+      VariantList<PlainInteger<>, PlainFloat,
+                  PlainInteger<Rounding::half_even, ConventionRow::kReciprocal>, PlainOffset,
+                  PlainCodebook, PlainInteger<Rounding::stochastic>, Rare<Rounding::half_away>,
+                  Rare<Rounding::half_up>, Rare<Rounding::floor>, Rare<Rounding::ceil>,
+                  Rare<Rounding::toward_zero>>;
+  using ShortRunVariants = VariantList<PlainInteger<>, ScaledFloat, PlainOffset>;
 
   template <class Io>
   FAKEQUANT_FORMULA void apply(Io& io) const noexcept {
@@ -81,10 +83,17 @@ struct Encode : LevelFormula<T> {
     } else if (!Variant::kCommon && map.kind == FormatKind::codebook) {
       const V zero = map.codebook.round(V(0), Rounding::half_even, GivenNoise<V>());
       io.output(kCode, select(missing, clamp(zero, V(0), V(map.highest)), at.q));
+    } else if (rarely(map.has_offset)) {
+      const Division<V> parts = map.template division<Variant>(V(0), at.group);
+      io.output(kCode, select(missing, nearest_code(map, parts.x / parts.s), at.q));
     } else {
-      const V zero = clamp(round_half_even(at.group.zero_point), V(map.lowest), V(map.highest));
-      io.output(kCode, select(missing, zero, at.q));
+      io.output(kCode, select(missing, nearest_code(map, at.group.zero_point), at.q));
     }
+  }
+
+  template <class V>
+  FAKEQUANT_FORMULA static V nearest_code(const LevelMap<T>& map, const V& place) noexcept {
+    return clamp(round_half_even(place), V(map.lowest), V(map.highest));
   }
 };
 

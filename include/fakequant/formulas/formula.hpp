@@ -39,7 +39,8 @@ struct Formula {
   static constexpr int kCommonWidth = 0;
   static bool is_common() noexcept { return true; }
 
-  /// One of these is used if `is_common()`, and `plain_variant()` is its key.
+  /// One of these is used if `plain_variant()` is its key. All but `PlainCodebook` need
+  /// `is_common()`.
   using PlainVariants = VariantList<>;
   static int plain_variant() noexcept { return -1; }
 

@@ -13,7 +13,7 @@ struct LsqBackward : LevelFormula<T> {
   enum Output { kDx, kOutputs };
   enum Sum { kScaleGradient, kClippedDy, kSums };
   static constexpr int kCommonWidth = 16;
-  using PlainVariants = VariantList<PlainInteger<>>;
+  using PlainVariants = VariantList<PlainInteger<>, PlainOffset>;
 
   template <class Io>
   FAKEQUANT_FORMULA void apply(Io& io) const noexcept {

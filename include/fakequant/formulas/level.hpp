@@ -16,12 +16,13 @@ struct Level : Rounded<V> {
   /// The fake-quantized value, y.
   FAKEQUANT_FORMULA V value() const noexcept { return map.template value<Variant>(this->q, group); }
 
-  /// y / s.
+  /// y / s, where y is taken less any offset.
   FAKEQUANT_FORMULA V steps() const noexcept {
+    if (map.template reads_offset<Variant>()) return this->q;
     return map.template steps<Variant>(this->q, group.zero_point);
   }
 
-  /// x / s.
+  /// x / s, likewise.
   FAKEQUANT_FORMULA V position() const noexcept {
     return map.template adds_zero_point_first<Variant>() ? this->scaled - group.zero_point
                                                          : this->scaled;
@@ -62,9 +63,10 @@ struct Level : Rounded<V> {
   /// two nearly cancel, so this keeps each convention's own order of operations.
   FAKEQUANT_FORMULA V scale_slope(const typename V::Mask& inside) const noexcept {
     const V whole = steps();
-    const V& s = group.scale;
-    if (map.template multiplies_by_reciprocal<Variant>())
-      return select(inside, (whole * s - x) * (V(1) / s), whole);
+    if (map.template multiplies_by_reciprocal<Variant>()) {
+      const Division<V> parts = map.template division<Variant>(x, group);
+      return select(inside, (whole * parts.s - parts.x) * (V(1) / parts.s), whole);
+    }
     if (map.template adds_zero_point_first<Variant>())
       return select(inside, this->q - this->scaled, whole);
     return whole - keep(inside, this->scaled);

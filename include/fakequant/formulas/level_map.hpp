@@ -14,11 +14,20 @@
 
 namespace fakequant::detail::FAKEQUANT_ABI {
 
-/// The parameters of a group, which decode level q as (q - zero_point) * scale.
+/// The parameters of a group, which decode level q as (q - zero_point) * scale. In a scheme with
+/// offsets, `zero_point` is the offset, and the value is q * scale + zero_point.
 template <class V>
 struct Group {
   V scale;
   V zero_point;
+};
+
+/// A value and its group, made ready to be rounded as x / s + z.
+template <class V>
+struct Division {
+  V x;  // less any offset
+  V s;  // never zero
+  V z;
 };
 
 /// The stages of rounding a value. A plain variant counts its levels from the zero point, which
@@ -47,10 +56,16 @@ struct LevelMap {
   FormatKind kind;
   Rounding rounding;
   Row convention;
-  bool adds_zero_point;    // if not, the sign of a zero survives
-  bool rounds_to_float;    // PyTorch's per-tensor op does, for double tensors
-  bool is_usual;           // integers, half_even, and a simple convention
-  bool saturates = false;  // whether values stop at `largest_value`
+  bool adds_zero_point;  // if not, the sign of a zero survives
+  bool rounds_to_float;  // PyTorch's per-tensor op does, for double tensors
+  bool has_offset;
+  bool has_signs;               // whether there are offsets, or scales that may be negative or zero
+  bool is_centred;              // whether it has those, and no zero point other than 0
+  bool is_usual;                // integers, half_even, a simple convention, and none of those
+  bool saturates = false;       // whether values stop at `largest_value`
+  bool is_amended = has_signs;  // whether it has signs or saturates, so that one test serves both
+  bool is_not_divided = has_signs || convention.scaling == Row::kReciprocal;  // likewise
+  T zero_point_share = has_offset ? 0 : 1;
   T largest_value = 0;
   T lowest;  // of `Rounded::q`
   T highest;
@@ -58,6 +73,7 @@ struct LevelMap {
   T highest_inside;
   T tensor_scale;
   T inverse_tensor_scale;
+  T zero_divisor = 1;  // stands for a scale of zero, and is so large that values round to no step
   SmallFloat<T> small_float;
   CodebookSearch codebook;
 
@@ -70,10 +86,14 @@ struct LevelMap {
                                                           FloatSpecials::nan_negative_zero),
         rounds_to_float(std::is_same_v<T, double> && convention.scaling == Row::kReciprocal &&
                         scheme.granularity.kind == GranularityKind::tensor),
+        has_offset(detail::has_offset(scheme)),
+        has_signs(has_offset || takes_zero_scales(scheme)),
+        is_centred(has_signs && !has_zero_point(scheme) && default_zero_point(scheme) == 0),
         is_usual(kind == FormatKind::integer && rounding == Rounding::half_even &&
-                 convention.is_simple()),
-        tensor_scale(whole_tensor_scale),
-        inverse_tensor_scale((One<T>(1) / One<T>(whole_tensor_scale)).value) {
+                 convention.is_simple() && !has_signs),
+        tensor_scale(scheme.tensor_scale ? *scheme.tensor_scale : whole_tensor_scale),
+        inverse_tensor_scale((One<T>(1) / One<T>(tensor_scale)).value) {
+    if (rarely(has_signs)) zero_divisor = T(0x1p64) * std::min(inverse_tensor_scale, T(0x1p63));
     const auto [qmin, qmax] = scheme.format.codes();
     const bool floating = kind == FormatKind::floating;
     lowest_inside = lowest =
@@ -89,16 +109,17 @@ struct LevelMap {
 
   /// Makes the values stop at the largest that their output can hold.
   LevelMap& saturate_at(double largest) noexcept {
-    saturates = true;
+    saturates = is_amended = true;
     largest_value = static_cast<T>(reachable(largest));
     return *this;
   }
 
-  /// Whether a level could come near `largest` under this scale. If none can, saturating would only
-  /// cost time.
+  /// Whether a level could come near `largest`, if no scale or offset has a greater magnitude than
+  /// this. If none can, saturating would only cost time.
   bool may_overflow(T scale, double largest) const noexcept {
     if (convention.zero_point == Row::kAny) return true;
     double reach = static_cast<double>(highest) - lowest;
+    if (has_offset) reach = std::max<double>(-lowest, highest) + 1;
     if (kind == FormatKind::codebook) {
       reach = std::max(-codebook.padded[1], codebook.padded[codebook.size]);
     }
@@ -114,12 +135,15 @@ struct LevelMap {
                                         : kind == FormatKind::floating && small_float.is_narrow());
   }
 
-  /// The key of the plain variant that takes a scheme that is known to be common, or -1.
+  /// The key of the plain variant that takes a scheme that is common or has a codebook, or -1.
   int plain_variant() const noexcept {
-    const bool small = kind == FormatKind::integer ? highest < T(0x1p22) && lowest > T(-0x1p22)
-                                                   : small_float.is_short() && !adds_zero_point;
-    const int key = plain_key(kind, rounding, convention.scaling);
-    return small && !saturates && (tensor_scale == 1 || key == ScaledFloat::kKey) ? key : -1;
+    const bool small = kind == FormatKind::integer    ? highest < T(0x1p22) && lowest > T(-0x1p22)
+                       : kind == FormatKind::floating ? small_float.is_short() && !adds_zero_point
+                                                      : codebook.is_short();
+    const bool offset = has_signs && kind != FormatKind::codebook;
+    const int key = plain_key(kind, rounding, convention.scaling, offset);
+    if (!small || saturates || (offset && !is_centred)) return -1;
+    return tensor_scale == 1 || key == ScaledFloat::kKey ? key : -1;
   }
 
   template <class Variant>
@@ -133,36 +157,78 @@ struct LevelMap {
     return !Variant::kCommon && convention.order != Row::kRoundAddClamp;
   }
 
+  template <class Variant>
+  FAKEQUANT_FORMULA bool reads_offset() const noexcept {
+    if constexpr (Variant::kPlain) return Variant::kOffset;
+    return rarely(has_offset);
+  }
+
+  template <class Variant, class V>
+  FAKEQUANT_FORMULA Division<V> division(const V& x, const Group<V>& group) const noexcept {
+    const auto& [s, z] = group;
+    if constexpr (Variant::kPlain) {
+      if (!Variant::kOffset && Variant::kKind != FormatKind::codebook) return {x, s, z};
+    } else if (!rarely(has_signs)) {
+      return {x, s, z};
+    }
+    const V divisor = select(s == V(0), V(zero_divisor), s);
+    if (reads_offset<Variant>()) return {x - z, divisor, V(0)};
+    return {x, divisor, z};
+  }
+
   /// `source` gives the noise of stochastic rounding.
   template <class Variant, class V, class Source>
-  FAKEQUANT_FORMULA Rounded<V> round(const V& x, const Group<V>& group,
+  FAKEQUANT_FORMULA Rounded<V> round(const V& input, const Group<V>& group,
                                      const Source& source) const noexcept {
-    const auto& [s, z] = group;
     if constexpr (!Variant::kCommon) {
+      const auto& [s, z] = group;
       if (!is_usual) {
         // The call gets and gives copies, or the usual case would go through memory too.
-        const auto any = V::template outlined<RoundAny>(*this, V(x), V(s), V(z), source);
+        const auto any = V::template outlined<RoundAny>(*this, V(input), V(s), V(z), source);
         return {any.scaled, any.unclamped, any.q};
       }
-      const V scaled = scale_down<Common>(x, s, z);
+      const V scaled = scale_down<Common>(input, s, z);
       return with_clamp(scaled, round_half_even(scaled) + z);
     } else if constexpr (!Variant::kPlain) {
-      const V scaled = scale_down<Variant>(x, s, z);
-      return with_clamp(scaled, round_common(scaled, z, source));
-    } else if constexpr (Variant::kKind == FormatKind::integer) {
+      // The usual case has one test, and can keep the parameters in registers from batch to batch.
+      V scaled;
+      if (rarely(is_not_divided)) {
+        const auto [x, s, z] = division<Variant>(input, group);
+        scaled = scale_down<Variant>(x, s, z);
+      } else {
+        scaled = divided(input, group.scale);
+      }
+      return with_clamp(scaled,
+                        round_common(scaled, group.zero_point * V(zero_point_share), source));
+    } else if constexpr (Variant::kKey == ScaledFloat::kKey) {
+      return round_plain<Variant>(scale_down<Variant>(input, group.scale, V(0)), V(0), source);
+    } else {
+      const auto [x, s, z] = division<Variant>(input, group);
       const V scaled = Variant::kScaling == Row::kReciprocal ? x * (V(1) / s) : x / s;
+      return round_plain<Variant>(scaled, z, source);
+    }
+  }
+
+  /// What a plain variant does with x / s.
+  template <class Variant, class V, class Source>
+  FAKEQUANT_FORMULA Rounded<V> round_plain(const V& scaled, const V& z,
+                                           const Source& source) const noexcept {
+    if constexpr (Variant::kKind == FormatKind::integer) {
       const V steps = Variant::kRounding == Rounding::half_up
                           ? round_small_half_up(scaled)
                           : round_as<Variant::kRounding>(scaled, source);
+      if (Variant::kOffset) return with_clamp(scaled, steps);
       return {scaled, steps, clamp(steps, V(lowest) - z, V(highest) - z)};
-    } else {
-      const V scaled = Variant::kKey == ScaledFloat::kKey ? scale_down<Variant>(x, s, z) : x / s;
+    } else if constexpr (Variant::kKind == FormatKind::floating) {
       const V q = with_sign_of(small_float.round_short(min(V(highest), magnitude(scaled))), scaled);
+      return {scaled, q, q};
+    } else {
+      const V q = select(is_nan(scaled), scaled, codebook.nearest(scaled));
       return {scaled, q, q};
     }
   }
 
-  /// The value of level q in units of the scale.
+  /// The value of level q in units of the scale, if `z` is no offset.
   template <class Variant, class V>
   FAKEQUANT_FORMULA V steps(const V& q, const V& z) const noexcept {
     if constexpr (Variant::kPlain) return q;
@@ -180,11 +246,16 @@ struct LevelMap {
   FAKEQUANT_FORMULA V value(const V& q, const Group<V>& group) const noexcept {
     if constexpr (Variant::kPlain) {
       if constexpr (Variant::kKey == ScaledFloat::kKey) return unbounded_value<Variant>(q, group);
+      if constexpr (Variant::kOffset) return offset_value(q, group);
       // Adding 0 keeps an integer from being -0.
       return Variant::kKind == FormatKind::integer ? fma(q, group.scale, V(0)) : q * group.scale;
     } else {
-      const V y = unbounded_value<Variant>(q, group);
-      if (!rarely(saturates)) return y;
+      const V usual = unbounded_value<Variant>(q, group);
+      if (!rarely(is_amended)) return usual;
+      V y = usual;
+      if (has_signs && kind == FormatKind::integer)
+        y = has_offset ? narrowed(offset_value(q, group)) : usual + V(0);
+      if (!saturates) return y;
       // An infinite q is the code of an infinity, which `dequantize` may be given.
       const V largest(largest_value);
       return select(is_not_finite(q), y, clamp(y, V(0) - largest, largest));
@@ -195,7 +266,8 @@ struct LevelMap {
   template <class Variant, class V>
   FAKEQUANT_FORMULA V value_of_code(const V& code, const Group<V>& group) const noexcept {
     if constexpr (Variant::kPlain) {
-      static_assert(Variant::kKind == FormatKind::integer, "fakequant: plain floats read no codes");
+      static_assert(Variant::kKind == FormatKind::integer,
+                    "fakequant: only plain integers read codes");
       return value<Variant>(code - group.zero_point, group);
     } else {
       return value<Variant>(kind == FormatKind::floating ? small_float.decode(code) : code, group);
@@ -217,11 +289,21 @@ struct LevelMap {
       if (convention.scaling == Row::kPaddle)
         return unless_overflowed(paddle_value(level, s * V(highest), V(highest)), level * s);
     }
-    const V y = level * (s * V(tensor_scale));
+    return narrowed(level * (s * V(tensor_scale)));
+  }
+
+  template <class V>
+  FAKEQUANT_FORMULA V narrowed(const V& y) const noexcept {
     if constexpr (std::is_same_v<T, double>) {
       if (rounds_to_float) return round_to_float(y);
     }
     return y;
+  }
+
+  /// Adding 0 keeps the result from being -0.
+  template <class V>
+  FAKEQUANT_FORMULA static V offset_value(const V& q, const Group<V>& group) noexcept {
+    return q * group.scale + (group.zero_point + V(0));
   }
 
   /// A convention's own order of operations may overflow on the way to a result that does not.
@@ -233,8 +315,9 @@ struct LevelMap {
   /// Rounding under any scheme is too long to inline into each formula, so they share one copy.
   struct RoundAny {
     template <class V, class Source>
-    FAKEQUANT_FORMULA static Rounded<V> run(const LevelMap& levels, const V& x, const V& s,
-                                            const V& z, const Source& source) noexcept {
+    FAKEQUANT_FORMULA static Rounded<V> run(const LevelMap& levels, const V& input, const V& scale,
+                                            const V& zero_point, const Source& source) noexcept {
+      const auto [x, s, z] = levels.template division<General>(input, Group<V>{scale, zero_point});
       const V scaled = levels.template scale_down<General>(x, s, z);
       return levels.with_clamp(scaled, levels.round_any(scaled, z, source));
     }
@@ -277,6 +360,11 @@ struct LevelMap {
                                  x / s);
       if (adds_zero_point_first<Variant>()) return x / s + z;
     }
+    return divided(x, s);
+  }
+
+  template <class V>
+  FAKEQUANT_FORMULA V divided(const V& x, const V& s) const noexcept {
     return x / (s * V(tensor_scale));
   }
 

@@ -19,29 +19,37 @@ struct Common {
 };
 
 /// Tells plain variants apart.
-constexpr int plain_key(FormatKind kind, Rounding mode, ConventionRow::Scaling scaling) {
-  return static_cast<int>(kind) << 16 | static_cast<int>(mode) << 8 | scaling;
+constexpr int plain_key(FormatKind kind, Rounding mode, ConventionRow::Scaling scaling,
+                        bool offset) {
+  return static_cast<int>(offset) << 24 | static_cast<int>(kind) << 16 |
+         static_cast<int>(mode) << 8 | scaling;
 }
 
 /// Has no branch. It takes one kind of format, rounding and scaling, with no STE mask, no value
 /// that could overflow, and outputs that are overwritten. Only `ScaledFloat` takes a tensor scale.
-template <FormatKind Kind, Rounding Mode, ConventionRow::Scaling Scaling>
+/// With `Offset` it takes scales of any sign or zero, and its second parameter is an offset.
+template <FormatKind Kind, Rounding Mode, ConventionRow::Scaling Scaling, bool Offset = false>
 struct Plain {
   static constexpr bool kCommon = true;
   static constexpr bool kPlain = true;
   static constexpr FormatKind kKind = Kind;
   static constexpr Rounding kRounding = Mode;
   static constexpr ConventionRow::Scaling kScaling = Scaling;
-  static constexpr int kKey = plain_key(Kind, Mode, Scaling);
+  static constexpr bool kOffset = Offset;
+  static constexpr int kKey = plain_key(Kind, Mode, Scaling, Offset);
 };
 
 template <Rounding Mode = Rounding::half_even,
           ConventionRow::Scaling Scaling = ConventionRow::kDivide>
 using PlainInteger = Plain<FormatKind::integer, Mode, Scaling>;
 
+/// It also takes a zero point of 0, as an offset of 0.
+using PlainOffset = Plain<FormatKind::integer, Rounding::half_even, ConventionRow::kDivide, true>;
+
 /// These clamp before they round, and so cannot tell what was clipped. Only a forward can use them.
 using PlainFloat = Plain<FormatKind::floating, Rounding::half_even, ConventionRow::kDivide>;
 using ScaledFloat = Plain<FormatKind::floating, Rounding::half_even, ConventionRow::kReciprocal>;
+using PlainCodebook = Plain<FormatKind::codebook, Rounding::half_even, ConventionRow::kDivide>;
 
 /// A plain variant only for tiles in which no batch has two groups. It is a third of the code, and
 /// leaves other tiles to `Common`.

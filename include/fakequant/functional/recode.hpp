@@ -51,7 +51,7 @@ struct Recode : Encode<float> {
 };
 
 FAKEQUANT_LAZY const QParams& check_one_scale(const char* op, const QParams& q) {
-  if (q.scheme().granularity != per_tensor() || q.scale().size() != 1) {
+  if (check_positive_scheme(op, q.scheme()).granularity != per_tensor() || q.scale().size() != 1) {
     fail(op, {"needs QParams with one scale, per_tensor(), got ", q.scale().size(), ", ",
               q.scheme().granularity});
   }
@@ -98,6 +98,7 @@ FAKEQUANT_LAZY QParams moved_to(const char* op, const QParams& q, double scale, 
   if (!(scale >= FLT_MIN && scale <= FLT_MAX))
     fail(op, {"the scalar gives a scale of ", scale, ", beyond the normal floats"});
   Scheme scheme = q.scheme();
+  scheme.scale_type.reset();
   if (zero_point != q.zero_point()[0]) scheme.symmetry = Symmetry::affine;
   if (scheme.symmetry == Symmetry::affine || storage_of(scheme).kind != ScaleStorage::kFloat)
     scheme.scale_rule = ScaleRule::fit;

@@ -34,9 +34,10 @@ struct Saturating {
   const LevelMap<T>* levels = nullptr;
   double largest = 0;
 
-  const Job<T>& choose(const Job<T>& usual, const float* scales, std::int64_t count) const {
-    return job != nullptr && levels->may_overflow(largest_of(scales, count), largest) ? *job
-                                                                                      : usual;
+  const Job<T>& choose(const Job<T>& usual, const Group<const float*>& groups,
+                       std::int64_t count) const {
+    if (job == nullptr) return usual;
+    return levels->may_overflow(largest_parameter(*levels, groups, count), largest) ? *job : usual;
   }
 };
 
@@ -74,7 +75,7 @@ void run_fused(const Plan& plan, const Job<T>& job, const Saturating<T>& saturat
       fit_scales(rule, least, most, groups, scale, zero_point);
       mapping.params[0].values = as_compute_type(scale, groups, least);
       mapping.params[1].values = as_compute_type(zero_point, groups, most);
-      const Job<T>& chosen = saturating.choose(job, scale, groups);
+      const Job<T>& chosen = saturating.choose(job, {scale, zero_point}, groups);
       mapping.formula = chosen.formula;
       mapping.kernel = chosen.kernel;
       mapping.short_run_kernel = chosen.short_run_kernel;

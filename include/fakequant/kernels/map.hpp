@@ -33,8 +33,10 @@ struct MapLoop {
     if constexpr (Variant::kPlain && F::kHasPrelude && !Prelude) {
       Isa::template enter<MapLoop<T, F, Variant, true>>(erased, shared);
     }
+    // Where each operation waits for the one before, four registers at a time keep the CPU busier.
+    constexpr bool kLongChain = Prelude || std::is_same_v<Variant, PlainCodebook>;
     using V = typename Isa::template Lanes<T, std::is_same_v<Variant, Common> ? F::kCommonWidth
-                                              : Prelude                       ? 32
+                                              : kLongChain                    ? 32
                                                                               : 8>;
     // The compiler knows that no store can change these copies, and so keeps them in registers.
     const F formula = *static_cast<const F*>(erased);
@@ -42,7 +44,8 @@ struct MapLoop {
     CellCursor cursor = tile.cursor;
     T mixed[F::kParams + 1][kBatch];
 
-    if constexpr (std::is_same_v<Variant, PlainInteger<>> || std::is_same_v<Variant, PlainFloat>) {
+    if constexpr (std::is_same_v<Variant, PlainInteger<>> || std::is_same_v<Variant, PlainFloat> ||
+                  std::is_same_v<Variant, PlainOffset>) {
       // Groups of exactly one batch are so usual that they get a loop with no cursor.
       if (cursor.run == kBatch && cursor.left == kBatch && cursor.ring == INT64_MAX) {
         for (std::int64_t start = 0; start < tile.size; start = next_batch(start)) {
@@ -157,13 +160,17 @@ FAKEQUANT_NOINLINE void set_formula(Job<T>& job, const F& formula) {
   job.kernel = entry<MapLoop<T, F, General>, const void*, const Tile<T>*>();
   if constexpr (F::kCommonWidth > 0 && std::is_same_v<T, float> &&
                 !std::is_same_v<SimdIsa, ScalarIsa>) {
-    if (!use_simd() || !formula.is_common()) return;
-    job.kernel = kSimdKernel<MapLoop<T, F, Common>>;
+    if (!use_simd()) return;
+    const int key = formula.plain_variant();
+    if (formula.is_common()) {
+      job.kernel = kSimdKernel<MapLoop<T, F, Common>>;
+    } else if (key != PlainCodebook::kKey) {
+      return;
+    }
     if (job.mask != nullptr) return;
     for (int k = 0; k < F::kOutputs; ++k) {
       if (job.outputs[k].accumulates) return;
     }
-    const int key = formula.plain_variant();
     choose_plain<FloatLoop, F>(key, typename F::PlainVariants(), job.kernel);
     choose_plain<ShortRunLoop, F>(key, typename F::ShortRunVariants(), job.short_run_kernel);
   }

@@ -1,7 +1,9 @@
 // Loops over plain arrays, mostly the ranges and parameters of many small groups.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
+#include <cfloat>
 #include <cstdint>
 #include <type_traits>
 
@@ -19,7 +21,7 @@ struct FitScales {
   FAKEQUANT_FORMULA static void run(const RangeToScale* shared, const float* least,
                                     const float* most, std::int64_t count, float* scale,
                                     float* zero_point) noexcept {
-    using V = typename Isa::template Lanes<float, 8>;
+    using V = typename Isa::template Lanes<float, 16>;
     const RangeToScale rule = *shared;
     for (std::int64_t i = 0; i < count; i += V::kWidth) {
       const Group<V> fitted = rule(V::load(least + i), V::load(most + i));
@@ -50,8 +52,9 @@ template <class T>
 Fitted fit_scheme(const Scheme& scheme, const T* least, const T* most, std::int64_t groups,
                   Arena& arena) {
   RangeToScale rule(scheme);
-  Fitted fitted{arena.take<float>(groups), arena.take<float>(groups), 1};
-  if (storage_of(scheme).has_tensor_scale) {
+  Fitted fitted{arena.take<float>(groups), arena.take<float>(groups),
+                scheme.tensor_scale.value_or(1)};
+  if (fits_tensor_scale(scheme)) {
     using V = One<T>;
     V abs_max(0);
     for (std::int64_t i = 0; i < groups; ++i)
@@ -61,6 +64,50 @@ Fitted fit_scheme(const Scheme& scheme, const T* least, const T* most, std::int6
   }
   fit_scales(rule, least, most, groups, fitted.scale, fitted.zero_point);
   return fitted;
+}
+
+/// Stores the scales and offsets of a nested scheme, which are floats until then.
+FAKEQUANT_LAZY void store_nested(const Scheme& scheme, const Group<float*>& groups,
+                                 std::int64_t count) {
+  if (!scheme.nested) return;
+  const NestStore nest(scheme, *scheme.nested);
+  nest.store(groups.scale, count);
+  if (has_offset(scheme)) nest.store(groups.zero_point, count);
+}
+
+/// Rounds scales, and offsets unless they are null. The arrays need an arena's spare room.
+struct StoreLoop {
+  template <class Isa>
+  FAKEQUANT_FORMULA static void run(const ScaleStore* shared, Group<float*> groups,
+                                    std::int64_t count) noexcept {
+    using V = typename Isa::template Lanes<float, 8>;
+    const ScaleStore store = *shared;
+    for (std::int64_t i = 0; i < count; i += V::kWidth) {
+      const V stored = store(V::load(groups.scale + i), V::Mask::from_bitset(0));
+      store.limited(stored, V(FLT_MAX)).store(groups.scale + i);
+      if (groups.zero_point != nullptr)
+        store.nearest(V::load(groups.zero_point + i)).store(groups.zero_point + i);
+    }
+  }
+};
+
+/// Replaces finite learned scales and offsets with those that the scheme stores.
+template <class T>
+void store_learned(const Scheme& scheme, const Group<T*>& groups, std::int64_t count,
+                   Arena& arena) {
+  if constexpr (std::is_same_v<T, float>) {
+    if (scheme.nested) return store_nested(scheme, groups, count);
+    const ScaleStore store(scheme, storage_of(scheme));
+    entry<StoreLoop, const ScaleStore*, Group<float*>, std::int64_t>()(
+        &store, {groups.scale, has_offset(scheme) ? groups.zero_point : nullptr}, count);
+  } else {
+    const Group<float*> narrow{arena.take<float>(count), arena.take<float>(count)};
+    std::transform(groups.scale, groups.scale + count, narrow.scale, range_end<T>);
+    std::transform(groups.zero_point, groups.zero_point + count, narrow.zero_point, range_end<T>);
+    store_learned(scheme, narrow, count, arena);
+    std::copy_n(narrow.scale, count, groups.scale);
+    std::copy_n(narrow.zero_point, count, groups.zero_point);
+  }
 }
 
 /// Runs an estimator's `group` on groups [begin, end), which are whole batches unless the lanes are
@@ -101,19 +148,20 @@ bool raw_to_groups(const E& estimator, const ParamOperand<T>* raw, std::int64_t 
   return !odd;
 }
 
-/// Raises `largest` to the largest of the values, which are whole batches unless the lanes are
-/// scalar.
+/// Raises `largest` to the largest magnitude of the values, which are whole batches unless the
+/// lanes are scalar.
 struct LargestLoop {
   template <class Isa, class T>
   FAKEQUANT_FORMULA static void run(const T* values, std::int64_t count, T* largest) noexcept {
     using V = typename Isa::template Lanes<T, kBatch>;
     V most(*largest);
-    for (std::int64_t i = 0; i < count; i += V::kWidth) most = max(most, V::load(values + i));
+    for (std::int64_t i = 0; i < count; i += V::kWidth)
+      most = max(most, magnitude(V::load(values + i)));
     *largest = most.template extreme_lane<true>();
   }
 };
 
-/// The largest of some positive values, or 0 if there are none.
+/// The largest magnitude of some finite values, or 0 if there are none.
 template <class T>
 T largest_of(const T* values, std::int64_t count) {
   const std::int64_t whole = count - count % kBatch;
@@ -121,6 +169,14 @@ T largest_of(const T* values, std::int64_t count) {
   if (whole > 0) entry<LargestLoop, const T*, std::int64_t, T*>()(values, whole, &largest);
   ScalarIsa::enter<LargestLoop>(values + whole, count - whole, &largest);
   return largest;
+}
+
+/// The largest magnitude of the scales, and of the offsets if these levels have any.
+template <class T, class Stored>
+Stored largest_parameter(const LevelMap<T>& levels, const Group<const Stored*>& groups,
+                         std::int64_t count) {
+  const Stored scale = count == 1 ? std::abs(*groups.scale) : largest_of(groups.scale, count);
+  return levels.has_offset ? std::max(scale, largest_of(groups.zero_point, count)) : scale;
 }
 
 /// Adds to `found` the number of NaNs and infinities among whole batches of values.

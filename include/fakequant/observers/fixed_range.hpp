@@ -22,7 +22,7 @@ class FixedRangeObserver {
                                     std::vector<double> upper)
       : range_{std::move(lower), std::move(upper)} {
     const detail::StandardFloats floats;
-    check_ranges(detail::check_scheme(kName, scheme));
+    check_ranges(detail::check_positive_scheme(kName, scheme));
     detail::fit_op(scheme, {range_.size()}, range_.least.data(), range_.most.data(), qparams_);
   }
 

@@ -70,7 +70,9 @@ class TrialLevels {
     scheme.rounding = Rounding::half_even;
     scheme.convention = Convention::onnx;
     // A tensor scale would need the ranges of all the other groups.
-    if (storage_of(scheme).has_tensor_scale) scheme.scale_rule = ScaleRule::fit;
+    if (!fits_tensor_scale(scheme)) return scheme;
+    scheme.scale_rule = ScaleRule::fit;
+    scheme.least_scale.reset();
     return scheme;
   }
 

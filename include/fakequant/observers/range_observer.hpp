@@ -96,7 +96,7 @@ class RangeObserver : protected ObservedRanges {
   friend Undo;
 
   FAKEQUANT_TAGGED explicit RangeObserver(const Scheme& scheme)
-      : ObservedRanges{check_scheme(Derived::kName, scheme)} {}
+      : ObservedRanges{check_positive_scheme(Derived::kName, scheme)} {}
 
   const Derived& derived() const { return static_cast<const Derived&>(*this); }
   const Bounds& chosen() const { return range_; }

@@ -40,8 +40,8 @@ struct CountingForward : LevelFormula<T> {
 
 FAKEQUANT_TAGGED inline Scheme bias_scheme(const char* op, const Shape& bias, const QParams& input,
                                            const QParams& weight) {
-  const Scheme& like = weight.scheme();
-  for (const Format* format : {&input.scheme().format, &like.format}) {
+  const Scheme& like = check_positive_scheme(op, weight.scheme());
+  for (const Format* format : {&check_positive_scheme(op, input.scheme()).format, &like.format}) {
     if (format->kind() == FormatKind::integer) continue;
     fail(op, {"an int32 bias goes with integer formats, got ", *format});
   }

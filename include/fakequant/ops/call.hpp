@@ -19,6 +19,7 @@
 #include "fakequant/kernels/fused.hpp"
 #include "fakequant/kernels/histogram.hpp"
 #include "fakequant/kernels/map.hpp"
+#include "fakequant/kernels/search.hpp"
 #include "fakequant/kernels/sum.hpp"
 #include "fakequant/ops/op.hpp"
 
@@ -123,6 +124,7 @@ class Call {
   template <class Stored>
   GroupOperands<T> params(const Scheme& scheme, const Stored* scale, const Stored* zero_point,
                           float tensor_scale = 1) {
+    check_rows(scheme);
     const bool usual = zero_point == nullptr || scheme.symmetry == Symmetry::symmetric;
     usual_zero_point_ = static_cast<T>(default_zero_point(scheme));
     return {LevelMap<T>(scheme, tensor_scale), param(converted(scale)),
@@ -145,13 +147,16 @@ class Call {
     const Layout& zero_points = viewed.zero_point.layout();
     check_scale_type(op_, check_scheme(op_, viewed.scheme), scales.type);
     const T* scale = group_values(scales, "scales");
-    check_scales(op_, viewed.scheme, scale, scales.size(), viewed.tensor_scale);
+    const float tensor_scale = tensor_scale_of(op_, viewed.scheme, viewed.tensor_scale);
+    check_scales(op_, viewed.scheme, scale, scales.size(), tensor_scale);
+    if (has_offset(viewed.scheme))
+      check_fits(zero_points.given ? zero_points.shape : Shape{0}, "offsets");
     const auto usual = static_cast<T>(default_zero_point(viewed.scheme));
     const T* zero_point =
         zero_points.size() > 0 ? group_values(zero_points, "zero points") : nullptr;
     check_zero_points(op_, viewed.scheme, zero_point != nullptr ? zero_point : &usual,
-                      zero_point != nullptr ? zero_points.size() : 1);
-    return params(viewed.scheme, scale, zero_point, viewed.tensor_scale);
+                      zero_point != nullptr || has_offset(viewed.scheme) ? zero_points.size() : 1);
+    return params(viewed.scheme, scale, zero_point, tensor_scale);
   }
 
   /// The same for an op that writes codes, which are whole numbers.
@@ -208,8 +213,8 @@ class Call {
     F formula(group.levels);
     if (overflow == Overflow::saturate && !empty()) {
       const double largest = info(y.tensor->type).largest_finite;
-      const T scale =
-          groups() == 1 ? *group.scale.values : largest_of(group.scale.values, groups());
+      const T scale = largest_parameter<T, T>(
+          group.levels, {group.scale.values, group.zero_point.values}, groups());
       if (formula.levels.may_overflow(scale, largest)) formula.levels.saturate_at(largest);
     }
     return run(formula, group, y);
@@ -227,8 +232,9 @@ class Call {
   template <class F, class... Operands>
   Fitted run_dynamic(const Scheme& scheme, bool keep, const Operands&... operands) {
     constexpr bool kForward = std::is_same_v<F, FakeQuantForward<T>>;
-    if (storage_of(scheme).has_tensor_scale || fused_chunk_size(plan_) == 0) {
-      const Fitted fitted = fit(scheme, ranges());
+    if (fits_tensor_scale(scheme) || is_searched(scheme) || scheme.nested ||
+        fused_chunk_size(plan_) == 0) {
+      const Fitted fitted = fit(scheme);
       const GroupOperands<T> group = params(scheme, fitted);
       if constexpr (kForward) {
         run_forward(group, operands...);
@@ -263,8 +269,22 @@ class Call {
             plan_.reorder<T>(kToRowMajor, totals.arrays[1], arena), counts.values[0]};
   }
 
+  /// For a scheme that is neither searched nor nested.
   Fitted fit(const Scheme& scheme, const Ranges<T>& ranges) {
     return fit_scheme(scheme, ranges.least, ranges.most, groups(), arena_);
+  }
+
+  /// The parameters that fit x, under any scheme.
+  FAKEQUANT_NOINLINE Fitted fit(const Scheme& scheme) {
+    check_rows(scheme);
+    if (!is_searched(scheme)) {
+      const Fitted fitted = fit(scheme, ranges());
+      store_nested(scheme, {fitted.scale, fitted.zero_point}, groups());
+      return fitted;
+    }
+    const Fitted fitted{room<float>(), room<float>(), 1};
+    search_scales<T>(scheme, *job_.inputs[0], options_.executor, fitted);
+    return fitted;
   }
 
  private:
@@ -304,6 +324,10 @@ class Call {
     }
   }
 
+  void check_rows(const Scheme& scheme) const {
+    if (scheme.nested) check_nested_rows(op_, scheme, *scheme.nested, shape());
+  }
+
   template <class Stored>
   const T* converted(const Stored* values) {
     if constexpr (std::is_same_v<Stored, T>) {
@@ -327,13 +351,13 @@ class Call {
   FAKEQUANT_NOINLINE Fitted run_fused_kernel(const Scheme& scheme, const Saturating<T>& saturating,
                                              bool keep) {
     start();
-    Fitted kept{nullptr, nullptr, 1};
-    if (keep) kept = {room<float>(), room<float>(), 1};
+    Fitted kept{nullptr, nullptr, scheme.tensor_scale.value_or(1)};
+    if (keep) kept = {room<float>(), room<float>(), kept.tensor_scale};
     run_fused(plan_, job_, saturating, RangeToScale(scheme), kept);
     finish();
     if (!keep) return kept;
     return {plan_.reorder<float>(kToRowMajor, kept.scale, arena_),
-            plan_.reorder<float>(kToRowMajor, kept.zero_point, arena_), 1};
+            plan_.reorder<float>(kToRowMajor, kept.zero_point, arena_), kept.tensor_scale};
   }
 
   StandardFloats floats_;

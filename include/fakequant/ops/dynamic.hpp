@@ -44,7 +44,9 @@ FAKEQUANT_TAGGED OutputOperand check_dynamic(Call<T>& call, const Scheme& scheme
   call.other_output(tensor_scale, "the tensor scale");
   check_float_or_double(call.op(), buffers.scale.layout(), "scales");
   check_float_or_double(call.op(), tensor_scale, "the tensor scale");
-  if (is_real(zero_point.type)) {
+  if (has_offset(scheme)) {
+    check_float_or_double(call.op(), zero_point, "offsets");
+  } else if (is_real(zero_point.type)) {
     check_float_or_double(call.op(), zero_point, "zero points that are not integers");
   } else {
     check_holds(call.op(), zero_point, "zero points", scheme.format.codes());
@@ -73,7 +75,7 @@ FAKEQUANT_BOUNDARY QParams dynamic_qparams_op(const Layout& x, const Scheme& sch
   constexpr const char* kOp = "dynamic_qparams";
   Call<T> call(kOp, x, check_scheme(kOp, scheme).granularity, options);
   QParams q;
-  deliver(call, scheme, call.fit(scheme, call.ranges()), {}, &q);
+  deliver(call, scheme, call.fit(scheme), {}, &q);
   return q;
 }
 FAKEQUANT_PREBUILT_OP(dynamic_qparams_op);
@@ -112,7 +114,7 @@ FAKEQUANT_BOUNDARY void moving_abs_max_op(const Layout& x, const Scheme& scheme,
                                           const Options& options) {
   constexpr const char* kOp = "moving_abs_max_fake_quant";
   const Layout& held = state.abs_max.layout();
-  Call<T> call(kOp, x, check_scheme(kOp, scheme).granularity, options);
+  Call<T> call(kOp, x, check_positive_scheme(kOp, scheme).granularity, options);
   if (scheme.symmetry != Symmetry::symmetric) {
     fail(kOp, {"an abs-max needs a symmetric scheme; use MovingAverageObserver for an affine one"});
   }

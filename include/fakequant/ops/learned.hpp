@@ -9,6 +9,7 @@
 #include "fakequant/formulas/estimator.hpp"
 #include "fakequant/ops/fake_quant.hpp"
 #include "fakequant/ops/learned_call.hpp"
+#include "fakequant/ops/learned_start.hpp"
 
 namespace fakequant {
 namespace detail {
@@ -51,6 +52,8 @@ struct RawGroups {
     for (int k = 0; k < E::kRaws && !finite; ++k) {
       if (!raw[k].shared) check_finite(op, raw[k].values, count, E::kLearned[k].plural);
     }
+    if (scheme.nested) check_whole_nests(op, scheme, *scheme.nested, "scales", count);
+    if (has_scale_settings(scheme)) store_learned(scheme, groups, count, reader.arena());
     if constexpr (!E::kGroupsAreValid) {
       check_scales(op, scheme, groups.scale, count, 1);
       check_zero_points(op, scheme, groups.zero_point, count);
@@ -85,57 +88,6 @@ void write_gradients(LearnedCall<T>& call, const RawGroups<T, E>& at, const Resu
   });
   if constexpr (K + 1 < E::kRaws)
     write_gradients<K + 1, Sums>(call, at, results, gradient_scale, targets);
-}
-
-/// For the first step of LSQ: the sum of the finite magnitudes, and how many there are.
-struct MeanMagnitude : Formula {
-  enum Output { kOutputs };
-  enum Sum { kMagnitudes, kValues, kSums };
-  static constexpr float kShrink = 1.0F / 32;  // keeps the sum of a batch from overflowing
-
-  template <class Io>
-  FAKEQUANT_FORMULA void apply(Io& io) const noexcept {
-    using V = typename Io::V;
-    const V size = magnitude(io.input(kX));
-    const auto finite = size < infinity<V>();
-    io.add(kMagnitudes, keep(finite, size * V(kShrink)));
-    io.add(kValues, keep(finite, V(kShrink)));
-  }
-};
-
-/// The Start of each group. With `shifts`, the zero point divides the levels as zero divides the
-/// range of x. A group of zeros has no size to go by, and most parameters would never recover from
-/// the least step, so its levels span [-1, 1].
-template <class T>
-const Start* starting_points(Call<T>& call, const Ranges<T>& ranges, const Scheme& scheme,
-                             bool shifts) {
-  using V = Number;
-  auto* starts = call.template room<Start>();
-  bool* blank = call.template room<bool>();
-  for (std::int64_t i = 0; i < call.groups(); ++i) {
-    blank[i] = ((V(ranges.least[i]) >= V(0)) & (V(ranges.most[i]) <= V(0))).set;
-    if (!blank[i]) continue;
-    ranges.least[i] = -1;
-    ranges.most[i] = 1;
-  }
-  const Fitted fitted = call.fit(scheme, ranges);
-  const Results results = call.run(MeanMagnitude());
-  for (std::int64_t i = 0; i < call.groups(); ++i) {
-    const V zero_point(shifts ? fitted.zero_point[i] : fixed_zero_point(scheme));
-    const V up = V(scheme.format.highest()) - zero_point;
-    const V down = zero_point - V(scheme.format.lowest());
-    const V steps = shifts || up.value <= 0 ? max(up, down) : up;
-    const V count(results.sums[MeanMagnitude::kValues][i]);
-    const V mean = count.value > 0 ? V(results.sums[MeanMagnitude::kMagnitudes][i]) / count : V(0);
-    const V wanted = blank[i] ? V(1) / steps : V(2) * mean / V(exact::square_root(steps.value));
-    const V scale = clamp(wanted, V(least_scale(scheme)), V(FLT_MAX));
-    const V least = min(V(range_end(ranges.least[i])), V(0));
-    const V most = max(V(range_end(ranges.most[i])), V(0));
-    const bool symmetric = scheme.symmetry == Symmetry::symmetric;
-    starts[i] = {scale.value, zero_point.value, max(V(0) - down * scale, least).value,
-                 min(up * scale, symmetric ? max(most, V(0) - least) : most).value};
-  }
-  return starts;
 }
 
 }  // namespace FAKEQUANT_ABI
@@ -210,9 +162,12 @@ FAKEQUANT_BOUNDARY bool initialize_op(const char* op, const Layout& x, const Par
     call.group_output(*targets[k], E::kLearned[k].plural);
     shifts = shifts || (optional && has_zero_point(params.scheme));
   }
+  const Scheme& scheme = params.scheme;
   const Ranges<T> ranges = call.ranges();
-  const Start* starts = starting_points(call, ranges, params.scheme, shifts);
-  const E estimator(params.scheme, params);
+  const Start* starts = scheme.signed_scales || has_offset(scheme) || is_searched(scheme)
+                            ? fitted_starts(call, scheme)
+                            : starting_points(call, ranges, scheme, shifts);
+  const E estimator(scheme, params);
   auto* values = call.template room<double>();
   for (int k = 0; k < E::kRaws; ++k) {
     for (std::int64_t i = 0; i < call.groups(); ++i)

@@ -12,10 +12,12 @@ namespace fakequant {
 
 /// The step in use is max(|scale|, the scheme's least scale). The zero point in use is rounded and
 /// clamped to the format. Gradients pass straight through the floor, the rounding and the clamp.
+/// Signed scales keep their sign, and offsets are not rounded to whole numbers. Both are stored as
+/// the scheme says, and gradients pass straight through that too.
 struct LsqParams {
   Scheme scheme;
   AnyView scale;
-  AnyView zero_point = {};  ///< for LSQ+, with an affine scheme
+  AnyView zero_point = {};  ///< for LSQ+, with an affine scheme; or the offsets
   /// Multiplies both parameter gradients. By default 1 / sqrt(group size * highest level).
   std::optional<double> gradient_scale = {};
 };
@@ -31,7 +33,7 @@ struct LsqGradients {
 };
 
 /// Inside the range: dx = dy, dy/ds = round(x / s) - x / s, dy/dz = 0. Outside it: dx = 0,
-/// dy/ds = q - z, dy/dz = -s.
+/// dy/ds = q - z, dy/dz = -s. For an offset, x is taken less the offset, and dy/dz = 1 outside.
 template <>
 struct experimental::Estimator<LsqParams> : detail::EstimatorBase {
   enum { kScale, kZeroPoint, kRaws };
@@ -44,10 +46,14 @@ struct experimental::Estimator<LsqParams> : detail::EstimatorBase {
   float least_scale;
   float lowest_zero_point;
   float highest_zero_point = lowest_zero_point;
+  bool is_signed;
+  bool has_offset;
 
   Estimator(const Scheme& scheme, const LsqParams& params)
       : least_scale(detail::least_scale(scheme)),
-        lowest_zero_point(detail::fixed_zero_point(scheme)) {
+        lowest_zero_point(detail::fixed_zero_point(scheme)),
+        is_signed(scheme.signed_scales),
+        has_offset(detail::has_offset(scheme)) {
     if (params.zero_point.layout().size() == 0) return;
     lowest_zero_point = static_cast<float>(scheme.format.lowest());
     highest_zero_point = static_cast<float>(scheme.format.highest());
@@ -59,10 +65,10 @@ struct experimental::Estimator<LsqParams> : detail::EstimatorBase {
   }
 
   static const Scheme& scheme(const char* op, const LsqParams& params) {
-    if (params.zero_point.layout().size() > 0 && !detail::has_zero_point(params.scheme)) {
+    if (params.zero_point.layout().size() > 0 && !detail::has_shift(params.scheme)) {
       detail::fail(op, {"'", params.scheme, "' has no zero point to learn"});
     }
-    return detail::check_learnable(op, params.scheme);
+    return detail::check_learnable(op, params.scheme, true);
   }
 
   static double gradient_scale(const char* op, const LsqParams& params, const Shape& whole,
@@ -79,8 +85,9 @@ struct experimental::Estimator<LsqParams> : detail::EstimatorBase {
   template <class V>
   FAKEQUANT_FORMULA detail::Group<V> group(const V* raw) const noexcept {
     const V whole = round_half_even(raw[kZeroPoint]);
-    return {max(magnitude(raw[kScale]), V(least_scale)),
-            clamp(whole, V(lowest_zero_point), V(highest_zero_point)) + V(0)};
+    return {is_signed ? raw[kScale] : max(magnitude(raw[kScale]), V(least_scale)),
+            has_offset ? raw[kZeroPoint]
+                       : clamp(whole, V(lowest_zero_point), V(highest_zero_point)) + V(0)};
   }
 
   template <class T>
@@ -88,7 +95,8 @@ struct experimental::Estimator<LsqParams> : detail::EstimatorBase {
     return detail::LsqBackward<T>(levels);
   }
 
-  FAKEQUANT_FORMULA static Number gradient(int k, const GroupSums& at) noexcept {
+  FAKEQUANT_FORMULA Number gradient(int k, const GroupSums& at) const noexcept {
+    if (k == kZeroPoint ? has_offset : is_signed) return at.sums[k] * at.gradient_scale;
     if (k == kZeroPoint) return (Number(0) - at.sums[k]) * at.group.scale * at.gradient_scale;
     return at.sums[k] * at.gradient_scale * select(at.raw[k] < Number(0), Number(-1), Number(1));
   }
@@ -102,13 +110,14 @@ FAKEQUANT_ESTIMATOR_OP(lsq, Lsq);
 FAKEQUANT_PREBUILT_ESTIMATOR(LsqParams);
 
 /// Writes the paper's first step, 2 mean|x| / sqrt(highest level), for each group. If asked for
-/// zero points, it places them as min-max calibration would, and counts levels from there.
+/// zero points, it places them as min-max calibration would, and counts levels from there. With
+/// signed scales, offsets or a search, it writes the parameters that fit x.
 template <class X>
 FAKEQUANT_TAGGED void lsq_initialize(const X& x, const Scheme& scheme, const AnyOutput& scale,
                                      const AnyOutput& zero_point = {},
                                      const Options& options = {}) {
   constexpr const char* kOp = "lsq_initialize";
-  detail::initialize<LsqParams>(kOp, x, detail::check_learnable(kOp, scheme), options, scale,
+  detail::initialize<LsqParams>(kOp, x, detail::check_learnable(kOp, scheme, true), options, scale,
                                 zero_point);
 }
 

@@ -21,8 +21,8 @@ struct Parameter {
 
 namespace detail {
 
-/// It learns each of the estimator's arrays, but a `Learned::kIfAffine` only under an affine
-/// scheme.
+/// It learns each of the estimator's arrays, but a `Learned::kIfAffine` only under a scheme
+/// with zero points or offsets.
 template <class Params>
 class LearnedQuantizer : public QuantizerBase<LearnedQuantizer<Params>> {
  public:
@@ -156,7 +156,7 @@ class LearnedQuantizer : public QuantizerBase<LearnedQuantizer<Params>> {
   /// How many of the arrays it learns. One that only affine schemes have must be the last.
   std::size_t count() const {
     return E::kRaws -
-           (E::kLearned[E::kRaws - 1].kind == Learned::kIfAffine && !has_zero_point(scheme()));
+           (E::kLearned[E::kRaws - 1].kind == Learned::kIfAffine && !has_shift(scheme()));
   }
 
   static std::string gradient_name(std::size_t k) {

@@ -175,6 +175,10 @@ struct Register<float> {
     return extreme<Highest>(a, swap_neighbours(a))[0];
   }
 
+  FAKEQUANT_REGISTER Type pick_of_eight(const float* eight, Type index) noexcept {
+    return permute(index, load(eight));
+  }
+
   FAKEQUANT_REGISTER Type pick_of_four(const float* four, const std::int32_t* indices) noexcept {
     typedef float Four __attribute__((vector_size(16), aligned(1), may_alias));  // NOLINT
     Type twice;

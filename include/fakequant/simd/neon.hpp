@@ -104,6 +104,12 @@ struct Register<float> {
     return real(vtstq_u32(vdupq_n_u32(set), Bits{1, 2, 4, 8} << first));
   }
 
+  FAKEQUANT_REGISTER Type pick_of_eight(const float* eight, Type index) noexcept {
+    const auto* bytes = reinterpret_cast<const std::uint8_t*>(eight);
+    const uint8x16x2_t entries{{vld1q_u8(bytes), vld1q_u8(bytes + 16)}};
+    return vreinterpretq_f32_u8(vqtbl2q_u8(entries, byte_numbers(vreinterpretq_u32_f32(index))));
+  }
+
   FAKEQUANT_REGISTER Type lookup(const float* table, int size, Type index) noexcept {
     const Bits at = vcvtq_u32_f32(index);
     if (size > 16) return Type{table[at[0]], table[at[1]], table[at[2]], table[at[3]]};

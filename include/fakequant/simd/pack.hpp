@@ -114,6 +114,10 @@ struct Pack {
   FAKEQUANT_SIMD friend Pack lookup(const float* table, int size, const Pack& index) noexcept {
     return {kRaw, R::lookup(table, size, index.r[I])...};
   }
+  /// `eight[i]`, for float lanes whose bits are an integer i below 8.
+  FAKEQUANT_SIMD friend Pack pick_of_eight(const float* eight, const Pack& index) noexcept {
+    return {kRaw, R::pick_of_eight(eight, index.r[I])...};
+  }
 
   template <bool Highest>
   FAKEQUANT_SIMD T extreme_lane() const noexcept {

@@ -1,0 +1,154 @@
+// From a scale or an offset that is wanted to one that can be stored.
+#pragma once
+
+#include <algorithm>
+#include <cfloat>
+
+#include "fakequant/core/parameter_checks.hpp"
+#include "fakequant/formulas/small_float.hpp"
+
+namespace fakequant::detail::FAKEQUANT_ABI {
+
+/// A ScaleStorage, with a scheme's limits, as constants.
+class ScaleStore {
+ public:
+  FAKEQUANT_NOINLINE ScaleStore(const Scheme& scheme, const ScaleStorage& storage)
+      : kind_(storage.kind),
+        raises_(kind_ == ScaleStorage::kPowerOfTwo ||
+                info(scheme.scale_rule).storage.kind == ScaleStorage::kPowerOfTwo),
+        takes_zero_(takes_zero_scales(scheme)),
+        has_tensor_scale_(storage.has_tensor_scale),
+        least_(least_scale(scheme)),
+        of_zeros_(bits_of(least_) == 0 ? 0 : std::max(least_, kUsualLeastScale)),
+        tensor_scale_(scheme.tensor_scale.value_or(1)) {
+    if (kind_ == ScaleStorage::kExponent) {
+      // A stored exponent multiplies an integer that has first been divided by its top binade.
+      if (scheme.format.kind() == FormatKind::integer)
+        exponent_shift_ = exponent_of(scheme.format.highest());
+      least_ = of_zeros_ =
+          static_cast<float>(storage.least * power_of_two<double>(-exponent_shift_));
+    }
+    if (kind_ != ScaleStorage::kSmallFloat) return;
+    small_float_ = SmallFloat<float>(storage.format);
+    most_ = raises_ ? small_float_.top_binade : static_cast<float>(largest_value(storage.format));
+  }
+
+  /// Chooses the tensor scale under which `abs_max` needs the largest stored scale, and returns it.
+  float fit_tensor_scale(float abs_max, float highest_level) {
+    using V = One<float>;
+    // The bounds keep the largest step finite, and the reciprocal of the smallest.
+    const V least(least_ >= small_float_.least_normal ? 0x1p-120F : kLeastTensorScale);
+    return tensor_scale_ =
+               clamp(V(abs_max) / (V(most_) * V(highest_level)), least, V(kMostTensorScale)).value;
+  }
+
+  /// The stored scale that stands for the wanted one. `zeros` marks groups that hold only zero.
+  template <class V>
+  FAKEQUANT_FORMULA V operator()(const V& wanted, const typename V::Mask& zeros) const noexcept {
+    const bool small = kind_ == ScaleStorage::kSmallFloat;
+    V size = has_tensor_scale_ ? magnitude(wanted) / V(tensor_scale_) : magnitude(wanted);
+    size = max(size, select(zeros, V(of_zeros_), V(least_)));
+    if (raises_) {
+      const V power = power_below(size);
+      size = power + keep(power < size, power);
+    }
+    return small || takes_zero_ ? with_sign_of(nearest_size(size), wanted) + V(0) : size;
+  }
+
+  /// The nearest stored value of either sign, which for an offset is all that there is to do.
+  template <class V>
+  FAKEQUANT_FORMULA V nearest(const V& wanted) const noexcept {
+    return with_sign_of(nearest_size(min(magnitude(wanted), V(FLT_MAX))), wanted) + V(0);
+  }
+
+  FAKEQUANT_FORMULA bool needs_limit() const noexcept {
+    return kind_ == ScaleStorage::kFloat || kind_ == ScaleStorage::kPowerOfTwo;
+  }
+
+  /// Lowers a stored scale to this limit, unless the storage has a largest value of its own.
+  template <class V>
+  FAKEQUANT_FORMULA V limited(const V& scale, const V& limit) const noexcept {
+    if (kind_ == ScaleStorage::kFloat) return clamp(scale, V(0) - limit, limit);
+    return kind_ == ScaleStorage::kPowerOfTwo ? min(scale, power_below(limit)) : scale;
+  }
+
+  /// The bit pattern of a scale that is stored as an exponent or a small float.
+  int code(float scale) const {
+    if (kind_ != ScaleStorage::kSmallFloat)
+      return exponent_of(exact_double(scale)) + 127 + exponent_shift_;
+    return static_cast<int>(small_float_.encode(One<float>(scale)).value);
+  }
+
+  /// The reverse of `code`. It is NaN for a pattern that is no number.
+  float value(int code) const {
+    if (kind_ == ScaleStorage::kSmallFloat) return small_float_.decode(One<float>(code)).value;
+    if (code == 255) return quiet_nan<One<float>>().value;
+    return exact::convert<float>(power_of_two<double>(code - 127 - exponent_shift_));
+  }
+
+ private:
+  /// A subnormal float has no reciprocal, and becomes zero.
+  template <class V>
+  FAKEQUANT_FORMULA V nearest_size(const V& size) const noexcept {
+    const V normal = keep(size >= V(FLT_MIN), size);
+    return kind_ == ScaleStorage::kSmallFloat ? small_float_.round(min(normal, V(most_))) : normal;
+  }
+
+  ScaleStorage::Kind kind_;
+  bool raises_;  // to a power of two
+  bool takes_zero_;
+  bool has_tensor_scale_;
+  int exponent_shift_ = 0;
+  float least_;
+  float of_zeros_;
+  float most_ = 0;
+  float tensor_scale_;
+  SmallFloat<float> small_float_;
+};
+
+/// A scheme's NestedScales, as constants.
+class NestStore {
+ public:
+  NestStore(const Scheme& scheme, const NestedScales& nested)
+      : outer_(scheme, storage_of(scheme)),
+        groups_(nested.groups),
+        lowest_(static_cast<float>(nested.codes.qmin)),
+        highest_(static_cast<float>(nested.codes.qmax)),
+        least_(static_cast<float>(storage_of(scheme).least)) {}
+
+  int groups() const noexcept { return groups_; }
+
+  /// The outer scale that puts the peak of one nest's wanted values on the farthest code.
+  FAKEQUANT_NOINLINE float outer(const float* wanted) const noexcept {
+    using V = One<float>;
+    const V share = V(peak_of(wanted, groups_)) / V(-lowest_ > highest_ ? lowest_ : highest_);
+    // The upper bound keeps the product with any code finite.
+    const V size = keep(magnitude(share) > V(0), clamp(magnitude(share), V(least_), V(0x1p119F)));
+    return outer_.nearest(with_sign_of(size, share)).value;
+  }
+
+  /// The stored value that is nearest to the wanted one, or so many codes further on.
+  template <class V>
+  FAKEQUANT_FORMULA V operator()(const V& wanted, const V& outer, float further) const noexcept {
+    const V code = round_half_even(wanted / select(outer == V(0), infinity<V>(), outer));
+    return clamp(code + V(further), V(lowest_), V(highest_)) * outer + V(0);
+  }
+
+  /// Replaces the wanted values of whole nests with the stored ones.
+  FAKEQUANT_NOINLINE void store(float* values, std::int64_t count) const noexcept {
+    using V = One<float>;
+    for (float* nest = values; nest < values + count; nest += groups_) {
+      const V shared(outer(nest));
+      for (int i = 0; i < groups_; ++i) nest[i] = (*this)(V(nest[i]), shared, 0).value;
+    }
+  }
+
+ private:
+  ScaleStore outer_;
+  int groups_;
+  float lowest_;
+  float highest_;
+  float least_;
+};
+
+}  // namespace fakequant::detail::FAKEQUANT_ABI

@@ -1,0 +1,85 @@
+// Where an estimator's training starts, from a first tensor.
+#pragma once
+
+#include <algorithm>
+#include <cfloat>
+#include <cstdint>
+
+#include "fakequant/formulas/estimator.hpp"
+#include "fakequant/ops/op.hpp"
+
+namespace fakequant::detail::FAKEQUANT_ABI {
+
+/// For the first step of LSQ: the sum of the finite magnitudes, and how many there are.
+struct MeanMagnitude : Formula {
+  enum Output { kOutputs };
+  enum Sum { kMagnitudes, kValues, kSums };
+  static constexpr float kShrink = 1.0F / 32;  // keeps the sum of a batch from overflowing
+
+  template <class Io>
+  FAKEQUANT_FORMULA void apply(Io& io) const noexcept {
+    using V = typename Io::V;
+    const V size = magnitude(io.input(kX));
+    const auto finite = size < infinity<V>();
+    io.add(kMagnitudes, keep(finite, size * V(kShrink)));
+    io.add(kValues, keep(finite, V(kShrink)));
+  }
+};
+
+/// The Start of each group. With `shifts`, the zero point divides the levels as zero divides the
+/// range of x. A group of zeros has no size to go by, and most parameters would never recover from
+/// the least step, so its levels span [-1, 1].
+template <class T>
+const Start* starting_points(Call<T>& call, const Ranges<T>& ranges, const Scheme& scheme,
+                             bool shifts) {
+  using V = Number;
+  auto* starts = call.template room<Start>();
+  bool* blank = call.template room<bool>();
+  for (std::int64_t i = 0; i < call.groups(); ++i) {
+    blank[i] = ((V(ranges.least[i]) >= V(0)) & (V(ranges.most[i]) <= V(0))).set;
+    if (!blank[i]) continue;
+    ranges.least[i] = -1;
+    ranges.most[i] = 1;
+  }
+  const Fitted fitted = call.fit(scheme, ranges);
+  const Results results = call.run(MeanMagnitude());
+  for (std::int64_t i = 0; i < call.groups(); ++i) {
+    const V zero_point(shifts ? fitted.zero_point[i] : fixed_zero_point(scheme));
+    const V up = V(scheme.format.highest()) - zero_point;
+    const V down = zero_point - V(scheme.format.lowest());
+    const V steps = shifts || up.value <= 0 ? max(up, down) : up;
+    const V count(results.sums[MeanMagnitude::kValues][i]);
+    const V mean = count.value > 0 ? V(results.sums[MeanMagnitude::kMagnitudes][i]) / count : V(0);
+    const V wanted = blank[i] ? V(1) / steps : V(2) * mean / V(exact::square_root(steps.value));
+    const V scale = clamp(wanted, V(least_scale(scheme)), V(FLT_MAX));
+    const V least = min(V(range_end(ranges.least[i])), V(0));
+    const V most = max(V(range_end(ranges.most[i])), V(0));
+    const bool symmetric = scheme.symmetry == Symmetry::symmetric;
+    starts[i] = {scale.value, zero_point.value, max(V(0) - down * scale, least).value,
+                 min(up * scale, symmetric ? max(most, V(0) - least) : most).value};
+  }
+  return starts;
+}
+
+/// The same for a scheme with signs, offsets or a search, whose fit is the start. A scale of zero
+/// would get no gradient, so it becomes the least of its nest, or else one that spans [-1, 1].
+template <class T>
+const Start* fitted_starts(Call<T>& call, const Scheme& scheme) {
+  auto* starts = call.template room<Start>();
+  const Fitted fitted = call.fit(scheme);
+  const int in_nest = scheme.nested ? scheme.nested->groups : 1;
+  const double reach = std::max(-scheme.format.lowest(), scheme.format.highest());
+  for (std::int64_t first = 0; first < call.groups(); first += in_nest) {
+    double least = 0;
+    for (std::int64_t i = first; i < first + in_nest; ++i) {
+      const double scale = fitted.scale[i];
+      if (scale != 0 && (least == 0 || std::abs(scale) < std::abs(least))) least = scale;
+    }
+    if (least == 0) least = std::min<double>((Number(1) / Number(reach)).value, FLT_MAX);
+    for (std::int64_t i = first; i < first + in_nest; ++i)
+      starts[i] = {fitted.scale[i] != 0 ? fitted.scale[i] : least, fitted.zero_point[i], 0, 0};
+  }
+  return starts;
+}
+
+}  // namespace fakequant::detail::FAKEQUANT_ABI
