@@ -24,3 +24,17 @@ python_env() {
   source "$folder/bin/activate"
   pip install --quiet --disable-pip-version-check "$@"
 }
+
+# Sets LLAMA_CPP to the folder of llama.cpp's programs. Unless it names one already, that is
+# conda-forge's build, installed under build/llama.cpp.
+llama_cpp() {
+  [[ -z ${LLAMA_CPP:-} ]] || return 0
+  local prefix
+  prefix=$(realpath -m "${FAKEQUANT_BUILD_DIR:-build}/llama.cpp")
+  export LLAMA_CPP=$prefix/bin
+  [[ ! -x $LLAMA_CPP/llama-perplexity ]] || return 0
+  command -v micromamba >/dev/null ||
+    { echo "Install micromamba, or set LLAMA_CPP to the folder of llama.cpp's programs." >&2; exit 1; }
+  echo "Installing llama.cpp"
+  micromamba create --quiet --yes -p "$prefix" -c conda-forge 'llama.cpp=9222=cpu*' >/dev/null
+}
