@@ -1,8 +1,10 @@
 // One whole comparison: every scheme on every tensor, with one tensor in memory at a time.
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 #include <cstddef>
+#include <cstdint>
 #include <filesystem>
 #include <functional>
 #include <new>
@@ -34,18 +36,29 @@ inline Tensor load_tensor(const Source& source, const Settings& settings) {
 }
 
 /// One entry for each candidate, or none if the tensor has nothing to measure.
-inline std::vector<Sums> measure_tensor(Measurer measurer, const std::string& name,
+inline std::vector<Sums> measure_tensor(const Source& source, std::uint64_t stream,
+                                        const Settings& settings,
                                         const std::vector<Candidate>& candidates, Log& log,
                                         const std::function<void()>& before_each) {
-  if (measurer.non_finite_count() > 0) log.left_out(name, measurer.non_finite_count());
-  if (!measurer.has_signal()) {
-    log.skipped(name, "has no value but zero");
-    return {};
-  }
-  std::vector<Sums> sums;
-  for (const Candidate& candidate : candidates) {
-    before_each();
-    sums.push_back(measurer.measure(candidate.scheme));
+  std::vector<Sums> sums(candidates.size());
+  bool first = true;
+  for (const bool own_magnitude : {false, true}) {
+    const auto is_due = [&](const Candidate& each) {
+      return minds_magnitude(each.scheme) == own_magnitude;
+    };
+    if (std::none_of(candidates.begin(), candidates.end(), is_due)) continue;
+    Measurer measurer(load_tensor(source, settings), settings, stream, own_magnitude);
+    if (std::exchange(first, false) && measurer.non_finite_count() > 0)
+      log.left_out(source.full_name(), measurer.non_finite_count());
+    if (!measurer.has_signal()) {
+      log.skipped(source.full_name(), "has no value but zero");
+      return {};
+    }
+    for (std::size_t i = 0; i < candidates.size(); ++i) {
+      if (!is_due(candidates[i])) continue;
+      before_each();
+      sums[i] = measurer.measure(candidates[i].scheme);
+    }
   }
   return sums;
 }
@@ -76,8 +89,7 @@ inline void measure_sources(std::vector<Source> sources, const Settings& setting
       log.keep(results.errors.emplace_back(name + " was not measured: " + cause));
     };
     try {
-      add_tensor({name, measure_tensor({load_tensor(source, settings), settings, index}, name,
-                                       results.candidates, log, advance)},
+      add_tensor({name, measure_tensor(source, index, settings, results.candidates, log, advance)},
                  results);
     } catch (const std::bad_alloc&) {
       give_up(

@@ -64,7 +64,7 @@ class DriftMeter {
   /// `quantized` is the tensor under `q`, as a matrix of this shape.
   Movement measure(const std::vector<float>& quantized, const fq::Shape& shape,
                    const fq::QParams& q) const {
-    if (corner_weight_ > 0 && shape[1] == columns_) {
+    if (corner_weight_ > 0 && shape[1] == columns_ && !q.scheme().nested) {
       const auto corner = fq::view(corner_.values.data(), corner_.shape);
       const Movement movement =
           follow(corner_, fq::dynamic_qparams(corner, q.scheme()), corner_weight_);
@@ -91,14 +91,18 @@ class DriftMeter {
     const std::int64_t width = std::min(block[1], shape[1]);
     const double least = least_range(q);
     const double levels = q.scheme().format.highest() - q.scheme().format.lowest();
+    const auto lowest_level = static_cast<float>(q.scheme().format.lowest());
     const auto highest_level = static_cast<float>(q.scheme().format.highest());
+    const bool has_offset = q.scheme().symmetry == fq::Symmetry::offset;
     for (std::int64_t row = 0; row < shape[0]; ++row) {
       const float* values = quantized.data() + row * shape[1];
       auto group = static_cast<std::size_t>(row / block[0] * q.grid()[1]);
       for (std::int64_t first = 0; first < shape[1]; first += width, ++group) {
         const float scale = q.scale()[group] * q.tensor_scale();
-        const float highest = (highest_level - q.zero_point()[group]) * scale;
-        if (levels * scale < least) continue;
+        const float top = scale < 0 ? lowest_level : highest_level;
+        const float shift = q.zero_point()[group];
+        const float highest = has_offset ? top * scale + shift : (top - shift) * scale;
+        if (levels * std::abs(scale) < least) continue;
         for (std::int64_t i = first; i < std::min(first + width, shape[1]); ++i) {
           if (values[i] < highest) visit(values[i], group);
         }
@@ -133,6 +137,9 @@ class DriftMeter {
     });
     fq::Scheme scheme = q.scheme();
     scheme.granularity = fq::per_channel(1);
+    if (scheme.nested) scheme.scale_type.reset();  // the products are only floats
+    scheme.nested.reset();
+    if (scheme.scale_rule == fq::ScaleRule::search) scheme.scale_rule = fq::ScaleRule::fit;
     return follow(sample, {scheme, std::move(scales), std::move(zero_points), q.tensor_scale()},
                   static_cast<double>(movable) / static_cast<double>(runs));
   }

@@ -50,10 +50,11 @@ inline void add_scheme_flags(CLI::App& app, Settings& settings) {
            "and NaNs), eXmYfinite (with none), e4m3fn, e4m3fnuz, e5m2fnuz,\n"
            "e2m1fn, e2m3fn, e3m2fn, nf4, nvfp4, and mxfp8, mxfp8_e5m2,\n"
            "mxfp6, mxfp6_e3m2, mxfp4 and mxint8, each with an optional\n"
-           "scale rule: mxfp4:floor, :ceil, :rceil or :even");
+           "scale rule: mxfp4:floor, :ceil, :rceil or :even. Or any\n"
+           "text of parse_scheme, such as gguf:q4_k or 'int4 scale_type half'");
   add_list(app, "-g,--granularity", settings.granularities,
            "tensor, channel (first axis), column, token (last axis),\n"
-           "group:N, block:RxC. MX and NVFP4 keep their own groups");
+           "group:N, block:RxC. A format may have groups of its own");
   add_list(app, "-r,--rounding", settings.roundings,
            "half_even, half_away, half_up, floor, ceil, toward_zero,\nstochastic, all");
 }

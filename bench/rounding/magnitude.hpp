@@ -4,7 +4,10 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <stdexcept>
 #include <vector>
+
+#include "fakequant/core/scheme.hpp"
 
 namespace rounding {
 
@@ -29,8 +32,14 @@ class Standardizer {
   double second_;
 };
 
-/// The values at the standard magnitude, with NaN for each that is not finite.
-inline std::vector<float> standardized(std::vector<float> values) {
+/// Whether a scheme has limits or storage of its own, and so is measured on the values as they are.
+inline bool minds_magnitude(const fakequant::Scheme& scheme) {
+  return scheme.scale_type || scheme.tensor_scale ||
+         (scheme.scale_rule != fakequant::ScaleRule::nvfp4 && scheme.least_scale > 0.0F);
+}
+
+/// The values at the standard magnitude or at their own, with NaN for each that is not finite.
+inline std::vector<float> to_measure(std::vector<float> values, bool own_magnitude) {
   float largest = 0;
   for (float& x : values) {
     if (std::isfinite(x)) {
@@ -39,7 +48,10 @@ inline std::vector<float> standardized(std::vector<float> values) {
       x = std::numeric_limits<float>::quiet_NaN();
     }
   }
-  if (largest > 0)
+  // Doubles that a float cannot hold were read at the standard magnitude.
+  if (own_magnitude && largest > 0 && std::ilogb(largest) >= kStandardExponent)
+    throw std::invalid_argument("its values lie outside the range that stored scales are for");
+  if (largest > 0 && !own_magnitude)
     std::transform(values.begin(), values.end(), values.begin(), Standardizer(largest));
   return values;
 }

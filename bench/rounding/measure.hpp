@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "fakequant/ops/dynamic.hpp"
+#include "fakequant/ops/pack.hpp"
 #include "rounding/drift.hpp"
 #include "rounding/magnitude.hpp"
 #include "rounding/results.hpp"
@@ -25,22 +26,11 @@ inline fq::Shape matrix_shape(const Tensor& tensor, const fq::Scheme& scheme) {
   return {tensor.size() / columns, columns};
 }
 
-/// Codes, scales and zero points together.
-inline double stored_bits(const fq::QParams& q, std::int64_t values) {
-  const fq::Scheme& scheme = q.scheme();
-  const double code_bits = scheme.format.bits();
-  const fq::detail::ScaleStorage& storage = fq::detail::storage_of(scheme);
-  const double zero_point_bits = scheme.symmetry == fq::Symmetry::affine ? code_bits : 0;
-  return code_bits * static_cast<double>(values) +
-         (storage.bits + zero_point_bits) * static_cast<double>(q.scale().size()) +
-         (storage.has_tensor_scale ? 32 : 0);
-}
-
 class Measurer {
  public:
   /// NaNs and infinities are left out of the scales and of every figure.
-  Measurer(Tensor tensor, const Settings& settings, std::uint64_t stream)
-      : tensor_{tensor.shape, standardized(std::move(tensor.values))},
+  Measurer(Tensor tensor, const Settings& settings, std::uint64_t stream, bool own_magnitude)
+      : tensor_{tensor.shape, to_measure(std::move(tensor.values), own_magnitude)},
         finite_(tensor_.values),
         noise_{settings.seed, stream, 0} {
     if (!has_signal()) return;
@@ -62,8 +52,8 @@ class Measurer {
     const fq::QParams q = fq::dynamic_qparams(x, scheme);
     fq::fake_quant(x, q, result, at_step(noise_, 0));
     Sums sums = error_sums();
-    sums.bits =
-        stored_bits(q, tensor_.size()) * finite_.count / static_cast<double>(tensor_.size());
+    const auto size = static_cast<double>(tensor_.size());
+    sums.bits = std::round(fq::bits_per_weight(scheme, shape) * size) * finite_.count / size;
     if (drift_) {
       const Movement movement = drift_->measure(result_, shape, q);
       sums.moved = movement.actual;

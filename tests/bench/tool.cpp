@@ -136,7 +136,8 @@ TEST_CASE("an exact result is charted without a bad coordinate") {
 TEST_CASE("bad requests are refused by name before anything is measured") {
   const Scratch scratch;
   const std::string good = fixture("float32.npy");
-  check_fails({"-f", "int4,fp9"}, 1, "--format fp9: unknown format");
+  check_fails({"-f", "int4,fp9"}, 1,
+              "--format fp9: parse_scheme: 'fp9' is no known word; the nearest");
   check_fails({"-f", "int1"}, 1, "symmetric 1-bit");
   check_fails({"-f", "int33"}, 1, "from 1 to 32 bits");
   check_fails({"-g", "group:0"}, 1, "--granularity group:0");
@@ -162,4 +163,32 @@ TEST_CASE("an output never replaces a file of tensors") {
   check_fails({"--csv", scratch.write("w.npy", bytes)}, 1, "named like a file of tensors");
   CHECK(file_bytes(input) == bytes);
   CHECK(file_bytes(scratch.path("w.npy")) == bytes);
+}
+
+TEST_CASE("any text of parse_scheme is a format, whose bits count its scales as they are stored") {
+  const Scratch scratch;
+  const std::string file = save_one(scratch, normal_values(1024), {2, 512});
+  const json rows =
+      schemes({file, "-f", "GGUF:Q4_0,gguf:q4_1,gguf:q6_k,int[-7,7] channel scale_type e4m3", "-r",
+               "half_even,stochastic"});
+  REQUIRE(rows.size() == 8);
+  const double bits[] = {4.5, 5, 6.5625, 4 + 8.0 / 512};
+  for (std::size_t i = 0; i < 4; ++i) {
+    CHECK(number(rows[2 * i], "bits_per_value") == bits[i]);
+    CHECK(number(rows[2 * i], "sqnr_db") > 16);
+    CHECK_THAT(number(rows[2 * i + 1], "drift"), WithinAbs(0, 0.3));
+  }
+  CHECK(rows[6]["granularity"] == "per_channel(0)");
+  check_fails({"-f", "int4 floor"}, 1, "the rounding mode goes in --rounding");
+  check_fails({"-g", "channel floor"}, 1, "unknown granularity");
+}
+
+TEST_CASE("a stored scale is measured at the tensor's own magnitude") {
+  const Scratch scratch;
+  std::vector<float> values = normal_values(64);
+  for (float& value : values) value *= 1e-9F;
+  const json rows = schemes(
+      {save_one(scratch, values, {64}), "-f", "gguf:q8_0,int8", "-g", "tensor", "-r", "half_even"});
+  CHECK(number(rows.at(0), "sqnr_db") == 0);  // no half is that small
+  CHECK(number(rows.at(1), "sqnr_db") > 40);
 }
