@@ -57,7 +57,8 @@ def main() -> None:
     arguments = parser.parse_args()
     today, release = arguments.today, arguments.release
     try:
-        cases = list(filter(re.compile(arguments.filter).search, today.cases))
+        shared = [case for case in today.cases if case in release.cases]
+        cases = list(filter(re.compile(arguments.filter).search, shared))
     except re.error as error:
         parser.error(f"--filter is not a regular expression: {error}")
     if not cases:

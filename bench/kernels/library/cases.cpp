@@ -118,6 +118,19 @@ void add_sizes(Cases& all) {
                             lsq(fq::symmetric(fq::qint4, fq::per_group(-1, 32)))));
 }
 
+/// bench/against_release also compiles this file with headers that have no such schemes.
+void add_gguf([[maybe_unused]] Cases& all) {
+#if __has_include(<fakequant/core/parse_scheme.hpp>)
+  const fq::Shape shape{1024, 1024};
+  for (const std::string name : {"q4_0", "q4_1", "q5_0", "q5_1", "q8_0", "tq2_0", "mxfp4", "iq4_nl",
+                                 "iq4_xs", "q2_k", "q3_k", "q4_k", "q5_k", "q6_k"}) {
+    const fq::Scheme scheme = fq::parse_scheme("gguf:" + name);
+    all.push_back(beside_copy("4MiB/gguf/forward/" + name, shape, dense(shape), forward(scheme)));
+    all.push_back(beside_copy("4MiB/gguf/dynamic/" + name, shape, dense(shape), dynamic(scheme)));
+  }
+#endif
+}
+
 void add_types_and_shapes(Cases& all) {
   for (const auto& [size, side] : {std::pair{"/1M", 1024}, std::pair{"/16M", 4096}}) {
     const fq::Shape shape{side, side};
@@ -190,6 +203,7 @@ Case two_threads(const std::string& name, const fq::Shape& shape) {
 Cases list_cases() {
   Cases all;
   add_sizes(all);
+  add_gguf(all);
   add_types_and_shapes(all);
   all.push_back(small_call());
   all.push_back(two_threads("two_threads/4MiB", {1024, 1024}));
