@@ -6,7 +6,6 @@ The three copies take each batch in turn. The report gives held-out perplexities
 from __future__ import annotations
 
 import argparse
-import codecs
 import copy
 import math
 import statistics
@@ -15,6 +14,7 @@ from pathlib import Path
 
 import fakequant_torch as fq
 import torch
+from fakequant_torch._text import MAX_TEXT_BYTES, read_text
 from torch import Tensor, nn
 from torch.nn.utils import parametrize
 from torchao.quantization import quantize_
@@ -30,7 +30,6 @@ SCHEME = fq.Scheme(
     scale_rule=fq.ScaleRule.half_range,
     convention=fq.Convention.pytorch,
 )
-MAX_TEXT_BYTES = 16 * 2**20
 MAX_LOSS_GAP = 0.005
 
 
@@ -64,22 +63,6 @@ def prepared(model: GPT2LMHeadModel) -> GPT2LMHeadModel:
             blocks.set_submodule(name, linear)
     blocks.requires_grad_(True)
     return model.eval()
-
-
-def read_text(path: Path) -> str:
-    """UTF-8, or UTF-16 with a byte order mark, with any line endings."""
-    with path.open("rb") as file:
-        data = file.read(MAX_TEXT_BYTES + 1)
-    if len(data) > MAX_TEXT_BYTES:
-        raise ValueError(f"it is over the limit of {MAX_TEXT_BYTES // 2**20} MiB")
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = data.decode("utf-16" if wide else "utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise ValueError(f"byte {error.start} is not {error.encoding}; save it as UTF-8") from None
-    if "\0" in text:
-        raise ValueError("it holds NUL bytes, and so is not UTF-8 text")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def split(tokens: list[int], context: int) -> tuple[Tensor, Tensor]:
@@ -170,7 +153,9 @@ def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
     )
-    parser.add_argument("text", type=Path, help="a text file of at most 16 MiB")
+    parser.add_argument(
+        "text", type=Path, help=f"a text file of at most {MAX_TEXT_BYTES >> 20} MiB"
+    )
     parser.add_argument("--model", default="distilbert/distilgpt2", help="a GPT-2: name or folder")
     parser.add_argument("--steps", type=int, default=64, help="of each training")
     parser.add_argument("--batch", type=int, default=1, help="windows in a step")

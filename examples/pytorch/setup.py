@@ -6,7 +6,8 @@ from pathlib import Path
 from setuptools import setup
 from torch.utils.cpp_extension import BuildExtension, CppExtension
 
-fakequant = Path(os.environ.get("FAKEQUANT_INCLUDE_DIR", "../../include")).resolve()
+# In the repository `include` is a link to the library's headers, and in an sdist a copy of them.
+fakequant = Path(os.environ.get("FAKEQUANT_INCLUDE_DIR", "include")).resolve()
 eigen = Path(os.environ.get("EIGEN3_INCLUDE_DIR", "/usr/include/eigen3")).resolve()
 if not (fakequant / "fakequant/fakequant.hpp").is_file():
     raise SystemExit(f"fakequant's headers are not in {fakequant}: set FAKEQUANT_INCLUDE_DIR")
@@ -15,10 +16,10 @@ if not (eigen / "Eigen/Core").is_file():
 
 extension = CppExtension(
     "fakequant_torch._C",
-    ["src/ops.cpp"],
+    ["src/kernels.cpp", "src/ops.cpp", "src/parameters.cpp", "src/deploy.cpp"],
     include_dirs=[str(fakequant), str(eigen)],
-    depends=[str(header) for header in fakequant.rglob("*.hpp")],
-    define_macros=[("TORCH_TARGET_VERSION", "0x020a000000000000")],
+    depends=[str(path) for folder in (fakequant, Path("src")) for path in folder.rglob("*.hpp")],
+    define_macros=[("TORCH_TARGET_VERSION", "0x020a000000000000"), ("FAKEQUANT_COMPILED", None)],
     extra_compile_args=["-O2", "-g0", "-fvisibility=hidden"],
     py_limited_api=True,
 )

@@ -27,6 +27,8 @@ CASES = {
     "mx": ("dynamic_fake_quant", fq.mx(fq.float4_e2m1fn), [], []),
     "lsq": ("lsq", SYMMETRIC, [channels(0.1, 0.3), None], [None]),
     "lsq_plus": ("lsq", AFFINE, [channels(0.1, 0.3), channels(4, 9)], [0.5]),
+    "tqt": ("tqt", SYMMETRIC, [channels(-1, 2)], []),
+    "pact": ("pact", AFFINE, [channels(1, 2), channels(-2, -1)], []),
     "dsq": ("dsq", AFFINE, [channels(0.1, 0.5), channels(1, 2), channels(-2, -1)], []),
     "dsq_symmetric": ("dsq", SYMMETRIC, [torch.tensor(0.2), channels(1, 2), None], []),
 }
@@ -43,7 +45,7 @@ each_dense_layout = pytest.mark.parametrize("layout", ["contiguous", "channels_l
 
 def leaves(case, x):
     name, _, parameters, _ = CASES[case]
-    if name in ("lsq", "dsq"):
+    if name in ("lsq", "dsq", "tqt", "pact"):
         parameters = [p if p is None else p.clone().requires_grad_() for p in parameters]
     return [x.detach().requires_grad_(), *parameters]
 

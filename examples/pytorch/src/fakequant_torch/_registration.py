@@ -15,10 +15,15 @@ ops = torch.ops.fakequant
 
 
 def save_inputs(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
-    """Every op takes its tensors, then the scheme (its only list), then any other settings."""
+    """Every op takes its tensors, then the scheme (its only list), any settings, and the seed."""
     tensors = [type(value) for value in inputs].index(list)
-    ctx.save_for_backward(*inputs[:tensors])
-    ctx.settings = inputs[tensors:]
+    ctx.save_for_backward(*inputs[:tensors], inputs[-1])
+    ctx.settings = inputs[tensors:-1]
+
+
+def saved_inputs(ctx: Any) -> tuple[Any, ...]:
+    *tensors, seed = ctx.saved_tensors
+    return *tensors, *ctx.settings, seed
 
 
 def only_needed(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
@@ -40,10 +45,10 @@ def register_straight_through(forward_op: Any, backward_op: Any) -> None:
     """Only x gets a gradient. The backward masks dy, and so is its own derivative."""
 
     def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
-        return only_needed(ctx, backward_op(dy, *ctx.saved_tensors, *ctx.settings))
+        return only_needed(ctx, backward_op(dy, *saved_inputs(ctx)))
 
     def double_backward(ctx: Any, ddx: Tensor) -> tuple[Tensor | None, ...]:
-        return only_needed(ctx, backward_op(ddx, *ctx.saved_tensors[1:], *ctx.settings))
+        return only_needed(ctx, backward_op(ddx, *saved_inputs(ctx)[1:]))
 
     register(forward_op, like_x, backward)
     register(backward_op, lambda dy, x, *_: torch.empty_like(x), double_backward)
@@ -53,7 +58,7 @@ def register_learned(forward_op: Any, backward_op: Any, parameters: int) -> None
     """x and the parameters after it get gradients, all from one pass."""
 
     def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
-        return only_needed(ctx, *backward_op(dy, *ctx.saved_tensors, *ctx.settings))
+        return only_needed(ctx, *backward_op(dy, *saved_inputs(ctx)))
 
     def fake_gradients(dy: Tensor, x: Tensor, *rest: Any) -> tuple[Tensor, ...]:
         shapes = [(0,) if p is None else p.shape for p in rest[:parameters]]
@@ -70,6 +75,8 @@ register_straight_through(ops.fake_quant, ops.fake_quant_backward)
 register_straight_through(ops.dynamic_fake_quant, ops.dynamic_fake_quant_backward)
 register_learned(ops.lsq, ops.lsq_backward, parameters=2)
 register_learned(ops.dsq, ops.dsq_backward, parameters=3)
+register_learned(ops.tqt, ops.tqt_backward, parameters=1)
+register_learned(ops.pact, ops.pact_backward, parameters=2)
 
 
 @torch.library.register_fake(ops.dynamic_qparams.default)

@@ -2,29 +2,60 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from dataclasses import replace
+from typing import NamedTuple, Sequence
 
+import torch
 from torch import Tensor
 
 from ._registration import ops
-from .scheme import Scheme
+from .scheme import Rounding, Scheme, decode_scheme
 
 
 class QParams(NamedTuple):
     scale: Tensor
-    zero_point: Tensor
+    zero_point: Tensor  # under Symmetry.offset, the offsets
+
+
+def parse_scheme(text: str) -> Scheme:
+    """The scheme that `to_string` wrote, or that words such as "gguf:q4_k" name."""
+    try:
+        return decode_scheme(ops._parse_scheme(text))
+    except RuntimeError as error:  # as which the stable ABI passes on every error
+        raise ValueError(str(error)) from None
+
+
+def to_string(scheme: Scheme) -> str:
+    """Text that `parse_scheme` reads back, here and in C++."""
+    return str(ops._scheme_text(scheme.encode()))
+
+
+def bits_per_weight(scheme: Scheme, shape: Sequence[int]) -> float:
+    """What a tensor of this shape takes for each element, with its scales as they are stored."""
+    return float(ops._bits_per_weight(scheme.encode(), list(shape)))
+
+
+def with_tensor_scale(scheme: Scheme, *tensors: Tensor) -> Scheme:
+    """An NVFP4 scheme, under the one tensor scale that fits all of these tensors."""
+    free = replace(scheme, tensor_scale=None).encode()
+    return replace(scheme, tensor_scale=max(ops._tensor_scale(x.detach(), free) for x in tensors))
+
+
+def _seed(scheme: Scheme) -> Tensor | None:
+    """Noise follows from PyTorch's generator, which activation checkpointing rewinds."""
+    return torch.randint(2**62, ()) if scheme.rounding is Rounding.stochastic else None
 
 
 def fake_quant(
     x: Tensor, scheme: Scheme, scale: Tensor, zero_point: Tensor | None = None
 ) -> Tensor:
     """(clamp(round(x / s) + z, qmin, qmax) - z) * s. Only x gets a gradient, where not clipped."""
-    return ops.fake_quant(x, scale, zero_point, scheme.encode())
+    return ops.fake_quant(x, scale, zero_point, scheme.encode(), _seed(scheme))
 
 
 def dynamic_fake_quant(x: Tensor, scheme: Scheme) -> Tensor:
     """`fake_quant` with the parameters that fit x, in one pass where the groups are small."""
-    return ops.dynamic_fake_quant(x, scheme.encode())
+    return ops.dynamic_fake_quant(x, scheme.encode(), _seed(scheme))
 
 
 def dynamic_qparams(x: Tensor, scheme: Scheme) -> QParams:
@@ -40,11 +71,21 @@ def lsq(
     gradient_scale: float | None = None,
 ) -> Tensor:
     """Learned step size quantization; LSQ+ with an affine scheme and a zero point."""
-    return ops.lsq(x, scale, zero_point, scheme.encode(), gradient_scale)
+    return ops.lsq(x, scale, zero_point, scheme.encode(), gradient_scale, _seed(scheme))
 
 
 def dsq(
     x: Tensor, scheme: Scheme, alpha: Tensor, upper: Tensor, lower: Tensor | None = None
 ) -> Tensor:
     """Differentiable soft quantization, with a learned range and a learned softness in (0, 1)."""
-    return ops.dsq(x, alpha, upper, lower, scheme.encode())
+    return ops.dsq(x, alpha, upper, lower, scheme.encode(), _seed(scheme))
+
+
+def tqt(x: Tensor, scheme: Scheme, log2_threshold: Tensor) -> Tensor:
+    """Trained quantization thresholds, whose steps are powers of two."""
+    return ops.tqt(x, log2_threshold, scheme.encode(), _seed(scheme))
+
+
+def pact(x: Tensor, scheme: Scheme, upper: Tensor, lower: Tensor | None = None) -> Tensor:
+    """A learned clipping range. `lower` is for an affine scheme."""
+    return ops.pact(x, upper, lower, scheme.encode(), _seed(scheme))

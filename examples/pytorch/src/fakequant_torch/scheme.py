@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import struct
+from dataclasses import dataclass, field
 from enum import Enum
 from typing import Sequence
+
+# These two are those of scheme_code.hpp, which describes the list that `Scheme.encode` makes.
+_MORE = -(2**40)
+_UNSET = _MORE - 1
 
 
 class Symmetry(Enum):
     symmetric = 0
     affine = 1
+    offset = 2
 
 
 class ScaleRule(Enum):
@@ -21,6 +27,15 @@ class ScaleRule(Enum):
     mx_rceil = 5
     mx_even = 6
     nvfp4 = 7
+    peak = 8
+    search = 9
+
+
+class ScaleType(Enum):
+    half = 0
+    bfloat16 = 1
+    e4m3 = 2
+    e8m0 = 3
 
 
 class Rounding(Enum):
@@ -30,11 +45,19 @@ class Rounding(Enum):
     floor = 3
     ceil = 4
     toward_zero = 5
+    stochastic = 6
 
 
 class Convention(Enum):
     onnx = 0
     pytorch = 1
+    pytorch_float_zero_point = 2
+    megengine = 3
+    megengine_lsq = 4
+    megengine_tqt = 5
+    mqbench_dsq = 6
+    paddle = 7
+    tensorflow = 8
 
 
 class FloatSpecials(Enum):
@@ -66,9 +89,28 @@ class FloatFormat:
     exponent_bits: int
     mantissa_bits: int
     specials: FloatSpecials = FloatSpecials.none
+    bias: int | None = None  # by default the usual one
 
     def encode(self) -> list[int]:
         return [1, self.exponent_bits, self.mantissa_bits, self.specials.value]
+
+
+@dataclass(frozen=True)
+class Codebook:
+    """From 2 to 256 rising levels, which are rounded to float32."""
+
+    levels: tuple[float, ...]
+
+    def encode(self) -> list[int]:
+        return [2, 0, len(self.levels) - 1, 0]
+
+
+@dataclass(frozen=True)
+class NestedScales:
+    """Each scale is one of the codes times an outer scale, which so many groups share."""
+
+    groups: int
+    codes: IntFormat
 
 
 qint4, quint4 = IntFormat(-8, 7), IntFormat(0, 15)
@@ -116,20 +158,50 @@ def per_block(extents: Sequence[int]) -> Granularity:
     return Granularity(GranularityKind.block, -len(extents), tuple(extents))
 
 
+def _bits(value: float) -> int:
+    return int(struct.unpack("I", struct.pack("f", value))[0])
+
+
+def _float(bits: int) -> float:
+    return float(struct.unpack("f", struct.pack("I", bits))[0])
+
+
 @dataclass(frozen=True)
 class Scheme:
-    format: IntFormat | FloatFormat
+    format: IntFormat | FloatFormat | Codebook
     granularity: Granularity = Granularity()
     symmetry: Symmetry = Symmetry.symmetric
     scale_rule: ScaleRule = ScaleRule.fit
     rounding: Rounding = Rounding.half_even
     convention: Convention = Convention.onnx
+    least_scale: float | None = None
+    scale_type: ScaleType | None = None
+    signed_scales: bool = False
+    nested: NestedScales | None = None
+    tensor_scale: float | None = None
+    # The end of the code is made in advance, since torch.compile cannot trace a float's bits.
+    _more: tuple[int, ...] = field(default=(), init=False, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        nested = self.nested
+        more = [
+            self.format.bias if isinstance(self.format, FloatFormat) else None,
+            None if self.least_scale is None else _bits(self.least_scale),
+            None if self.scale_type is None else self.scale_type.value,
+            1 if self.signed_scales else None,
+            *([nested.groups, nested.codes.qmin, nested.codes.qmax] if nested else [None] * 3),
+            None if self.tensor_scale is None else _bits(self.tensor_scale),
+            *(map(_bits, self.format.levels) if isinstance(self.format, Codebook) else ()),
+        ]
+        if any(number is not None for number in more):
+            object.__setattr__(self, "_more", (_MORE, *(_UNSET if n is None else n for n in more)))
 
     def encode(self) -> list[int]:
         """The scheme as an op takes it, and as a traced graph holds it."""
         groups = self.granularity
         settings = self.symmetry, self.scale_rule, self.rounding, self.convention, groups.kind
-        return [*self.format.encode(), *(s.value for s in settings), groups.axis, *groups.block]
+        numbers = [*self.format.encode(), *(s.value for s in settings), groups.axis]
+        return [*numbers, *groups.block, *self._more]
 
 
 def mx(element: IntFormat | FloatFormat, rule: ScaleRule = ScaleRule.mx_floor) -> Scheme:
@@ -145,5 +217,34 @@ def nvfp4() -> Scheme:
 
 
 def decode_granularity(code: Sequence[int]) -> Granularity:
-    kind, axis, *block = code[8:]
+    kind, axis, *block = code[8 : code.index(_MORE) if _MORE in code else None]
+    if GranularityKind(kind) is GranularityKind.block:
+        return per_block(block)
     return Granularity(GranularityKind(kind), axis, tuple(block))
+
+
+def decode_scheme(code: Sequence[int]) -> Scheme:
+    """The scheme of a list that the C++ library made."""
+    kind, first, second, specials, symmetry, rule, rounding, convention = code[:8]
+    more = code[code.index(_MORE) + 1 :]
+    bias, least, scale_type, signed, groups, _, _, tensor_scale = (
+        None if number == _UNSET else number for number in more[:8]
+    )
+    formats: list[IntFormat | FloatFormat | Codebook] = [
+        IntFormat(first, second),
+        FloatFormat(first, second, FloatSpecials(specials), bias),
+        Codebook(tuple(map(_float, more[8:]))),
+    ]
+    return Scheme(
+        formats[kind],
+        decode_granularity(code),
+        Symmetry(symmetry),
+        ScaleRule(rule),
+        Rounding(rounding),
+        Convention(convention),
+        least_scale=None if least is None else _float(least),
+        scale_type=None if scale_type is None else ScaleType(scale_type),
+        signed_scales=signed is not None,
+        nested=None if groups is None else NestedScales(groups, IntFormat(*more[5:7])),
+        tensor_scale=None if tensor_scale is None else _float(tensor_scale),
+    )

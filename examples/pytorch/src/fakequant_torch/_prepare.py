@@ -1,0 +1,138 @@
+"""Giving a model's weights their quantizers, by the names of their layers."""
+
+from __future__ import annotations
+
+from fnmatch import fnmatchcase
+from typing import Callable, Iterator, Mapping, NamedTuple, Protocol, Tuple, Union
+
+from torch import Tensor, nn
+from torch.nn.utils import parametrize
+
+from ._fallback import block_size, gguf_type, scheme_for_rows
+from .functional import bits_per_weight, parse_scheme, to_string
+from .modules import DynamicQuantizer, Quantizer, as_scheme
+from .scheme import Scheme
+
+MakeQuantizer = Callable[[Scheme, Tensor], Quantizer]
+Rule = Union[Scheme, str, Tuple[Union[Scheme, str], MakeQuantizer], None]
+LAYER_TYPES = (nn.Linear, nn.Embedding, nn.Conv1d, nn.Conv2d, nn.Conv3d)
+
+
+class Layer(NamedTuple):
+    """A module that has a weight, with that weight in float and its quantizer, if it has one."""
+
+    name: str
+    module: nn.Module
+    weight: Tensor
+    quantizer: Quantizer | None
+
+
+class Target(Protocol):
+    def check(self, model: nn.Module, layers: list[Layer]) -> None:
+        """Raises a ValueError if the model could not be exported with these quantizers."""
+
+
+class Outcome(NamedTuple):
+    scheme: Scheme | None  # None if the weight stays float
+    bits: float  # for each weight, with the scales
+    note: str
+
+
+class Report(dict):
+    """The Outcome of each layer, by its name. It prints as a table."""
+
+    def __str__(self) -> str:
+        width = max(map(len, self), default=0)
+        return "\n".join(
+            f"{name:{width}}  {bits:5.2f} bits  {short_name(scheme)}{note and f' ({note})'}"
+            for name, (scheme, bits, note) in self.items()
+        )
+
+
+def short_name(scheme: Scheme | None) -> str:
+    if scheme is None:
+        return "float"
+    name = gguf_type(scheme)
+    return name if name and parse_scheme(f"gguf:{name}") == scheme else to_string(scheme)
+
+
+def layers_of(model: nn.Module) -> Iterator[Layer]:
+    """Every module whose weight is a matrix or has more axes, under each of its names."""
+    for name, module in model.named_modules(remove_duplicate=False):
+        weight, quantizer = module._parameters.get("weight"), None
+        if parametrize.is_parametrized(module, "weight"):
+            steps = module.parametrizations.weight
+            if len(steps) != 1 or not isinstance(steps[0], Quantizer):
+                raise ValueError(f"the weight of {name} has a parametrization that is no quantizer")
+            weight, quantizer = steps.original, steps[0]
+        if weight is not None and weight.dim() >= 2:
+            yield Layer(name, module, weight, quantizer)
+
+
+def choose(tied: list[Layer], pattern: str | None, rule: Rule) -> tuple[Quantizer | None, str]:
+    """The quantizer of a weight that these layers share, and what there is to say about it."""
+    if rule is None:
+        return None, "no rule matches" if pattern is None else f"by the rule {pattern!r}"
+    for layer in tied:
+        if not isinstance(layer.module, LAYER_TYPES):
+            return None, f"the layout of a {type(layer.module).__name__} is unknown"
+    given, make = rule if isinstance(rule, tuple) else (rule, DynamicQuantizer)
+    wanted, weight = as_scheme(given), tied[0].weight
+    scheme = scheme_for_rows(wanted, weight.shape[-1])
+    note = f"{block_size(wanted)} does not divide rows of {weight.shape[-1]}"
+    return scheme and make(scheme, weight.detach()), "" if scheme == wanted else note
+
+
+def check_model(model: nn.Module, layers: list[Layer], rules: Mapping[str, Rule]) -> None:
+    for name, parameter in model.named_parameters():
+        if parameter.device.type != "cpu":
+            raise ValueError(
+                f"{name} is on {parameter.device}, and fakequant's ops run on the CPU alone; "
+                "call model.cpu() first"
+            )
+    for layer in layers:
+        if layer.quantizer is not None:
+            raise ValueError(f"{layer.name} has a quantizer already")
+    for pattern in rules:
+        if not any(fnmatchcase(layer.name, pattern) for layer in layers):
+            some = ", ".join(layer.name for layer in layers[:3])
+            raise ValueError(f"the rule {pattern!r} matches no layer; the first are {some}")
+
+
+def prepare(model: nn.Module, rules: Mapping[str, Rule], target: Target | None = None) -> Report:
+    """Quantizes, in place, the weight of each layer whose name matches a pattern such as "*_proj".
+
+    A rule is a scheme or its text; or that with a class, as in ("int4", LsqQuantizer); or None, for
+    float. The first that matches counts. Layers that share a weight share its quantizer. A target
+    checks that it could export the result. If anything is refused, the model is left as it was.
+    """
+    layers = list(layers_of(model))
+    check_model(model, layers, rules)
+    by_weight: dict[int, list[Layer]] = {}
+    for layer in layers:
+        by_weight.setdefault(id(layer.weight), []).append(layer)
+
+    report, planned = Report(), []
+    for tied in by_weight.values():
+        first = tied[0]
+        pattern = next((p for p in rules if any(fnmatchcase(t.name, p) for t in tied)), None)
+        try:
+            quantizer, note = choose(tied, pattern, None if pattern is None else rules[pattern])
+        except (ValueError, RuntimeError) as error:
+            raise ValueError(f"{first.name}, by the rule {pattern!r}: {error}") from None
+        scheme = None if quantizer is None else quantizer.scheme
+        bits = bits_per_weight(scheme, first.weight.shape) if scheme else 8 * first.weight.itemsize
+        for layer in tied:
+            report[layer.name] = Outcome(
+                scheme, bits, note if layer is first else f"tied to {first.name}"
+            )
+            planned.append(layer._replace(quantizer=quantizer))
+    if target is not None:
+        target.check(model, planned)
+
+    for _, module, _, quantizer in planned:
+        if quantizer is not None and not parametrize.is_parametrized(module, "weight"):
+            quantizer.train(module.training)
+            # `unsafe` only skips a trial forward, which an observer would count as a step.
+            parametrize.register_parametrization(module, "weight", quantizer, unsafe=True)
+    return report

@@ -1,0 +1,100 @@
+"""A tokenizer as llama.cpp takes it: byte-level BPE, with a way to split text that it knows."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+from gguf import GGUFWriter, TokenType
+from tokenizers import Tokenizer
+from transformers import AutoTokenizer
+from transformers.utils import cached_file
+
+LLAMA_3_WORDS = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}"
+    r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+BYTES = {"type": "ByteLevel", "add_prefix_space": False}
+# llama.cpp's name for each way to split text: its steps, and whether a word that is a token skips
+# the merges.
+SPLITTERS: dict[str, tuple[list[dict[str, Any]], bool]] = {
+    "gpt-2": ([{**BYTES, "use_regex": True}], False),
+    "smollm": (
+        [{"type": "Digits", "individual_digits": True}, {**BYTES, "use_regex": True}],
+        False,
+    ),
+    "llama-bpe": (
+        [
+            {
+                "type": "Split",
+                "pattern": {"Regex": LLAMA_3_WORDS},
+                "behavior": "Isolated",
+                "invert": False,
+            },
+            {**BYTES, "use_regex": False},
+        ],
+        True,
+    ),
+}
+
+
+def splitter_name(description: dict[str, Any]) -> str:
+    model, splitter = description["model"], description["pre_tokenizer"] or {}
+    affixes = model.get("continuing_subword_prefix") or model.get("end_of_word_suffix")
+    if model["type"] != "BPE" or model["byte_fallback"] or affixes:
+        raise ValueError("its tokenizer is not byte-level BPE")
+    if description["normalizer"] is not None:
+        raise ValueError("its tokenizer normalizes text, which llama.cpp's BPE does not")
+    for token in description["added_tokens"]:
+        if token["lstrip"] or token["rstrip"] or token["single_word"]:
+            raise ValueError(f"its token {token['content']!r} depends on the spaces around it")
+    steps = splitter.get("pretokenizers", [splitter])
+    steps = [{key: step[key] for key in step if key != "trim_offsets"} for step in steps]
+    for name, known in SPLITTERS.items():
+        if (steps, model["ignore_merges"]) == known:
+            return name
+    raise ValueError(f"its tokenizer splits text in none of the ways {', '.join(SPLITTERS)}")
+
+
+class Vocabulary:
+    """It follows tokenizer.json itself, since transformers' classes replace parts of that."""
+
+    def __init__(self, source: str, size: int) -> None:
+        path = cached_file(source, "tokenizer.json", _raise_exceptions_for_missing_entries=False)
+        if path is None:
+            raise ValueError(f"{source} has no tokenizer.json")
+        self.tokenizer = Tokenizer.from_file(path)
+        self.tokenizer.no_truncation()
+        self.tokenizer.no_padding()
+        self.description = json.loads(self.tokenizer.to_str())
+        self.splitter = splitter_name(self.description)
+        self.settings = AutoTokenizer.from_pretrained(source)
+        self.size = size
+        if max(self.tokenizer.get_vocab().values()) >= size:
+            raise ValueError(f"its tokenizer has more tokens than the model's {size}")
+        plain = self.tokenizer.encode("a", add_special_tokens=False).ids
+        marked = self.tokenizer.encode("a").ids
+        self.adds_start = marked != plain
+        if self.adds_start and marked != [self.settings.bos_token_id, *plain]:
+            raise ValueError("its tokenizer adds other tokens to a text than the start token")
+
+    def write(self, writer: GGUFWriter) -> None:
+        tokens = [self.tokenizer.id_to_token(i) for i in range(self.size)]
+        kinds = [TokenType.UNUSED if token is None else TokenType.NORMAL for token in tokens]
+        for added in self.description["added_tokens"]:
+            kinds[added["id"]] = TokenType.CONTROL if added["special"] else TokenType.USER_DEFINED
+        writer.add_tokenizer_model("gpt2")
+        writer.add_tokenizer_pre(self.splitter)
+        writer.add_token_list([token or f"[PAD{i}]" for i, token in enumerate(tokens)])
+        writer.add_token_types(kinds)
+        writer.add_token_merges([" ".join(pair) for pair in self.description["model"]["merges"]])
+        writer.add_add_bos_token(self.adds_start)
+        for role in ("bos", "eos", "unk", "pad"):
+            number = getattr(self.settings, f"{role}_token_id")
+            if number is not None and number < self.size:
+                getattr(writer, f"add_{role}_token_id")(number)
+        template = self.settings.chat_template
+        if isinstance(template, dict):
+            template = [{"name": name, "template": text} for name, text in template.items()]
+        if template:
+            writer.add_chat_template(template)

@@ -1,0 +1,169 @@
+"""The quantizers as modules. Each is made from a scheme and a first tensor, and is then ready."""
+
+from __future__ import annotations
+
+from typing import Any, Callable, ClassVar
+
+import torch
+from torch import Tensor, distributed, nn
+
+from . import functional
+from ._registration import ops
+from .functional import QParams, parse_scheme, to_string
+from .scheme import ScaleRule, Scheme, decode_scheme
+
+
+def as_scheme(scheme: Scheme | str) -> Scheme:
+    return parse_scheme(scheme) if isinstance(scheme, str) else scheme
+
+
+class Quantizer(nn.Module):
+    """The base of the others. Their parameters keep their precision in a 16-bit model."""
+
+    def __init__(self, scheme: Scheme | str) -> None:
+        super().__init__()
+        self.scheme = as_scheme(scheme)
+
+    def deployed(self, x: Tensor) -> tuple[Scheme, QParams]:
+        """The arguments with which `fake_quant` gives this module's result for x, in evaluation."""
+        raise NotImplementedError
+
+    def extra_repr(self) -> str:
+        return to_string(self.scheme)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
+        def keeping_type(tensor: Tensor) -> Tensor:
+            result = fn(tensor)
+            return result if result.dtype == tensor.dtype else tensor.to(result.device)
+
+        return super()._apply(keeping_type, recurse)
+
+
+class DynamicQuantizer(Quantizer):
+    """Fits its scales to each tensor that it is given, and so has no state."""
+
+    def __init__(self, scheme: Scheme | str, x: Tensor | None = None) -> None:
+        super().__init__(scheme)
+        if x is not None:
+            functional.bits_per_weight(self.scheme, x.shape)  # refuses what x cannot take
+
+    def forward(self, x: Tensor) -> Tensor:
+        return functional.dynamic_fake_quant(x, self.scheme)
+
+    def deployed(self, x: Tensor) -> tuple[Scheme, QParams]:
+        scheme = self.scheme
+        if scheme.scale_rule is ScaleRule.nvfp4 and scheme.tensor_scale is None:
+            scheme = functional.with_tensor_scale(scheme, x)
+        return scheme, functional.dynamic_qparams(x, scheme)
+
+
+# Times this, the least of several rows of ends is the row that spans them all.
+_SIDES = torch.tensor([1.0, -1.0], dtype=torch.float64, device="cpu")
+
+
+@torch.library.custom_op("fakequant::_observe", mutates_args=["ends"])
+def _observe(
+    x: Tensor, ends: Tensor, scheme: list[int], decay: float, training: bool
+) -> tuple[Tensor, Tensor]:
+    """Moves the ends toward those of x on all ranks, and returns their scales and zero points."""
+    step = None
+    # A forward that activation checkpointing repeats within the backward is no new step.
+    if training and torch._C._current_graph_task_id() == -1:
+        step = (
+            ops._ranges(x, scheme) if x.numel() else ends.new_full(ends.shape, torch.inf) * _SIDES
+        )
+        if step.shape != ends.shape:
+            raise ValueError(
+                f"FakeQuantize holds {len(ends)} groups, which cannot become {len(step)}; for "
+                "groups that change from call to call, use DynamicQuantizer"
+            )
+        if distributed.is_available() and distributed.is_initialized():
+            step *= _SIDES
+            distributed.all_reduce(step, distributed.ReduceOp.MIN)
+            step *= _SIDES
+    moved, scale, zero_point = ops._average_ranges(ends, step, scheme, decay)
+    if step is not None:
+        ends.copy_(moved)
+    return scale.flatten(), zero_point.flatten()
+
+
+@_observe.register_fake
+def _(x: Tensor, ends: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
+    scale = ends.new_empty(len(ends), dtype=torch.float32)
+    return scale, torch.empty_like(scale)
+
+
+class FakeQuantize(Quantizer):
+    """Follows each group's range with a moving average, in training. All ranks share each step."""
+
+    ends: Tensor
+
+    def __init__(self, scheme: Scheme | str, x: Tensor, decay: float = 0.9) -> None:
+        super().__init__(scheme)
+        self.decay = decay
+        self.register_buffer("ends", ops._ranges(x.detach(), self.scheme.encode()))
+        self.deployed(x)  # refuses a bad decay, and a first tensor with no finite value
+
+    def forward(self, x: Tensor) -> Tensor:
+        return functional.fake_quant(x, self.scheme, *self._qparams(x, self.training))
+
+    def deployed(self, x: Tensor) -> tuple[Scheme, QParams]:
+        return self.scheme, self._qparams(x, training=False)
+
+    def _qparams(self, x: Tensor, training: bool) -> QParams:
+        return QParams(*_observe(x.detach(), self.ends, self.scheme.encode(), self.decay, training))
+
+
+class _Learned(Quantizer):
+    """`names` are the op's learned arguments. The last is None if the scheme has no use for it."""
+
+    estimator: ClassVar[str]
+    names: ClassVar[tuple[str, ...]]
+
+    def __init__(self, scheme: Scheme | str, x: Tensor) -> None:
+        super().__init__(scheme)
+        first = ops._first_parameters(x.detach(), self.estimator, self.scheme.encode())
+        grid = self.scheme.granularity.grid_shape(x.shape)
+        for i, name in enumerate(self.names):
+            values = nn.Parameter(first[i].reshape(grid).clone()) if i < len(first) else None
+            self.register_parameter(name, values)
+
+    def forward(self, x: Tensor) -> Tensor:
+        learned = [getattr(self, name) for name in self.names]
+        return getattr(functional, self.estimator)(x, self.scheme, *learned)
+
+    def deployed(self, x: Tensor) -> tuple[Scheme, QParams]:
+        learned = [parameter.detach() for parameter in self.parameters()]
+        arrays = [*learned, None, None][:3]
+        scale, zero_point, code = ops._learned_qparams(
+            *arrays, self.estimator, self.scheme.encode()
+        )
+        return decode_scheme(code), QParams(scale, zero_point)
+
+
+class LsqQuantizer(_Learned):
+    """Learns `scale`; and `zero_point` too, under a scheme with zero points or offsets."""
+
+    estimator = "lsq"
+    names = ("scale", "zero_point")
+
+
+class TqtQuantizer(_Learned):
+    """Learns `log2_threshold`."""
+
+    estimator = "tqt"
+    names = ("log2_threshold",)
+
+
+class PactQuantizer(_Learned):
+    """Learns `upper`; and `lower` too, under an affine scheme."""
+
+    estimator = "pact"
+    names = ("upper", "lower")
+
+
+class DsqQuantizer(_Learned):
+    """Learns `alpha` and `upper`; and `lower` too, under an affine scheme."""
+
+    estimator = "dsq"
+    names = ("alpha", "upper", "lower")

@@ -1,0 +1,124 @@
+// A scheme as the list of integers that the ops take. scheme.py writes and reads the same list.
+#pragma once
+
+#include <torch/headeronly/util/Exception.h>
+
+#include <algorithm>
+#include <cstdint>
+#include <cstring>
+#include <fakequant/fakequant.hpp>
+#include <vector>
+
+namespace fakequant_torch {
+
+namespace fq = fakequant;
+using Integers = std::vector<std::int64_t>;
+
+// The list starts with these, and then has the extents of a group.
+enum { kFormat, kFirst, kSecond, kSpecials, kSymmetry, kRule, kRounding, kOrder, kKind, kAxis };
+
+// It may go on with kMore and these, and then with the levels of a codebook. Floats are given by
+// their bits, and kUnset stands for a setting that is left out.
+enum {
+  kBias,
+  kLeastScale,
+  kScaleType,
+  kSigned,
+  kNestedGroups,
+  kNestedMin,
+  kNestedMax,
+  kTensorScale,
+  kLevels
+};
+inline constexpr std::int64_t kMore = -(std::int64_t{1} << 40);
+inline constexpr std::int64_t kUnset = kMore - 1;
+
+inline float float_of(std::int64_t bits) {
+  const auto narrow = static_cast<std::uint32_t>(bits);
+  float value = 0;
+  std::memcpy(&value, &narrow, sizeof value);
+  return value;
+}
+
+inline std::int64_t bits_of(float value) {
+  std::uint32_t bits = 0;
+  std::memcpy(&bits, &value, sizeof bits);
+  return bits;
+}
+
+inline fq::Format decode_format(const Integers& code, const Integers& more) {
+  const auto kind = static_cast<fq::FormatKind>(code[kFormat]);
+  if (kind == fq::FormatKind::integer) return fq::IntFormat{code[kFirst], code[kSecond]};
+  if (kind == fq::FormatKind::codebook) {
+    std::vector<float> levels(more.size() - kLevels);
+    std::transform(more.begin() + kLevels, more.end(), levels.begin(), float_of);
+    return fq::Codebook(levels);
+  }
+  fq::FloatFormat format{static_cast<int>(code[kFirst]), static_cast<int>(code[kSecond]),
+                         static_cast<fq::FloatSpecials>(code[kSpecials])};
+  if (more[kBias] != kUnset) format.bias = static_cast<int>(more[kBias]);
+  return format;
+}
+
+/// The library checks the settings.
+inline fq::Scheme decode(const Integers& code) {
+  const auto end = std::find(code.begin(), code.end(), kMore);
+  const Integers more =
+      end == code.end() ? Integers(kLevels, kUnset) : Integers(end + 1, code.end());
+  STD_TORCH_CHECK(end - code.begin() > kAxis && more.size() >= kLevels,
+                  "fakequant: the scheme must come from Scheme.encode()");
+  fq::Scheme scheme;
+  scheme.format = decode_format(code, more);
+  scheme.symmetry = static_cast<fq::Symmetry>(code[kSymmetry]);
+  scheme.scale_rule = static_cast<fq::ScaleRule>(code[kRule]);
+  scheme.rounding = static_cast<fq::Rounding>(code[kRounding]);
+  scheme.convention = static_cast<fq::Convention>(code[kOrder]);
+  scheme.granularity = {static_cast<fq::GranularityKind>(code[kKind]),
+                        static_cast<int>(code[kAxis]), Integers(code.begin() + kAxis + 1, end)};
+  if (scheme.granularity.kind == fq::GranularityKind::block) scheme.granularity.axis = 0;
+  if (more[kLeastScale] != kUnset) scheme.least_scale = float_of(more[kLeastScale]);
+  if (more[kScaleType] != kUnset) scheme.scale_type = static_cast<fq::ScaleType>(more[kScaleType]);
+  scheme.signed_scales = more[kSigned] != kUnset;
+  if (more[kNestedGroups] != kUnset) {
+    scheme.nested = fq::NestedScales{static_cast<int>(more[kNestedGroups]),
+                                     {more[kNestedMin], more[kNestedMax]}};
+  }
+  if (more[kTensorScale] != kUnset) scheme.tensor_scale = float_of(more[kTensorScale]);
+  return scheme;
+}
+
+inline Integers encode(const fq::Scheme& scheme) {
+  const auto number = [](auto value) { return static_cast<std::int64_t>(value); };
+  const fq::Format& format = scheme.format;
+  const fq::FloatFormat& small = format.floating();
+  const bool floating = format.kind() == fq::FormatKind::floating;
+  Integers code{number(format.kind()),
+                floating ? small.exponent_bits : format.codes().qmin,
+                floating ? small.mantissa_bits : format.codes().qmax,
+                number(small.specials),
+                number(scheme.symmetry),
+                number(scheme.scale_rule),
+                number(scheme.rounding),
+                number(scheme.convention),
+                number(scheme.granularity.kind),
+                scheme.granularity.axis};
+  code.insert(code.end(), scheme.granularity.block.begin(), scheme.granularity.block.end());
+  code.push_back(kMore);
+  Integers more(kLevels, kUnset);
+  if (small.bias != fq::FloatFormat{small.exponent_bits, small.mantissa_bits, small.specials}.bias)
+    more[kBias] = small.bias;
+  if (scheme.least_scale) more[kLeastScale] = bits_of(*scheme.least_scale);
+  if (scheme.scale_type) more[kScaleType] = number(*scheme.scale_type);
+  if (scheme.signed_scales) more[kSigned] = 1;
+  if (scheme.nested) {
+    more[kNestedGroups] = scheme.nested->groups;
+    more[kNestedMin] = scheme.nested->codes.qmin;
+    more[kNestedMax] = scheme.nested->codes.qmax;
+  }
+  if (scheme.tensor_scale) more[kTensorScale] = bits_of(*scheme.tensor_scale);
+  code.insert(code.end(), more.begin(), more.end());
+  for (const float level : format.codebook_levels()) code.push_back(bits_of(level));
+  return code;
+}
+
+}  // namespace fakequant_torch

@@ -1,0 +1,101 @@
+"""Rules by layer name."""
+
+import copy
+
+import fakequant_torch as fq
+import pytest
+import torch
+from torch import nn
+
+
+def tied_model():
+    model = nn.Sequential()
+    model.embed = nn.Embedding(10, 96)
+    model.up = nn.Linear(96, 256)
+    model.down = nn.Linear(256, 96)
+    model.head = nn.Linear(96, 10, bias=False)
+    model.head.weight = model.embed.weight
+    return model
+
+
+def test_the_first_rule_counts_and_the_report_tells_each_layer():
+    model = tied_model()
+    weight = model.down.weight
+    report = fq.prepare(model, {"head": "gguf:q8_0", "embed": None, "*": "gguf:q4_k"})
+    assert str(report).splitlines() == [
+        "embed   8.50 bits  Q8_0",
+        "head    8.50 bits  Q8_0 (tied to embed)",
+        "up      5.50 bits  Q5_0 (256 does not divide rows of 96)",
+        "down    4.50 bits  Q4_K",
+    ]
+    assert torch.equal(model.down.weight, fq.dynamic_fake_quant(weight, report["down"].scheme))
+    assert (
+        str(fq.prepare(tied_model(), {"up": None})).count("32.00 bits  float (no rule matches)")
+        == 2
+    )
+
+
+def test_tied_weights_stay_tied_through_training_and_copying():
+    model = tied_model()
+    fq.prepare(model, {"embed": ("int4 channel", fq.LsqQuantizer)})
+    assert len(list(model.parameters())) == len(list(tied_model().parameters())) + 1
+    before = model.head.weight.detach()
+    for each in (copy.deepcopy(model), model):
+        each(torch.arange(10)).square().mean().backward()
+        torch.optim.SGD(each.parameters(), 0.1).step()
+        assert torch.equal(each.head.weight, each.embed.weight)
+        assert not torch.equal(each.head.weight, before)
+
+
+@pytest.mark.parametrize(
+    ("wanted", "length", "used"),
+    [
+        ("gguf:q2_k", 96, "gguf:q4_0"),
+        ("gguf:q3_k", 96, "gguf:q4_0"),
+        ("gguf:tq2_0", 96, "gguf:q4_0"),
+        ("gguf:iq4_xs", 96, "gguf:iq4_nl"),
+        ("gguf:q5_k floor", 96, "gguf:q5_1 floor"),
+        ("gguf:q6_k", 96, "gguf:q8_0"),
+        ("gguf:q6_k", 48, None),
+        ("compressed_tensors:int4", 576, "compressed_tensors:int4 group:64"),
+        ("int4 group:128", 24, None),
+        ("mxint8", 48, None),
+    ],
+)
+def test_rows_that_a_block_does_not_divide_get_no_fewer_bits(wanted, length, used):
+    scheme, bits, _ = fq.prepare(nn.Sequential(nn.Linear(length, 2)), {"0": wanted})["0"]
+    assert scheme == (used and fq.parse_scheme(used))
+    assert bits >= fq.bits_per_weight(fq.parse_scheme(wanted), (2, 256))
+
+
+def test_a_16_bit_forward_is_the_decoded_value_narrowed_once():
+    model = nn.Sequential(nn.Linear(64, 8, bias=False))
+    decoded = fq.dynamic_fake_quant(model[0].weight, fq.parse_scheme("gguf:q4_1"))
+    fq.prepare(model, {"0": "gguf:q4_1"})
+    with torch.autocast("cpu", torch.bfloat16):
+        assert torch.equal(model(torch.eye(64)).T, decoded.bfloat16())
+
+
+@pytest.mark.parametrize(
+    ("rules", "message"),
+    [
+        ({"up": "int4", "dwon": "int4"}, "'dwon' matches no layer"),
+        ({"up": "int4", "down": "q4_0"}, "down, by the rule 'down'.*nearest are gguf:q4_0"),
+        ({"up": "int4", "down": ("gguf:q4_0", fq.PactQuantizer)}, "negative or zero"),
+        ({"up": "int4 per_channel(2)"}, "names an axis"),
+    ],
+)
+def test_a_bad_rule_leaves_the_model_as_it_was(rules, message):
+    model = tied_model()
+    with pytest.raises(ValueError, match=message):
+        fq.prepare(model, rules)
+    assert model.state_dict().keys() == tied_model().state_dict().keys()
+
+
+def test_another_device_and_a_second_call_are_refused():
+    with pytest.raises(ValueError, match="embed.weight is on meta.*CPU alone"):
+        fq.prepare(tied_model().to("meta"), {"up": "int4"})
+    model = tied_model()
+    fq.prepare(model, {"up": "int4"})
+    with pytest.raises(ValueError, match="up has a quantizer already"):
+        fq.prepare(model, {"down": "int4"})
