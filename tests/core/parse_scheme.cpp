@@ -1,11 +1,13 @@
 // Schemes as text.
 #include <cfenv>
+#include <cmath>
 #include <cstdint>
 #include <random>
 #include <stdexcept>
 #include <string>
 #include <vector>
 
+#include <fakequant/core/scheme_names.hpp>
 #include "support/harness.hpp"
 
 namespace fakequant::test {

@@ -11,9 +11,11 @@ if(CMAKE_CXX_COMPILER_ID MATCHES Clang)
     target_link_libraries(fuzz_${name} PRIVATE test_settings)
     target_compile_options(fuzz_${name} PRIVATE -O1 -gline-tables-only ${sanitizers})
     target_link_options(fuzz_${name} PRIVATE ${sanitizers})
+    file(GLOB words ${CMAKE_CURRENT_LIST_DIR}/fuzz/${name}.dict)
+    list(TRANSFORM words PREPEND -dict=)
     add_custom_target(run_fuzz_${name} USES_TERMINAL
       COMMAND ${CMAKE_COMMAND} -E make_directory corpus_${name}
-      COMMAND fuzz_${name} -max_total_time=${FAKEQUANT_FUZZ_SECONDS} corpus_${name}
+      COMMAND fuzz_${name} -max_total_time=${FAKEQUANT_FUZZ_SECONDS} ${words} corpus_${name}
               ${CMAKE_CURRENT_LIST_DIR}/data ${CMAKE_CURRENT_SOURCE_DIR}/bench/data)
     add_dependencies(fuzz run_fuzz_${name})
   endforeach()

@@ -96,6 +96,9 @@ def test_other_architectures_and_tensors_are_refused(folder):
     model.adapter = nn.Linear(4, 4)
     with pytest.raises(ValueError, match="no place for its tensor adapter"):
         fq.prepare(model, {"*_proj": "gguf:q4_0"}, Gguf())
+    model.adapter = fq.DynamicQuantizer("int8 token")
+    with pytest.raises(ValueError, match="adapter is not that of a weight"):
+        fq.prepare(model, {"*_proj": "gguf:q4_0"}, Gguf())
 
 
 def test_a_failed_export_leaves_the_old_file_and_nothing_else(folder, tmp_path, monkeypatch):

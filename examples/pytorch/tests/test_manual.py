@@ -1,10 +1,31 @@
 import re
 from pathlib import Path
 
+import gguf
+import tiny_llama
+import torch
+
+
+def run_page(name, **names):
+    page = (Path(__file__).parents[3] / name).read_text(encoding="utf-8")
+    code = "".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL))
+    exec(code.replace("HuggingFaceTB/SmolLM2-135M-Instruct", "tiny"), names)
+    return names
+
+
+def types_in(path):
+    return {tensor.tensor_type.name for tensor in gguf.GGUFReader(path).tensors}
+
 
 def test_the_code_in_the_manual_runs():
-    page = (Path(__file__).parents[3] / "docs/pytorch.md").read_text(encoding="utf-8")
-    names = {}
-    exec("".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names)
+    names = run_page("docs/pytorch.md")
     assert names["weight"].grad.any() and names["step"].grad.any()
     assert names["layer"].parametrizations.weight.original.grad.any()
+
+
+def test_the_language_model_examples_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run_page("README.md", model=tiny_llama.load(tiny_llama.save("tiny")), train=tiny_llama.train)
+    assert types_in("model.gguf") == {"F32", "Q8_0", "Q4_0"}
+    run_page("docs/language-models.md", batches=torch.randint(600, (1, 1, 8)))
+    assert types_in("model.gguf") == {"F32", "Q8_0", "Q4_K", "Q5_0"}

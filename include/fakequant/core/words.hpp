@@ -94,17 +94,18 @@ FAKEQUANT_LAZY std::size_t edit_distance(std::string_view word, std::string_view
 
 /// The three names nearest to the word, as a phrase. What a name has before a colon may be left
 /// out.
-FAKEQUANT_LAZY std::string nearest_names(std::string_view word, std::vector<const char*> names) {
-  const auto distance = [&](std::string_view name) {
-    return std::min(edit_distance(word, name),
-                    edit_distance(word, name.substr(name.find(':') + 1)));
-  };
+FAKEQUANT_LAZY std::string nearest_names(std::string_view word,
+                                         const std::vector<const char*>& names) {
+  std::vector<std::size_t> distances;
+  for (const std::string_view name : names) {
+    const std::string_view tail = name.substr(name.find(':') + 1);
+    distances.push_back(std::min(edit_distance(word, name), edit_distance(word, tail)));
+  }
   std::string phrase;
   for (const char* before : {"", ", ", " and "}) {
-    const auto nearest = std::min_element(
-        names.begin(), names.end(), [&](auto a, auto b) { return distance(a) < distance(b); });
-    phrase.append(before).append(*nearest);
-    names.erase(nearest);
+    const auto nearest = std::min_element(distances.begin(), distances.end());
+    phrase.append(before).append(names[static_cast<std::size_t>(nearest - distances.begin())]);
+    *nearest = SIZE_MAX;
   }
   return phrase;
 }

@@ -6,9 +6,11 @@
 #include <cstdint>
 #include <cstdlib>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "fakequant/core/parse_scheme.hpp"
+#include "fakequant/core/scheme_names.hpp"
 #include "fakequant/ops/pack.hpp"
 
 namespace fakequant {

@@ -80,20 +80,21 @@ struct Encode : LevelFormula<T> {
     io.count(kClipped, at.clipped());
     if (map.kind == FormatKind::floating) {
       io.output(kCode, select(missing, V(map.small_float.nan_code), map.small_float.encode(at.q)));
-    } else if (!Variant::kCommon && map.kind == FormatKind::codebook) {
-      const V zero = map.codebook.round(V(0), Rounding::half_even, GivenNoise<V>());
-      io.output(kCode, select(missing, clamp(zero, V(0), V(map.highest)), at.q));
-    } else if (rarely(map.has_offset)) {
-      const Division<V> parts = map.template division<Variant>(V(0), at.group);
-      io.output(kCode, select(missing, nearest_code(map, parts.x / parts.s), at.q));
+    } else if (rarely(bitset(missing) != 0)) {
+      io.output(kCode,
+                select(missing, clamp(level_of_zero(at), V(map.lowest), V(map.highest)), at.q));
     } else {
-      io.output(kCode, select(missing, nearest_code(map, at.group.zero_point), at.q));
+      io.output(kCode, at.q);
     }
   }
 
-  template <class V>
-  FAKEQUANT_FORMULA static V nearest_code(const LevelMap<T>& map, const V& place) noexcept {
-    return clamp(round_half_even(place), V(map.lowest), V(map.highest));
+  template <class Variant, class V>
+  FAKEQUANT_FORMULA static V level_of_zero(const Level<Variant, V>& at) noexcept {
+    const LevelMap<T>& map = at.map;
+    if (!Variant::kCommon && map.kind == FormatKind::codebook)
+      return map.codebook.round(V(0), Rounding::half_even, GivenNoise<V>());
+    const Division<V> parts = map.template division<Variant>(V(0), at.group);
+    return round_half_even(map.has_offset ? parts.x / parts.s : parts.z);
   }
 };
 

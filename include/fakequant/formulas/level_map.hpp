@@ -64,8 +64,9 @@ struct LevelMap {
   bool is_usual;                // integers, half_even, a simple convention, and none of those
   bool saturates = false;       // whether values stop at `largest_value`
   bool is_amended = has_signs;  // whether it has signs or saturates, so that one test serves both
-  bool is_not_divided = has_signs || convention.scaling == Row::kReciprocal;  // likewise
-  T zero_point_share = has_offset ? 0 : 1;
+  // Whether x / s needs more than a division, in a simple convention.
+  bool is_not_divided = has_signs || convention.scaling == Row::kReciprocal;
+  T zero_point_share = has_offset ? 0 : 1;  // an offset is not added to the level
   T largest_value = 0;
   T lowest;  // of `Rounded::q`
   T highest;
@@ -223,7 +224,7 @@ struct LevelMap {
       const V q = with_sign_of(small_float.round_short(min(V(highest), magnitude(scaled))), scaled);
       return {scaled, q, q};
     } else {
-      const V q = select(is_nan(scaled), scaled, codebook.nearest(scaled));
+      const V q = bit_or(codebook.nearest(scaled), is_nan(scaled));  // a set mask is a NaN
       return {scaled, q, q};
     }
   }

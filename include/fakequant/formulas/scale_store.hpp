@@ -30,6 +30,7 @@ class ScaleStore {
     }
     if (kind_ != ScaleStorage::kSmallFloat) return;
     small_float_ = SmallFloat<float>(storage.format);
+    is_short_ = small_float_.is_short();
     most_ = raises_ ? small_float_.top_binade : static_cast<float>(largest_value(storage.format));
   }
 
@@ -90,6 +91,7 @@ class ScaleStore {
   /// A subnormal float has no reciprocal, and becomes zero.
   template <class V>
   FAKEQUANT_FORMULA V nearest_size(const V& size) const noexcept {
+    if (is_short_) return small_float_.round_short(min(size, V(most_)));
     const V normal = keep(size >= V(FLT_MIN), size);
     return kind_ == ScaleStorage::kSmallFloat ? small_float_.round(min(normal, V(most_))) : normal;
   }
@@ -98,6 +100,7 @@ class ScaleStore {
   bool raises_;  // to a power of two
   bool takes_zero_;
   bool has_tensor_scale_;
+  bool is_short_ = false;
   int exponent_shift_ = 0;
   float least_;
   float of_zeros_;

@@ -249,6 +249,11 @@ class Call {
     set_formula(job_, formula);
     if (!kForward) return run_fused_kernel(scheme, {}, keep);
     const double largest = info(job_.outputs[0].tensor->type).largest_finite;
+    const ScaleStorage& storage = storage_of(scheme);
+    if (storage.kind == ScaleStorage::kSmallFloat &&
+        !formula.levels.may_overflow(static_cast<T>(largest_value(storage.format)), largest)) {
+      return run_fused_kernel(scheme, {}, keep);
+    }
     F saturating = formula;
     saturating.levels.saturate_at(largest);
     Job<T> careful = job_;

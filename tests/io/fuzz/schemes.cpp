@@ -3,15 +3,16 @@
 #include <cstdint>
 #include <cstdlib>
 #include <stdexcept>
+#include <string>
 #include <string_view>
 
-#include <fakequant/core/parse_scheme.hpp>
+#include <fakequant/core/scheme_reader.hpp>
 
 // NOLINTNEXTLINE(readability-identifier-naming)
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   // It calls the reader itself, which is then compiled here with the fuzzer's instrumentation.
   const auto parse = [](std::string_view text) {
-    return fakequant::detail::SchemeReader<>().read(text);
+    return fakequant::detail::SchemeReader<std::string>().read(text);
   };
   fakequant::Scheme scheme;
   try {

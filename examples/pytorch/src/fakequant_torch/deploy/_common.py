@@ -11,6 +11,7 @@ from typing import Any, Iterator, NamedTuple, Union
 from torch import Tensor, nn
 
 from .._prepare import Layer
+from ..modules import Quantizer
 from ..scheme import Rounding, Scheme
 
 PathName = Union[str, "os.PathLike[str]"]
@@ -34,6 +35,14 @@ def encode(op: Any, layer: Layer) -> Encoded:
     except (ValueError, RuntimeError) as error:
         raise ValueError(f"{layer.name}: {error}") from None
     return Encoded(scheme, scale.reshape(len(weight), -1), result)
+
+
+def check_only_weights(model: nn.Module, layers: list[Layer]) -> None:
+    """For a format that would leave any other quantizer out, and so run another model."""
+    of_weights = {id(layer.quantizer) for layer in layers}
+    for name, module in model.named_modules():
+        if isinstance(module, Quantizer) and id(module) not in of_weights:
+            raise ValueError(f"its quantizer {name} is not that of a weight")
 
 
 def float_tensors(model: nn.Module) -> dict[str, Tensor]:

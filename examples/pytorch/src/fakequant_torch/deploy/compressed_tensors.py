@@ -17,7 +17,7 @@ from transformers.utils import cached_file
 from .._prepare import Layer, layers_of
 from .._registration import ops
 from ..scheme import GranularityKind
-from ._common import PathName, encode, float_tensors, whole_or_nothing
+from ._common import PathName, check_only_weights, encode, float_tensors, whole_or_nothing
 
 _TOKENIZER_FILES = (
     "tokenizer.json",
@@ -61,6 +61,7 @@ def _quantized(model: nn.Module, layers: list[Layer]) -> tuple[dict[str, Any], d
     """The `quantization_config`, and the tensors of the quantized layers."""
     if not isinstance(model, PreTrainedModel):
         raise ValueError(f"it is a {type(model).__name__}, which transformers cannot load")
+    check_only_weights(model, layers)
     users = Counter(id(layer.weight) for layer in layers)
     groups: dict[str, dict[str, Any]] = {}
     tensors = {}

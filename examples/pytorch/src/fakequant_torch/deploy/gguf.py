@@ -14,7 +14,7 @@ from transformers import LlamaForCausalLM
 
 from .._prepare import Layer, layers_of
 from .._registration import ops
-from ._common import PathName, encode, float_tensors, whole_or_nothing
+from ._common import PathName, check_only_weights, encode, float_tensors, whole_or_nothing
 from ._vocabulary import Vocabulary
 
 # llama.cpp shows a file as mostly of one type, and has other names for these.
@@ -125,6 +125,7 @@ class Gguf:
     def _contents(self, model: Any, layers: list[Layer]) -> tuple[Vocabulary, dict[str, Any]]:
         try:
             _check_config(model)
+            check_only_weights(model, layers)
             source = str(self.tokenizer or model.name_or_path)
             if not source:
                 raise ValueError("it was not loaded by name, so Gguf needs a tokenizer's folder")
