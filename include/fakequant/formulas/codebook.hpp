@@ -25,15 +25,15 @@ struct CodebookSearch {
 
   bool is_short() const noexcept { return size <= int{CodebookTable::kShort}; }
 
-  /// The level that half_even chooses, for a short codebook and lanes of floats; any level for NaN.
-  /// It is a binary search whose first three steps find a pair of levels.
+  /// The level that half_even chooses, for a short codebook and registers of floats; any level for
+  /// NaN. It is a binary search whose first three steps find a pair of levels.
   template <class V>
   FAKEQUANT_FORMULA V nearest(const V& a) const noexcept {
     const float* pairs = table->starts[0];
     const auto half = a >= V(pairs[4]);
     const auto quarter = a >= select(half, V(pairs[6]), V(pairs[2]));
     V pair = bit_or(keep(half, V::from_bits(4)), keep(quarter, V::from_bits(2)));
-    pair = bit_or(pair, keep(a >= pick_of_eight(pairs + 1, pair), V::from_bits(1)));
+    pair = bit_subtract(pair, a >= pick_of_eight(pairs + 1, pair));  // a set mask is -1
     return select(a >= pick_of_eight(table->starts[1], pair), pick_of_eight(table->levels[1], pair),
                   pick_of_eight(table->levels[0], pair));
   }

@@ -108,8 +108,7 @@ class ScaleSearch {
   template <class Variant, class V>
   FAKEQUANT_FORMULA ErrorSums<V> error_sums(const GroupColumns& columns,
                                             const Group<V>& group) const noexcept {
-    constexpr bool kOffset =
-        !std::is_same_v<Variant, PlainInteger<>> && !std::is_same_v<Variant, PlainCodebook>;
+    constexpr bool kOffset = !kIsOneOf<Variant, PlainInteger<>, PlainCodebook>;
     const V inverse = V(1) / group.scale;
     const V offset = has_offset_ ? group.zero_point : V(0);
     const V z = has_offset_ ? V(0) : group.zero_point;

@@ -2,6 +2,8 @@
 // before, and so is faster. All give the same bits.
 #pragma once
 
+#include <type_traits>
+
 #include "fakequant/core/scheme.hpp"
 
 namespace fakequant::detail {
@@ -58,5 +60,8 @@ struct Aligned : Variant {};
 
 template <class... Variants>
 struct VariantList {};
+
+template <class Variant, class... Variants>
+inline constexpr bool kIsOneOf = (std::is_same_v<Variant, Variants> || ...);
 
 }  // namespace fakequant::detail

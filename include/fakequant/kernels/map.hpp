@@ -34,7 +34,7 @@ struct MapLoop {
       Isa::template enter<MapLoop<T, F, Variant, true>>(erased, shared);
     }
     // Where each operation waits for the one before, four registers at a time keep the CPU busier.
-    constexpr bool kLongChain = Prelude || std::is_same_v<Variant, PlainCodebook>;
+    constexpr bool kLongChain = Prelude || kIsOneOf<Variant, PlainOffset, PlainCodebook>;
     using V = typename Isa::template Lanes<T, std::is_same_v<Variant, Common> ? F::kCommonWidth
                                               : kLongChain                    ? 32
                                                                               : 8>;
@@ -44,8 +44,7 @@ struct MapLoop {
     CellCursor cursor = tile.cursor;
     T mixed[F::kParams + 1][kBatch];
 
-    if constexpr (std::is_same_v<Variant, PlainInteger<>> || std::is_same_v<Variant, PlainFloat> ||
-                  std::is_same_v<Variant, PlainOffset>) {
+    if constexpr (kIsOneOf<Variant, PlainInteger<>, PlainFloat, PlainOffset, PlainCodebook>) {
       // Groups of exactly one batch are so usual that they get a loop with no cursor.
       if (cursor.run == kBatch && cursor.left == kBatch && cursor.ring == INT64_MAX) {
         for (std::int64_t start = 0; start < tile.size; start = next_batch(start)) {

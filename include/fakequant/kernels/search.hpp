@@ -5,6 +5,7 @@
 #include <cfloat>
 #include <cstdint>
 #include <optional>
+#include <type_traits>
 
 #include "fakequant/formulas/search.hpp"
 #include "fakequant/kernels/run.hpp"
@@ -136,14 +137,16 @@ struct SearchLoop {
   }
 };
 
-inline Entry<const SearchRules*, SearchBatch*> search_kernel(int plain_variant) {
-  if constexpr (!std::is_same_v<SimdIsa, ScalarIsa>) {
+/// It is a template so that only the files that may search compile the kernels.
+template <class Isa = SimdIsa>
+Entry<const SearchRules*, SearchBatch*> search_kernel(int plain_variant) {
+  if constexpr (!std::is_same_v<Isa, ScalarIsa>) {
     if (use_simd() && plain_variant == PlainInteger<>::kKey)
-      return &SimdIsa::enter<SearchLoop<PlainInteger<>>>;
+      return &Isa::template enter<SearchLoop<PlainInteger<>>>;
     if (use_simd() && plain_variant == PlainOffset::kKey)
-      return &SimdIsa::enter<SearchLoop<PlainOffset>>;
+      return &Isa::template enter<SearchLoop<PlainOffset>>;
     if (use_simd() && plain_variant == PlainCodebook::kKey)
-      return &SimdIsa::enter<SearchLoop<PlainCodebook>>;
+      return &Isa::template enter<SearchLoop<PlainCodebook>>;
   }
   return entry<SearchLoop<General>, const SearchRules*, SearchBatch*>();
 }
