@@ -2,6 +2,7 @@
 # against PyTorch's headers.
 source .ci/common.sh
 apt_install clang-tidy libeigen3-dev
+llama_cpp # without it, its tests would be skipped
 examples/pytorch/run test -q
 
 site=$(echo "${FAKEQUANT_BUILD_DIR:-build}"/venv/torch/lib/python*/site-packages)

@@ -3,8 +3,8 @@
 import json
 import os
 import re
+import shutil
 import subprocess
-from pathlib import Path
 
 import fakequant_torch as fq
 import gguf
@@ -17,6 +17,8 @@ from fakequant_torch.deploy.gguf import Gguf
 from torch import nn
 
 TYPES = "q4_0 q4_1 q5_0 q5_1 q8_0 iq4_nl iq4_xs q2_k q3_k q4_k q5_k q6_k tq2_0 mxfp4".split()
+TOKENIZE = shutil.which("llama-tokenize", path=os.environ.get("LLAMA_CPP"))
+needs_llama_cpp = pytest.mark.skipif(not TOKENIZE, reason="llama.cpp is not installed")
 
 
 @pytest.fixture(scope="module")
@@ -30,6 +32,7 @@ def text(tmp_path):
     return tmp_path / "text.txt"
 
 
+@needs_llama_cpp
 def test_every_type_runs_on_llama_cpp_as_it_was_trained(tmp_path, text):
     model = tiny_llama.load(
         tiny_llama.save(tmp_path / "in", intermediate_size=256, tie_word_embeddings=False)
@@ -55,13 +58,13 @@ def test_every_type_runs_on_llama_cpp_as_it_was_trained(tmp_path, text):
 
 
 @pytest.mark.parametrize("splitter", ["gpt-2", "smollm", "llama-bpe"])
+@needs_llama_cpp
 def test_llama_cpp_has_the_same_tokens(tmp_path, text, splitter):
     model = tiny_llama.load(tiny_llama.save(tmp_path / "in", splitter))
     Gguf().export(model, tmp_path / "model.gguf")
     sample = tiny_llama.TEXT[:3000] + "It'S 12345 naïve 日本 \t\n\n<s>x"
     text.write_text(sample, encoding="utf-8")
-    program = Path(os.environ.get("LLAMA_CPP", ""), "llama-tokenize")
-    command = [program, "-m", tmp_path / "model.gguf", "-f", text, "--ids", "--no-escape"]
+    command = [TOKENIZE, "-m", tmp_path / "model.gguf", "-f", text, "--ids", "--no-escape"]
     printed = subprocess.run(command, capture_output=True, check=True).stdout
     assert json.loads(printed) == tiny_llama.tokenizer(splitter).encode(sample).ids
 
@@ -118,6 +121,7 @@ def test_a_failed_export_leaves_the_old_file_and_nothing_else(folder, tmp_path, 
 
 
 @pytest.mark.parametrize("splitter", ["smollm", "llama-bpe"])
+@needs_llama_cpp
 def test_the_command_trains_exports_and_scores(tmp_path, text, capsys, splitter):
     source = tiny_llama.save(tmp_path / "in", splitter)
     text.write_text(
@@ -133,6 +137,7 @@ def test_the_command_trains_exports_and_scores(tmp_path, text, capsys, splitter)
     assert {path.name for path in tmp_path.iterdir()} == {"in", "text.txt", "out.gguf"}
 
 
+@needs_llama_cpp
 def test_the_command_refuses_bad_input_before_training(folder, tmp_path, text, monkeypatch, capsys):
     def refusal(*arguments):
         with pytest.raises(SystemExit) as stop:

@@ -88,3 +88,11 @@ def test_tqt_and_pact_have_their_papers_gradients():
     y.sum().backward()
     assert y.tolist() == [0, 1, 3]
     assert threshold.grad.item() == pytest.approx((0.3 + 0.3 + 3) * 0.693147, rel=1e-5)
+
+
+def test_a_scheme_can_be_made_inside_a_compiled_function():
+    def quantized(x):
+        return fq.dynamic_fake_quant(x, fq.Scheme(fq.qint4, fq.per_group(-1, 8)))
+
+    x = torch.randn(3, 16)
+    assert torch.equal(torch.compile(quantized, fullgraph=True, backend="eager")(x), quantized(x))

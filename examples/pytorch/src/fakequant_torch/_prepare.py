@@ -80,7 +80,8 @@ def choose(tied: list[Layer], pattern: str | None, rule: Rule) -> tuple[Quantize
     wanted, weight = as_scheme(given), tied[0].weight
     scheme = scheme_for_rows(wanted, weight.shape[-1])
     note = f"{block_size(wanted)} does not divide rows of {weight.shape[-1]}"
-    return scheme and make(scheme, weight.detach()), "" if scheme == wanted else note
+    quantizer = None if scheme is None else make(scheme, weight.detach())
+    return quantizer, "" if scheme == wanted else note
 
 
 def check_model(model: nn.Module, layers: list[Layer], rules: Mapping[str, Rule]) -> None:
