@@ -102,15 +102,17 @@ inline constexpr ScaleRuleRow kScaleRules[] = {
     {"search", {ScaleFit::kSearch}, kFloatScales},
 };
 
+inline constexpr FloatFormat kHalfFormat{5, 10, FloatSpecials::ieee};
+inline constexpr FloatFormat kBfloat16Format{8, 7, FloatSpecials::ieee};
+
 struct ScaleTypeRow {
   const char* name;
   ScaleStorage storage;
 };
 
 inline constexpr ScaleTypeRow kScaleTypes[] = {
-    {"half", {ScaleStorage::kSmallFloat, "a half", 16, 0x1p-24, {5, 10, FloatSpecials::ieee}}},
-    {"bfloat16",
-     {ScaleStorage::kSmallFloat, "a bfloat16", 16, 0x1p-126, {8, 7, FloatSpecials::ieee}}},
+    {"half", {ScaleStorage::kSmallFloat, "a half", 16, 0x1p-24, kHalfFormat}},
+    {"bfloat16", {ScaleStorage::kSmallFloat, "a bfloat16", 16, 0x1p-126, kBfloat16Format}},
     {"e4m3", {ScaleStorage::kSmallFloat, "an E4M3 value", 8, 0x1p-9, float8_e4m3fn}},
     {"e8m0", {ScaleStorage::kPowerOfTwo, "a power of two", 8}},
 };

@@ -98,8 +98,8 @@ void store_learned(const Scheme& scheme, const Group<T*>& groups, std::int64_t c
   if constexpr (std::is_same_v<T, float>) {
     if (scheme.nested) return store_nested(scheme, groups, count);
     const ScaleStore store(scheme, storage_of(scheme));
-    entry<StoreLoop, const ScaleStore*, Group<float*>, std::int64_t>()(
-        &store, {groups.scale, has_offset(scheme) ? groups.zero_point : nullptr}, count);
+    const Group<float*> stored{groups.scale, has_offset(scheme) ? groups.zero_point : nullptr};
+    entry<StoreLoop, const ScaleStore*, Group<float*>, std::int64_t>()(&store, stored, count);
   } else {
     const Group<float*> narrow{arena.take<float>(count), arena.take<float>(count)};
     std::transform(groups.scale, groups.scale + count, narrow.scale, range_end<T>);
