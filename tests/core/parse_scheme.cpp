@@ -96,7 +96,7 @@ TEST_CASE("parse_scheme reads what to_string writes") {
     std::fesetround(trial % 3 == 0 ? FE_UPWARD : FE_TONEAREST);
     const Scheme read = parse_scheme(text);
     std::fesetround(FE_TONEAREST);
-    if (read != s) FAIL(text);
+    if (read != s || text != to_string(s)) FAIL(text);
   }
   CHECK(valid > 1000);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <cfenv>
 #include <cinttypes>
 #include <cstdint>
 #include <cstdio>
@@ -48,7 +49,10 @@ class Word {
   }
   /// With as many digits as tell it from every other float, or double if it is not a float.
   static void write_real(const Word& word, std::string& text) {
-    const StandardFloats floats;
+    // The C library may follow the x87's rounding mode, which StandardFloats leaves alone.
+    std::fenv_t saved;
+    std::fegetenv(&saved);
+    std::fesetenv(FE_DFL_ENV);
     const double real = word.real_;
     const bool is_float = nearest_float(real) == real;
     char digits[32];
@@ -57,6 +61,7 @@ class Word {
       const double read = std::strtod(digits, nullptr);
       if ((is_float ? nearest_float(read) : read) == real) break;
     }
+    std::fesetenv(&saved);
     if (char* comma = std::strchr(digits, ',')) *comma = '.';  // whatever the locale
     text += digits;
   }
