@@ -27,8 +27,7 @@ FAKEQUANT_TAGGED FAKEQUANT_COLD inline const char* conflict_in_scales(const Sche
   if ((takes_zero_scales(scheme) || has_offset(scheme) || searched) &&
       (!info(scheme.convention).is_simple() || is_wide(scheme.format.codes()))) {
     return "offsets, searches and scales that may be zero are for the onnx and pytorch "
-           "conventions, "
-           "and for ranges within 2^24";
+           "conventions, and for ranges within 2^24";
   }
   const bool powers =
       rule.storage.kind == ScaleStorage::kPowerOfTwo || storage.kind == ScaleStorage::kPowerOfTwo;
