@@ -18,8 +18,8 @@ inline bool is_dense_in(const Layout& tensor, const Shape& order) {
 inline const Scheme& check_device_scheme(const char* op, const Scheme& scheme) {
   if (has_scale_settings(check_scheme(op, scheme))) {
     fail(op, {"the scale settings of '", scheme,
-              "' are for the CPU. The device has no scale types, "
-              "offsets, searches, given tensor scales, or scales that are negative or zero"});
+              "' are for the CPU. The device has no scale types, offsets, searches, given "
+              "tensor scales, or scales that are negative or zero"});
   }
   return scheme;
 }
