@@ -22,6 +22,7 @@
 #include "fakequant/ops/pack.hpp"
 #include "fakequant/ops/pact.hpp"
 #include "fakequant/ops/quantize.hpp"
+#include "fakequant/ops/requantizer.hpp"
 #include "fakequant/ops/slope.hpp"
 #include "fakequant/ops/tqt.hpp"
 #include "fakequant/quantizers/fake_quantize.hpp"

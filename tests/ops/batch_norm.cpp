@@ -214,5 +214,52 @@ TEST_CASE("Folding refuses bad arguments before it writes", "[batch_norm]") {
   CHECK(bias == Floats{5, 6});
 }
 
+TEST_CASE("Folding and the bias follow the output channels of each kind of convolution") {
+  struct Convolution {
+    Shape shape;
+    Granularity channels;
+    std::size_t (*channel_of)(std::size_t element);
+  };
+  // Each has 6 output channels: in 2 groups; depthwise; depthwise with a multiplier of 2, channels
+  // last; transposed; and transposed in 2 groups.
+  const Convolution kinds[] = {
+      {{6, 2, 1, 3}, per_channel(0), [](std::size_t i) { return i / 6; }},
+      {{1, 2, 3, 6}, per_channel(3), [](std::size_t i) { return i % 6; }},
+      {{2, 3, 3, 2}, per_block({2, 3, 1, 1}), [](std::size_t i) { return i % 6; }},
+      {{2, 6, 1, 3}, per_channel(1), [](std::size_t i) { return i / 3 % 6; }},
+      {{4, 3, 1, 3}, per_block({2, 1, 1, 3}), [](std::size_t i) {
+         return i / 18 * 3 + i / 3 % 3;
+       }}};
+  const Values gamma{2, -4, 8, 16, 32, 64};
+  const Values ones(6, 1);
+  const Values variance(6, 4);
+  for (const Convolution& kind : kinds) {
+    INFO(to_string(kind.shape));
+    const NdArray<double> weight(kind.shape, Values(36, 127));
+    const NdArray<double> upstream(kind.shape, normals(5, 36));
+    FoldParams params{gamma, ones, ones, variance};
+    params.epsilon = 0;
+    params.channels = kind.channels;
+    const auto folded = fold_batch_norm(weight, params);
+    Values d_gamma(6);
+    for (std::size_t i = 0; i < 36; ++i) {
+      CHECK(folded.weight[i] == 127 * gamma[kind.channel_of(i)] / 2);
+      d_gamma[kind.channel_of(i)] += upstream[i] * 127 / 2;
+    }
+    CHECK(folded.bias == Values{0, 3, -3, -7, -15, -31});
+    const Values got = fold_batch_norm_backward(upstream, {}, weight, params).gamma;
+    for (std::size_t k = 0; k < 6; ++k) CHECK(got[k] == Approx(d_gamma[k]));
+
+    const QParams q =
+        dynamic_qparams(folded.weight, symmetric(IntFormat{-127, 127}, kind.channels));
+    CHECK(fake_quant_bias(Values(6, 11.25), QParams(affine(qint8), 1.0F), q).y ==
+          Values{11, 12, 12, 8, 16, 0});
+  }
+  const QParams tiles =
+      dynamic_qparams(NdArray<float>({4, 1, 6}), symmetric(qint8, per_block({2, 1, 2})));
+  CHECK_REFUSED("1 for each output channel",
+                fake_quant_bias(ones, QParams(affine(qint8), 1.0F), tiles));
+}
+
 }  // namespace
 }  // namespace fakequant::test

@@ -28,6 +28,7 @@ class Recorder:
         )
         arguments = parser.parse_args()
         self.rng = np.random.default_rng(arguments.seed)
+        self.is_live: bool = arguments.seed != 0
         self._path: Path = arguments.out / f"{peer}.safetensors"
         self._about = {"versions": versions, "seed": arguments.seed}
         self._cases: list[dict[str, Any]] = []

@@ -1,6 +1,7 @@
 // A steady step into the caller's buffers allocates nothing, and a thread keeps little.
 #include <thread>
 
+#include <fakequant/model.hpp>
 #include "quantizers/heap.hpp"
 #include "support/harness.hpp"
 
@@ -119,6 +120,38 @@ TEST_CASE("a thread does not keep the scratch memory of many bins or many elemen
           Context context;
           functional.cat({y}, 0, y, context);
         }) < kMiB);
+}
+
+TEST_CASE("a steady step of the integer layers allocates nothing") {
+  const IntegerRuntime runtime(Requantization::double_rounding, Addition::double_rounding,
+                               Averaging::raw_codes);
+  const Shape shape{8, 8};
+  NdArray<float> x(shape, Dice(3).normals(64));
+  NdArray<float> weight(shape, Dice(4).normals(64));
+  NdArray<float> levels(shape);
+  NdArray<float> y(shape);
+  Floats bias(8, 1e9F);  // which widens every scale
+  Floats means(8);
+  FakeQuantize quantizer = activation_fake_quantize();
+  FakeQuantize weights = weight_fake_quantize();
+  IntegerProduct product("a name too long for a short string", runtime, LayerKind::dense);
+  IntegerElementwise add("add", runtime, LayerKind::add);
+  IntegerAverage pool("pool", runtime, LayerKind::average_pool, {{1, 8}});
+  Context input;
+  quantizer.forward(x, x, input);
+  const auto step = [&] {
+    product.levels(weights, x, input, weight, bias, y, levels);
+    product.forward(quantizer, levels, 0, y);
+    product.backward(quantizer, x, y, means);
+    product.levels_backward(weights, y, levels, weight, y, levels);
+    add.forward(quantizer, x, input, x, input, y);
+    add.backward(quantizer, y, x, x, y, levels);
+    pool.forward(x, input, means);
+    pool.backward(means, y);
+  };
+  CHECK(allocations_of(step) > 0);
+  step();
+  CHECK(allocations_of(step) == 0);
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "fakequant/ops/channel_call.hpp"
@@ -23,6 +24,10 @@ struct FoldParams {
   /// Says that the weight is already folded with this variance, and is to be moved to `variance`:
   /// it is multiplied by sqrt(prefolded_variance + epsilon) / sqrt(variance + epsilon), not by c.
   AnyView prefolded_variance = {};
+
+  /// In place of `axis`, where the output channels lie along two: a granularity whose groups they
+  /// are. A transposed convolution in groups has `per_block({inputs / groups, 1, height, width})`.
+  std::optional<Granularity> channels = {};
 };
 
 /// Where gradients go. Frozen statistics need none for `mean` and `variance`.
@@ -75,7 +80,8 @@ class Fold : public ChannelCall<T> {
   using V = One<double>;
 
   Fold(const char* op, const Layout& weight, const FoldParams& params, const Options& options)
-      : ChannelCall<T>(op, weight, params.axis, options, "the weight"),
+      : ChannelCall<T>(op, weight, params.channels.value_or(per_channel(params.axis)), options,
+                       "the weight"),
         epsilon_(check_not_negative(op, "epsilon", params.epsilon)),
         gamma_(finite(params.gamma, "gammas")),
         beta_(finite(params.beta, "betas")),

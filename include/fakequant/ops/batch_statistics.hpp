@@ -53,7 +53,7 @@ FAKEQUANT_BOUNDARY void batch_statistics_op(const Layout& x, int axis, const Lay
                                             const Layout& variance, const Options& options) {
   using V = One<double>;
   constexpr const char* kOp = "batch_statistics";
-  ChannelCall<T> first(kOp, x, axis, options, "x");
+  ChannelCall<T> first(kOp, x, per_channel(axis), options, "x");
   const V count = values_per_channel(first);
   first.expect(mean, "means");
   first.expect(variance, "variances");
@@ -61,7 +61,7 @@ FAKEQUANT_BOUNDARY void batch_statistics_op(const Layout& x, int axis, const Lay
   const double* total = first.run(Moments(), first.param(&zero, true)).sums[Moments::kDistances];
   const T* centre = first.computed([&](std::int64_t i) { return V(total[i]) / count; });
 
-  ChannelCall<T> second(kOp, x, axis, options, "x");
+  ChannelCall<T> second(kOp, x, per_channel(axis), options, "x");
   const Results moments = second.run(Moments(), second.param(centre));
   const auto offset = [&](std::int64_t i) {
     return V(moments.sums[Moments::kDistances][i]) / count;
@@ -79,7 +79,7 @@ FAKEQUANT_BOUNDARY void batch_statistics_backward_op(const AnyView& d_mean,
                                                      int axis, const AnyView& mean,
                                                      const Gradient& dx, const Options& options) {
   using V = One<double>;
-  ChannelCall<T> call("batch_statistics_backward", x, axis, options, "x");
+  ChannelCall<T> call("batch_statistics_backward", x, per_channel(axis), options, "x");
   const V count = values_per_channel(call);
   const T* of_mean = call.read(d_mean, "mean gradients");
   const T* of_variance = call.read(d_variance, "variance gradients");

@@ -46,10 +46,7 @@ FAKEQUANT_TAGGED inline Scheme bias_scheme(const char* op, const Shape& bias, co
     fail(op, {"an int32 bias goes with integer formats, got ", *format});
   }
   if (input.scale().size() != 1) fail(op, {"the input needs 1 scale, got ", input.scale().size()});
-  if (has_block(like.granularity) || weight.scale().empty()) {
-    fail(op, {"the weight needs 1 scale, or 1 for each output channel, got ", weight.scale().size(),
-              " ", like.granularity});
-  }
+  check_output_channels(op, weight);
   Scheme scheme{qint32, per_tensor()};
   if (like.granularity.kind != GranularityKind::tensor) {
     const auto longest = std::max_element(bias.begin(), bias.end());

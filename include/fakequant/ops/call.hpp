@@ -86,6 +86,15 @@ class Call {
     return {&tensor, false, codes};
   }
 
+  /// The same, or in floats or doubles whatever x has.
+  OutputOperand output_numbers(const Layout& tensor, const char* name, const IntFormat& range) {
+    if (!is_real(tensor.type)) return output_codes(tensor, name, range);
+    check_like_x(tensor, name, true);
+    check_float_or_double(op_, tensor, name);
+    footprint_.add(op_, tensor, name, Footprint::kWriteInStep);
+    return {&tensor, false, {}};
+  }
+
   void check_fits(const Shape& parameters, const char* name) const {
     if (empty() || (parameters.rank() == 1 && parameters[0] == groups())) return;
     check_fits_grid(op_, name, parameters, granularity_, shape(), grid());

@@ -12,12 +12,13 @@ class ChannelCall : public Call<T> {
  public:
   using V = One<double>;
 
-  ChannelCall(const char* op, const Layout& x, int axis, const Options& options, const char* name)
-      : Call<T>(op, x, per_channel(axis), options, name), axis_(axis) {}
+  ChannelCall(const char* op, const Layout& x, const Granularity& channels, const Options& options,
+              const char* name)
+      : Call<T>(op, x, check_granularity(op, channels), options, name), channels_(channels) {}
 
   const T* read(const AnyView& array, const char* name) {
     const Layout& layout = array.layout();
-    check_fits_grid(this->op(), name, layout.given ? layout.shape : Shape{0}, per_channel(axis_),
+    check_fits_grid(this->op(), name, layout.given ? layout.shape : Shape{0}, channels_,
                     this->shape(), this->grid());
     return this->values(layout, name);
   }
@@ -55,7 +56,7 @@ class ChannelCall : public Call<T> {
   }
 
  private:
-  int axis_;
+  Granularity channels_;
 };
 
 }  // namespace fakequant::detail::FAKEQUANT_ABI

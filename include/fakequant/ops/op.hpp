@@ -5,6 +5,8 @@
 // templates declared here, so in compiled mode a user's file does not have to include them.
 #pragma once
 
+#include <algorithm>
+
 #include "fakequant/core/arena.hpp"
 #include "fakequant/core/instruction_set.hpp"
 #include "fakequant/core/qparams.hpp"
@@ -55,6 +57,23 @@ FAKEQUANT_INLINE auto filled_like(const X& x, Fill fill) {
   auto result = make_like<X, std::conditional_t<std::is_void_v<U>, ElementOf<X>, U>>(input.shape());
   fill(typed_view<ElementOf<X>>(input), result);
   return result;
+}
+
+/// Refuses a weight whose groups cannot be its output channels. Blocks can, where the channels lie
+/// along two axes: those of a transposed convolution with groups, or of a depth multiplier.
+template <class = void>
+void check_output_channels(const char* op, const QParams& weight) {
+  const Granularity& granularity = weight.scheme().granularity;
+  const Shape& block = granularity.block;
+  bool fits = !weight.scale().empty() && granularity.kind != GranularityKind::group;
+  if (granularity.kind == GranularityKind::block) {
+    fits = fits && std::find(block.begin(), block.end(), 1) != block.end();
+    for (int axis = 1; axis < block.rank() && weight.grid().rank() == block.rank(); ++axis)
+      fits = fits && (block[axis] == 1 || weight.grid()[axis] == 1);
+  }
+  if (fits) return;
+  fail(op, {"the weight needs 1 scale, or 1 for each output channel, got ", weight.scale().size(),
+            " ", granularity});
 }
 
 /// Room for the gradient of each value of a parameter.

@@ -1,0 +1,262 @@
+// Requantizing in 32-bit lanes: the fast variant of `RequantizeSums`, for dense tensors whose sums
+// fit int32. It gives the same codes.
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <cstdint>
+#include <cstring>
+
+#include "fakequant/formulas/requantize.hpp"
+#include "fakequant/kernels/run.hpp"
+#include "fakequant/simd/wholes.hpp"
+
+namespace fakequant::detail::FAKEQUANT_ABI {
+
+#if defined(FAKEQUANT_SIMD)
+
+/// One call's operands. The parameters repeat every `cells` cells, each of `run` elements. Where
+/// `run` is 1 they go on for one more batch.
+struct WholeJob {
+  const Layout* sums;
+  const Layout* codes;
+  RequantizeSums formula;
+  std::int64_t run;
+  std::int64_t cells;
+  std::int32_t* bias;
+  std::int32_t* multiplier;  // a mantissa, or the bits of a float
+  std::int32_t* shift;       // -1 - exponent
+  double* factor;
+  bool lifts;  // whether any multiplier is a half or more
+};
+
+/// `NegativeSlack` is that of a RequantizationRow.
+template <RequantizationRow::Product Product, int NegativeSlack = 0>
+struct WholeLoop {
+  using R = WholeRegister;
+  using I = R::Type;
+  static constexpr int kStep = 4 * R::kWidth;
+
+  /// Positions [first, end). It returns false if a sum did not fit int32.
+  FAKEQUANT_SIMD static bool run(const WholeJob& shared, std::int64_t first,
+                                 std::int64_t end) noexcept {
+    const WholeJob job = shared;
+    const std::int64_t sum_bytes = info(job.sums->type).bytes;
+    const std::int64_t code_bytes = info(job.codes->type).bytes;
+    I lost{};
+    for (std::int64_t at = first, cell = first / job.run % job.cells; at < end;) {
+      const std::int64_t reach = job.run == 1 ? job.cells - cell : job.run - at % job.run;
+      // Steps may run into the next cell, whose own turn mends that, but not past the end.
+      const std::int64_t steps = std::min(divide_up(reach, kStep), (end - at) / kStep);
+      const std::int64_t count = std::min(reach, steps > 0 ? steps * kStep : end - at);
+      const char* from = static_cast<const char*>(job.sums->data) + at * sum_bytes;
+      char* to = static_cast<char*>(job.codes->data) + at * code_bytes;
+      std::int64_t last_sums[kStep];
+      std::int16_t last_codes[kStep];
+      if (steps == 0) {
+        std::memset(last_sums, 0, sizeof last_sums);
+        std::memcpy(last_sums, from, static_cast<std::size_t>(count * sum_bytes));
+      }
+      lost |=
+          (job.run == 1 ? stretch<true>
+                        : stretch<false>)(job, cell,
+                                          steps > 0 ? from : static_cast<const void*>(last_sums),
+                                          std::max<std::int64_t>(steps, 1),
+                                          steps > 0 ? to : static_cast<void*>(last_codes));
+      if (steps == 0) std::memcpy(to, last_codes, static_cast<std::size_t>(count * code_bytes));
+      at += count;
+      cell += job.run == 1 ? count : static_cast<std::int64_t>(count == reach);
+      if (cell == job.cells) cell = 0;
+    }
+    for (int lane = 1; lane < R::kWidth; ++lane) lost[0] |= lost[lane];
+    return lost[0] == 0;
+  }
+
+ private:
+  struct Lanes {
+    I multiplier;
+    I shift;
+    R::Doubles factor[2];
+  };
+
+  template <bool PerLane>
+  FAKEQUANT_SIMD __attribute__((noinline)) static I stretch(const WholeJob& shared,
+                                                            std::int64_t cell, const void* from,
+                                                            std::int64_t steps, void* to) noexcept {
+    using D = Register<double>;
+    const WholeJob job = shared;
+    const ElementType sum_type = job.sums->type;
+    const ElementType code_type = job.codes->type;
+    const I zero_point = I{} + static_cast<std::int32_t>(job.formula.zero_point);
+    const I lowest = static_cast<std::int32_t>(job.formula.codes.qmin) - zero_point;
+    const I highest = static_cast<std::int32_t>(job.formula.codes.qmax) - zero_point;
+    const I bias = I{} + (job.bias != nullptr ? job.bias[cell] : 0);
+    const R::Doubles factor = D::broadcast(job.factor != nullptr ? job.factor[cell] : 0);
+    const Lanes uniform{I{} + job.multiplier[cell], I{} + job.shift[cell], {factor, factor}};
+    I lost{};
+    for (std::int64_t at = 0; at < steps * kStep; at += kStep) {
+      I v[4];
+      Lanes by[4];
+      FAKEQUANT_UNROLLED
+      for (int k = 0; k < 4; ++k) {
+        const std::int64_t i = at + std::int64_t{k} * R::kWidth;
+        v[k] = sum_type == ElementType::int64
+                   ? R::load_narrowed(static_cast<const std::int64_t*>(from) + i, lost)
+                   : R::load(static_cast<const std::int32_t*>(from) + i);
+        by[k] = uniform;
+        if constexpr (PerLane) {
+          by[k].multiplier = R::load(job.multiplier + cell + i);
+          by[k].shift = R::load(job.shift + cell + i);
+          if constexpr (Product == RequantizationRow::kDouble) {
+            by[k].factor[0] = D::load(job.factor + cell + i);
+            by[k].factor[1] = D::load(job.factor + cell + i + R::kWidth / 2);
+          }
+        }
+      }
+      if (rarely(job.bias != nullptr)) {
+        FAKEQUANT_UNROLLED
+        for (int k = 0; k < 4; ++k) {
+          if (sum_type == ElementType::float32)
+            v[k] = R::nearest(reinterpret_cast<R::Floats>(v[k]));
+          v[k] += PerLane ? R::load(job.bias + cell + at + std::int64_t{k} * R::kWidth) : bias;
+        }
+      }
+      if (rarely(job.lifts)) {
+        FAKEQUANT_UNROLLED
+        for (int k = 0; k < 4; ++k) v[k] = lifted_level(v[k], by[k], zero_point);
+      } else {
+        FAKEQUANT_UNROLLED
+        for (int k = 0; k < 4; ++k) v[k] = level(v[k], by[k], zero_point);
+      }
+      FAKEQUANT_UNROLLED
+      for (I& each : v) each = R::min(R::max(each, lowest), highest) + zero_point;
+      if (code_type == ElementType::int8) {
+        R::store(static_cast<std::int8_t*>(to) + at, v);
+      } else if (code_type == ElementType::uint8) {
+        R::store(static_cast<std::uint8_t*>(to) + at, v);
+      } else {
+        R::store(static_cast<std::int16_t*>(to) + at, v);
+      }
+    }
+    return lost;
+  }
+
+  /// For a multiplier below a half.
+  FAKEQUANT_SIMD FAKEQUANT_INLINE static I level(I sum, const Lanes& by,
+                                                 [[maybe_unused]] I zero_point) noexcept {
+    using F = Register<float>;
+    using D = Register<double>;
+    if constexpr (Product == RequantizationRow::kFixedPoint) {
+      I high = R::high_product<NegativeSlack != 0>(sum, by.multiplier);
+      if (NegativeSlack < 0) high += high >> 31;
+      const I twice = high >> by.shift;
+      return twice - (twice >> 1);
+    } else if constexpr (Product == RequantizationRow::kDouble) {
+      const R::Doubles odd = D::from_bits(1);
+      return R::nearest(D::bit_or(D::multiply(R::to_doubles<0>(sum), by.factor[0]), odd),
+                        D::bit_or(D::multiply(R::to_doubles<1>(sum), by.factor[1]), odd));
+    } else {
+      const R::Floats product =
+          F::multiply(R::to_floats(sum), reinterpret_cast<R::Floats>(by.multiplier));
+      if (Product == RequantizationRow::kFloat) return R::nearest(product);
+      return R::nearest(F::add(product, R::to_floats(zero_point))) - zero_point;
+    }
+  }
+
+  /// For any multiplier. A sum that would overflow is cut to one that still saturates the codes.
+  FAKEQUANT_SIMD FAKEQUANT_INLINE static I lifted_level(I sum, Lanes by, I zero_point) noexcept {
+    const I is_large = by.shift < 0;
+    const I lift = R::max(-by.shift, I{});
+    const I most = (I{} + (1 << 30)) >> lift;
+    sum = is_large ? R::min(R::max(sum, -most), most) : sum;
+    if constexpr (Product != RequantizationRow::kFixedPoint) {
+      return level(sum, by, zero_point);
+    } else {
+      const I whole =
+          R::high_product<true>(sum * ((I{} + 1) << R::max(lift - 1, I{})), by.multiplier);
+      by.shift = R::max(by.shift, I{});
+      return is_large ? whole : level(sum, by, zero_point);
+    }
+  }
+};
+
+/// Returns false if the general formula has to run instead, over whatever this wrote. Float sums
+/// need a bias, and with a bias each total must be known to fit int32.
+template <class = void>
+bool requantize_wholes(const Layout& sums, const Shape& block, Span<const Multiplier> channels,
+                       const std::int64_t* bias, const RequantizeSums& formula, const Layout& codes,
+                       const Executor& executor, Arena& arena) {
+  using Row = RequantizationRow;
+  const Shape order = memory_order(sums);
+  if (!use_simd() || sums.type == ElementType::float64 || codes.type > ElementType::int16 ||
+      !Strided(sums.shape, sums.strides, order).is_dense() ||
+      !Strided(codes.shape, codes.strides, order).is_dense()) {
+    return false;
+  }
+  const std::int64_t size = sums.size();
+  std::int64_t run = size;
+  std::int64_t groups = 1;
+  for (const std::int64_t entry : order) {
+    const int axis = static_cast<int>(entry);
+    if (block[axis] != 1) continue;
+    run = sums.strides[axis];
+    groups = sums.shape[axis];
+  }
+
+  WholeJob job{&sums, &codes, formula, run, groups, nullptr, nullptr, nullptr, nullptr, false};
+  const std::int64_t each = run < 4 * kBatch ? run : 1;  // cells for each group
+  if (run < 4 * kBatch) {
+    job.run = 1;
+    job.cells = std::min(size, groups * run * divide_up(kTile / 2, groups * run));
+  }
+  const std::int64_t length = job.cells + kBatch;
+  const auto table = [&](auto value_of) {
+    auto* values = arena.borrow<decltype(value_of(0))>(length);
+    for (std::int64_t i = 0; i < groups; ++i) std::fill_n(values + i * each, each, value_of(i));
+    for (std::int64_t done = groups * each; done < length; done *= 2)
+      std::copy_n(values, std::min(done, length - done), values + done);
+    return values;
+  };
+  const auto channel = [&](std::int64_t i) -> const Multiplier& {
+    return channels[channels.size() == 1 ? 0 : static_cast<std::size_t>(i)];
+  };
+  for (const Multiplier& by : channels) {
+    if (by.exponent > 20) return false;
+    job.lifts = job.lifts || by.exponent >= 0;
+  }
+  const Row& mode = formula.mode;
+  job.multiplier = table([&](std::int64_t i) {
+    return mode.is_float() ? bit_cast<std::int32_t>(exact::convert<float>(channel(i).factor))
+                           : channel(i).mantissa;
+  });
+  job.shift = table([&](std::int64_t i) { return std::int32_t{-1 - channel(i).exponent}; });
+  if (mode.product == Row::kDouble)
+    job.factor = table([&](std::int64_t i) { return channel(i).factor; });
+  if (bias != nullptr)
+    job.bias = table([&](std::int64_t i) { return static_cast<std::int32_t>(bias[i]); });
+
+  constexpr decltype(&WholeLoop<Row::kFloat>::run) kLoops[] = {
+      &WholeLoop<Row::kFixedPoint, -1>::run, &WholeLoop<Row::kFixedPoint>::run,
+      &WholeLoop<Row::kFixedPoint, 1>::run,  &WholeLoop<Row::kDouble>::run,
+      &WholeLoop<Row::kFloat>::run,          &WholeLoop<Row::kFloatWithZeroPoint>::run};
+  const auto loop =
+      kLoops[mode.product == Row::kFixedPoint ? 1 + mode.negative_slack : 2 + mode.product];
+  if (executor.is_serial() || size <= kLeastChunk) return loop(job, 0, size);
+  std::atomic<bool> fits{true};
+  const auto run_chunks = [&](std::int64_t first, std::int64_t last) {
+    if (!loop(job, first * kLeastChunk, std::min(size, last * kLeastChunk))) fits = false;
+  };
+  run_tasks(executor, divide_up(size, kLeastChunk), Task(run_chunks));
+  return fits;
+}
+
+#else
+
+template <class... Arguments>
+bool requantize_wholes(const Arguments&... /*arguments*/) {
+  return false;
+}
+
+#endif
+
+}  // namespace fakequant::detail::FAKEQUANT_ABI

@@ -1,0 +1,313 @@
+// An integer runtime: the schemes that it takes, its arithmetic for each layer, and its limits.
+// deploy/integer.hpp has the rows of the real ones.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <string>
+
+#include "fakequant/core/scheme.hpp"
+#include "fakequant/ops/integer.hpp"
+
+namespace fakequant {
+
+enum class LayerKind {
+  conv,       ///< any convolution but the next, with groups or without
+  depthwise,  ///< one filter for each input channel
+  dense,
+  add,
+  multiply,
+  average_pool,
+  mean
+};
+
+namespace detail {
+
+inline constexpr NamedRow kLayerKinds[] = {{"conv"},     {"depthwise"},    {"dense"}, {"add"},
+                                           {"multiply"}, {"average_pool"}, {"mean"}};
+
+/// A kernel that sums products. Its weights have a scale for each channel, or one for all.
+struct ProductKernel {
+  LayerKind kind;
+  int activation_bits;
+  int weight_bits;
+  int bias_bits;
+  Requantization rounding;
+  bool needs_one_scale = false;
+};
+
+/// The ratios of scales, from `least` to below `most`, for which a kernel is used.
+struct Ratios {
+  double least = 0;
+  double most = DBL_MAX;
+
+  bool hold(double ratio) const { return ratio >= least && ratio < most; }
+};
+
+/// Past this ratio of an input's scale to the output's, the runtimes' element-wise ops overflow.
+inline constexpr double kMostRatio = 0x1p14;
+
+struct RuntimeRow {
+  enum Codes { kAny, kSigned, kUnsigned, kSignedOrUnsigned };
+
+  const char* name;
+  Codes codes;  // of 8-bit activations. Weights may be signed, or else like the activations
+  Span<const ProductKernel> products;
+  Addition addition;
+  Requantization multiplication;
+  Averaging pooling;
+  Averaging global_pooling;
+  Averaging mean;
+
+  // Outside these, `Addition::single_rounding` and `Requantization::double_rounding` take over.
+  Ratios addition_ratios = {};
+  Ratios multiplication_ratios = {};
+  double most_float_multiplier = DBL_MAX;
+};
+
+struct RuntimeAccess;
+
+}  // namespace detail
+
+inline std::string to_string(LayerKind kind) { return detail::name_of(kind, detail::kLayerKinds); }
+
+/// Each member that is given a layer's name refuses what the runtime would refuse or get wrong.
+class IntegerRuntime {
+ public:
+  /// A runtime of your own, which takes any integer formats. Products and multiplications share
+  /// one rounding, and so do poolings and means.
+  FAKEQUANT_LAZY IntegerRuntime(Requantization products, Addition addition, Averaging averaging)
+      : row_{"the runtime", Row::kAny, {}, addition, products, averaging, averaging, averaging} {
+    constexpr const char* kOp = "IntegerRuntime";
+    detail::check_known(kOp, "requantization", products, detail::kRequantizations);
+    detail::check_known(kOp, "addition", addition, detail::kAdditions);
+    detail::check_known(kOp, "averaging", averaging, detail::kAveragings);
+  }
+
+  const char* name() const { return row_.name; }
+
+  /// The scheme of the tensors between layers.
+  FAKEQUANT_LAZY Scheme activation_scheme(int bits = 8) const {
+    const auto has = [&](const Kernel& kernel) { return kernel.activation_bits == bits; };
+    if (is_any() ? bits < 2 || bits > 16
+                 : std::none_of(row_.products.begin(), row_.products.end(), has))
+      detail::fail(name(), {"it has no kernels for activations of ", bits, " bits"});
+    const IntFormat format{-(std::int64_t{1} << (bits - 1)), (std::int64_t{1} << (bits - 1)) - 1};
+    return bits > 8 ? symmetric(format) : affine(row_.codes == Row::kUnsigned ? quint8 : format);
+  }
+
+  /// The scheme of a layer's weight, with a scale for each output channel if the runtime takes
+  /// that.
+  FAKEQUANT_LAZY Scheme weight_scheme(LayerKind kind, int bits = 8, int channel_axis = 0) const {
+    if (bits < 2 || bits > 8) detail::fail(name(), {"weights have 2 to 8 bits, got ", bits});
+    const Kernel found = kernel(name(), kind, 8, bits, 32);
+    const std::int64_t half = std::int64_t{1} << (bits - 1);
+    const std::int64_t middle = row_.codes == Row::kUnsigned ? 128 : 0;
+    const std::int64_t below = found.weight_bits == 4 ? half : half - 1;
+    return symmetric(IntFormat{middle - below, middle + half - 1},
+                     found.needs_one_scale ? per_tensor() : per_channel(channel_axis));
+  }
+
+  /// The rounding of a convolution or dense layer; or of a multiplication, whose second input is
+  /// given as `weight`. A bias has 32 bits, unless the input has more than 8: then 64, by default.
+  FAKEQUANT_LAZY Requantization requantization(const std::string& layer, LayerKind kind,
+                                               const QParams& input, const QParams& weight,
+                                               const QParams& output, int bias_bits = 0) const {
+    const char* op = layer.c_str();
+    const detail::StandardFloats floats;
+    const bool multiplies = kind == LayerKind::multiply;
+    const Coding from = activation(op, kind, "the input", input, input);
+    const Coding to = activation(op, kind, "the output", output, input);
+    if (multiplies) activation(op, kind, "the second input", weight, input);
+    const Span<const float> scales = detail::check_integer(op, "the weight", weight).scale();
+    const float largest = *std::max_element(scales.begin(), scales.end());
+    const double ratio =
+        detail::multiplier_of(from.scale, largest, to.scale, Requantization::float32).factor;
+    if (multiplies) {
+      check_ratio(op, ratio, detail::kMostRatio);
+      return row_.multiplication_ratios.hold(ratio) ? row_.multiplication
+                                                    : Requantization::double_rounding;
+    }
+    const Requantization rounding = product_kernel(op, kind, input, weight, bias_bits).rounding;
+    if (detail::info(rounding).is_float()) check_ratio(op, ratio, row_.most_float_multiplier);
+    if (rounding == Requantization::short_multiplier) check_ratio(op, ratio, 128);
+    return rounding;
+  }
+
+  /// `sample_size` is the number of elements that the runtime adds for one sample of a batch.
+  FAKEQUANT_LAZY Addition addition(const std::string& layer, const QParams& a, const QParams& b,
+                                   const QParams& output, std::int64_t sample_size) const {
+    const char* op = layer.c_str();
+    const detail::StandardFloats floats;
+    const detail::One<float> to(activation(op, LayerKind::add, "the output", output, a).scale);
+    bool usual = true;
+    for (const QParams* q : {&a, &b}) {
+      const detail::One<float> from(activation(op, LayerKind::add, "an input", *q, a).scale);
+      check_ratio(op, detail::finite_ratio(from / to), detail::kMostRatio);
+      usual = usual && row_.addition_ratios.hold((from / to).value);
+    }
+    if (usual) return row_.addition;
+    if (sample_size % 16 != 0) {
+      detail::fail(op, {name(), " leaves scales this far apart to a kernel that rounds the last ",
+                        sample_size % 16, " of ", sample_size,
+                        " elements in another way; bring "
+                        "each input's scale within 1/1024 and 256 times the output's"});
+    }
+    return Addition::single_rounding;
+  }
+
+  /// The rounding of an average pooling or a mean of a tensor of this shape.
+  FAKEQUANT_LAZY Averaging averaging(const std::string& layer, LayerKind kind, const QParams& input,
+                                     const QParams& output, const Shape& shape,
+                                     const Windows& windows) const {
+    using V = detail::One<double>;
+    const char* op = layer.c_str();
+    const detail::StandardFloats floats;
+    if (kind != LayerKind::average_pool && kind != LayerKind::mean)
+      detail::fail(op, {"an average is an average_pool or a mean, got ", kind});
+    const V from(activation(op, kind, "the input", input, input).scale);
+    const double ratio = (from / V(activation(op, kind, "the output", output, input).scale)).value;
+    const bool global = detail::WindowWalk<>(op, shape, windows).is_global();
+    const Averaging rounding = kind == LayerKind::mean ? row_.mean
+                               : global                ? row_.global_pooling
+                                                       : row_.pooling;
+    if (rounding == Averaging::raw_codes) check_unscaled(layer, input, output);
+    const V count(windows.size.elements());
+    check_ratio(
+        op, ratio,
+        rounding == Averaging::float32_levels ? (V(256) * count).value : detail::kMostRatio);
+    return rounding;
+  }
+
+  /// For a layer that moves codes and cannot rescale them: a max pooling, a reshape, or each input
+  /// of a concatenation.
+  FAKEQUANT_LAZY void check_unscaled(const std::string& layer, const QParams& input,
+                                     const QParams& output) const {
+    const char* op = layer.c_str();
+    const detail::StandardFloats floats;
+    const Coding from = detail::coding_of(op, "the input", input);
+    const Coding to = detail::coding_of(op, "the output", output);
+    if (detail::same_coding(input, output)) return;
+    detail::fail(op, {name(), " needs the same format, scale and zero point on both sides, got ",
+                      input.scheme().format, ", ", from.scale, " and ", from.zero_point,
+                      " against ", output.scheme().format, ", ", to.scale, " and ", to.zero_point,
+                      "; give the output the input's parameters"});
+  }
+
+ private:
+  using Row = detail::RuntimeRow;
+  using Kernel = detail::ProductKernel;
+  using Coding = detail::Coding;
+  friend detail::RuntimeAccess;
+
+  explicit IntegerRuntime(const Row& row) : row_(row) {}
+
+  bool is_any() const { return row_.codes == Row::kAny; }
+
+  FAKEQUANT_LAZY void check_ratio(const char* op, double ratio, double most) const {
+    if (is_any() || ratio < most) return;
+    detail::fail(op, {name(), " needs a multiplier below ", most,
+                      " from the input's scale to the "
+                      "output's, got ",
+                      ratio, "; widen the output's range"});
+  }
+
+  /// Checks one of a layer's tensors, which has the format of the layer's `first`.
+  FAKEQUANT_LAZY Coding activation(const char* op, LayerKind kind, const char* which,
+                                   const QParams& q, const QParams& first) const {
+    const Coding coding = detail::coding_of(op, which, q);
+    if (is_any()) return coding;
+    const Format& format = q.scheme().format;
+    const bool wide = format == qint16 && kind <= LayerKind::dense;
+    if (!wide && !(format == qint8 && row_.codes != Row::kUnsigned) &&
+        !(format == quint8 && row_.codes != Row::kSigned)) {
+      detail::fail(op, {name(), " has no ", kind, " kernel with ", format, " for ", which,
+                        "; use its activation_scheme()"});
+    }
+    if (format != first.scheme().format) {
+      detail::fail(op, {name(), " needs one format for a layer's activations, got ",
+                        first.scheme().format, " and ", format, "; use its activation_scheme()"});
+    }
+    if (wide && coding.zero_point != 0) {
+      detail::fail(op, {name(), " needs a zero point of 0 at 16 bits, but ", which, " has ",
+                        coding.zero_point, "; use a symmetric scheme"});
+    }
+    return coding;
+  }
+
+  /// Weights of up to 4 bits are stored in 4, and others in 8.
+  FAKEQUANT_LAZY Kernel kernel(const char* op, LayerKind kind, int activation_bits, int weight_bits,
+                               int bias_bits) const {
+    if (kind < LayerKind::conv || kind > LayerKind::dense)
+      detail::fail(op, {"a layer with weights is a conv, depthwise or dense one, got ", kind});
+    if (bias_bits != 32 && bias_bits != 64)
+      detail::fail(op, {"a bias has 32 or 64 bits, got ", bias_bits});
+    const int stored = weight_bits <= 4 ? 4 : 8;
+    if (is_any()) return {kind, activation_bits, stored, bias_bits, row_.multiplication};
+    for (const Kernel& each : row_.products) {
+      if (each.kind == kind && each.activation_bits == activation_bits &&
+          each.weight_bits == stored && each.bias_bits == bias_bits) {
+        return each;
+      }
+    }
+    detail::fail(op,
+                 {name(), " has no ", kind, " kernel for ", activation_bits, "-bit activations, ",
+                  stored, "-bit weights and a ", bias_bits,
+                  "-bit bias; give this layer 8-bit activations and weights, and a 32-bit bias"});
+  }
+
+  FAKEQUANT_LAZY Kernel product_kernel(const char* op, LayerKind kind, const QParams& input,
+                                       const QParams& weight, int bias_bits) const {
+    activation(op, kind, "the input", input, input);
+    const Scheme& scheme = detail::check_integer(op, "the weight", weight).scheme();
+    const int bits = input.scheme().format.bits();
+    const auto [qmin, qmax] = scheme.format.codes();
+    const Kernel found = kernel(op, kind, bits, scheme.format.bits(),
+                                bias_bits != 0 ? bias_bits
+                                : bits > 8     ? 64
+                                               : 32);
+    if (is_any()) return found;
+    const bool is_signed = qmin < 0 && qmax > 0 && qmin >= (found.weight_bits == 4 ? -8 : -127) &&
+                           qmax <= (found.weight_bits == 4 ? 7 : 127);
+    const bool is_unsigned = qmin >= 0 && qmax <= 255 && input.scheme().format == quint8;
+    if (scheme.symmetry != Symmetry::symmetric || !(is_signed || is_unsigned)) {
+      detail::fail(op, {name(),
+                        " needs symmetric weights within [-127,127], or unsigned ones for "
+                        "an unsigned input, got ",
+                        scheme.symmetry, " ", scheme.format, "; use its weight_scheme()"});
+    }
+    if (found.needs_one_scale && scheme.granularity.kind != GranularityKind::tensor) {
+      detail::fail(op, {name(), " takes ", found.weight_bits, "-bit weights in a ", kind,
+                        " layer only with one scale, got ", scheme.granularity,
+                        "; use per_tensor(), or 8 bits"});
+    }
+    return found;
+  }
+
+  Row row_;
+};
+
+namespace detail {
+
+struct RuntimeAccess {
+  static IntegerRuntime of(const RuntimeRow& row) { return IntegerRuntime(row); }
+
+  /// Whether the runtime's own integers can overflow, as those of a real one do.
+  static bool overflows(const IntegerRuntime& runtime) { return !runtime.is_any(); }
+
+  /// Without VNNI, ONNX Runtime adds two products of unsigned and signed bytes in 16 bits.
+  static bool saturates_pairs(const IntegerRuntime& runtime, LayerKind kind, const QParams& input,
+                              const QParams& weight) {
+    return !runtime.is_any() && kind != LayerKind::depthwise && input.scheme().format == quint8 &&
+           weight.scheme().format.codes().qmin < 0;
+  }
+
+  FAKEQUANT_LAZY static ProductKernel kernel(const IntegerRuntime& runtime, const char* op,
+                                             LayerKind kind, const QParams& input,
+                                             const QParams& weight, int bias_bits) {
+    return runtime.product_kernel(op, kind, input, weight, bias_bits);
+  }
+};
+
+}  // namespace detail
+}  // namespace fakequant
