@@ -10,4 +10,4 @@
 #include "fakequant/compat/paddle.hpp"
 #include "fakequant/compat/pytorch.hpp"
 #include "fakequant/compat/tensorflow.hpp"
-#include "fakequant/fakequant.hpp"
+#include "fakequant/model.hpp"

@@ -28,6 +28,9 @@ inline std::atomic<ErrorHandler> error_handler{nullptr};
 /// Whether a file without exceptions installed that handler. If so, compiled.cpp must not throw.
 inline std::atomic<bool> handler_replaces_exceptions{false};
 
+/// While an ErrorSubject lives, what it puts before this thread's messages.
+inline thread_local const char* error_subject = "";
+
 /// One piece of a message. It is put into words only if the message is, so that a check costs its
 /// caller little code.
 class Word {
@@ -120,7 +123,7 @@ FAKEQUANT_COLD std::string name_of(Enum value, const Rows& rows) {
 
 template <class Error>
 [[noreturn]] FAKEQUANT_BOUNDARY FAKEQUANT_COLD void raise(const char* op, Words words) {
-  const std::string message = join({op, ": ", join(words)});
+  const std::string message = join({error_subject, op, ": ", join(words)});
   const ErrorHandler handler = error_handler.load();
 #if FAKEQUANT_HAS_EXCEPTIONS && defined(FAKEQUANT_BUILDING)
   if (handler == nullptr || !handler_replaces_exceptions) throw Error(message);

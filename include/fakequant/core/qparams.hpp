@@ -194,6 +194,23 @@ struct QParamsAccess {
   }
 };
 
+template <class Source, class = void>
+inline constexpr bool kFillsQParams = false;
+template <class Source>
+inline constexpr bool kFillsQParams<
+    Source,
+    std::void_t<decltype(std::declval<const Source&>().qparams(std::declval<QParams&>()))>> = true;
+
+/// Reuses the memory of `target`, if the source can.
+template <class Source>
+FAKEQUANT_TAGGED void write_qparams(const Source& source, QParams& target) {
+  if constexpr (kFillsQParams<Source>) {
+    source.qparams(target);
+  } else {
+    target = source.qparams();
+  }
+}
+
 /// What `source.qparams(target)` writes, as a new object.
 template <class Source>
 FAKEQUANT_TAGGED QParams new_qparams(const Source& source) {

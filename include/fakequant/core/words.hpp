@@ -111,12 +111,11 @@ FAKEQUANT_LAZY std::string nearest_names(std::string_view word,
 }
 
 /// A user's text as it can stand in a message: short, and with no control characters.
-FAKEQUANT_LAZY std::string shown(std::string_view text) {
-  constexpr std::size_t kLongest = 100;
+FAKEQUANT_LAZY std::string shown(std::string_view text, std::size_t longest = 100) {
   std::string kept;
-  for (const char letter : text.substr(0, kLongest))
+  for (const char letter : text.substr(0, longest))
     kept += letter >= ' ' && letter <= '~' ? letter : '?';
-  return text.size() > kLongest ? kept + "..." : kept;
+  return text.size() > longest ? kept + "..." : kept;
 }
 
 }  // namespace fakequant::detail::FAKEQUANT_ABI

@@ -70,13 +70,11 @@ FAKEQUANT_TAGGED void deliver(Call<T>& call, const Scheme& scheme, const Fitted&
 }
 
 template <class T>
-FAKEQUANT_BOUNDARY QParams dynamic_qparams_op(const Layout& x, const Scheme& scheme,
-                                              const Options& options) {
+FAKEQUANT_BOUNDARY void dynamic_qparams_op(const Layout& x, const Scheme& scheme, QParams& target,
+                                           const Options& options) {
   constexpr const char* kOp = "dynamic_qparams";
   Call<T> call(kOp, x, check_scheme(kOp, scheme).granularity, options);
-  QParams q;
-  deliver(call, scheme, call.fit(scheme), {}, &q);
-  return q;
+  deliver(call, scheme, call.fit(scheme), {}, &target);
 }
 FAKEQUANT_PREBUILT_OP(dynamic_qparams_op);
 
@@ -155,7 +153,9 @@ inline namespace FAKEQUANT_ABI {
 /// The parameters that fit each group's finite values.
 template <class X>
 QParams dynamic_qparams(const X& x, const Scheme& scheme, const Options& options = {}) {
-  return detail::dynamic_qparams_op<detail::RealOf<X>>(AnyView(x), scheme, options);
+  QParams q;
+  detail::dynamic_qparams_op<detail::RealOf<X>>(AnyView(x), scheme, q, options);
+  return q;
 }
 
 /// `fake_quant` with `dynamic_qparams`; in one pass over memory where the groups are small.

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "fakequant/core/strided.hpp"
 #include "fakequant/ops/op.hpp"
 
 namespace fakequant {
@@ -30,8 +31,7 @@ struct HealthTerms : LevelFormula<T> {
   using LevelFormula<T>::LevelFormula;
   enum Param { kScale, kZeroPoint, kUnit, kParams };
   enum Output { kLevelNumber, kOutputs };
-  enum Sum { kSignal, kNoise, kSums };
-  enum Count { kClippedLow, kClippedHigh, kFlushed, kCounts };
+  enum Sum { kSignal, kNoise, kFinite, kClippedLow, kClippedHigh, kFlushed, kSums };
 
   template <class Io>
   FAKEQUANT_FORMULA void apply(Io& io) const noexcept {
@@ -40,9 +40,10 @@ struct HealthTerms : LevelFormula<T> {
     const auto finite = magnitude(at.x) < infinity<V>();
     const V y = at.value();
     const V clipped = select(at.inside(), quiet_nan<V>(), at.q);
-    io.count(kClippedLow, finite & (clipped <= V(this->levels.lowest)));
-    io.count(kClippedHigh, finite & (clipped >= V(this->levels.highest)));
-    io.count(kFlushed, finite & (magnitude(at.x) > V(0)) & (y == V(0)));
+    io.add(kFinite, keep(finite, V(1)));
+    io.add(kClippedLow, keep(finite & (clipped <= V(this->levels.lowest)), V(1)));
+    io.add(kClippedHigh, keep(finite & (clipped >= V(this->levels.highest)), V(1)));
+    io.add(kFlushed, keep(finite & (magnitude(at.x) > V(0)) & (y == V(0)), V(1)));
     const V signal = at.x * io.param(kUnit);
     const V noise = y * io.param(kUnit) - signal;
     io.add(kSignal, keep(finite, signal * signal));
@@ -53,11 +54,12 @@ struct HealthTerms : LevelFormula<T> {
 
 /// How many different level numbers there are, NaNs aside. It may reorder them.
 template <class T>
-FAKEQUANT_TAGGED std::int64_t count_levels(std::vector<T>& numbers, const Scheme& scheme) {
+FAKEQUANT_TAGGED std::int64_t count_levels(Span<T> numbers, const Scheme& scheme) {
   const Format& format = scheme.format;
   const auto end =
       std::remove_if(numbers.begin(), numbers.end(), [](T each) { return is_nan_value(each); });
-  if (format.bits() > 16 || info(scheme.convention).has_fractional_levels()) {
+  if (format.bits() > 16 || info(scheme.convention).has_fractional_levels() ||
+      numbers.size() < (std::size_t{1} << format.bits()) / 64) {
     std::sort(numbers.begin(), end);
     return std::unique(numbers.begin(), end) - numbers.begin();
   }
@@ -81,26 +83,78 @@ FAKEQUANT_TAGGED T unit_for(T least, T most) {
   return select(reach > V(0), two_over(power_below(max(reach, smallest))), V(1)).value;
 }
 
-/// Each group's sums are in units of the square of `1 / unit[group]`.
-template <class T>
-FAKEQUANT_TAGGED double sqnr_db(const double* signals, const double* noises, const T* unit,
-                                std::int64_t groups) {
-  using V = One<double>;
-  const V least_unit(groups > 0 ? *std::min_element(unit, unit + groups) : 1);
-  V signal(0);
-  V noise(0);
-  for (std::int64_t i = 0; i < groups; ++i) {
-    const V weight = least_unit / V(unit[i]);
-    signal = signal + V(signals[i]) * weight * weight;
-    noise = noise + V(noises[i]) * weight * weight;
+/// What a Health is made of, in a form that can be added up.
+struct HealthSums {
+  double unit = 0x1p1023;  // the next two are sums of the squares of values times this
+  double signal = 0;
+  double noise = 0;
+  std::int64_t finite = 0;
+  std::int64_t clipped_low = 0;
+  std::int64_t clipped_high = 0;
+  std::int64_t flushed = 0;
+  std::int64_t non_finite = 0;
+  std::int64_t levels_used = 0;  // the most of any part that was added
+
+  FAKEQUANT_LAZY void add(const HealthSums& other) {
+    using V = One<double>;
+    const StandardFloats floats;
+    const V least = min(V(unit), V(other.unit));
+    const V own = least / V(unit);
+    const V theirs = least / V(other.unit);
+    unit = least.value;
+    signal = (V(signal) * own * own + V(other.signal) * theirs * theirs).value;
+    noise = (V(noise) * own * own + V(other.noise) * theirs * theirs).value;
+    finite += other.finite;
+    clipped_low += other.clipped_low;
+    clipped_high += other.clipped_high;
+    flushed += other.flushed;
+    non_finite += other.non_finite;
+    levels_used = std::max(levels_used, other.levels_used);
   }
-  return noise.value == 0 ? infinity<V>().value : 10 * std::log10((signal / noise).value);
+
+  FAKEQUANT_LAZY Health health() const {
+    using V = One<double>;
+    const StandardFloats floats;
+    const V count(static_cast<double>(std::max<std::int64_t>(finite, 1)));
+    const auto share = [&](std::int64_t part) {
+      return (V(static_cast<double>(part)) / count).value;
+    };
+    const double sqnr_db =
+        noise == 0 ? infinity<V>().value : 10 * std::log10((V(signal) / V(noise)).value);
+    return {sqnr_db,        share(clipped_low), share(clipped_high),
+            share(flushed), levels_used,        non_finite};
+  }
+};
+
+/// Counts the levels of each group, and its values that are not finite.
+template <class T>
+FAKEQUANT_TAGGED void count_in_groups(const Layout& numbers, const Call<T>& call,
+                                      const Scheme& scheme, std::vector<HealthSums>& groups) {
+  const Shape order = memory_order(numbers);
+  std::vector<T> gathered;
+  for (std::size_t i = 0; i < groups.size(); ++i) {
+    Shape shape = numbers.shape;
+    T* first = static_cast<T*>(numbers.data);
+    auto rest = static_cast<std::int64_t>(i);
+    for (int axis = shape.rank() - 1; axis >= 0; rest /= call.grid()[axis--]) {
+      const std::int64_t start = rest % call.grid()[axis] * call.block()[axis];
+      shape[axis] = std::min(call.block()[axis], shape[axis] - start);
+      first += start * numbers.strides[axis];
+    }
+    gathered.resize(static_cast<std::size_t>(shape.elements()));
+    Strided(shape, numbers.strides, order)
+        .copy(Strided::Way::gather, first, sizeof(T), 0, shape.elements(), gathered.data());
+    groups[i].levels_used = count_levels<T>(gathered, scheme);
+    groups[i].non_finite = shape.elements() - groups[i].finite;
+  }
 }
 
+/// Returns the sums of the whole tensor, and gives those of each group if they are wanted.
 template <class T>
-FAKEQUANT_BOUNDARY Health health_op(const Layout& x, const AnyQParams& q, const Options& options) {
+FAKEQUANT_BOUNDARY HealthSums health_op(const char* op, const Layout& x, const AnyQParams& q,
+                                        std::vector<HealthSums>* groups, const Options& options) {
   using Terms = HealthTerms<T>;
-  Call<T> call("health", x, q.scheme().granularity, options);
+  Call<T> call(op, x, q.scheme().granularity, options);
   auto group = call.params(q);
   const Terms formula(group.levels.saturate_at(info(x.type).largest_finite));
   call.use_rounding(q.scheme().rounding);
@@ -113,15 +167,24 @@ FAKEQUANT_BOUNDARY Health health_op(const Layout& x, const AnyQParams& q, const 
   const Results results =
       call.run(formula, group, call.param(unit), call.output(levels, "the levels"));
 
-  const auto real = [](std::int64_t count) { return One<double>(static_cast<double>(count)); };
-  const auto finite = real(std::max<std::int64_t>(x.size() - ranges.non_finite, 1));
-  const auto share = [&](int k) { return (real(results.counts.values[k]) / finite).value; };
-  return {sqnr_db(results.sums[Terms::kSignal], results.sums[Terms::kNoise], unit, call.groups()),
-          share(Terms::kClippedLow),
-          share(Terms::kClippedHigh),
-          share(Terms::kFlushed),
-          count_levels(numbers, q.scheme()),
-          ranges.non_finite};
+  HealthSums whole;
+  if (call.groups() > 0) whole.unit = *std::min_element(unit, unit + call.groups());
+  for (std::int64_t i = 0; i < call.groups(); ++i) {
+    const auto count = [&](int k) { return static_cast<std::int64_t>(results.sums[k][i]); };
+    const HealthSums sums{unit[i],
+                          results.sums[Terms::kSignal][i],
+                          results.sums[Terms::kNoise][i],
+                          count(Terms::kFinite),
+                          count(Terms::kClippedLow),
+                          count(Terms::kClippedHigh),
+                          count(Terms::kFlushed)};
+    whole.add(sums);
+    if (groups != nullptr) groups->push_back(sums);
+  }
+  if (groups != nullptr && !call.empty()) count_in_groups(levels, call, q.scheme(), *groups);
+  whole.non_finite = ranges.non_finite;
+  whole.levels_used = count_levels<T>(numbers, q.scheme());
+  return whole;
 }
 FAKEQUANT_PREBUILT_OP(health_op);
 
@@ -130,7 +193,18 @@ FAKEQUANT_PREBUILT_OP(health_op);
 /// What `fake_quant(x, q)` would lose. It allocates a float or a double for each element.
 template <class X>
 FAKEQUANT_TAGGED Health health(const X& x, const AnyQParams& q, const Options& options = {}) {
-  return detail::health_op<detail::RealOf<X>>(AnyView(x), q, options);
+  return detail::health_op<detail::RealOf<X>>("health", AnyView(x), q, nullptr, options).health();
+}
+
+/// The same for each group alone, in the order of the scales.
+template <class X>
+FAKEQUANT_TAGGED std::vector<Health> group_health(const X& x, const AnyQParams& q,
+                                                  const Options& options = {}) {
+  std::vector<detail::HealthSums> sums;
+  detail::health_op<detail::RealOf<X>>("group_health", AnyView(x), q, &sums, options);
+  std::vector<Health> groups;
+  for (const detail::HealthSums& each : sums) groups.push_back(each.health());
+  return groups;
 }
 
 }  // namespace fakequant

@@ -164,9 +164,13 @@ FAKEQUANT_BOUNDARY bool initialize_op(const char* op, const Layout& x, const Par
   }
   const Scheme& scheme = params.scheme;
   const Ranges<T> ranges = call.ranges();
-  const Start* starts = scheme.signed_scales || has_offset(scheme) || is_searched(scheme)
-                            ? fitted_starts(call, scheme)
-                            : starting_points(call, ranges, scheme, shifts);
+  const Start* starts = nullptr;
+  if (scheme.signed_scales || has_offset(scheme) || is_searched(scheme)) {
+    const Fitted fitted = call.fit(scheme);
+    starts = fitted_starts(scheme, fitted.scale, fitted.zero_point, call.groups(), call.arena());
+  } else {
+    starts = starting_points(call, ranges, scheme, shifts);
+  }
   const E estimator(scheme, params);
   auto* values = call.template room<double>();
   for (int k = 0; k < E::kRaws; ++k) {

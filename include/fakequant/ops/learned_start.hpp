@@ -1,4 +1,4 @@
-// Where an estimator's training starts, from a first tensor.
+// Where an estimator's training starts, from a first tensor or from fitted parameters.
 #pragma once
 
 #include <algorithm>
@@ -61,23 +61,33 @@ const Start* starting_points(Call<T>& call, const Ranges<T>& ranges, const Schem
   return starts;
 }
 
-/// The same for a scheme with signs, offsets or a search, whose fit is the start. A scale of zero
-/// would get no gradient, so it becomes the least of its nest, or else one that spans [-1, 1].
-template <class T>
-const Start* fitted_starts(Call<T>& call, const Scheme& scheme) {
-  auto* starts = call.template room<Start>();
-  const Fitted fitted = call.fit(scheme);
+/// The Start of each group, from parameters that have been fitted. A scale of zero would get no
+/// gradient, so it becomes the least of its nest, or else one that spans [-1, 1].
+template <class = void>
+const Start* fitted_starts(const Scheme& scheme, const float* scales, const float* zero_points,
+                           std::int64_t groups, Arena& arena) {
+  using V = Number;
+  auto* starts = arena.take<Start>(groups);
   const int in_nest = scheme.nested ? scheme.nested->groups : 1;
-  const double reach = std::max(-scheme.format.lowest(), scheme.format.highest());
-  for (std::int64_t first = 0; first < call.groups(); first += in_nest) {
+  const V lowest(scheme.format.lowest());
+  const V highest(scheme.format.highest());
+  const V of_unit_range = magnitude(RangeFit(scheme).scale(V(-1), V(1)));
+  const auto as_float = [](V end) { return clamp(end, V(-FLT_MAX), V(FLT_MAX)).value; };
+  for (std::int64_t first = 0; first < groups; first += in_nest) {
     double least = 0;
     for (std::int64_t i = first; i < first + in_nest; ++i) {
-      const double scale = fitted.scale[i];
+      const double scale = scales[i];
       if (scale != 0 && (least == 0 || std::abs(scale) < std::abs(least))) least = scale;
     }
-    if (least == 0) least = std::min<double>((Number(1) / Number(reach)).value, FLT_MAX);
-    for (std::int64_t i = first; i < first + in_nest; ++i)
-      starts[i] = {fitted.scale[i] != 0 ? fitted.scale[i] : least, fitted.zero_point[i], 0, 0};
+    if (least == 0) least = as_float(V(1) / max(V(0) - lowest, highest));
+    for (std::int64_t i = first; i < first + in_nest; ++i) {
+      const V scale(scales[i] != 0 ? scales[i] : least);
+      const V zero_point(zero_points[i]);
+      const bool symmetric = scheme.symmetry == Symmetry::symmetric;
+      const V upper = symmetric ? scale / of_unit_range : (highest - zero_point) * scale;
+      starts[i] = {scale.value, zero_point.value, as_float((lowest - zero_point) * scale),
+                   as_float(upper)};
+    }
   }
   return starts;
 }

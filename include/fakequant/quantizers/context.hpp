@@ -29,6 +29,9 @@ class Identity {
 
   std::uint64_t number() const { return number_; }
 
+  /// For a copy that is to take the other's place.
+  void adopt(const Identity& other) { number_ = other.number_; }
+
  private:
   // Each shared library may count on its own, so each starts from its own address.
   static inline std::atomic<std::uint64_t> made{0};

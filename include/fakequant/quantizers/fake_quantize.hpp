@@ -2,24 +2,12 @@
 #pragma once
 
 #include <cstddef>
-#include <type_traits>
 #include <utility>
 
 #include "fakequant/observers/moving_average.hpp"
 #include "fakequant/quantizers/quantizer_base.hpp"
 
 namespace fakequant {
-namespace detail {
-
-template <class Observer, class = void>
-inline constexpr bool kFillsQParams = false;
-template <class Observer>
-inline constexpr bool kFillsQParams<
-    Observer,
-    std::void_t<decltype(std::declval<const Observer&>().qparams(std::declval<QParams&>()))>> =
-    true;
-
-}  // namespace detail
 
 /// In training, a forward observes x and then quantizes it.
 ///
@@ -46,13 +34,7 @@ class FakeQuantize : public detail::QuantizerBase<FakeQuantize<Observer>> {
   template <class X>
   FAKEQUANT_TAGGED void backward(const AnyView& dy, const X& x, const Context& context,
                                  const Gradient& dx, const Options& options = {}) const {
-    using T = detail::RealOf<X>;
-    const AnyView input(x);
-    const detail::ForwardRecord& record = Base::recorded(context, input.shape());
-    if (!record.quantized) return Base::template pass_back<T>(dy, context, dx, options);
-    Base::with_noise(record, options, [&](const Options& own) {
-      detail::fake_quant_backward_op<T>(dy, input, record.qparams, dx, own, kName);
-    });
+    Base::template straight_through<detail::RealOf<X>>(dy, AnyView(x), context, dx, options);
   }
 
   /// The same, into a new tensor like x.
@@ -112,11 +94,7 @@ class FakeQuantize : public detail::QuantizerBase<FakeQuantize<Observer>> {
       detail::misuse(kName, {"it cannot quantize before it has observed a finite value, and ",
                              observing_ ? "it is in evaluation" : "observing is off"});
     }
-    if constexpr (detail::kFillsQParams<Observer>) {
-      observer_.qparams(record.qparams);
-    } else {
-      record.qparams = observer_.qparams();
-    }
+    detail::write_qparams(observer_, record.qparams);
     return true;
   }
 

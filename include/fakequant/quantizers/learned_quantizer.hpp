@@ -54,6 +54,28 @@ class LearnedQuantizer : public QuantizerBase<LearnedQuantizer<Params>> {
     if (!met_nothing_finite_) take(grid, values, std::vector<float>(values.size()));
   }
 
+  /// Sets the parameters to those that stand for `q`, as nearly as the estimator can.
+  FAKEQUANT_TAGGED void initialize(const QParams& q) {
+    const StandardFloats floats;
+    check_start(q);
+    const std::int64_t groups = q.grid().elements();
+    const bool keeps_grid = q.grid().rank() == 1 && groups == grid_.elements();
+    const Shape grid = keeps_grid ? grid_ : q.grid();
+    check_same_grid(kName, grid_, grid);
+    Arena arena;
+    const Start* starts =
+        fitted_starts(scheme(), q.scale().data(), q.zero_point().data(), groups, arena);
+    std::vector<float> values(count() * static_cast<std::size_t>(groups), first_setting_);
+    const E estimator(scheme(), settings_);
+    for (std::size_t k = 0; k < count(); ++k) {
+      if (E::kLearned[k].kind == Learned::kSetting) continue;
+      const Start* start = starts;
+      for (float& value : part(values, k))
+        value = One<float>(estimator.first_value(static_cast<int>(k), *start++)).value;
+    }
+    take(grid, values, std::vector<float>(values.size()));
+  }
+
   /// Whether it has parameters yet.
   bool ready() const { return !values_.empty(); }
 
@@ -184,6 +206,23 @@ class LearnedQuantizer : public QuantizerBase<LearnedQuantizer<Params>> {
     gradients_.assign(gradients.begin(), gradients.end());
     grid_ = grid;
     met_nothing_finite_ = false;
+  }
+
+  /// The numbers of `q` must mean what its own do. The estimator may have changed its scheme, so
+  /// that of `q` gets the same change.
+  FAKEQUANT_TAGGED void check_start(const QParams& q) const {
+    if (q.scale().empty()) fail(kName, {"cannot start from empty QParams"});
+    Params theirs = settings_;
+    theirs.scheme.format = q.scheme().format;
+    if (E::scheme(kName, theirs).format != scheme().format ||
+        q.scheme().granularity != scheme().granularity ||
+        q.scheme().symmetry != scheme().symmetry || q.scheme().nested != scheme().nested ||
+        q.scheme().signed_scales != scheme().signed_scales ||
+        storage_of(q.scheme()).has_tensor_scale) {
+      fail(kName, {"under '", scheme(), "' it cannot start from parameters of '", q.scheme(), "'"});
+    }
+    if (const auto& nested = scheme().nested)
+      check_whole_nests(kName, scheme(), *nested, "scales", q.grid().elements());
   }
 
   FAKEQUANT_TAGGED void check_ready() const {

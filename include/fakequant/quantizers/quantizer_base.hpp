@@ -128,6 +128,17 @@ class QuantizerBase {
     pass_op<T>(Derived::kName, dy, nullptr, dx, options);
   }
 
+  /// The backward of a quantizer that learns nothing.
+  template <class T>
+  FAKEQUANT_TAGGED void straight_through(const Layout& dy, const Layout& x, const Context& context,
+                                         const Gradient& dx, const Options& options) const {
+    const ForwardRecord& record = recorded(context, x.shape);
+    if (!record.quantized) return pass_back<T>(dy, context, dx, options);
+    with_noise(record, options, [&](const Options& own) {
+      fake_quant_backward_op<T>(dy, x, record.qparams, dx, own, Derived::kName);
+    });
+  }
+
   void save_switches(State& state) const {
     state["training"] = std::vector<std::int64_t>{training_ ? 1 : 0};
     state["quantizing"] = std::vector<std::int64_t>{quantizing_ ? 1 : 0};
@@ -164,6 +175,11 @@ class QuantizerBase {
   }
 
  private:
+  /// Makes a copy take the contexts of its source.
+  friend void adopt_identity(QuantizerBase* copy, const QuantizerBase* source) {
+    copy->identity_.adopt(source->identity_);
+  }
+
   /// If it fails, the quantizer is as it was, and so is a record that `is_callers`.
   template <class Element>
   FAKEQUANT_TAGGED void forward_into(const Layout& x, const Layout& y, ForwardRecord& record,

@@ -1,0 +1,239 @@
+// Finding the weights that flip between two levels, and pinning them (Nagel et al., 2022).
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <utility>
+#include <vector>
+
+#include "fakequant/core/scheme_state.hpp"
+#include "fakequant/core/strided.hpp"
+#include "fakequant/ops/quantize.hpp"
+
+namespace fakequant {
+namespace detail {
+
+/// Each has a value for each weight, in row-major order. A level is a number that rises by one from
+/// each of the format's values to the next.
+struct Oscillations {
+  std::vector<std::int32_t> level;
+  std::vector<std::int8_t> direction;  // of the last change, or 0 before the first
+  std::vector<std::int8_t> frozen;
+  std::vector<double> frequency;
+  std::vector<double> average;  // of the level
+};
+
+/// The sign bit of a small float's code. Other codes are levels already, and this is 0.
+FAKEQUANT_LAZY std::int32_t code_sign(const Format& format) {
+  return format.kind() == FormatKind::floating ? std::int32_t{1} << (format.bits() - 1) : 0;
+}
+
+/// One step, from the weights' new codes. The first only notes them.
+template <class T>
+FAKEQUANT_BOUNDARY void track_op(Oscillations& seen, const std::int32_t* codes, std::int32_t sign,
+                                 bool first, T momentum, T threshold) {
+  using V = One<T>;
+  const StandardFloats floats;
+  // An average that decays for long would become subnormal, which many CPUs handle slowly.
+  const auto move = [momentum](T& average, std::int32_t value) {
+    const V moved = V(average) + V(momentum) * (V(value) - V(average));
+    average = keep(magnitude(moved) > V(0x1p-500), moved).value;
+  };
+  for (std::size_t i = 0; i < seen.level.size(); ++i) {
+    const std::int32_t code = (codes[i] & sign) != 0 ? sign - codes[i] : codes[i];
+    if (first) seen.average[i] = seen.level[i] = code;
+    const std::int32_t level = seen.frozen[i] != 0 ? seen.level[i] : code;
+    const int direction = int{level > seen.level[i]} - int{level < seen.level[i]};
+    move(seen.frequency[i], direction * seen.direction[i] < 0 ? 1 : 0);
+    move(seen.average[i], level);
+    if (direction != 0) seen.direction[i] = static_cast<std::int8_t>(direction);
+    seen.level[i] = level;
+    if (seen.frozen[i] != 0 || seen.frequency[i] <= threshold) continue;
+    seen.frozen[i] = 1;
+    seen.level[i] = static_cast<std::int32_t>(round_half_even(V(seen.average[i])).value);
+  }
+}
+FAKEQUANT_PREBUILT(track_op<double>);
+
+/// (1 - cos(pi t)) / 2, by a series, so that it has the same bits everywhere.
+FAKEQUANT_LAZY One<double> cosine_rise(const char* op, double progress, double delay) {
+  using V = One<double>;
+  const V t = (V(check_decay(op, progress, "the progress")) - V(delay)) / (V(1) - V(delay));
+  const V angle = max(t, V(0)) * V(3.141592653589793);
+  V cosine(1);
+  for (int k = 30; k > 0; k -= 2) cosine = V(1) - cosine * angle * angle / V(k * (k - 1));
+  return clamp((V(1) - cosine) / V(2), V(0), V(1));
+}
+
+}  // namespace detail
+
+/// Falls from 0.1 to 0.01 along a cosine, as training goes from 0 to 1.
+FAKEQUANT_LAZY double freezing_threshold(double progress) {
+  using V = detail::One<double>;
+  const detail::StandardFloats floats;
+  return (V(0.1) - V(0.09) * detail::cosine_rise("freezing_threshold", progress, 0)).value;
+}
+
+/// Is 0 for the first quarter of training, and then rises to 0.1 along a cosine.
+FAKEQUANT_LAZY double dampening_strength(double progress) {
+  using V = detail::One<double>;
+  const detail::StandardFloats floats;
+  return (V(0.1) * detail::cosine_rise("dampening_strength", progress, 0.25)).value;
+}
+
+/// Follows one tensor of weights. A weight oscillates when its level changes in the other direction
+/// than it last did, and its frequency is the moving average of that.
+class OscillationTracker {
+ public:
+  FAKEQUANT_LAZY explicit OscillationTracker(const Scheme& scheme, double momentum = 0.001)
+      : scheme_(detail::check_scheme(kName, scheme)),
+        momentum_(detail::check_decay(kName, momentum, "the momentum")) {
+    if (scheme.format.bits() > 16)
+      detail::fail(kName, {"takes formats of up to 16 bits, got ", scheme.format});
+    if (scheme.rounding > Rounding::half_up) {
+      detail::fail(kName, {"needs rounding to the nearest level, got ", scheme.rounding});
+    }
+  }
+
+  const Scheme& scheme() const { return scheme_; }
+
+  /// Call it once after each optimizer step. A weight whose frequency passes the threshold is
+  /// frozen for good, at its rounded average level. None passes 1.
+  template <class W>
+  FAKEQUANT_TAGGED void update(const W& w, const AnyQParams& q, double threshold = 1,
+                               const Options& options = {}) {
+    const AnyView weights(w);
+    detail::check_decay(kName, threshold, "the threshold");
+    const detail::Layout codes = room_for_codes(weights, q);
+    if (const auto nans = detail::quantize_op<detail::RealOf<W>>(weights, q, codes, options).nan)
+      detail::fail(kName, {nans, " of the weights are NaN"});
+    const bool first = seen_.level.empty();
+    if (first) seen_ = blank(codes_.size());
+    if (first && !codes_.empty()) shape_ = weights.shape();
+    detail::track_op(seen_, codes_.data(), detail::code_sign(scheme_.format), first, momentum_,
+                     threshold);
+  }
+
+  /// Sets each frozen weight to the value that its level has under `q`, and leaves the others.
+  template <class W, class = detail::Writable<W>>
+  FAKEQUANT_TAGGED void pin(W&& w, const AnyQParams& q, const Options& options = {}) {
+    using Element = detail::ElementOf<W>;
+    const detail::Layout weights = AnyOutput(w).layout();
+    const detail::Layout codes = room_for_codes(weights, q);
+    detail::Footprint().add(kName, weights, "w", detail::Footprint::kWrite);
+    if (seen_.level.empty()) return;
+    const std::int32_t sign = detail::code_sign(scheme_.format);
+    std::transform(seen_.level.begin(), seen_.level.end(), codes_.begin(), [=](std::int32_t level) {
+      return sign != 0 && level < 0 ? sign - level : level;
+    });
+    values_.resize(codes_.size() * sizeof(Element));
+    detail::Layout values = codes;
+    values.data = values_.data();
+    values.type = weights.type;
+    detail::dequantize_op<detail::RealOf<W>>(codes, q, values, options);
+    const detail::Strided walk(shape_, weights.strides, detail::index_order(shape_.rank()));
+    walk.for_each_run(0, weights.size(), [&](auto done, auto offset, auto length) {
+      auto* const run = static_cast<Element*>(weights.data) + offset;
+      for (std::int64_t i = 0; i < length; ++i) {
+        const auto at = static_cast<std::size_t>(done + i);
+        if (seen_.frozen[at] == 0) continue;
+        std::memcpy(static_cast<void*>(run + i * walk.inner_stride()),
+                    &values_[at * sizeof(Element)], sizeof(Element));
+      }
+    });
+  }
+
+  /// For each weight, in row-major order. They are empty before the first update.
+  Span<const double> frequency() const { return seen_.frequency; }
+  Span<const std::int8_t> frozen() const { return seen_.frozen; }
+
+  FAKEQUANT_LAZY State state() const {
+    using Wholes = std::vector<std::int64_t>;
+    State state = detail::state_of(kName, scheme_);
+    state["momentum"] = std::vector<double>{momentum_};
+    state["shape"] = Wholes(shape_.begin(), shape_.end());
+    state["level"] = Wholes(seen_.level.begin(), seen_.level.end());
+    state["direction"] = Wholes(seen_.direction.begin(), seen_.direction.end());
+    state["frozen"] = Wholes(seen_.frozen.begin(), seen_.frozen.end());
+    state["frequency"] = seen_.frequency;
+    state["average"] = seen_.average;
+    return state;
+  }
+
+  /// Changes nothing if it fails.
+  FAKEQUANT_LAZY void load_state(const State& state) {
+    detail::check_state_of(kName, state, kName, scheme_);
+    const double momentum = detail::state_array<double>(kName, state, "momentum", 1)[0];
+    if (detail::bits_of(momentum) != detail::bits_of(momentum_))
+      detail::fail(kName, {"its momentum is ", momentum_, ", but the state's is ", momentum});
+    const Shape shape =
+        detail::check_shape(kName, Shape(detail::state_array<std::int64_t>(kName, state, "shape")));
+    if (shape.elements() != 0) check_same_shape(shape);
+    const auto size = static_cast<std::size_t>(shape.elements());
+    const auto [lowest, highest] = levels();
+    detail::Oscillations seen;
+    load<std::int64_t>(state, "level", size, lowest, highest, seen.level);
+    load<std::int64_t>(state, "direction", size, -1, 1, seen.direction);
+    load<std::int64_t>(state, "frozen", size, 0, 1, seen.frozen);
+    load<double>(state, "frequency", size, 0, 1, seen.frequency);
+    load<double>(state, "average", size, lowest, highest, seen.average);
+    seen_ = std::move(seen);
+    shape_ = shape;
+  }
+
+ private:
+  static constexpr const char* kName = "OscillationTracker";
+
+  FAKEQUANT_LAZY static detail::Oscillations blank(std::size_t size) {
+    return {std::vector<std::int32_t>(size), std::vector<std::int8_t>(size),
+            std::vector<std::int8_t>(size), std::vector<double>(size), std::vector<double>(size)};
+  }
+
+  FAKEQUANT_LAZY IntFormat levels() const {
+    const Format& format = scheme_.format;
+    if (format.kind() != FormatKind::floating) return format.codes();
+    const detail::StandardFloats floats;
+    const auto top =
+        detail::SmallFloat<double>(format.floating()).encode(detail::One<double>(format.highest()));
+    return {-static_cast<std::int64_t>(top.value), static_cast<std::int64_t>(top.value)};
+  }
+
+  FAKEQUANT_LAZY void check_same_shape(const Shape& other) const {
+    if (seen_.level.empty() || other == shape_) return;
+    detail::fail(kName, {"it follows a ", shape_, " tensor, got ", other});
+  }
+
+  FAKEQUANT_LAZY detail::Layout room_for_codes(const detail::Layout& w, const AnyQParams& q) {
+    if (q.scheme() != scheme_)
+      detail::fail(kName, {"its scheme is '", scheme_, "', got parameters of '", q.scheme(), "'"});
+    check_same_shape(w.shape);
+    codes_.resize(static_cast<std::size_t>(w.size()));
+    return detail::Layout(view(codes_.data(), w.shape));
+  }
+
+  template <class Saved, class Kept>
+  FAKEQUANT_TAGGED static void load(const State& state, const char* name, std::size_t size,
+                                    std::int64_t least, std::int64_t most,
+                                    std::vector<Kept>& kept) {
+    for (const Saved value : detail::state_array<Saved>(kName, state, name, size)) {
+      const auto real = static_cast<double>(value);
+      if (!detail::is_finite(real) || real < static_cast<double>(least) ||
+          real > static_cast<double>(most)) {
+        detail::fail(
+            kName, {"the state's '", name, "' must be in [", least, ", ", most, "], got ", value});
+      }
+      kept.push_back(static_cast<Kept>(value));
+    }
+  }
+
+  Scheme scheme_;
+  double momentum_;
+  Shape shape_{0};
+  detail::Oscillations seen_;
+  std::vector<std::int32_t> codes_;  // these two are scratch memory
+  std::vector<unsigned char> values_;
+};
+
+}  // namespace fakequant

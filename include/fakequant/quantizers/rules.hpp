@@ -1,0 +1,67 @@
+// Rules that choose each layer's scheme and method by its name.
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "fakequant/core/error_subject.hpp"
+#include "fakequant/core/glob.hpp"
+#include "fakequant/quantizers/quantizer_core.hpp"
+
+namespace fakequant {
+
+/// What it leaves out stays as the layer has it. The method "float" leaves a layer unquantized.
+struct Rule {
+  std::string match;  ///< a pattern of names, with *, ? and [sets]
+  std::optional<Scheme> scheme = {};
+  std::string method = {};
+  std::string start = {};
+};
+
+namespace detail::FAKEQUANT_ABI {
+
+inline std::string rule_name(const Rule& rule) {
+  return join({"the rule '", printable(rule.match), "'"});
+}
+
+/// What can be told without a model. Each message starts with `source`.
+template <class = void>
+void check_rules(const std::vector<Rule>& rules, const std::string& source = {}) {
+  std::set<std::string> patterns;
+  for (const Rule& rule : rules) {
+    const std::string name = source + rule_name(rule);
+    if (!patterns.insert(rule.match).second) fail(name.c_str(), {"its pattern is there twice"});
+    const std::string subject = name + ": ";
+    const ErrorSubject about(subject.c_str());
+    if (rule.scheme) check_scheme("Rule", *rule.scheme);
+    // Every method takes the default scheme.
+    make_quantizer(Scheme(), rule.method.empty() ? "lsq" : rule.method, rule.start);
+  }
+}
+
+/// The quantizer that a rule makes of a layer's present one, with the same switches.
+template <class = void>
+QuantizerCore follow(const Rule& rule, const QuantizerCore& present) {
+  constexpr const char* kOp = "QuantizerSet";
+  QuantizerRecipe recipe = present.recipe;
+  if (rule.scheme) recipe.scheme = rule.scheme;
+  if (rule.scheme && present.held->is_float()) recipe.method = "dynamic";
+  if (!rule.method.empty()) recipe.method = rule.method;
+  if (recipe.method.empty())
+    fail(kOp, {"the quantizer was not made from a method's name, so the rule must give a method"});
+  const Scheme scheme = recipe.scheme.value_or(Scheme());
+  const std::unique_ptr<HeldQuantizer> trial = make_method_op(scheme, recipe.method);
+  if (!recipe.scheme && !trial->is_float())
+    fail(kOp, {"the layer has no scheme, so the rule must give one"});
+  if (!rule.start.empty() || !trial->learns()) recipe.start = rule.start;
+  QuantizerCore core{make_quantizer(scheme, recipe.method, recipe.start), recipe};
+  core.held->set_training(present.held->is_training());
+  core.held->set_quantizing(present.held->is_quantizing());
+  return core;
+}
+
+}  // namespace detail::FAKEQUANT_ABI
+}  // namespace fakequant
