@@ -4,9 +4,15 @@ foreach(example quick_start custom_op)
   target_link_libraries(${example} PRIVATE ${fakequant_mode})
 endforeach()
 
-file(GLOB fashion_mnist_sources CONFIGURE_DEPENDS fashion_mnist/*.cpp)
-add_executable(fashion_mnist ${fashion_mnist_sources})
-target_link_libraries(fashion_mnist PRIVATE
+# Both networks read the same data, and share their loops.
+add_library(fashion_loops STATIC fashion_mnist/dataset.cpp fashion_mnist/loops.cpp)
+target_link_libraries(fashion_loops PUBLIC
   ${fakequant_mode} CLI11::CLI11 nlohmann_json::nlohmann_json Threads::Threads ZLIB::ZLIB)
-set_property(SOURCE fashion_mnist/main.cpp PROPERTY COMPILE_DEFINITIONS
-  FASHION_MNIST_DIR="${FAKEQUANT_FASHION_MNIST_DIR}")
+foreach(example fashion_mnist conv_net)
+  file(GLOB sources CONFIGURE_DEPENDS ${example}/*.cpp)
+  list(FILTER sources EXCLUDE REGEX "/(dataset|loops)\\.cpp$")
+  add_executable(${example} ${sources})
+  target_link_libraries(${example} PRIVATE fashion_loops)
+  set_property(SOURCE ${example}/main.cpp PROPERTY COMPILE_DEFINITIONS
+    FASHION_MNIST_DIR="${FAKEQUANT_FASHION_MNIST_DIR}")
+endforeach()

@@ -53,7 +53,9 @@ class Writer:
             codes, axis = codes.transpose(3, 1, 2, 0), 3
         if kind == "dense":
             codes = codes.reshape(len(codes), -1)
-        filters = self.tensor(codes.shape, f"int{weight.bits}", weight.scale, weight.zero_point, axis)
+        filters = self.tensor(
+            codes.shape, f"int{weight.bits}", weight.scale, weight.zero_point, axis
+        )
         if weight.bits == 4:
             nibbles = np.append(codes.ravel(), [0] * (codes.size % 2)).astype(np.int64) & 15
             codes = (nibbles[::2] | nibbles[1::2] << 4).astype(np.uint8)

@@ -1,18 +1,12 @@
-// The training and evaluation loops, the same for float and quantized networks.
+// Training and evaluating this network, the same whether it is quantized or not.
 #pragma once
 
 #include <string>
 
-#include "dataset.hpp"
+#include "loops.hpp"
 #include "network.hpp"
 
 namespace fashion {
-
-struct Schedule {
-  int epochs;
-  float learning_rate;  ///< Adam's first; it falls to zero along a cosine.
-  unsigned seed;        ///< Of the order of the images.
-};
 
 /// Minimises cross-entropy, and prints a line under `name` after each epoch.
 void train(Network& network, const Dataset& data, const Schedule& schedule,
@@ -22,11 +16,5 @@ void train(Network& network, const Dataset& data, const Schedule& schedule,
 void calibrate(Network& network, const Dataset& data);
 
 Labels predict(Network& network, const Dataset& data);
-
-/// The column of each row's largest logit.
-Labels best_classes(const Matrix& logits);
-
-/// The percentage of places at which two lists of labels agree.
-double agreement(const Labels& a, const Labels& b);
 
 }  // namespace fashion

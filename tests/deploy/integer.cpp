@@ -168,7 +168,7 @@ TEST_CASE("A preset names the layer that breaks a constraint, and the remedy", "
   const QParams weight(symmetric(IntFormat{-127, 127}), 1.0F);
   const auto conv = [&](const IntegerRuntime& runtime, const QParams& in, const QParams& w,
                         const QParams& out) {
-    return runtime.requantization("stem", LayerKind::conv, in, w, out);
+    return runtime.requantization("stem", LayerKind::conv, in, w, out, 9);
   };
   CHECK_REFUSED("stem: tflite-micro needs symmetric weights", conv(micro, bytes, bytes, bytes));
   CHECK_REFUSED("use its weight_scheme()",
@@ -188,9 +188,9 @@ TEST_CASE("A preset names the layer that breaks a constraint, and the remedy", "
   CHECK_REFUSED(
       "head: tflite-micro takes 4-bit weights in a dense layer only with one scale",
       micro.requantization("head", LayerKind::dense, bytes,
-                           QParams(symmetric(qint4, per_channel(0)), {1.0F, 2.0F}), bytes));
+                           QParams(symmetric(qint4, per_channel(0)), {1.0F, 2.0F}), bytes, 8));
   CHECK_REFUSED("no dense kernel for 16-bit activations, 8-bit weights and a 32-bit bias",
-                micro.requantization("head", LayerKind::dense, words, weight, words, 32));
+                micro.requantization("head", LayerKind::dense, words, weight, words, 8, 32));
   CHECK_REFUSED("skip: tflite-micro has no add kernel",
                 micro.addition("skip", words, words, words, 16));
   CHECK_REFUSED("the last 1 of 17 elements",

@@ -61,14 +61,18 @@ def record(op: str, runtime: str, layer: Layer, inputs: list[Tensor], **fields: 
     values = [codes(each.shape, each.dtype) for each in inputs]
     file = runtimes.write(runtime, Graph(inputs, [layer]))
     values.append(runtimes.load(runtime, file, 1 << 22)(values))
-    for name, each, array in zip(["x", "x2"][: len(inputs)] + ["y"], [*inputs, output], values, strict=True):
+    for name, each, array in zip(
+        ["x", "x2"][: len(inputs)] + ["y"], [*inputs, output], values, strict=True
+    ):
         fields |= {name: array, f"{name}_scale": each.scale, f"{name}_zero_point": each.zero_point}
     about = {name: getattr(layer, name) for name in ("kind", "activation", "window", "stride")}
     recorder.add(op, runtime=runtime, dtype=output.dtype, **about, **fields)
     return values[-1].size
 
 
-def product(trial: int, runtime: str, kernel: tuple[str, str, int, str, bool], unsigned: int) -> int:
+def product(
+    trial: int, runtime: str, kernel: tuple[str, str, int, str, bool], unsigned: int
+) -> int:
     """Every third trial has huge biases under tiny multipliers, which shows their last bits."""
     kind, dtype, bits, bias_type, one_scale = kernel
     channels, side = (19, 24) if recorder.is_live else (3, 5)
@@ -76,12 +80,21 @@ def product(trial: int, runtime: str, kernel: tuple[str, str, int, str, bool], u
     depth = channels if kind == "depthwise" else 2
     shapes = [(1, side, side, depth), (1, *[math.ceil(side / stride)] * 2, channels)]
     if kind == "dense":
-        depth, shapes = 5, [(side * side, 5), (side * side, channels)]
+        # XNNPACK takes 4-bit weights only for an even number of inputs.
+        depth = 5 + trial % 2
+        shapes = [(side * side, depth), (side * side, channels)]
     reach = np.iinfo(dtype).max - np.iinfo(dtype).min
-    source, output = (tensor(shape, dtype, size / reach, trial) for shape, size in zip(shapes, (5, 16), strict=True))
+    source, output = (
+        tensor(shape, dtype, size / reach, trial)
+        for shape, size in zip(shapes, (5, 16), strict=True)
+    )
 
     most = {4: 7, 8: 127}[bits] if unsigned or dtype != "uint8" or kind == "depthwise" else 64
-    levels = rng.integers(-most - (bits == 4), most + 1, (channels, window, window, 1 if kind == "depthwise" else depth))
+    levels = rng.integers(
+        -most - (bits == 4),
+        most + 1,
+        (channels, window, window, 1 if kind == "depthwise" else depth),
+    )
     scale = rng.uniform(0.5, 2, 1 if one_scale else channels) / most / math.sqrt(levels[0].size)
     bias = rng.uniform(-3, 3, channels)
     if trial % 3 == 2:
@@ -99,10 +112,32 @@ def product(trial: int, runtime: str, kernel: tuple[str, str, int, str, bool], u
     bias_codes = np.rint(bias / (f32(source.scale) * stored)).astype(bias_type)
     weight_type = "uint8" if unsigned else "int8"
     zero_point = np.full(scale.shape, 128 * unsigned, weight_type)
-    weight = Weight((levels + 128 * unsigned).astype(weight_type), stored, zero_point, bias_codes, bits)
-    layer = Layer(kind, [0], output, ACTIVATIONS[(trial + 2) % 3 if trial % 3 != 2 else 0], None, window, stride, weight)
-    return record("product", runtime, layer, [source], weight=weight.codes, weight_scale=scale, bias=bias,
-                  weight_bits=bits, unsigned=unsigned, bias_bits=int(bias_type[3:]), bias_codes=bias_codes)
+    weight = Weight(
+        (levels + 128 * unsigned).astype(weight_type), stored, zero_point, bias_codes, bits
+    )
+    layer = Layer(
+        kind,
+        [0],
+        output,
+        ACTIVATIONS[(trial + 2) % 3 if trial % 3 != 2 else 0],
+        None,
+        window,
+        stride,
+        weight,
+    )
+    return record(
+        "product",
+        runtime,
+        layer,
+        [source],
+        weight=weight.codes,
+        weight_scale=scale,
+        bias=bias,
+        weight_bits=bits,
+        unsigned=unsigned,
+        bias_bits=int(bias_type[3:]),
+        bias_codes=bias_codes,
+    )
 
 
 def pair(trial: int, runtime: str, kind: str, dtype: str, ratio: float = 1) -> int:
@@ -126,12 +161,14 @@ def average(trial: int, runtime: str, kind: str, dtype: str) -> int:
         output.scale, output.zero_point = source.scale, source.zero_point
     if kind == "mean" and trial % 2 and runtime != "litert-optimized":
         output.shape = (1, channels)
-    return record("average", runtime, Layer(kind, [0], output, window=window, stride=stride), [source])
+    return record(
+        "average", runtime, Layer(kind, [0], output, window=window, stride=stride), [source]
+    )
 
 
 def repeat(make: Any, *arguments: Any) -> None:
     trial = outputs = 0
-    while outputs < 200_000 if recorder.is_live else trial < 3:
+    while outputs < 420_000 if recorder.is_live else trial < 3:
         outputs += make(trial, *arguments)
         trial += 1
 

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <cstdint>
 #include <memory>
+#include <random>
 #include <string>
 #include <utility>
 #include <vector>
@@ -131,6 +132,49 @@ void add_gguf([[maybe_unused]] Cases& all) {
 #endif
 }
 
+#if __has_include(<fakequant/ops/requantizer.hpp>)
+/// From normal sums to codes, beside a copy of the sums.
+template <class Sum, class Code>
+Case requantize(const std::string& name, const fq::Shape& shape, int axis,
+                fq::Requantization mode) {
+  const Kernel<Sum> kernel = [=](const Step<Sum>& s) -> Job {
+    std::vector<float> scales(static_cast<std::size_t>(axis < 0 ? 1 : shape[axis]));
+    for (std::size_t i = 0; i < scales.size(); ++i)
+      scales[i] = 0.01F / static_cast<float>(1 + i % 7);
+    const fq::QParams weight(fq::symmetric(fq::qint8, fq::per_channel(0)), scales);
+    const fq::QParams ends(fq::affine(sizeof(Code) == 1 ? fq::qint8 : fq::qint16), 0.05F, -3);
+    const auto codes = fq::view(static_cast<Code*>(s.buffers.dx), shape);
+    return {[=, sums = s.x(), by = fq::Requantizer(ends, weight, ends, mode)] {
+      by.apply(sums, axis, codes);
+    }};
+  };
+  Case timed = make_case(
+      "4MiB/requantize/" + to_string(mode) + "/" + name, shape, dense(shape), kernel, "x_copy",
+      [](const Step<Sum>& s) -> Work { return [s] { s.copy(0, s.shape.elements()); }; });
+  timed.fill = [](const Buffers& buffers, std::int64_t elements) {
+    std::mt19937 generator(1);
+    std::normal_distribution<float> normal(0, 20000);
+    std::generate_n(static_cast<Sum*>(buffers.x), elements,
+                    [&] { return static_cast<Sum>(normal(generator)); });
+  };
+  return timed;
+}
+
+void add_requantizing(Cases& all) {
+  for (int value = 0; value <= static_cast<int>(fq::Requantization::float32_with_zero_point);
+       ++value) {
+    const auto mode = static_cast<fq::Requantization>(value);
+    all.push_back(requantize<std::int32_t, std::int8_t>("tensor", {1024, 1024}, -1, mode));
+    all.push_back(requantize<std::int32_t, std::int8_t>("nhwc", {16, 32, 32, 64}, 3, mode));
+    all.push_back(requantize<std::int32_t, std::int8_t>("nchw", {16, 64, 32, 32}, 1, mode));
+    all.push_back(requantize<std::int32_t, std::int8_t>("nchw_7x7", {42, 512, 7, 7}, 1, mode));
+    all.push_back(requantize<std::int64_t, std::int16_t>("nhwc_int64", {8, 32, 32, 64}, 3, mode));
+  }
+}
+#else
+void add_requantizing(Cases& /*all*/) {}
+#endif
+
 void add_types_and_shapes(Cases& all) {
   for (const auto& [size, side] : {std::pair{"/1M", 1024}, std::pair{"/16M", 4096}}) {
     const fq::Shape shape{side, side};
@@ -204,6 +248,7 @@ Cases list_cases() {
   Cases all;
   add_sizes(all);
   add_gguf(all);
+  add_requantizing(all);
   add_types_and_shapes(all);
   all.push_back(small_call());
   all.push_back(two_threads("two_threads/4MiB", {1024, 1024}));

@@ -37,7 +37,7 @@ inline constexpr ProductKernel kXnnpackKernels[] = {
     {LayerKind::depthwise, 8, 8, 32, Requantization::float32},
     {LayerKind::dense, 8, 8, 32, Requantization::float32},
     {LayerKind::conv, 8, 4, 32, Requantization::ties_upward},
-    {LayerKind::dense, 8, 4, 32, Requantization::float32, true},
+    {LayerKind::dense, 8, 4, 32, Requantization::float32, true, Requantization::ties_upward},
     {LayerKind::conv, 16, 8, 64, Requantization::short_multiplier},
     {LayerKind::dense, 16, 8, 64, Requantization::float64},
     {LayerKind::conv, 16, 8, 32, Requantization::ties_upward}};

@@ -35,7 +35,7 @@ class IntegerElementwise : public detail::IntegerLayer {
       const detail::Coded first{codes[0], inputs_[0]};
       const detail::Coded second{codes[1], inputs_[1]};
       if (multiplies()) {
-        const Requantization rounding = runtime_.requantization(name_, kind_, first.q, second.q, q);
+        const Requantization rounding = runtime_.multiplication(name_, first.q, second.q, q);
         return detail::integer_multiply_op(op(), first, second, {result, q}, rounding, activation_,
                                            options);
       }

@@ -188,8 +188,10 @@ class IntegerProduct : public detail::IntegerLayer {
 
   /// Chooses the multipliers, and returns whether each sum and its bias fit int32.
   FAKEQUANT_LAZY bool plan(const QParams& output) {
-    const Requantization rounding =
-        runtime_.requantization(name_, kind_, input_, sums_.weight, output, settings_.bias_bits);
+    const std::int64_t terms =
+        weight_.shape().elements() / static_cast<std::int64_t>(sums_.bias.size());
+    const Requantization rounding = runtime_.requantization(name_, kind_, input_, sums_.weight,
+                                                            output, terms, settings_.bias_bits);
     detail::plan_rescaling(op(), input_, sums_.weight, output, rounding, activation_, rescaling_);
     const bool shifts =
         detail::RuntimeAccess::overflows(runtime_) && !detail::info(rounding).is_float();

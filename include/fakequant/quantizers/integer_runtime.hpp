@@ -34,6 +34,7 @@ struct ProductKernel {
   int bias_bits;
   Requantization rounding;
   bool needs_one_scale = false;
+  Requantization odd_rounding = rounding;  // where each sum has an odd number of terms
 };
 
 /// The ratios of scales, from `least` to below `most`, for which a kernel is used.
@@ -108,30 +109,36 @@ class IntegerRuntime {
                      found.needs_one_scale ? per_tensor() : per_channel(channel_axis));
   }
 
-  /// The rounding of a convolution or dense layer; or of a multiplication, whose second input is
-  /// given as `weight`. A bias has 32 bits, unless the input has more than 8: then 64, by default.
+  /// The rounding of a convolution or dense layer, each of whose sums has so many `terms`. Its bias
+  /// has 32 bits by default, or 64 if the input has more than 8.
   FAKEQUANT_LAZY Requantization requantization(const std::string& layer, LayerKind kind,
                                                const QParams& input, const QParams& weight,
-                                               const QParams& output, int bias_bits = 0) const {
+                                               const QParams& output, std::int64_t terms,
+                                               int bias_bits = 0) const {
     const char* op = layer.c_str();
     const detail::StandardFloats floats;
-    const bool multiplies = kind == LayerKind::multiply;
-    const Coding from = activation(op, kind, "the input", input, input);
-    const Coding to = activation(op, kind, "the output", output, input);
-    if (multiplies) activation(op, kind, "the second input", weight, input);
-    const Span<const float> scales = detail::check_integer(op, "the weight", weight).scale();
-    const float largest = *std::max_element(scales.begin(), scales.end());
-    const double ratio =
-        detail::multiplier_of(from.scale, largest, to.scale, Requantization::float32).factor;
-    if (multiplies) {
-      check_ratio(op, ratio, detail::kMostRatio);
-      return row_.multiplication_ratios.hold(ratio) ? row_.multiplication
-                                                    : Requantization::double_rounding;
-    }
-    const Requantization rounding = product_kernel(op, kind, input, weight, bias_bits).rounding;
+    const Kernel found = product_kernel(op, kind, input, weight, bias_bits);
+    const Requantization rounding = terms % 2 != 0 ? found.odd_rounding : found.rounding;
+    const Span<const float> scales = weight.scale();
+    const double ratio = ratio_of(input.scale()[0], *std::max_element(scales.begin(), scales.end()),
+                                  activation(op, kind, "the output", output, input).scale);
     if (detail::info(rounding).is_float()) check_ratio(op, ratio, row_.most_float_multiplier);
     if (rounding == Requantization::short_multiplier) check_ratio(op, ratio, 128);
     return rounding;
+  }
+
+  /// The rounding of an element-wise product.
+  FAKEQUANT_LAZY Requantization multiplication(const std::string& layer, const QParams& a,
+                                               const QParams& b, const QParams& output) const {
+    const char* op = layer.c_str();
+    const detail::StandardFloats floats;
+    const float first = activation(op, LayerKind::multiply, "an input", a, a).scale;
+    const float second = activation(op, LayerKind::multiply, "an input", b, a).scale;
+    const double ratio =
+        ratio_of(first, second, activation(op, LayerKind::multiply, "the output", output, a).scale);
+    check_ratio(op, ratio, detail::kMostRatio);
+    return row_.multiplication_ratios.hold(ratio) ? row_.multiplication
+                                                  : Requantization::double_rounding;
   }
 
   /// `sample_size` is the number of elements that the runtime adds for one sample of a batch.
@@ -139,12 +146,12 @@ class IntegerRuntime {
                                    const QParams& output, std::int64_t sample_size) const {
     const char* op = layer.c_str();
     const detail::StandardFloats floats;
-    const detail::One<float> to(activation(op, LayerKind::add, "the output", output, a).scale);
+    const float to = activation(op, LayerKind::add, "the output", output, a).scale;
     bool usual = true;
     for (const QParams* q : {&a, &b}) {
-      const detail::One<float> from(activation(op, LayerKind::add, "an input", *q, a).scale);
-      check_ratio(op, detail::finite_ratio(from / to), detail::kMostRatio);
-      usual = usual && row_.addition_ratios.hold((from / to).value);
+      const double ratio = ratio_of(activation(op, LayerKind::add, "an input", *q, a).scale, 1, to);
+      check_ratio(op, ratio, detail::kMostRatio);
+      usual = usual && row_.addition_ratios.hold(ratio);
     }
     if (usual) return row_.addition;
     if (sample_size % 16 != 0) {
@@ -203,6 +210,10 @@ class IntegerRuntime {
   explicit IntegerRuntime(const Row& row) : row_(row) {}
 
   bool is_any() const { return row_.codes == Row::kAny; }
+
+  FAKEQUANT_LAZY static double ratio_of(float first, float second, float output) {
+    return detail::multiplier_of(first, second, output, Requantization::float32).factor;
+  }
 
   FAKEQUANT_LAZY void check_ratio(const char* op, double ratio, double most) const {
     if (is_any() || ratio < most) return;
