@@ -7,10 +7,9 @@ import sys
 from pathlib import Path
 
 import numpy as np
-from safetensors.numpy import load_file
-
 import runtimes
 from graph import read
+from safetensors.numpy import load_file
 
 
 def agrees(path: Path) -> bool:

@@ -55,11 +55,7 @@ struct File {
   }
 };
 
-}  // namespace
-
-void export_network(Network& network, const fq::IntegerRuntime& runtime,
-                    const fashion::Dataset& test, const Matrix& logits,
-                    const std::filesystem::path& path) {
+File described(const Network& network) {
   File file;
   const int stem = file.add(network.stem, 0);
   const int branch = file.add(network.pointwise, file.add(network.depthwise, stem));
@@ -67,6 +63,17 @@ void export_network(Network& network, const fq::IntegerRuntime& runtime,
   const int pooled = file.add(network.pool, {added}, {1, 7, 7, 16}, 2, 2);
   const int last = file.add(network.last, file.add(network.middle, pooled));
   file.add(network.dense, file.add(network.mean, {last}, {1, 64}));
+  return file;
+}
+
+}  // namespace
+
+void check_exportable(const Network& network) { described(network); }
+
+void export_network(const Network& network, const fq::IntegerRuntime& runtime,
+                    const fashion::Dataset& test, const Matrix& logits,
+                    const std::filesystem::path& path) {
+  File file = described(network);
   const json input = tensor(network.input.qparams(), {1, 28, 28, 1});
   file.arrays.set_metadata(
       "graph", json{{"runtime", runtime.name()}, {"input", input}, {"layers", file.layers}}.dump());

@@ -21,6 +21,7 @@ struct Settings {
   int float_epochs = 8;
   int qat_epochs = 3;
   int images = 60000;
+  int test_images = 10000;
   bool hold_out = false;
   unsigned seed = 0;
 };
@@ -28,7 +29,8 @@ struct Settings {
 constexpr float kFloatRate = 1e-2F;
 constexpr float kTuningRate = 2e-3F;
 
-Dataset part_of(const Dataset& data, Eigen::Index first, Eigen::Index count) {
+Dataset part_of(const Dataset& data, Eigen::Index first, Eigen::Index most) {
+  const Eigen::Index count = std::min(most, data.pixels.rows() - first);
   const auto labels = data.labels.begin() + first;
   return {data.pixels.middleRows(first, count), {labels, labels + count}};
 }
@@ -48,14 +50,30 @@ double accuracy(const Matrix& logits, const Dataset& test) {
   return fashion::agreement(fashion::best_classes(logits), test.labels);
 }
 
-/// Starts from the float network, and returns the lines to print.
+void calibrate(Network& network, const Dataset& data, Eigen::Index images) {
+  network.quantizers.set_observing(true);
+  fashion::logits_of(folded(network), data, images);
+  network.quantizers.set_quantizing(true);
+  fashion::logits_of(folded(network), data, 1);  // starts the quantizers that learn
+}
+
+/// Whatever the runtime would refuse is tried here, before any training.
+Network network_for(const fq::IntegerRuntime& runtime, const Settings& settings,
+                    const Dataset& data) {
+  std::mt19937 random(settings.seed);
+  Network network(runtime, settings.bits, random);
+  if (!settings.rules.empty()) network.quantizers.apply(fq::io::load_rules(settings.rules));
+  Network trial = network;
+  calibrate(trial, data, 1);
+  if (!settings.export_folder.empty()) check_exportable(trial);
+  return network;
+}
+
+/// Starts from the float network's weights, and returns a line of the table.
 std::string train_for(Network& network, const fq::IntegerRuntime& runtime, const Settings& settings,
                       const Dataset& data, const Dataset& test) {
   fq::QuantizerSet& quantizers = network.quantizers;
-  quantizers.set_observing(true);
-  fashion::logits_of(folded(network), data, fashion::calibration_images);
-  quantizers.set_quantizing(true);
-  fashion::logits_of(folded(network), data, 1);  // starts the quantizers that learn
+  calibrate(network, data, fashion::calibration_images);
   quantizers.eval();
   const double calibrated = accuracy(fashion::logits_of(folded(network), test), test);
 
@@ -78,24 +96,22 @@ std::string train_for(Network& network, const fq::IntegerRuntime& runtime, const
 }
 
 void run(const Settings& settings) {
-  // Whatever can be refused is tried before any training.
-  std::mt19937 random(settings.seed);
-  Network in_float(fq::deploy::integer_runtime("tflite-micro"), 8, random);
+  if (!settings.export_folder.empty()) std::filesystem::create_directories(settings.export_folder);
+  const Dataset all = fashion::load_dataset(settings.data, "train");
+  const Eigen::Index kept = all.pixels.rows() - (settings.hold_out ? all.pixels.rows() / 6 : 0);
+  const Dataset data = part_of(all, 0, std::min<Eigen::Index>(kept, settings.images));
+  const Dataset test = settings.hold_out ? part_of(all, kept, settings.test_images)
+                                         : part_of(fashion::load_dataset(settings.data, "t10k"), 0,
+                                                   settings.test_images);
+
   std::vector<std::pair<fq::IntegerRuntime, Network>> targets;
   for (const std::string& name : settings.runtimes) {
     const fq::IntegerRuntime runtime = fq::deploy::integer_runtime(name);
-    Network& network =
-        targets.emplace_back(runtime, Network(runtime, settings.bits, random)).second;
-    if (!settings.rules.empty()) network.quantizers.apply(fq::io::load_rules(settings.rules));
+    targets.emplace_back(runtime, network_for(runtime, settings, data));
   }
-  if (!settings.export_folder.empty()) std::filesystem::create_directories(settings.export_folder);
-  const Dataset all = fashion::load_dataset(settings.data, "train");
-  const Eigen::Index held = settings.hold_out ? all.pixels.rows() / 6 : 0;
-  const Eigen::Index rest = all.pixels.rows() - held;
-  const Dataset data = part_of(all, 0, std::min<Eigen::Index>(rest, settings.images));
-  const Dataset test =
-      held > 0 ? part_of(all, rest, held) : fashion::load_dataset(settings.data, "t10k");
 
+  std::mt19937 random(settings.seed);
+  Network in_float(targets.at(0).first, 8, random);
   train(in_float, false, data, {settings.float_epochs, kFloatRate, settings.seed}, "float");
   for (auto& [runtime, network] : targets) network.take_weights(in_float);
   std::future<double> baseline = std::async(std::launch::async, [&] {
@@ -130,6 +146,8 @@ int main(int argc, char** argv) try {
       ->check(CLI::Range(1, 1000));
   app.add_option("--images", settings.images, "The most images to train on")
       ->check(CLI::Range(128, 1000000));
+  app.add_option("--test-images", settings.test_images, "The most images to score on")
+      ->check(CLI::Range(1, 1000000));
   app.add_flag("--hold-out", settings.hold_out,
                "Score on the last sixth of the training images, to choose settings");
   app.add_option("--seed", settings.seed, "Seed of the weights and of the order of the images");

@@ -7,9 +7,8 @@ from collections.abc import Callable
 import numpy as np
 import onnxruntime
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
-from tflite_micro.python.tflite_micro import runtime as micro
-
 from graph import Graph
+from tflite_micro.python.tflite_micro import runtime as micro
 from write_onnx import write_onnx
 from write_tflite import write_tflite
 

@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 import onnx
-from onnx import helper, numpy_helper
-
 from graph import Graph, Layer, Tensor
+from onnx import helper, numpy_helper
 
 # Each kind of layer's operator in a QDQ graph, and the operator on codes that it is fused into.
 OPERATORS = {
@@ -93,7 +92,7 @@ class Writer:
 
 
 def write_onnx(graph: Graph, fused: bool = False) -> bytes:
-    """A QDQ graph of standard operators; or, if `fused`, one of ONNX Runtime's QLinear operators."""
+    """A QDQ graph of standard operators; or, if `fused`, one of QLinear operators."""
 
     def value(name: str, tensor: Tensor) -> onnx.ValueInfoProto:
         element = helper.np_dtype_to_tensor_dtype(np.dtype(tensor.dtype))

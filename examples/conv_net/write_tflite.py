@@ -7,7 +7,6 @@ from typing import Any
 import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
-
 from graph import Graph, Layer, Tensor, Weight
 
 # Each kind of layer's operator, and the table of its options.

@@ -28,6 +28,7 @@
 #include <fakequant/compat/paddle.hpp>
 #include <fakequant/compat/pytorch.hpp>
 #include <fakequant/compat/tensorflow.hpp>
+#include <fakequant/model.hpp>
 
 #include "flags/probe.hpp"
 
@@ -182,6 +183,40 @@ void probe_layers(Hashes& out, const NdArray<float>& x, const NdArray<float>& dy
   }
 }
 
+void probe_integers(Hashes& out, const NdArray<float>& values) {
+  const std::int64_t rows = values.shape()[0];
+  const std::int64_t columns = values.shape()[1];
+  const std::vector<float> bias(values.begin(), values.begin() + rows);
+  for (int mode = 0; mode < 7; ++mode) {
+    out.begin("integer layers, " + to_string(static_cast<Requantization>(mode)));
+    const IntegerRuntime runtime(static_cast<Requantization>(mode), static_cast<Addition>(mode % 4),
+                                 static_cast<Averaging>(mode % 6));
+    FakeQuantize quantizer = activation_fake_quantize();
+    FakeQuantize weights = weight_fake_quantize();
+    Context input;
+    const NdArray<float> x = quantizer.forward(values, input);
+    NdArray<int> levels(x.shape());
+    NdArray<int> sums(x.shape());
+    NdArray<float> y(x.shape());
+    NdArray<float> dx(x.shape());
+    IntegerProduct product("product", runtime, LayerKind::depthwise, Activation::relu6);
+    product.levels(weights, x, input, values, bias, sums, levels);
+    for (std::size_t i = 0; i < sums.size(); ++i) sums[i] *= levels[i];
+    product.forward(quantizer, sums, 0, y);
+    product.backward(quantizer, values, dx);
+    out.add(y);
+    out.add(dx);
+    for (const LayerKind kind : {LayerKind::add, LayerKind::multiply}) {
+      IntegerElementwise("pair", runtime, kind)
+          .forward(quantizer, x, input, y, product.context(), dx);
+      out.add(dx);
+    }
+    NdArray<float> means({rows, columns / 3});
+    IntegerAverage("mean", runtime, LayerKind::mean, {{1, 3}}).forward(x, input, means);
+    out.add(means);
+  }
+}
+
 void probe_frameworks(Hashes& out, const NdArray<float>& x) {
   namespace torch = compat::pytorch;
   probe_observer(out, "PyTorch's average", torch::MovingAveragePerChannelMinMaxObserver());
@@ -222,6 +257,7 @@ void print_hashes(const std::string& setting) {
   probe_fixed_ops(out, x, dy);
   probe_state(out, x, dy);
   probe_layers(out, x, dy);
+  probe_integers(out, dy);
   probe_frameworks(out, x);
   for (const auto& [name, hash] : out.all()) {
     std::printf("%s\t%s\t%016" PRIx64 "\n", setting.c_str(), name.c_str(), hash);

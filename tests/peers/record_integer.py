@@ -13,7 +13,6 @@ from typing import Any
 
 import numpy as np
 from ai_edge_litert.interpreter import OpResolverType
-
 from common import Recorder
 
 sys.path.insert(0, str(Path(__file__).parents[2] / "examples" / "conv_net"))

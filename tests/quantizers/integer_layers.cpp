@@ -234,6 +234,7 @@ TEST_CASE("An average shares each gradient among its window", "[integer]") {
   CHECK(means == Floats{1.5F, 31.75F});
   mean.backward(outputs, Floats{4, 2}, view(d_rows.data(), {2, 2}));
   CHECK(d_rows == Floats{2, 2, 0, 0});
+  CHECK_MISUSE("needs the quantizer of its forward", mean.backward(means, d_rows));
   CHECK(outputs.parameters()[0].gradients[0] == 2 * 127);
 }
 

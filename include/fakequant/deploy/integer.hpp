@@ -1,7 +1,7 @@
 // The integer runtimes, each a row of kernels. tests/peers/record_integer.py runs the real ones.
 #pragma once
 
-#include <iterator>
+#include <cstddef>
 #include <string>
 
 #include "fakequant/model.hpp"

@@ -3,7 +3,7 @@
 #pragma once
 
 #include <algorithm>
-#include <cmath>
+#include <cfloat>
 #include <cstdint>
 
 #include "fakequant/core/integer_arithmetic.hpp"

@@ -118,7 +118,8 @@ struct WholeLoop {
         for (int k = 0; k < 4; ++k) {
           if (sum_type == ElementType::float32)
             v[k] = R::nearest(reinterpret_cast<R::Floats>(v[k]));
-          v[k] += PerLane ? R::load(job.bias + cell + at + std::int64_t{k} * R::kWidth) : bias;
+          const std::int64_t i = at + std::int64_t{k} * R::kWidth;
+          v[k] = R::wrapping_add(v[k], PerLane ? R::load(job.bias + cell + i) : bias);
         }
       }
       if (rarely(job.lifts)) {

@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <optional>
 
 #include "fakequant/core/windows.hpp"
 #include "fakequant/formulas/integer_ops.hpp"

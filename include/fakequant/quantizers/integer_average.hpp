@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <string>
+#include <type_traits>
 #include <utility>
 
 #include "fakequant/quantizers/integer_layer.hpp"
@@ -26,6 +27,7 @@ class IntegerAverage : public detail::IntegerLayer {
     detail::check_pooled(op(), detail::WindowWalk<>(op(), x.shape(), windows_).pooled(), y, "y");
     filled_ = false;
     shape_ = x.shape();
+    has_quantizer_ = !std::is_same_v<Quantizer, Unchanged>;
     detail::real_average_op(op(), x, windows_, real_.row_major(y.layout().shape).data());
     detail::Layout codes;
     if (input.quantized()) codes = input_codes(x, input_ = input.qparams(), room_, options);
@@ -55,6 +57,7 @@ class IntegerAverage : public detail::IntegerLayer {
 
   /// The same, after a forward with no quantizer.
   FAKEQUANT_LAZY void backward(const AnyView& dy, const Gradient& dx, const Options& options = {}) {
+    if (has_quantizer_) detail::misuse(op(), {"its backward needs the quantizer of its forward"});
     Unchanged same{nullptr};
     backward_through(same, dy, dx, options);
   }
@@ -93,6 +96,7 @@ class IntegerAverage : public detail::IntegerLayer {
 
   Windows windows_;
   Shape shape_;
+  bool has_quantizer_ = false;
   QParams input_;
   detail::Kept<std::int32_t> room_;
   detail::Kept<float> spread_;

@@ -24,6 +24,10 @@ struct WholeRegister {
     std::memcpy(&value, from, sizeof value);
     return value;
   }
+  FAKEQUANT_REGISTER Type wrapping_add(Type a, Type b) noexcept {
+    using Bits = Register<float>::Bits;
+    return reinterpret_cast<Type>(reinterpret_cast<Bits>(a) + reinterpret_cast<Bits>(b));
+  }
   FAKEQUANT_REGISTER Type min(Type a, Type b) noexcept { return a < b ? a : b; }
   FAKEQUANT_REGISTER Type max(Type a, Type b) noexcept { return a > b ? a : b; }
 
