@@ -25,10 +25,11 @@ IntegerModel to_integers(const Network& network) {
   const fq::QParams pixels(fq::affine(fq::quint8), std::vector<float>{pixel_scale});
   IntegerModel model;
   for (const Layer& layer : network.layers) {
-    const fq::QParams weight_qparams = layer.weight_quantizer->qparams();
-    model.push_back(
-        {layer.input_quantizer ? layer.input_quantizer->qparams() : pixels, weight_qparams,
-         fq::quantize<std::int8_t>(layer.master.weight, weight_qparams).codes, layer.master.bias});
+    const fq::AnyQuantizer& input = network.quantizers[layer.input_name];
+    const fq::QParams weight_qparams = network.quantizers[layer.weight_name].qparams();
+    model.push_back({input.is_float() ? pixels : input.qparams(), weight_qparams,
+                     fq::quantize<std::int8_t>(layer.master.weight, weight_qparams).codes,
+                     layer.master.bias});
   }
   return model;
 }

@@ -1,4 +1,4 @@
-// Quantization-aware training on Fashion-MNIST. quantizer.cpp is where the library comes in.
+// Quantization-aware training on Fashion-MNIST. network.cpp is where the library comes in.
 #include <CLI/CLI.hpp>
 #include <algorithm>
 #include <cstdio>

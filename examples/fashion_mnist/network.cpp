@@ -8,14 +8,6 @@ namespace {
 
 constexpr std::array<int, layer_count + 1> widths = {pixel_count, 256, 128, class_count};
 
-/// Returns `x` itself where there is no quantizer, else `y` after filling it.
-const Matrix& quantized(Quantizer* quantizer, const Matrix& x, Matrix& y) {
-  if (quantizer == nullptr) return x;
-  y.resizeLike(x);
-  quantizer->forward(x, y);
-  return y;
-}
-
 }  // namespace
 
 Weights random_weights(std::mt19937& random) {
@@ -30,13 +22,20 @@ Weights random_weights(std::mt19937& random) {
 }
 
 Network::Network(const Weights& weights) {
-  for (int i = 0; i < layer_count; ++i) layers[i].master = layers[i].gradient = weights[i];
+  for (int i = 0; i < layer_count; ++i) {
+    Layer& layer = layers[i];
+    layer.master = layer.gradient = weights[i];
+    layer.weight_name = "layers." + std::to_string(i) + ".weight";
+    layer.input_name = "layers." + std::to_string(i) + ".input";
+    quantizers.add(layer.weight_name, {});
+    quantizers.add(layer.input_name, {});
+  }
 }
 
 Network::Network(const Weights& weights, Method method, int bits) : Network(weights) {
   for (int i = 0; i < layer_count; ++i) {
-    layers[i].weight_quantizer = weight_quantizer(method, bits);
-    if (i > 0) layers[i].input_quantizer = activation_quantizer(method, bits);
+    quantizers[layers[i].weight_name] = weight_quantizer(method, bits);
+    if (i > 0) quantizers[layers[i].input_name] = activation_quantizer(method, bits);
   }
 }
 
@@ -44,9 +43,12 @@ Matrix Network::forward(Matrix images) {
   Matrix y = std::move(images);
   for (Layer& layer : layers) {
     layer.input = std::move(y);
-    const Matrix& x = quantized(layer.input_quantizer.get(), layer.input, layer.quantized_input);
-    const Matrix& w =
-        quantized(layer.weight_quantizer.get(), layer.master.weight, layer.quantized_weight);
+    Matrix& x = layer.quantized_input;
+    Matrix& w = layer.quantized_weight;
+    x.resizeLike(layer.input);
+    w.resizeLike(layer.master.weight);
+    quantizers[layer.input_name].forward(layer.input, x, layer.input_context);
+    quantizers[layer.weight_name].forward(layer.master.weight, w, layer.weight_context);
     y = x * w.transpose();
     y.rowwise() += layer.master.bias;
     if (&layer != &layers.back()) y = y.cwiseMax(0.0F);
@@ -55,18 +57,16 @@ Matrix Network::forward(Matrix images) {
 }
 
 void Network::backward(Matrix gradient) {
+  quantizers.zero_gradients();
   for (int i = layer_count - 1; i >= 0; --i) {
     Layer& layer = layers[i];
-    const Matrix& x = layer.input_quantizer ? layer.quantized_input : layer.input;
-    const Matrix& w = layer.weight_quantizer ? layer.quantized_weight : layer.master.weight;
+    Matrix& dw = layer.gradient.weight;
     layer.gradient.bias = gradient.colwise().sum();
-    layer.gradient.weight.noalias() = gradient.transpose() * x;
-    if (layer.weight_quantizer) {
-      layer.weight_quantizer->backward(layer.master.weight, layer.gradient.weight);
-    }
+    dw.noalias() = gradient.transpose() * layer.quantized_input;
+    quantizers[layer.weight_name].backward(dw, layer.master.weight, layer.weight_context, dw);
     if (i == 0) break;
-    gradient = gradient * w;
-    if (layer.input_quantizer) layer.input_quantizer->backward(layer.input, gradient);
+    gradient = gradient * layer.quantized_weight;
+    quantizers[layer.input_name].backward(gradient, layer.input, layer.input_context, gradient);
     gradient.array() *= (layer.input.array() > 0).cast<float>();
   }
 }
@@ -78,29 +78,14 @@ std::vector<Parameter> Network::parameters() {
     all.push_back({master.weight.data(), layer.gradient.weight.data(), master.weight.size()});
     all.push_back({master.bias.data(), layer.gradient.bias.data(), master.bias.size()});
   }
-  for (Quantizer* quantizer : quantizers()) {
-    for (const Parameter& parameter : quantizer->parameters()) all.push_back(parameter);
-  }
+  for (const fq::Parameter& learned : quantizers.parameters()) all.push_back(for_adam(learned));
   return all;
-}
-
-void Network::set_training(bool training) {
-  for (Quantizer* quantizer : quantizers()) quantizer->set_training(training);
 }
 
 Weights Network::weights() const {
   Weights weights;
   for (int i = 0; i < layer_count; ++i) weights[i] = layers[i].master;
   return weights;
-}
-
-std::vector<Quantizer*> Network::quantizers() {
-  std::vector<Quantizer*> all;
-  for (Layer& layer : layers) {
-    if (layer.weight_quantizer) all.push_back(layer.weight_quantizer.get());
-    if (layer.input_quantizer) all.push_back(layer.input_quantizer.get());
-  }
-  return all;
 }
 
 }  // namespace fashion

@@ -2,8 +2,8 @@
 #pragma once
 
 #include <array>
-#include <memory>
 #include <random>
+#include <string>
 #include <vector>
 
 #include "adam.hpp"
@@ -24,21 +24,24 @@ using Weights = std::array<Linear, layer_count>;
 /// Uniform in ±1/sqrt(inputs), as PyTorch starts a linear layer.
 Weights random_weights(std::mt19937& random);
 
-/// y = x W' + b. Without quantizers it computes in float.
+/// y = x W' + b.
 struct Layer {
   Linear master;
   Linear gradient;
-  std::unique_ptr<Quantizer> weight_quantizer;
-  std::unique_ptr<Quantizer> input_quantizer;
+  std::string weight_name;  ///< These two name its quantizers.
+  std::string input_name;
 
   // What the backward needs of the last forward.
   Matrix input;
   Matrix quantized_input;
   Matrix quantized_weight;
+  fq::Context input_context;
+  fq::Context weight_context;
 };
 
 class Network {
  public:
+  /// Computes in float.
   explicit Network(const Weights& weights);
 
   /// Quantizes every weight matrix and both hidden activations.
@@ -53,15 +56,10 @@ class Network {
   /// The weights, the biases and whatever the quantizers learn.
   std::vector<Parameter> parameters();
 
-  /// Out of training, forward leaves the quantizers as they are.
-  void set_training(bool training);
-
   Weights weights() const;
 
   std::array<Layer, layer_count> layers;
-
- private:
-  std::vector<Quantizer*> quantizers();
+  fq::QuantizerSet quantizers;
 };
 
 }  // namespace fashion

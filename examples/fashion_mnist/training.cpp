@@ -49,7 +49,7 @@ float cosine_decay(double progress) {
 
 void train(Network& network, const Dataset& data, const Schedule& schedule,
            const std::string& name) {
-  network.set_training(true);
+  network.quantizers.train();
   Adam adam(network.parameters());
   std::mt19937 random(schedule.seed);
   Dataset shuffled = data;
@@ -71,7 +71,7 @@ void train(Network& network, const Dataset& data, const Schedule& schedule,
 }
 
 void calibrate(Network& network, const Dataset& data) {
-  network.set_training(true);
+  network.quantizers.train();
   const Eigen::Index count = std::min(calibration_images, data.pixels.rows());
   for (Eigen::Index first = 0; first < count; first += batch_size) {
     network.forward(images_from(data, first));
@@ -79,7 +79,7 @@ void calibrate(Network& network, const Dataset& data) {
 }
 
 Labels predict(Network& network, const Dataset& data) {
-  network.set_training(false);
+  network.quantizers.eval();
   Matrix logits(data.pixels.rows(), class_count);
   for (Eigen::Index first = 0; first < logits.rows(); first += batch_size) {
     const Matrix batch = network.forward(images_from(data, first));
