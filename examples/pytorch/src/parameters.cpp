@@ -1,4 +1,5 @@
 // The ops that find schemes and parameters. None has a gradient.
+#include <fakequant/model.hpp>
 #include <string>
 
 #include "tensors.hpp"
@@ -67,28 +68,25 @@ std::tuple<Tensor, Tensor, Tensor> average_ranges(const Tensor& before, const Op
   return {ends_of(before, observer), scale, zero_point};
 }
 
-/// Calls `use` with a new layer of the estimator that has this name.
-template <class Use>
-auto with_layer(const std::string& name, const fq::Scheme& scheme, Use use) {
-  if (name == "tqt") return use(fq::TqtQuantizer(scheme));
-  if (name == "pact") return use(fq::PactQuantizer(scheme));
-  if (name == "dsq") return use(fq::DsqQuantizer(scheme));
-  STD_TORCH_CHECK(name == "lsq", "fakequant: no estimator is called ", name);
-  return use(fq::LsqQuantizer(scheme));
+/// Refuses what no scheme could make good.
+void check_method(const std::string& method, const std::string& start) {
+  const fq::AnyQuantizer trial(fq::Scheme(), method, start);
 }
 
 /// A row for each array that the layer learns, in the order of the op's arguments.
-Tensor first_parameters(const Tensor& x, const std::string& estimator, const Integers& scheme) {
-  return with_layer(estimator, decode(scheme), [&](auto layer) {
-    with_element(
-        x, [&](auto zero) { layer.initialize(view<const decltype(zero)>(x), on_aten_threads()); });
-    STD_TORCH_CHECK(layer.ready(), "fakequant: the first tensor has no finite value to start from");
-    std::vector<float> values;
-    const std::vector<fq::Parameter> arrays = layer.parameters();
-    for (const fq::Parameter& array : arrays)
-      values.insert(values.end(), array.values.begin(), array.values.end());
-    return tensor_of<float>(x, {arrays.size(), arrays[0].values.size()}, ScalarType::Float, values);
-  });
+Tensor first_parameters(const Tensor& x, const std::string& estimator, const std::string& start,
+                        const Integers& scheme) {
+  fq::AnyQuantizer layer(decode(scheme), estimator, start);
+  layer.set_noise({});
+  with_element(x,
+               [&](auto zero) { layer.forward(view<const decltype(zero)>(x), on_aten_threads()); });
+  STD_TORCH_CHECK(layer.ready(), "fakequant: the first tensor has no finite value to start from");
+  std::vector<float> values;
+  const std::vector<fq::Parameter> arrays = layer.parameters();
+  for (const fq::Parameter& array : arrays)
+    values.insert(values.end(), array.values.begin(), array.values.end());
+  return tensor_of<float>(x, {arrays.size(), arrays.at(0).values.size()}, ScalarType::Float,
+                          values);
 }
 
 /// The scales, zero points and scheme that an estimator's arrays stand for.
@@ -120,7 +118,8 @@ STABLE_TORCH_LIBRARY_FRAGMENT(fakequant, m) {
   m.def(
       "_average_ranges(Tensor before, Tensor? step, int[] scheme, float decay) -> (Tensor, Tensor, "
       "Tensor)");
-  m.def("_first_parameters(Tensor x, str estimator, int[] scheme) -> Tensor");
+  m.def("_check_method(str method, str start) -> ()");
+  m.def("_first_parameters(Tensor x, str estimator, str start, int[] scheme) -> Tensor");
   m.def(
       "_learned_qparams(Tensor first, Tensor? second, Tensor? third, str estimator, int[] scheme) "
       "-> (Tensor, Tensor, int[])");
@@ -128,6 +127,7 @@ STABLE_TORCH_LIBRARY_FRAGMENT(fakequant, m) {
 
 STABLE_TORCH_LIBRARY_IMPL(fakequant, CompositeExplicitAutograd, m) {
   m.impl("_parse_scheme", TORCH_BOX(&parse_scheme));
+  m.impl("_check_method", TORCH_BOX(&check_method));
   m.impl("_scheme_text", TORCH_BOX(&scheme_text));
   m.impl("_bits_per_weight", TORCH_BOX(&bits_per_weight));
 }

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from fnmatch import fnmatchcase
-from typing import Callable, Iterator, Mapping, NamedTuple, Protocol, Tuple, Union
+from os import PathLike
+from typing import Iterable, Iterator, Mapping, NamedTuple, Protocol, Tuple, Union
 
 from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
 from ._fallback import block_size, gguf_type, scheme_for_rows
+from ._rules import FileRule, MakeQuantizer, load_rules
 from .functional import bits_per_weight, parse_scheme, to_string
 from .modules import DynamicQuantizer, Quantizer, as_scheme
 from .scheme import Scheme
 
-MakeQuantizer = Callable[[Scheme, Tensor], Quantizer]
 Rule = Union[Scheme, str, Tuple[Union[Scheme, str], MakeQuantizer], None]
 LAYER_TYPES = (nn.Linear, nn.Embedding, nn.Conv1d, nn.Conv2d, nn.Conv3d)
 
@@ -84,7 +85,7 @@ def choose(tied: list[Layer], pattern: str | None, rule: Rule) -> tuple[Quantize
     return quantizer, "" if scheme == wanted else note
 
 
-def check_model(model: nn.Module, layers: list[Layer], rules: Mapping[str, Rule]) -> None:
+def check_model(model: nn.Module, layers: list[Layer]) -> None:
     for name, parameter in model.named_parameters():
         if parameter.device.type != "cpu":
             raise ValueError(
@@ -94,21 +95,39 @@ def check_model(model: nn.Module, layers: list[Layer], rules: Mapping[str, Rule]
     for layer in layers:
         if layer.quantizer is not None:
             raise ValueError(f"{layer.name} has a quantizer already")
-    for pattern in rules:
-        if not any(fnmatchcase(layer.name, pattern) for layer in layers):
-            some = ", ".join(layer.name for layer in layers[:3])
+
+
+def check_patterns(patterns: Iterable[str], names: list[str]) -> None:
+    for pattern in patterns:
+        if not any(fnmatchcase(name, pattern) for name in names):
+            some = ", ".join(names[:3])
             raise ValueError(f"the rule {pattern!r} matches no layer; the first are {some}")
 
 
-def prepare(model: nn.Module, rules: Mapping[str, Rule], target: Target | None = None) -> Report:
+def prepare(
+    model: nn.Module,
+    rules: Mapping[str, Rule] | str | PathLike[str],
+    target: Target | None = None,
+    default: Scheme | str | None = None,
+) -> Report:
     """Quantizes, in place, the weight of each layer whose name matches a pattern such as "*_proj".
 
     A rule is a scheme or its text; or that with a class, as in ("int4", LsqQuantizer); or None, for
     float. The first that matches counts. Layers that share a weight share its quantizer. A target
     checks that it could export the result. If anything is refused, the model is left as it was.
+
+    `rules` may be the path of a JSON file, whose patterns match names such as "up_proj.weight".
+    `default` is the scheme of a weight that gets none from a rule.
     """
+    from_file = isinstance(rules, (str, PathLike))
+    given = load_rules(rules) if isinstance(rules, (str, PathLike)) else rules
+
+    def name_of(layer: Layer) -> str:
+        return f"{layer.name}.weight".lstrip(".") if from_file else layer.name
+
     layers = list(layers_of(model))
-    check_model(model, layers, rules)
+    check_model(model, layers)
+    check_patterns(given, [name_of(layer) for layer in layers])
     by_weight: dict[int, list[Layer]] = {}
     for layer in layers:
         by_weight.setdefault(id(layer.weight), []).append(layer)
@@ -116,11 +135,15 @@ def prepare(model: nn.Module, rules: Mapping[str, Rule], target: Target | None =
     report, planned = Report(), []
     for tied in by_weight.values():
         first = tied[0]
-        pattern = next((p for p in rules if any(fnmatchcase(t.name, p) for t in tied)), None)
+        pattern = next((p for p in given if any(fnmatchcase(name_of(t), p) for t in tied)), None)
         try:
-            quantizer, note = choose(tied, pattern, None if pattern is None else rules[pattern])
+            rule = default if pattern is None else given[pattern]
+            quantizer, note = choose(
+                tied, pattern, rule.resolve(default) if isinstance(rule, FileRule) else rule
+            )
         except (ValueError, RuntimeError) as error:
-            raise ValueError(f"{first.name}, by the rule {pattern!r}: {error}") from None
+            source = "the default" if pattern is None else f"the rule {pattern!r}"
+            raise ValueError(f"{first.name}, by {source}: {error}") from None
         scheme = None if quantizer is None else quantizer.scheme
         bits = bits_per_weight(scheme, first.weight.shape) if scheme else 8 * first.weight.itemsize
         for layer in tied:

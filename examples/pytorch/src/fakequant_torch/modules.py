@@ -120,9 +120,10 @@ class _Learned(Quantizer):
     estimator: ClassVar[str]
     names: ClassVar[tuple[str, ...]]
 
-    def __init__(self, scheme: Scheme | str, x: Tensor) -> None:
+    def __init__(self, scheme: Scheme | str, x: Tensor, start: str = "mean") -> None:
+        """`start` may name a method that observes, such as "min_max", whose range of x it takes."""
         super().__init__(scheme)
-        first = ops._first_parameters(x.detach(), self.estimator, self.scheme.encode())
+        first = ops._first_parameters(x.detach(), self.estimator, start, self.scheme.encode())
         grid = self.scheme.granularity.grid_shape(x.shape)
         for i, name in enumerate(self.names):
             values = nn.Parameter(first[i].reshape(grid).clone()) if i < len(first) else None
