@@ -8,7 +8,7 @@
 #include <fakequant/compat/pytorch.hpp>
 #include <vector>
 
-#include <fakequant/fakequant.hpp>
+#include <fakequant/model.hpp>
 #include "support/catch.hpp"
 
 namespace fq = fakequant;

@@ -474,6 +474,9 @@ TEST_CASE("a forward that fails neither calibrates nor starts") {
   const State before = quantizer.state();
   CHECK_REFUSED("y must have the shape", quantizer.forward(up_to(8), Floats(3)));
   CHECK(quantizer.state() == before);
+  quantizer.set_observing(false);
+  CHECK_MISUSE("observing is off", quantizer.forward(up_to(8)));
+  quantizer.set_observing(true);
   CHECK(scale_used(quantizer, {kNaN}) == 0);
   CHECK(scale_used(quantizer, up_to(2)) == 2);
   CHECK_REFUSED("calibrating a start", AnyQuantizer(kNibbles, "lsq").load_state(before));

@@ -20,7 +20,7 @@ class QuantizerSet;
 namespace detail {
 
 /// What belongs to one name in a set.
-struct Place {
+struct PlaceInSet {
   std::string name;
   std::string subject;    // starts its errors
   std::size_t index = 0;  // among the names that share its quantizer
@@ -108,7 +108,7 @@ class AnyQuantizer {
   }
 
   /// The same, into a new tensor like x.
-  template <class X, class Given = Options, detail::IfOptions<Given> = 0>
+  template <class X, class Given, detail::IfOptions<Given> = 0>
   FAKEQUANT_TAGGED detail::Owning<X> backward(const AnyView& dy, const X& x, const Context& context,
                                               const Given& options) {
     return detail::filled_like(
@@ -216,7 +216,7 @@ class AnyQuantizer {
   using Core = detail::QuantizerCore;
 
   explicit AnyQuantizer(Core core) : core_(std::make_shared<Core>(std::move(core))) {}
-  AnyQuantizer(std::shared_ptr<Core> core, std::unique_ptr<detail::Place> place)
+  AnyQuantizer(std::shared_ptr<Core> core, std::unique_ptr<detail::PlaceInSet> place)
       : core_(std::move(core)), place_(std::move(place)) {}
 
   FAKEQUANT_LAZY Core& core() const {
@@ -262,7 +262,7 @@ class AnyQuantizer {
   }
 
   std::shared_ptr<Core> core_;
-  std::unique_ptr<detail::Place> place_;  // null outside a set
+  std::unique_ptr<detail::PlaceInSet> place_;  // null outside a set
 };
 
 }  // namespace fakequant

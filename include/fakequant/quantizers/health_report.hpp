@@ -43,7 +43,7 @@ void sort_worst_first(std::vector<Entry>& entries) {
 }
 
 template <class = void>
-HealthReport ranked(std::vector<HealthReport::Layer> layers, std::size_t most_channels) {
+HealthReport ranked_report(std::vector<HealthReport::Layer> layers, std::size_t most_channels) {
   HealthReport report{std::move(layers), {}};
   sort_worst_first(report.layers);
   for (const HealthReport::Layer& layer : report.layers) {

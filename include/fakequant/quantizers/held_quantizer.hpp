@@ -138,19 +138,25 @@ class QuantizerHolder final : public HeldQuantizer {
 };
 
 template <class Quantizer>
-std::unique_ptr<HeldQuantizer> hold(Quantizer quantizer) {
+FAKEQUANT_NOINLINE std::unique_ptr<HeldQuantizer> hold(Quantizer quantizer) {
   return std::make_unique<QuantizerHolder<Quantizer>>(std::move(quantizer));
+}
+
+template <class = void>
+FAKEQUANT_NOINLINE std::unique_ptr<HeldQuantizer> hold_observer(AnyObserver observer) {
+  return std::make_unique<QuantizerHolder<ObservingQuantizer>>(
+      ObservingQuantizer(std::move(observer)));
 }
 
 /// Each FakeQuantize becomes one of AnyObserver, which has the same state.
 template <class Observer>
 std::unique_ptr<HeldQuantizer> hold(FakeQuantize<Observer> given) {
-  ObservingQuantizer quantizer{AnyObserver(std::move(given.observer()))};
-  if (!given.is_training()) quantizer.eval();
-  quantizer.set_quantizing(given.is_quantizing());
-  quantizer.set_observing(given.is_observing());
-  if (const auto& noise = given.noise()) quantizer.set_noise(*noise);
-  return std::make_unique<QuantizerHolder<ObservingQuantizer>>(std::move(quantizer));
+  std::unique_ptr<HeldQuantizer> held = hold_observer(AnyObserver(std::move(given.observer())));
+  held->set_training(given.is_training());
+  held->set_quantizing(given.is_quantizing());
+  held->as_observing()->set_observing(given.is_observing());
+  if (const auto& noise = given.noise()) held->set_noise(*noise);
+  return held;
 }
 
 }  // namespace FAKEQUANT_ABI

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <locale>
 #include <memory>
 #include <sstream>
@@ -54,16 +55,18 @@ std::int64_t whole_setting(double number) {
 }
 
 template <class Observer, class... Settings>
-std::unique_ptr<HeldQuantizer> observing(const Scheme& scheme, Settings... settings) {
-  return hold(FakeQuantize<Observer>(Observer(scheme, settings...)));
+std::unique_ptr<HeldQuantizer> observing_method(const Scheme& scheme, Settings... settings) {
+  return hold_observer(AnyObserver(Observer(scheme, settings...)));
 }
 
-template <class Reading>
-std::unique_ptr<HeldQuantizer> reading(const Scheme& scheme, Reading chosen, const MethodNumbers& n,
-                                       std::size_t bins_at) {
-  using Observer = HistogramObserver<Reading>;
-  if (n.size() <= bins_at) return observing<Observer>(scheme, chosen);
-  return observing<Observer>(scheme, chosen, whole_setting(n[bins_at]));
+using AnyReading = std::function<Interval(const Histogram&, const Scheme&)>;
+
+template <class = void>
+std::unique_ptr<HeldQuantizer> histogram_method(const Scheme& scheme, const AnyReading& chosen,
+                                                const MethodNumbers& n, std::size_t bins_at) {
+  using Observer = HistogramObserver<AnyReading>;
+  if (n.size() <= bins_at) return observing_method<Observer>(scheme, chosen);
+  return observing_method<Observer>(scheme, chosen, whole_setting(n[bins_at]));
 }
 
 /// It is a template, so that only a file that asks for the table compiles what is in it.
@@ -74,24 +77,26 @@ Span<const MethodRow> method_rows() {
   static const MethodRow rows[] = {
       {"float", "", 0, 0, [](S, N) { return hold(FloatLayer()); }},
       {"dynamic", "", 0, 0, [](S s, N) { return hold(DynamicQuantizer(s)); }},
-      {"min_max", "", 0, 0, [](S s, N) { return observing<MinMaxObserver>(s); }},
-      {"abs_max", "", 0, 0, [](S s, N) { return observing<AbsMaxObserver>(s); }},
+      {"min_max", "", 0, 0, [](S s, N) { return observing_method<MinMaxObserver>(s); }},
+      {"abs_max", "", 0, 0, [](S s, N) { return observing_method<AbsMaxObserver>(s); }},
       {"moving_average", "(decay)", 0, 1,
        [](S s, N n) {
          using O = MovingAverageObserver;
-         return n.empty() ? observing<O>(s) : observing<O>(s, n[0]);
+         return n.empty() ? observing_method<O>(s) : observing_method<O>(s, n[0]);
        }},
       {"sliding_window", "(window)", 0, 1,
        [](S s, N n) {
          using O = SlidingWindowObserver;
-         return n.empty() ? observing<O>(s) : observing<O>(s, whole_setting(n[0]));
+         return n.empty() ? observing_method<O>(s) : observing_method<O>(s, whole_setting(n[0]));
        }},
       {"fixed_range", "(lower, upper)", 2, 2,
-       [](S s, N n) { return observing<FixedRangeObserver>(s, n[0], n[1]); }},
+       [](S s, N n) { return observing_method<FixedRangeObserver>(s, n[0], n[1]); }},
       {"percentile", "(percent, bins)", 0, 2,
-       [](S s, N n) { return reading(s, n.empty() ? Percentile() : Percentile(n[0]), n, 1); }},
-      {"mse", "(bins)", 0, 1, [](S s, N n) { return reading(s, Mse(), n, 0); }},
-      {"entropy", "(bins)", 0, 1, [](S s, N n) { return reading(s, Entropy(), n, 0); }},
+       [](S s, N n) {
+         return histogram_method(s, n.empty() ? Percentile() : Percentile(n[0]), n, 1);
+       }},
+      {"mse", "(bins)", 0, 1, [](S s, N n) { return histogram_method(s, Mse(), n, 0); }},
+      {"entropy", "(bins)", 0, 1, [](S s, N n) { return histogram_method(s, Entropy(), n, 0); }},
       {"lsq", "(gradient_scale)", 0, 1,
        [](S s, N n) { return hold(n.empty() ? LsqQuantizer(s) : LsqQuantizer(s, n[0])); }},
       {"tqt", "", 0, 0, [](S s, N) { return hold(TqtQuantizer(s)); }},

@@ -92,7 +92,9 @@ class OscillationTracker {
         momentum_(detail::check_decay(kName, momentum, "the momentum")) {
     if (scheme.format.bits() > 16)
       detail::fail(kName, {"takes formats of up to 16 bits, got ", scheme.format});
-    if (scheme.rounding > Rounding::half_up) {
+    // Any other rounding could take a pinned value to a neighbouring level.
+    if (scheme.rounding != Rounding::half_even && scheme.rounding != Rounding::half_away &&
+        scheme.rounding != Rounding::half_up) {
       detail::fail(kName, {"needs rounding to the nearest level, got ", scheme.rounding});
     }
   }

@@ -108,7 +108,7 @@ struct QuantizerCore : MadeQuantizer {
   /// That of the quantizer, with more arrays only where there is more to say.
   FAKEQUANT_LAZY State state() const {
     State state = held->state();
-    if (is_calibrating()) insert_state(state, "start", calibrator->state());
+    if (is_calibrating()) insert_state(state, "start_observer", calibrator->state());
     if (frozen) state["frozen"] = std::vector<std::int64_t>{1};
     if (has_run.size() > 1) state["has_run"] = has_run;
     return state;
@@ -118,9 +118,9 @@ struct QuantizerCore : MadeQuantizer {
   FAKEQUANT_LAZY QuantizerCore loaded(const State& state) const {
     QuantizerCore core = copy(true);
     core.held->load_state(state);
-    if (state.count("start.kind") != 0) {
+    if (state.count("start_observer.kind") != 0) {
       if (!calibrator) fail(kName, {"the state is calibrating a start, which this one lacks"});
-      core.calibrator->load_state(extract_state(state, "start"));
+      core.calibrator->load_state(extract_state(state, "start_observer"));
     } else if (calibrator) {
       core.calibrator->as_observing()->observer().reset();
     }
@@ -148,6 +148,9 @@ struct QuantizerCore : MadeQuantizer {
   FAKEQUANT_LAZY void calibrate(ObservingQuantizer& watcher, const Layout& x, const AnyOutput& y,
                                 Context* context, const Options& options) {
     AnyObserver& observer = watcher.observer();
+    if (held->is_quantizing() && !watcher.is_observing() && !observer.ready())
+      misuse(kName,
+             {"it cannot start before it has observed a finite value, and observing is off"});
     const Shape grid = checked_grid(kName, x, observer.scheme().granularity, options);
     Undo undo;
     undo.save_observer(observer, static_cast<std::size_t>(grid.elements()));

@@ -87,7 +87,7 @@ class QuantizerSet {
           const std::string subject = detail::join({detail::printable(each.place_->name), ", by ",
                                                     detail::rule_name(*found->second), ": "});
           const detail::ErrorSubject about(subject.c_str());
-          return detail::follow(*found->second, each.core());
+          return detail::follow_rule(*found->second, each.core());
         },
         [](Core& core, Core&& changed) { core.replace(std::move(changed)); });
   }
@@ -123,7 +123,7 @@ class QuantizerSet {
         detail::misuse(kName,
                        {"it has no parameters yet; calibrate, or run a forward in training"});
       for (Parameter parameter : each.parameters()) {
-        detail::Place& place = *each.place_;
+        detail::PlaceInSet& place = *each.place_;
         parameter.name =
             place.parameter_names.insert(place.name + "." + parameter.name).first->c_str();
         all.push_back(parameter);
@@ -174,7 +174,7 @@ class QuantizerSet {
       detail::misuse(kName, {"nothing has been measured; call set_measuring(true), and then run a "
                              "forward that quantizes"});
     }
-    return detail::ranked(std::move(layers), channels);
+    return detail::ranked_report(std::move(layers), channels);
   }
 
   /// Each quantizer's arrays, under its first name and a dot.
@@ -219,7 +219,7 @@ class QuantizerSet {
                                       std::size_t index) {
     if (name.empty()) detail::fail(kName, {"a name cannot be empty"});
     if (contains(name)) detail::fail(kName, {"it has '", detail::printable(name), "' already"});
-    auto place = std::make_unique<detail::Place>();
+    auto place = std::make_unique<detail::PlaceInSet>();
     place->name = name;
     place->subject = detail::printable(name) + ": ";
     place->index = index;
@@ -287,7 +287,7 @@ class QuantizerSet {
       return found;
     };
     if (!cut(array, ".quantizing")) return;
-    if (!contains(array)) cut(array, ".start");
+    if (!contains(array)) cut(array, ".start_observer");
     if (contains(array) && find(array).place_->index == 0) return;
     detail::fail(kName, {"the state has a quantizer named '", detail::printable(array), "', which ",
                          contains(array) ? "shares another's here" : "this set lacks"});

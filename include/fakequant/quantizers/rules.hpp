@@ -44,7 +44,7 @@ void check_rules(const std::vector<Rule>& rules, const std::string& source = {})
 
 /// The quantizer that a rule makes of a layer's present one, with the same switches.
 template <class = void>
-QuantizerCore follow(const Rule& rule, const QuantizerCore& present) {
+QuantizerCore follow_rule(const Rule& rule, const QuantizerCore& present) {
   constexpr const char* kOp = "QuantizerSet";
   QuantizerRecipe recipe = present.recipe;
   if (rule.scheme) recipe.scheme = rule.scheme;

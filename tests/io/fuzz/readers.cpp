@@ -1,5 +1,5 @@
-// A libFuzzer target for the .npy, safetensors and checkpoint readers. Each must read its input or
-// refuse it with std::invalid_argument.
+// A libFuzzer target for the .npy, safetensors, checkpoint and rules readers. Each must read its
+// input or refuse it with std::invalid_argument.
 #include <cstddef>
 #include <cstdint>
 #include <cstdlib>
@@ -7,6 +7,7 @@
 #include <string>
 
 #include "fakequant/io/checkpoint.hpp"
+#include "fakequant/io/rules.hpp"
 #include "io/scratch.hpp"
 #include "rounding/sources.hpp"
 
@@ -21,6 +22,7 @@ void read_as_tensors(const std::string& path) {
 }
 
 void read_as_checkpoint(const std::string& path) { fakequant::io::load_checkpoint(path); }
+void read_as_rules(const std::string& path) { fakequant::io::load_rules(path); }
 
 }  // namespace
 
@@ -28,7 +30,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   static const fakequant::test::Scratch scratch;
   const std::string bytes(data, data + size);
   const std::string path = scratch.write("input", bytes);
-  for (const auto read : {read_as_tensors, read_as_checkpoint}) {
+  for (const auto read : {read_as_tensors, read_as_checkpoint, read_as_rules}) {
     try {
       read(path);
     } catch (const std::invalid_argument& error) {
