@@ -56,7 +56,9 @@ TEST_CASE("a report ranks the layers and channels of all the forwards that were 
   set["exact"].forward(Floats{1, 2});
   set["float"].forward(Floats{1, 2});
   set["broken\n"].forward(Floats{1, kNaN});
-  for (Floats x : {Floats{0.25F, 3, 10}, Floats{0.25F, 4, 4}}) set["coarse"].forward(x, x);
+  Floats in_place{0.25F, 3, 10};
+  set["coarse"].forward(in_place, in_place);
+  set["coarse"].forward(Floats{0.25F, 4, 4});
   set.set_measuring(false);
   set["exact"].forward(Floats{100});
 

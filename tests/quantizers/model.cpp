@@ -52,6 +52,11 @@ void check_holds(Quantizer plain) {
   CHECK(any.state() == plain.state());
 }
 
+/// A class of a user's own, which is held as it is.
+struct OwnQuantizer : FakeQuantize<> {
+  OwnQuantizer() : FakeQuantize(kNibbles) {}
+};
+
 TEST_CASE("AnyQuantizer gives the results and the state of what it holds") {
   Scheme noisy = kNibbles;
   noisy.rounding = Rounding::stochastic;
@@ -59,6 +64,7 @@ TEST_CASE("AnyQuantizer gives the results and the state of what it holds") {
   observed.set_noise({1, 2, 3});
   check_holds(observed);
   check_holds(LsqQuantizer(kNibbles));
+  check_holds(OwnQuantizer());
 }
 
 TEST_CASE("a method's name makes the quantizer of that name") {
@@ -212,10 +218,10 @@ TEST_CASE("names that share have equal parameters in a step, which sees the rang
   resumed.eval();
   resumed.load_state(set.state());
   for (QuantizerSet* each : {&set, &resumed}) {
-    CHECK(scale_used((*each)["right"], up_to(2)) == (4 + 12) / 2);
+    CHECK(scale_used((*each)["right"], up_to(2)) == (4 + 12) / 2.0F);
     CHECK(scale_used((*each)["left"], up_to(1)) == 8);
     each->eval();
-    CHECK(scale_used((*each)["left"], up_to(1)) == (8 + 2) / 2);
+    CHECK(scale_used((*each)["left"], up_to(1)) == (8 + 2) / 2.0F);
   }
 }
 
