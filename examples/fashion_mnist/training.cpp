@@ -13,18 +13,18 @@ Forward forward_of(Network& network) {
 
 void train(Network& network, const Dataset& data, const Schedule& schedule,
            const std::string& name) {
-  network.set_training(true);
+  network.quantizers.train();
   const auto backward = [&](Matrix gradient) { network.backward(std::move(gradient)); };
   minimise(forward_of(network), backward, Adam(network.parameters()), data, schedule, name);
 }
 
 void calibrate(Network& network, const Dataset& data) {
-  network.set_training(true);
+  network.quantizers.train();
   logits_of(forward_of(network), data, calibration_images);
 }
 
 Labels predict(Network& network, const Dataset& data) {
-  network.set_training(false);
+  network.quantizers.eval();
   return best_classes(logits_of(forward_of(network), data));
 }
 
