@@ -8,7 +8,7 @@
 #include <fakequant/compat/pytorch.hpp>
 #include <vector>
 
-#include <fakequant/model.hpp>
+#include <fakequant/deploy/integer.hpp>
 #include "support/catch.hpp"
 
 namespace fq = fakequant;

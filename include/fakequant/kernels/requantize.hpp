@@ -24,10 +24,10 @@ struct WholeJob {
   std::int64_t run;
   std::int64_t cells;
   std::int32_t* bias;
-  std::int32_t* multiplier;  // a mantissa, or the bits of a float
+  std::int32_t* multiplier;  // a mantissa, the bits of a float, or the high word of a double
+  std::int32_t* low_word;    // of that double
   std::int32_t* shift;       // -1 - exponent
-  double* factor;
-  bool lifts;  // whether any multiplier is a half or more
+  bool lifts;                // whether any multiplier is a half or more
 };
 
 /// `NegativeSlack` is that of a RequantizationRow.
@@ -76,42 +76,40 @@ struct WholeLoop {
   struct Lanes {
     I multiplier;
     I shift;
-    R::Doubles factor[2];
+    I low_word;
   };
+
+  template <bool PerLane>
+  FAKEQUANT_SIMD FAKEQUANT_INLINE static Lanes lanes_at(const WholeJob& job, std::int64_t cell,
+                                                        const Lanes& uniform) noexcept {
+    if (!PerLane) return uniform;
+    return {R::load(job.multiplier + cell), R::load(job.shift + cell),
+            R::load(job.low_word + cell)};
+  }
 
   template <bool PerLane>
   FAKEQUANT_SIMD __attribute__((noinline)) static I stretch(const WholeJob& shared,
                                                             std::int64_t cell, const void* from,
                                                             std::int64_t steps, void* to) noexcept {
-    using D = Register<double>;
     const WholeJob job = shared;
     const ElementType sum_type = job.sums->type;
     const ElementType code_type = job.codes->type;
-    const I zero_point = I{} + static_cast<std::int32_t>(job.formula.zero_point);
-    const I lowest = static_cast<std::int32_t>(job.formula.codes.qmin) - zero_point;
-    const I highest = static_cast<std::int32_t>(job.formula.codes.qmax) - zero_point;
+    const auto zero = static_cast<int>(job.formula.zero_point);
+    const auto lowest = static_cast<int>(job.formula.codes.qmin);
+    const auto highest = static_cast<int>(job.formula.codes.qmax);
+    const I zero_point = I{} + zero;
     const I bias = I{} + (job.bias != nullptr ? job.bias[cell] : 0);
-    const R::Doubles factor = D::broadcast(job.factor != nullptr ? job.factor[cell] : 0);
-    const Lanes uniform{I{} + job.multiplier[cell], I{} + job.shift[cell], {factor, factor}};
+    const Lanes uniform{I{} + job.multiplier[cell], I{} + job.shift[cell],
+                        I{} + job.low_word[cell]};
     I lost{};
     for (std::int64_t at = 0; at < steps * kStep; at += kStep) {
       I v[4];
-      Lanes by[4];
       FAKEQUANT_UNROLLED
       for (int k = 0; k < 4; ++k) {
         const std::int64_t i = at + std::int64_t{k} * R::kWidth;
         v[k] = sum_type == ElementType::int64
                    ? R::load_narrowed(static_cast<const std::int64_t*>(from) + i, lost)
                    : R::load(static_cast<const std::int32_t*>(from) + i);
-        by[k] = uniform;
-        if constexpr (PerLane) {
-          by[k].multiplier = R::load(job.multiplier + cell + i);
-          by[k].shift = R::load(job.shift + cell + i);
-          if constexpr (Product == RequantizationRow::kDouble) {
-            by[k].factor[0] = D::load(job.factor + cell + i);
-            by[k].factor[1] = D::load(job.factor + cell + i + R::kWidth / 2);
-          }
-        }
       }
       if (rarely(job.bias != nullptr)) {
         FAKEQUANT_UNROLLED
@@ -124,38 +122,55 @@ struct WholeLoop {
       }
       if (rarely(job.lifts)) {
         FAKEQUANT_UNROLLED
-        for (int k = 0; k < 4; ++k) v[k] = lifted_level(v[k], by[k], zero_point);
+        for (int k = 0; k < 4; ++k)
+          v[k] = lifted_level(
+              v[k], lanes_at<PerLane>(job, cell + at + std::int64_t{k} * R::kWidth, uniform),
+              zero_point);
       } else {
         FAKEQUANT_UNROLLED
-        for (int k = 0; k < 4; ++k) v[k] = level(v[k], by[k], zero_point);
+        for (int k = 0; k < 4; ++k)
+          v[k] =
+              level(v[k], lanes_at<PerLane>(job, cell + at + std::int64_t{k} * R::kWidth, uniform),
+                    zero_point);
       }
-      FAKEQUANT_UNROLLED
-      for (I& each : v) each = R::min(R::max(each, lowest), highest) + zero_point;
       if (code_type == ElementType::int8) {
-        R::store(static_cast<std::int8_t*>(to) + at, v);
+        R::store(static_cast<std::int8_t*>(to) + at, v, zero, lowest, highest);
       } else if (code_type == ElementType::uint8) {
-        R::store(static_cast<std::uint8_t*>(to) + at, v);
+        R::store(static_cast<std::uint8_t*>(to) + at, v, zero, lowest, highest);
       } else {
-        R::store(static_cast<std::int16_t*>(to) + at, v);
+        R::store(static_cast<std::int16_t*>(to) + at, v, zero, lowest, highest);
       }
     }
     return lost;
+  }
+
+  /// The sum and the result each ride in the low word of 2^52. The rounding is `nearest_away`.
+  FAKEQUANT_SIMD FAKEQUANT_INLINE static I nearest_product(R::Doubles sum,
+                                                           R::Doubles factor) noexcept {
+    using D = Register<double>;
+    const R::Doubles carrier = D::broadcast(0x1p52);
+    const R::Doubles product = D::fma(sum, factor, D::multiply(factor, D::broadcast(-0x1p52)));
+    return reinterpret_cast<I>(D::add(D::bit_or(product, D::from_bits(1)), carrier));
   }
 
   /// For a multiplier below a half.
   FAKEQUANT_SIMD FAKEQUANT_INLINE static I level(I sum, const Lanes& by,
                                                  [[maybe_unused]] I zero_point) noexcept {
     using F = Register<float>;
-    using D = Register<double>;
     if constexpr (Product == RequantizationRow::kFixedPoint) {
       I high = R::high_product<NegativeSlack != 0>(sum, by.multiplier);
       if (NegativeSlack < 0) high += high >> 31;
       const I twice = high >> by.shift;
       return twice - (twice >> 1);
     } else if constexpr (Product == RequantizationRow::kDouble) {
-      const R::Doubles odd = D::from_bits(1);
-      return R::nearest(D::bit_or(D::multiply(R::to_doubles<0>(sum), by.factor[0]), odd),
-                        D::bit_or(D::multiply(R::to_doubles<1>(sum), by.factor[1]), odd));
+      const I size = R::magnitude(sum);
+      const I carrier = I{} + 0x43300000;  // the high word of 2^52
+      return R::signed_like(
+          R::even_lanes(nearest_product(R::first_pairs(size, carrier),
+                                        R::first_pairs(by.low_word, by.multiplier)),
+                        nearest_product(R::second_pairs(size, carrier),
+                                        R::second_pairs(by.low_word, by.multiplier))),
+          sum);
     } else {
       const R::Floats product =
           F::multiply(R::to_floats(sum), reinterpret_cast<R::Floats>(by.multiplier));
@@ -212,7 +227,7 @@ bool requantize_wholes(const Layout& sums, const Shape& block, Span<const Multip
   }
   const std::int64_t length = job.cells + kBatch;
   const auto table = [&](auto value_of) {
-    auto* values = arena.borrow<decltype(value_of(0))>(length);
+    auto* values = arena.borrow<std::int32_t>(length);
     for (std::int64_t i = 0; i < groups; ++i) std::fill_n(values + i * each, each, value_of(i));
     for (std::int64_t done = groups * each; done < length; done *= 2)
       std::copy_n(values, std::min(done, length - done), values + done);
@@ -226,13 +241,18 @@ bool requantize_wholes(const Layout& sums, const Shape& block, Span<const Multip
     job.lifts = job.lifts || by.exponent >= 0;
   }
   const Row& mode = formula.mode;
+  const auto word = [&](std::int64_t i, int shift) {
+    return static_cast<std::int32_t>(bits_of(channel(i).factor) >> shift);
+  };
   job.multiplier = table([&](std::int64_t i) {
-    return mode.is_float() ? bit_cast<std::int32_t>(exact::convert<float>(channel(i).factor))
-                           : channel(i).mantissa;
+    if (mode.is_float()) return bit_cast<std::int32_t>(exact::convert<float>(channel(i).factor));
+    return mode.product == Row::kDouble ? word(i, 32) : channel(i).mantissa;
   });
-  job.shift = table([&](std::int64_t i) { return std::int32_t{-1 - channel(i).exponent}; });
+  job.low_word = job.shift = job.multiplier;  // where a loop does not use them
   if (mode.product == Row::kDouble)
-    job.factor = table([&](std::int64_t i) { return channel(i).factor; });
+    job.low_word = table([&](std::int64_t i) { return word(i, 0); });
+  if (mode.product == Row::kFixedPoint || job.lifts)
+    job.shift = table([&](std::int64_t i) { return std::int32_t{-1 - channel(i).exponent}; });
   if (bias != nullptr)
     job.bias = table([&](std::int64_t i) { return static_cast<std::int32_t>(bias[i]); });
 

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <cstring>
+#include <type_traits>
 
 #include "fakequant/simd/pack.hpp"
 
@@ -14,6 +15,10 @@
 namespace fakequant::detail::FAKEQUANT_ABI {
 
 struct WholeRegister {
+  template <class Element>
+  struct Of {
+    typedef Element Type __attribute__((vector_size(kRegisterBytes)));  // NOLINT(*-use-using)
+  };
   using Type = std::int32_t __attribute__((vector_size(kRegisterBytes)));
   using Floats = Register<float>::Type;
   using Doubles = Register<double>::Type;
@@ -30,6 +35,31 @@ struct WholeRegister {
   }
   FAKEQUANT_REGISTER Type min(Type a, Type b) noexcept { return a < b ? a : b; }
   FAKEQUANT_REGISTER Type max(Type a, Type b) noexcept { return a > b ? a : b; }
+
+  /// Stores four registers of levels as codes, which it clamps to a range that holds `zero_point`.
+  template <class Code>
+  FAKEQUANT_REGISTER void store(Code* to, const Type (&levels)[4], int zero_point, int lowest,
+                                int highest) noexcept {
+    if constexpr (sizeof(Code) == 1) {
+      using Bytes = typename Of<Code>::Type;
+      const Bytes low = Bytes{} + static_cast<Code>(lowest);
+      const Bytes high = Bytes{} + static_cast<Code>(highest);
+      auto codes = reinterpret_cast<Bytes>(
+          to_bytes<std::is_signed_v<Code>>(levels, static_cast<std::int16_t>(zero_point)));
+      codes = codes > low ? codes : low;
+      codes = codes < high ? codes : high;
+      std::memcpy(to, &codes, sizeof codes);
+    } else {
+      const Type low = Type{} + (lowest - zero_point);
+      const Type high = Type{} + (highest - zero_point);
+      FAKEQUANT_UNROLLED
+      for (std::int64_t k = 0; k < 4; k += 2) {
+        const Type codes = to_words(min(max(levels[k], low), high) + zero_point,
+                                    min(max(levels[k + 1], low), high) + zero_point);
+        std::memcpy(to + k * kWidth, &codes, sizeof codes);
+      }
+    }
+  }
 
   /// The low 32 bits of each. A bit is set in `lost` where they are not the whole number.
   FAKEQUANT_REGISTER Type load_narrowed(const std::int64_t* from, Type& lost) noexcept {
@@ -61,18 +91,15 @@ struct WholeRegister {
 
   FAKEQUANT_UNARY(Floats, to_floats, Type, "vcvtdq2ps")
   FAKEQUANT_UNARY(Type, nearest, Floats, "vcvtps2dq")
+  FAKEQUANT_UNARY(Type, magnitude, Type, "vpabsd")
+  /// `a`, which must be 0 where `b` is, times the sign of `b`.
+  FAKEQUANT_BINARY(Type, signed_like, "vpsignd", "", "")
 
-  /// Half of the lanes, and the way back from two halves, with ties to even.
-  template <int Half>
-  FAKEQUANT_REGISTER Doubles to_doubles(Type a) noexcept {
-    return widen(Four{a[4 * Half], a[4 * Half + 1], a[4 * Half + 2], a[4 * Half + 3]});
-  }
-  FAKEQUANT_REGISTER Type nearest(Doubles low, Doubles high) noexcept {
-    // Each sum has its whole number in its low bits.
-    const Doubles carrier = Register<double>::broadcast(0x1.8p52);
-    return in_order(even_lanes(reinterpret_cast<Type>(Register<double>::add(low, carrier)),
-                               reinterpret_cast<Type>(Register<double>::add(high, carrier))));
-  }
+  /// Each makes doubles of half of the lanes, from their low and high words. `even_lanes` of the
+  /// two gives the low words again.
+  FAKEQUANT_BINARY(Doubles, first_pairs, "vpunpckldq", "", "")
+  FAKEQUANT_BINARY(Doubles, second_pairs, "vpunpckhdq", "", "")
+  FAKEQUANT_BINARY(Type, even_lanes, "vshufps", "$0x88, ", ", 0x88")
 
   /// floor(a * b / 2^31), after adding a half if it `Rounds`. `b` is not negative.
   template <bool Rounds>
@@ -84,31 +111,28 @@ struct WholeRegister {
     return alternate(reinterpret_cast<Type>(even >> 31), reinterpret_cast<Type>(odd));
   }
 
-  /// These store four registers of numbers that their type holds.
-  FAKEQUANT_REGISTER void store(std::int8_t* to, const Type (&a)[4]) noexcept {
-    const Type bytes = pack_words(pack(a[0], a[1]), pack(a[2], a[3]));
-    put(to, permute(Type{0, 4, 1, 5, 2, 6, 3, 7}, bytes));
+  /// Four registers, each plus `shift`, saturated to signed or unsigned bytes.
+  template <bool Signed>
+  FAKEQUANT_REGISTER Type to_bytes(const Type (&a)[4], std::int16_t shift) noexcept {
+    const auto shifts = reinterpret_cast<Type>(Of<std::int16_t>::Type{} + shift);
+    const Type low = add_words(pack(a[0], a[1]), shifts);
+    const Type high = add_words(pack(a[2], a[3]), shifts);
+    return permute(Type{0, 4, 1, 5, 2, 6, 3, 7},
+                   Signed ? pack_words(low, high) : pack_unsigned_words(low, high));
   }
-  FAKEQUANT_REGISTER void store(std::uint8_t* to, const Type (&a)[4]) noexcept {
-    const Type bytes = pack_unsigned_words(pack(a[0], a[1]), pack(a[2], a[3]));
-    put(to, permute(Type{0, 4, 1, 5, 2, 6, 3, 7}, bytes));
-  }
-  FAKEQUANT_REGISTER void store(std::int16_t* to, const Type (&a)[4]) noexcept {
-    put(to, in_order(pack(a[0], a[1])));
-    put(to + 16, in_order(pack(a[2], a[3])));
-  }
+
+  /// Two registers of numbers that 16 bits hold.
+  FAKEQUANT_REGISTER Type to_words(Type a, Type b) noexcept { return in_order(pack(a, b)); }
 
  private:
-  using Four = std::int32_t __attribute__((vector_size(16)));
   using Pairs = Register<double>::Bits;
 
-  FAKEQUANT_UNARY(Doubles, widen, Four, "vcvtdq2pd")
   FAKEQUANT_UNARY(Type, odd_twice, Type, "vmovshdup")
   FAKEQUANT_BINARY(Pairs, even_products, "vpmuldq", "", "")
   FAKEQUANT_BINARY(Type, alternate, "vpblendd", "$0xAA, ", ", 0xAA")
-  FAKEQUANT_BINARY(Type, even_lanes, "vshufps", "$0x88, ", ", 0x88")
   FAKEQUANT_BINARY(Type, odd_lanes, "vshufps", "$0xDD, ", ", 0xDD")
   FAKEQUANT_BINARY(Type, pack, "vpackssdw", "", "")
+  FAKEQUANT_BINARY(Type, add_words, "vpaddsw", "", "")
   FAKEQUANT_BINARY(Type, pack_words, "vpacksswb", "", "")
   FAKEQUANT_BINARY(Type, pack_unsigned_words, "vpackuswb", "", "")
   FAKEQUANT_BINARY(Type, permute, "vpermd", "", "")
@@ -120,40 +144,40 @@ struct WholeRegister {
     __asm__("vpermq {$0xD8, %0, %0|%0, %0, 0xD8}" : "+x"(a));
     return a;
   }
-  FAKEQUANT_REGISTER void put(void* to, Type a) noexcept { std::memcpy(to, &a, sizeof a); }
 
 #else
 
   FAKEQUANT_REGISTER Floats to_floats(Type a) noexcept { return vcvtq_f32_s32(a); }
   FAKEQUANT_REGISTER Type nearest(Floats a) noexcept { return vcvtnq_s32_f32(a); }
+  FAKEQUANT_REGISTER Type magnitude(Type a) noexcept { return vabsq_s32(a); }
+  FAKEQUANT_REGISTER Type signed_like(Type a, Type b) noexcept { return b < 0 ? -a : a; }
 
-  template <int Half>
-  FAKEQUANT_REGISTER Doubles to_doubles(Type a) noexcept {
-    return vcvtq_f64_s64(vmovl_s32(Half == 0 ? vget_low_s32(a) : vget_high_s32(a)));
+  FAKEQUANT_REGISTER Doubles first_pairs(Type low, Type high) noexcept {
+    return vreinterpretq_f64_s32(vzip1q_s32(low, high));
   }
-  FAKEQUANT_REGISTER Type nearest(Doubles low, Doubles high) noexcept {
-    return vcombine_s32(vmovn_s64(vcvtnq_s64_f64(low)), vmovn_s64(vcvtnq_s64_f64(high)));
+  FAKEQUANT_REGISTER Doubles second_pairs(Type low, Type high) noexcept {
+    return vreinterpretq_f64_s32(vzip2q_s32(low, high));
   }
+  FAKEQUANT_REGISTER Type even_lanes(Type a, Type b) noexcept { return vuzp1q_s32(a, b); }
 
   template <bool Rounds>
   FAKEQUANT_REGISTER Type high_product(Type a, Type b) noexcept {
     return Rounds ? vqrdmulhq_s32(a, b) : vqdmulhq_s32(a, b);
   }
 
-  template <class Code>
-  FAKEQUANT_REGISTER void store(Code* to, const Type (&a)[4]) noexcept {
-    const int16x8_t words[] = {vcombine_s16(vmovn_s32(a[0]), vmovn_s32(a[1])),
-                               vcombine_s16(vmovn_s32(a[2]), vmovn_s32(a[3]))};
-    if constexpr (sizeof(Code) == 2) {
-      std::memcpy(to, words, sizeof words);
-    } else {
-      const int8x16_t bytes = vcombine_s8(vmovn_s16(words[0]), vmovn_s16(words[1]));
-      std::memcpy(to, &bytes, sizeof bytes);
-    }
+  template <bool Signed>
+  FAKEQUANT_REGISTER Type to_bytes(const Type (&a)[4], std::int16_t shift) noexcept {
+    const int16x8_t low = vqaddq_s16(vqmovn_high_s32(vqmovn_s32(a[0]), a[1]), vdupq_n_s16(shift));
+    const int16x8_t high = vqaddq_s16(vqmovn_high_s32(vqmovn_s32(a[2]), a[3]), vdupq_n_s16(shift));
+    return Signed ? vreinterpretq_s32_s8(vqmovn_high_s16(vqmovn_s16(low), high))
+                  : vreinterpretq_s32_u8(vqmovun_high_s16(vqmovun_s16(low), high));
+  }
+
+  FAKEQUANT_REGISTER Type to_words(Type a, Type b) noexcept {
+    return vreinterpretq_s32_s16(vmovn_high_s32(vmovn_s32(a), b));
   }
 
  private:
-  FAKEQUANT_REGISTER Type even_lanes(Type a, Type b) noexcept { return vuzp1q_s32(a, b); }
   FAKEQUANT_REGISTER Type odd_lanes(Type a, Type b) noexcept { return vuzp2q_s32(a, b); }
   FAKEQUANT_REGISTER Type in_order(Type a) noexcept { return a; }
 
