@@ -12,11 +12,12 @@
 #include "fakequant/core/arena.hpp"
 #include "fakequant/core/span.hpp"
 
-namespace fakequant::detail::FAKEQUANT_ABI {
+namespace fakequant::detail {
 
 /// When it is destroyed, it restores all that it saved, unless `keep` was called.
 ///
 /// The copies are in an arena, so make it before any Call, and save before that takes memory.
+/// An AnyObserver hands it to the file that made the observer, so only its members are tagged.
 class Undo {
  public:
   Undo() = default;
@@ -31,7 +32,7 @@ class Undo {
 
   /// `restore` must not throw.
   template <class Restore>
-  void on_failure(Restore restore) {
+  FAKEQUANT_TAGGED void on_failure(Restore restore) {
     struct Held : Entry {
       Restore restore;
     };
@@ -48,13 +49,13 @@ class Undo {
 
   /// For values that are assigned without allocating.
   template <class... Values>
-  void save(Values&... values) {
+  FAKEQUANT_TAGGED void save(Values&... values) {
     (on_failure([&values, copy = values] { values = copy; }), ...);
   }
 
   /// For values that stay where they are.
   template <class T>
-  void save_span(Span<T> values) {
+  FAKEQUANT_TAGGED void save_span(Span<T> values) {
     T* const copy = arena_.take<T>(static_cast<std::int64_t>(values.size()));
     std::copy(values.begin(), values.end(), copy);
     on_failure([=] { std::copy_n(copy, values.size(), values.data()); });
@@ -63,19 +64,20 @@ class Undo {
   /// For a vector with values for each group, which keeps its memory or grows to `most`. The copy
   /// gets that much room from the start, so that the next step does not have to allocate.
   template <class T>
-  void save_vector(std::vector<T>& values, std::size_t most) {
+  FAKEQUANT_TAGGED void save_vector(std::vector<T>& values, std::size_t most) {
     save_in(arena_.take<T>(static_cast<std::int64_t>(std::max(values.size(), most))), values);
   }
 
   /// For the size of a vector that may grow.
   template <class T>
-  void save_size(std::vector<T>& values) {
+  FAKEQUANT_TAGGED void save_size(std::vector<T>& values) {
     on_failure([&values, size = values.size()] { values.resize(size); });
   }
 
   /// Saves the size, and `count` values from `first` on. A later step may save up to `most`.
   template <class T>
-  void save_part(std::vector<T>& values, std::size_t first, std::size_t count, std::size_t most) {
+  FAKEQUANT_TAGGED void save_part(std::vector<T>& values, std::size_t first, std::size_t count,
+                                  std::size_t most) {
     T* const copy = arena_.take<T>(static_cast<std::int64_t>(std::max(count, most)));
     std::copy_n(values.data() + first, count, copy);
     on_failure([&values, copy, first, count] { std::copy_n(copy, count, values.data() + first); });
@@ -84,30 +86,31 @@ class Undo {
 
   /// `save_vector` for the bins of a histogram.
   template <class T>
-  void save_bins(std::vector<T>& values, std::size_t most) {
+  FAKEQUANT_TAGGED void save_bins(std::vector<T>& values, std::size_t most) {
     save_in(arena_.borrow<T>(static_cast<std::int64_t>(std::max(values.size(), most))), values);
   }
 
   /// For a vector of zeros that may grow.
   template <class T>
-  void save_zeros(std::vector<T>& values) {
+  FAKEQUANT_TAGGED void save_zeros(std::vector<T>& values) {
     on_failure([&values, size = values.size()] { values.assign(size, 0); });
   }
 
   /// Saves what observing a tensor with so many groups may change. The library's observers have a
   /// private `remember` for this. A user's own is copied, if that cannot throw.
   template <class Observer>
-  void save_observer(Observer& observer, std::size_t groups) {
+  FAKEQUANT_TAGGED void save_observer(Observer& observer, std::size_t groups) {
     ask_observer(observer, groups, 0);
   }
 
   /// Saves the gradients of a learned quantizer. Any other takes the second overload.
   template <class Quantizer>
-  auto save_gradients(Quantizer& quantizer) -> decltype(quantizer.remember_gradients(*this)) {
+  FAKEQUANT_TAGGED auto save_gradients(Quantizer& quantizer)
+      -> decltype(quantizer.remember_gradients(*this)) {
     quantizer.remember_gradients(*this);
   }
   template <class Quantizer>
-  static void save_gradients(const Quantizer& /*quantizer*/) {}
+  FAKEQUANT_TAGGED static void save_gradients(const Quantizer& /*quantizer*/) {}
 
  private:
   struct Entry {
@@ -116,20 +119,20 @@ class Undo {
   };
 
   template <class T>
-  void save_in(T* copy, std::vector<T>& values) {
+  FAKEQUANT_TAGGED void save_in(T* copy, std::vector<T>& values) {
     on_failure([&values, copy, end = std::copy(values.begin(), values.end(), copy)] {
       values.assign(copy, end);
     });
   }
 
   template <class Observer>
-  auto ask_observer(Observer& observer, std::size_t groups, int /*first choice*/)
+  FAKEQUANT_TAGGED auto ask_observer(Observer& observer, std::size_t groups, int /*first choice*/)
       -> decltype(observer.remember(*this, groups)) {
     observer.remember(*this, groups);
   }
   template <class Observer>
-  void ask_observer([[maybe_unused]] Observer& observer, std::size_t /*groups*/,
-                    long /*otherwise*/) {
+  FAKEQUANT_TAGGED void ask_observer([[maybe_unused]] Observer& observer, std::size_t /*groups*/,
+                                     long /*otherwise*/) {
     if constexpr (std::is_nothrow_copy_constructible_v<Observer> &&
                   std::is_nothrow_copy_assignable_v<Observer>) {
       save(observer);
@@ -141,4 +144,4 @@ class Undo {
   bool kept_ = false;
 };
 
-}  // namespace fakequant::detail::FAKEQUANT_ABI
+}  // namespace fakequant::detail
