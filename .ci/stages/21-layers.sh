@@ -15,11 +15,13 @@ done
 for i in "${!layers[@]}"; do
   layer=${layers[i]}
   [[ -d $layer ]] || continue
-  for above in "${layers[@]:i+1}" fakequant.hpp; do
+  for above in "${layers[@]:i+1}" fakequant.hpp model.hpp; do
+    # A preset is of no use without the layers.
+    [[ $layer/$above != deploy/model.hpp ]] || continue
     forbid "Includes a higher layer" "(fakequant|\.\.)/$above" "$layer"
   done
   [[ $layer == simd ]] || forbid "Intrinsics outside simd" '\w*intrin\.h|arm_neon\.h' "$layer"
   [[ $layer == io ]] || forbid "JSON outside io" 'nlohmann/' "$layer"
 done
-forbid "Needs more than Eigen" 'fakequant/(io|cuda)/' fakequant.hpp
+forbid "Needs more than Eigen" 'fakequant/(io|cuda)/' fakequant.hpp model.hpp
 exit $status

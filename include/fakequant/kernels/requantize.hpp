@@ -6,6 +6,7 @@
 #include <atomic>
 #include <cstdint>
 #include <cstring>
+#include <numeric>
 
 #include "fakequant/formulas/requantize.hpp"
 #include "fakequant/kernels/run.hpp"
@@ -16,7 +17,8 @@ namespace fakequant::detail::FAKEQUANT_ABI {
 #if defined(FAKEQUANT_SIMD)
 
 /// One call's operands. The parameters repeat every `cells` cells, each of `run` elements. Where
-/// `run` is 1 they go on for one more batch.
+/// `run` is 1 they go on for one more batch, repeat after whole registers, and have their doubles
+/// paired already.
 struct WholeJob {
   const Layout* sums;
   const Layout* codes;
@@ -29,6 +31,19 @@ struct WholeJob {
   std::int32_t* shift;       // -1 - exponent
   bool lifts;                // whether any multiplier is a half or more
 };
+
+/// Turns each register of low words, and each of high words, into doubles in the order of the
+/// sums'.
+FAKEQUANT_SIMD inline void pair_words(std::int32_t* low, std::int32_t* high,
+                                      std::int64_t count) noexcept {
+  using R = WholeRegister;
+  for (std::int64_t i = 0; i < count; i += R::kWidth) {
+    const R::Doubles first = R::first_pairs(R::load(low + i), R::load(high + i));
+    const R::Doubles second = R::second_pairs(R::load(low + i), R::load(high + i));
+    std::memcpy(low + i, &first, sizeof first);
+    std::memcpy(high + i, &second, sizeof second);
+  }
+}
 
 /// `NegativeSlack` is that of a RequantizationRow.
 template <RequantizationRow::Product Product, int NegativeSlack = 0>
@@ -51,19 +66,16 @@ struct WholeLoop {
       const std::int64_t count = std::min(reach, steps > 0 ? steps * kStep : end - at);
       const char* from = static_cast<const char*>(job.sums->data) + at * sum_bytes;
       char* to = static_cast<char*>(job.codes->data) + at * code_bytes;
-      std::int64_t last_sums[kStep];
-      std::int16_t last_codes[kStep];
-      if (steps == 0) {
-        std::memset(last_sums, 0, sizeof last_sums);
+      const auto loop = job.run == 1 ? stretch<true> : stretch<false>;
+      if (steps > 0) {
+        lost |= loop(job, cell, from, steps, to);
+      } else {
+        std::int64_t last_sums[kStep] = {};
+        std::int16_t last_codes[kStep];
         std::memcpy(last_sums, from, static_cast<std::size_t>(count * sum_bytes));
+        lost |= loop(job, cell, last_sums, 1, last_codes);
+        std::memcpy(to, last_codes, static_cast<std::size_t>(count * code_bytes));
       }
-      lost |=
-          (job.run == 1 ? stretch<true>
-                        : stretch<false>)(job, cell,
-                                          steps > 0 ? from : static_cast<const void*>(last_sums),
-                                          std::max<std::int64_t>(steps, 1),
-                                          steps > 0 ? to : static_cast<void*>(last_codes));
-      if (steps == 0) std::memcpy(to, last_codes, static_cast<std::size_t>(count * code_bytes));
       at += count;
       cell += job.run == 1 ? count : static_cast<std::int64_t>(count == reach);
       if (cell == job.cells) cell = 0;
@@ -76,15 +88,20 @@ struct WholeLoop {
   struct Lanes {
     I multiplier;
     I shift;
-    I low_word;
+    R::Doubles factors[2];
   };
 
   template <bool PerLane>
-  FAKEQUANT_SIMD FAKEQUANT_INLINE static Lanes lanes_at(const WholeJob& job, std::int64_t cell,
+  FAKEQUANT_SIMD FAKEQUANT_INLINE static Lanes lanes_at(const WholeJob& job, std::int64_t first,
+                                                        std::int64_t k,
                                                         const Lanes& uniform) noexcept {
     if (!PerLane) return uniform;
-    return {R::load(job.multiplier + cell), R::load(job.shift + cell),
-            R::load(job.low_word + cell)};
+    const std::int64_t cell = first + k * R::kWidth;
+    const I multiplier = R::load(job.multiplier + cell);
+    return {multiplier,
+            R::load(job.shift + cell),
+            {reinterpret_cast<R::Doubles>(R::load(job.low_word + cell)),
+             reinterpret_cast<R::Doubles>(multiplier)}};
   }
 
   template <bool PerLane>
@@ -99,8 +116,9 @@ struct WholeLoop {
     const auto highest = static_cast<int>(job.formula.codes.qmax);
     const I zero_point = I{} + zero;
     const I bias = I{} + (job.bias != nullptr ? job.bias[cell] : 0);
-    const Lanes uniform{I{} + job.multiplier[cell], I{} + job.shift[cell],
-                        I{} + job.low_word[cell]};
+    const I multiplier = I{} + job.multiplier[cell];
+    const R::Doubles factor = R::first_pairs(I{} + job.low_word[cell], multiplier);
+    const Lanes uniform{multiplier, I{} + job.shift[cell], {factor, factor}};
     I lost{};
     for (std::int64_t at = 0; at < steps * kStep; at += kStep) {
       I v[4];
@@ -121,17 +139,15 @@ struct WholeLoop {
         }
       }
       if (rarely(job.lifts)) {
+        // Without the fence, both branches would load all their parameters first, and spill them.
+        const std::int64_t first = fenced(cell + at);
         FAKEQUANT_UNROLLED
         for (int k = 0; k < 4; ++k)
-          v[k] = lifted_level(
-              v[k], lanes_at<PerLane>(job, cell + at + std::int64_t{k} * R::kWidth, uniform),
-              zero_point);
+          v[k] = lifted_level(v[k], lanes_at<PerLane>(job, first, k, uniform), zero_point);
       } else {
         FAKEQUANT_UNROLLED
         for (int k = 0; k < 4; ++k)
-          v[k] =
-              level(v[k], lanes_at<PerLane>(job, cell + at + std::int64_t{k} * R::kWidth, uniform),
-                    zero_point);
+          v[k] = level(v[k], lanes_at<PerLane>(job, cell + at, k, uniform), zero_point);
       }
       if (code_type == ElementType::int8) {
         R::store(static_cast<std::int8_t*>(to) + at, v, zero, lowest, highest);
@@ -149,7 +165,7 @@ struct WholeLoop {
                                                            R::Doubles factor) noexcept {
     using D = Register<double>;
     const R::Doubles carrier = D::broadcast(0x1p52);
-    const R::Doubles product = D::fma(sum, factor, D::multiply(factor, D::broadcast(-0x1p52)));
+    const R::Doubles product = D::multiply(D::subtract(sum, carrier), factor);
     return reinterpret_cast<I>(D::add(D::bit_or(product, D::from_bits(1)), carrier));
   }
 
@@ -166,10 +182,8 @@ struct WholeLoop {
       const I size = R::magnitude(sum);
       const I carrier = I{} + 0x43300000;  // the high word of 2^52
       return R::signed_like(
-          R::even_lanes(nearest_product(R::first_pairs(size, carrier),
-                                        R::first_pairs(by.low_word, by.multiplier)),
-                        nearest_product(R::second_pairs(size, carrier),
-                                        R::second_pairs(by.low_word, by.multiplier))),
+          R::even_lanes(nearest_product(R::first_pairs(size, carrier), by.factors[0]),
+                        nearest_product(R::second_pairs(size, carrier), by.factors[1])),
           sum);
     } else {
       const R::Floats product =
@@ -223,7 +237,8 @@ bool requantize_wholes(const Layout& sums, const Shape& block, Span<const Multip
   const std::int64_t each = run < 4 * kBatch ? run : 1;  // cells for each group
   if (run < 4 * kBatch) {
     job.run = 1;
-    job.cells = std::min(size, groups * run * divide_up(kTile / 2, groups * run));
+    const std::int64_t unit = std::lcm(groups * run, std::int64_t{WholeRegister::kWidth});
+    job.cells = std::min(size, unit * divide_up(kTile, unit));
   }
   const std::int64_t length = job.cells + kBatch;
   const auto table = [&](auto value_of) {
@@ -249,8 +264,10 @@ bool requantize_wholes(const Layout& sums, const Shape& block, Span<const Multip
     return mode.product == Row::kDouble ? word(i, 32) : channel(i).mantissa;
   });
   job.low_word = job.shift = job.multiplier;  // where a loop does not use them
-  if (mode.product == Row::kDouble)
+  if (mode.product == Row::kDouble) {
     job.low_word = table([&](std::int64_t i) { return word(i, 0); });
+    if (job.run == 1) pair_words(job.low_word, job.multiplier, length);
+  }
   if (mode.product == Row::kFixedPoint || job.lifts)
     job.shift = table([&](std::int64_t i) { return std::int32_t{-1 - channel(i).exponent}; });
   if (bias != nullptr)

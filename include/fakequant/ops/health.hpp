@@ -31,7 +31,17 @@ struct HealthTerms : LevelFormula<T> {
   using LevelFormula<T>::LevelFormula;
   enum Param { kScale, kZeroPoint, kUnit, kParams };
   enum Output { kLevelNumber, kOutputs };
-  enum Sum { kSignal, kNoise, kFinite, kClippedLow, kClippedHigh, kFlushed, kSums };
+  enum Count { kFinite, kClippedLow, kClippedHigh, kFlushed, kCounts };
+  // The counts of the tensor come cheaply. Those of each group are further sums, if they are
+  // wanted.
+  enum Sum { kSignal, kNoise, kFirstCount, kSums = kFirstCount + int{kCounts} };
+
+  template <class Io, class Mask>
+  FAKEQUANT_FORMULA static void count(Io& io, Count k, const Mask& where) noexcept {
+    const auto sum = static_cast<Sum>(kFirstCount + int{k});
+    io.count(k, where);
+    if (io.wants(sum)) io.add(sum, keep(where, typename Io::V(1)));
+  }
 
   template <class Io>
   FAKEQUANT_FORMULA void apply(Io& io) const noexcept {
@@ -40,10 +50,10 @@ struct HealthTerms : LevelFormula<T> {
     const auto finite = magnitude(at.x) < infinity<V>();
     const V y = at.value();
     const V clipped = select(at.inside(), quiet_nan<V>(), at.q);
-    io.add(kFinite, keep(finite, V(1)));
-    io.add(kClippedLow, keep(finite & (clipped <= V(this->levels.lowest)), V(1)));
-    io.add(kClippedHigh, keep(finite & (clipped >= V(this->levels.highest)), V(1)));
-    io.add(kFlushed, keep(finite & (magnitude(at.x) > V(0)) & (y == V(0)), V(1)));
+    count(io, kFinite, finite);
+    count(io, kClippedLow, finite & (clipped <= V(this->levels.lowest)));
+    count(io, kClippedHigh, finite & (clipped >= V(this->levels.highest)));
+    count(io, kFlushed, finite & (magnitude(at.x) > V(0)) & (y == V(0)));
     const V signal = at.x * io.param(kUnit);
     const V noise = y * io.param(kUnit) - signal;
     io.add(kSignal, keep(finite, signal * signal));
@@ -164,13 +174,17 @@ FAKEQUANT_BOUNDARY HealthSums health_op(const char* op, const Layout& x, const A
     unit[i] = unit_for(ranges.least[i], ranges.most[i]);
   std::vector<T> numbers(static_cast<std::size_t>(x.size()));
   const Layout levels(View<T>(numbers.data(), x.shape, dense_strides_like(x)));
+  if (groups == nullptr) call.want_sums(Terms::kFirstCount);
   const Results results =
       call.run(formula, group, call.param(unit), call.output(levels, "the levels"));
 
   HealthSums whole;
   if (call.groups() > 0) whole.unit = *std::min_element(unit, unit + call.groups());
   for (std::int64_t i = 0; i < call.groups(); ++i) {
-    const auto count = [&](int k) { return static_cast<std::int64_t>(results.sums[k][i]); };
+    const auto count = [&](int k) {
+      if (groups == nullptr) return i == 0 ? results.counts.values[k] : 0;
+      return static_cast<std::int64_t>(results.sums[Terms::kFirstCount + k][i]);
+    };
     const HealthSums sums{unit[i],
                           results.sums[Terms::kSignal][i],
                           results.sums[Terms::kNoise][i],
