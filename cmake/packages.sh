@@ -11,8 +11,10 @@ apt_install() {
   ((${#missing[@]})) || return 0
   ((EUID == 0)) || as_root=(sudo "${as_root[@]}")
   echo "Installing ${missing[*]}"
-  "${as_root[@]}" apt-get update -qq || echo "Some package lists could not be updated." >&2
-  "${as_root[@]}" apt-get install -qq -y --no-install-recommends "${missing[@]}"
+  # CI's stages take turns.
+  flock /var/lib/apt "${as_root[@]}" apt-get update -qq ||
+    echo "Some package lists could not be updated." >&2
+  flock /var/lib/apt "${as_root[@]}" apt-get install -qq -y --no-install-recommends "${missing[@]}"
 }
 
 # python_env NAME PIP_ARGUMENTS...: makes and activates the environment build/venv/NAME.

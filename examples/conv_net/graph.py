@@ -65,7 +65,7 @@ def read(path: Path) -> tuple[str, Graph]:
         def weight(name: str, bits: int) -> Weight:
             parts = ("codes", "scale", "zero_point", "bias")
             codes, scale, zero_point, bias = (file.get_tensor(f"{name}.{part}") for part in parts)
-            dtype = about["input"]["dtype"]
+            dtype = np.uint8 if zero_point.any() else np.int8
             return Weight(codes.astype(dtype), scale, zero_point.astype(dtype), bias, bits)
 
         layers = []

@@ -198,6 +198,9 @@ TEST_CASE("A preset names the layer that breaks a constraint, and the remedy", "
   CHECK_REFUSED("pool: xnnpack needs the same format, scale and zero point",
                 xnnpack.averaging("pool", LayerKind::average_pool, bytes,
                                   QParams(affine(qint8), 1.0F, 4), {1, 4, 4, 2}, {{1, 2, 2, 1}}));
+  CHECK_REFUSED(
+      "a mean only over each whole image",
+      micro.averaging("mean", LayerKind::mean, bytes, bytes, {1, 4, 4, 2}, {{1, 4, 4, 2}}));
   CHECK_REFUSED("join: onnxruntime needs the same", onnx.check_unscaled("join", bytes, words));
 }
 

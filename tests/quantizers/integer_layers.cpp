@@ -117,6 +117,9 @@ TEST_CASE("A product layer takes sums of any exact type, and refuses the others"
       "int64",
       output(Floats{0}));
   CHECK(output(std::vector<double>{-0x1p20}) == -2);
+  std::vector<double> d_sums{1};
+  layer.backward(outputs, Floats{3}, add_to(d_sums));
+  CHECK(d_sums[0] == 4);
   CHECK(output(std::vector<std::int32_t>{-(1 << 20)}) == -2);
   CHECK(output(std::vector<std::int64_t>{-(1 << 20)}) == -2);
   CHECK_REFUSED("got int16", output(std::vector<std::int16_t>{0}));
@@ -225,14 +228,14 @@ TEST_CASE("An average shares each gradient among its window", "[integer]") {
   CHECK(dx == Floats{1, 11, 10, 110, 100});
 
   // The second mean is clipped, so its gradient goes to the step alone.
-  IntegerAverage mean("mean", micro(), LayerKind::mean, {{1, 2}});
+  IntegerAverage mean("mean", micro(), LayerKind::mean, {{1, 2, 1}});
   LsqQuantizer outputs = lsq_with(0.25F, 0);
   const Floats x{1, 2, 40, 50};
   Floats means(2);
   Floats d_rows(4);
-  mean.forward(outputs, view(x.data(), {2, 2}), context_with(q), means);
+  mean.forward(outputs, view(x.data(), {2, 2, 1}), context_with(q), means);
   CHECK(means == Floats{1.5F, 31.75F});
-  mean.backward(outputs, Floats{4, 2}, view(d_rows.data(), {2, 2}));
+  mean.backward(outputs, Floats{4, 2}, view(d_rows.data(), {2, 2, 1}));
   CHECK(d_rows == Floats{2, 2, 0, 0});
   CHECK_MISUSE("needs the quantizer of its forward", mean.backward(means, d_rows));
   CHECK(outputs.parameters()[0].gradients[0] == 2 * 127);

@@ -59,8 +59,9 @@ class WindowWalk {
   /// Whether one window with no padding covers each image, with channels first or last.
   bool is_global() const {
     const auto covers = [&](int first, int end) {
-      for (int axis = first; axis < end; ++axis) {
-        if (windows_.size[axis] != shape_[axis] || windows_.before[axis] + windows_.after[axis] > 0)
+      for (int axis = 0; axis < shape_.rank(); ++axis) {
+        const std::int64_t wanted = axis >= first && axis < end ? shape_[axis] : 1;
+        if (windows_.size[axis] != wanted || windows_.before[axis] + windows_.after[axis] > 0)
           return false;
       }
       return true;

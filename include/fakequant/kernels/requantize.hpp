@@ -8,6 +8,7 @@
 #include <cstring>
 #include <numeric>
 
+#include "fakequant/core/overlap.hpp"
 #include "fakequant/formulas/requantize.hpp"
 #include "fakequant/kernels/run.hpp"
 #include "fakequant/simd/wholes.hpp"

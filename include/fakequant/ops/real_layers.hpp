@@ -129,6 +129,19 @@ struct Settle : Activated {
 
 }  // namespace FAKEQUANT_ABI
 
+FAKEQUANT_INLINE OutputOperand target_of(const Layout& tensor) { return {&tensor, false, {}}; }
+FAKEQUANT_INLINE OutputOperand target_of(const Gradient& gradient) {
+  return {&gradient.layout(), gradient.accumulates(), {}};
+}
+
+/// Floats or doubles, as the caller's product takes.
+template <class T>
+FAKEQUANT_TAGGED void check_real_target(Call<T>& call, const OutputOperand& target,
+                                        const char* name) {
+  check_float_or_double(call.op(), *target.tensor, name);
+  call.output_numbers(*target.tensor, name, {});
+}
+
 /// One value for each channel; `largest` may be null.
 struct SumScales {
   Span<const float> bias;
@@ -160,7 +173,8 @@ FAKEQUANT_BOUNDARY void real_of_sums_backward_op(const char* op, const Layout& g
                                                  const Options& options) {
   ChannelCall<T> call(op, gradient, per_channel(axis), options, "dy");
   const auto real_in = call.input(real, "the values");
-  const auto out = call.gradient(d_sums, "the sums' gradient");
+  const OutputOperand out = d_sums.layout().given ? target_of(d_sums) : OutputOperand{};
+  if (out.tensor != nullptr) check_real_target(call, out, "the sums' gradient");
   call.expect(d_bias.layout(), "bias gradients");
   if (only_checks) return;
   const double* sums =
@@ -177,17 +191,11 @@ FAKEQUANT_BOUNDARY void unscale_op(const char* op, const Layout& x, const char* 
   if (!target.tensor->given) return;
   const T one = 1;
   Call<T> call(op, x, q != nullptr ? q->scheme().granularity : per_tensor(), options, x_name);
-  check_float_or_double(op, *target.tensor, name);
-  call.output_numbers(*target.tensor, name, {});
+  check_real_target(call, target, name);
   if (only_checks) return;
   call.run(LevelsBackward(), call.param(q != nullptr ? q->scale().data() : &one), target);
 }
 FAKEQUANT_PREBUILT(unscale_op<>);
-
-FAKEQUANT_INLINE OutputOperand target_of(const Layout& tensor) { return {&tensor, false, {}}; }
-FAKEQUANT_INLINE OutputOperand target_of(const Gradient& gradient) {
-  return {&gradient.layout(), gradient.accumulates(), {}};
-}
 
 template <class T = float>
 FAKEQUANT_BOUNDARY void real_of_pair_op(const char* op, const Layout& a, const Layout& b,

@@ -175,6 +175,10 @@ class IntegerRuntime {
     const V from(activation(op, kind, "the input", input, input).scale);
     const double ratio = (from / V(activation(op, kind, "the output", output, input).scale)).value;
     const bool global = detail::WindowWalk<>(op, shape, windows).is_global();
+    if (kind == LayerKind::mean && !global && !is_any()) {
+      detail::fail(op, {name(), " has a mean only over each whole image, but not a ", windows.size,
+                        " window of a ", shape, " tensor; use an average_pool"});
+    }
     const Averaging rounding = kind == LayerKind::mean ? row_.mean
                                : global                ? row_.global_pooling
                                                        : row_.pooling;
