@@ -83,9 +83,9 @@ class IntegerProduct : public detail::IntegerLayer {
         {sums_.bias_levels, sums_.step.data(), in_integers_ ? sums_.largest_sum.data() : nullptr},
         activation_, detail::Layout(real_.like(sums)), options);
     if (impossible > 0) {
-      detail::fail(op(), {impossible,
-                          " of the sums are not whole, or larger than the weight allows; "
-                          "multiply the levels that levels() wrote, and add no bias"});
+      detail::fail(op(),
+                   {impossible, " of the sums are not whole, or larger than the weight allows; ",
+                    "multiply the levels that levels() wrote, and add no bias"});
     }
     axis_ = channel_axis;
     finish(quantizer, in_integers_, y, options, [&](const detail::Layout& codes, const QParams& q) {
@@ -163,11 +163,9 @@ class IntegerProduct : public detail::IntegerLayer {
     detail::accumulator_op(op(), detail::Layout(weight_.view()), q, channels, bias, input_,
                            {bits, settings_.widens}, sums_, options);
     if (sums_.above_64 > 0 && Access::saturates_pairs(runtime_, kind_, input_, q)) {
-      detail::fail(op(),
-                   {"without VNNI, ", runtime_.name(),
-                    " saturates pairs of unsigned inputs "
-                    "times signed weights beyond 64, and this has ",
-                    sums_.above_64, " such weights; use its weight_scheme(), or int[-64,64]"});
+      detail::fail(op(), {"without VNNI, ", runtime_.name(), " saturates pairs of unsigned inputs ",
+                          "times signed weights beyond 64, and this has ", sums_.above_64,
+                          " such weights; use its weight_scheme(), or int[-64,64]"});
     }
   }
 

@@ -156,8 +156,7 @@ class IntegerRuntime {
     if (usual) return row_.addition;
     if (sample_size % 16 != 0) {
       detail::fail(op, {name(), " leaves scales this far apart to a kernel that rounds the last ",
-                        sample_size % 16, " of ", sample_size,
-                        " elements in another way; bring "
+                        sample_size % 16, " of ", sample_size, " elements in another way; bring ",
                         "each input's scale within 1/1024 and 256 times the output's"});
     }
     return Addition::single_rounding;
@@ -221,10 +220,8 @@ class IntegerRuntime {
 
   FAKEQUANT_LAZY void check_ratio(const char* op, double ratio, double most) const {
     if (is_any() || ratio < most) return;
-    detail::fail(op, {name(), " needs a multiplier below ", most,
-                      " from the input's scale to the "
-                      "output's, got ",
-                      ratio, "; widen the output's range"});
+    detail::fail(op, {name(), " needs a multiplier below ", most, " from the input's scale to the ",
+                      "output's, got ", ratio, "; widen the output's range"});
   }
 
   /// Checks one of a layer's tensors, which has the format of the layer's `first`.
@@ -286,10 +283,9 @@ class IntegerRuntime {
                            qmax <= (found.weight_bits == 4 ? 7 : 127);
     const bool is_unsigned = qmin >= 0 && qmax <= 255 && input.scheme().format == quint8;
     if (scheme.symmetry != Symmetry::symmetric || !(is_signed || is_unsigned)) {
-      detail::fail(op, {name(),
-                        " needs symmetric weights within [-127,127], or unsigned ones for "
-                        "an unsigned input, got ",
-                        scheme.symmetry, " ", scheme.format, "; use its weight_scheme()"});
+      detail::fail(op, {name(), " needs symmetric weights within [-127,127], or unsigned ones for ",
+                        "an unsigned input, got ", scheme.symmetry, " ", scheme.format,
+                        "; use its weight_scheme()"});
     }
     if (found.needs_one_scale && scheme.granularity.kind != GranularityKind::tensor) {
       detail::fail(op, {name(), " takes ", found.weight_bits, "-bit weights in a ", kind,
