@@ -156,7 +156,8 @@ TEST_CASE("A preset gives its runtime's schemes", "[integer]") {
   CHECK_REFUSED("no conv kernel for 8-bit activations, 4-bit weights",
                 onnx.weight_scheme(LayerKind::conv, 4));
   CHECK_REFUSED("no depthwise kernel", micro.weight_scheme(LayerKind::depthwise, 4));
-  CHECK_REFUSED("conv, depthwise or dense one, got add", micro.weight_scheme(LayerKind::add));
+  CHECK_REFUSED("has no transposed_conv kernel", micro.weight_scheme(LayerKind::transposed_conv));
+  CHECK_REFUSED("a convolution or a dense one, got add", micro.weight_scheme(LayerKind::add));
 }
 
 TEST_CASE("A preset names the layer that breaks a constraint, and the remedy", "[integer]") {

@@ -170,6 +170,22 @@ TEST_CASE("A scale is widened for the largest sum too", "[integer]") {
   }
 }
 
+TEST_CASE("A transposed convolution in groups widens the channel that has the bias", "[integer]") {
+  // Input i feeds the outputs 2i and 2i + 1, through 2 taps each.
+  const NdArray<float> weight({2, 2, 2}, {127, 0, 254, 2, 0, 0, -508, 4});
+  const Floats bias{3, 4, 1024, 8};
+  const IntegerRuntime runtime(Requantization::single_rounding, Addition::float32,
+                               Averaging::raw_codes);
+  FakeQuantize weights(symmetric(kWeights, per_block({1, 1, 2})));
+  IntegerProduct layer("up", runtime, LayerKind::transposed_conv);
+  NdArray<int> levels(weight.shape());
+  Floats x{1, 1};
+  layer.levels(weights, x, context_with(QParams(affine(qint8), 1.0F)), weight, bias, x, levels);
+  CHECK(values_of(levels) == Values{127, 0, 127, 1, 0, 0, -127, 1});
+  CHECK(values_of(layer.weight_qparams().scale()) == Values{1, 2, 0x1p-20, 4});
+  CHECK(values_of(layer.bias_codes()) == Values{3, 2, 0x1p30, 2});
+}
+
 TEST_CASE("A layer whose tensors are not all quantized computes in floats", "[integer]") {
   const QParams q(affine(qint8), 0.25F);
   const bool quantizes_input = GENERATE(false, true);

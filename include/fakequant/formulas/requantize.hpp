@@ -17,8 +17,12 @@ struct Coding {
   float zero_point;
   IntFormat codes;
 
-  double lowest_level() const { return static_cast<double>(codes.qmin) - zero_point; }
-  double highest_level() const { return static_cast<double>(codes.qmax) - zero_point; }
+  FAKEQUANT_TAGGED double lowest_level() const {
+    return static_cast<double>(codes.qmin) - zero_point;
+  }
+  FAKEQUANT_TAGGED double highest_level() const {
+    return static_cast<double>(codes.qmax) - zero_point;
+  }
 };
 
 /// What a sum is multiplied by. In fixed point, `factor` is `mantissa * 2^(exponent - 31)`.

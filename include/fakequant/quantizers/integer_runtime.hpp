@@ -12,8 +12,9 @@
 namespace fakequant {
 
 enum class LayerKind {
-  conv,       ///< any convolution but the next, with groups or without
+  conv,       ///< with groups or without
   depthwise,  ///< one filter for each input channel
+  transposed_conv,
   dense,
   add,
   multiply,
@@ -23,8 +24,8 @@ enum class LayerKind {
 
 namespace detail {
 
-inline constexpr NamedRow kLayerKinds[] = {{"conv"},     {"depthwise"},    {"dense"}, {"add"},
-                                           {"multiply"}, {"average_pool"}, {"mean"}};
+inline constexpr NamedRow kLayerKinds[] = {{"conv"}, {"depthwise"}, {"transposed_conv"}, {"dense"},
+                                           {"add"},  {"multiply"},  {"average_pool"},    {"mean"}};
 
 /// A kernel that sums products. Its weights have a scale for each channel, or one for all.
 struct ProductKernel {
@@ -42,7 +43,7 @@ struct Ratios {
   double least = 0;
   double most = DBL_MAX;
 
-  bool hold(double ratio) const { return ratio >= least && ratio < most; }
+  FAKEQUANT_TAGGED bool hold(double ratio) const { return ratio >= least && ratio < most; }
 };
 
 /// Past this ratio of an input's scale to the output's, the runtimes' element-wise ops overflow.
@@ -251,7 +252,7 @@ class IntegerRuntime {
   FAKEQUANT_LAZY Kernel kernel(const char* op, LayerKind kind, int activation_bits, int weight_bits,
                                int bias_bits) const {
     if (kind < LayerKind::conv || kind > LayerKind::dense)
-      detail::fail(op, {"a layer with weights is a conv, depthwise or dense one, got ", kind});
+      detail::fail(op, {"a layer with weights is a convolution or a dense one, got ", kind});
     if (bias_bits != 32 && bias_bits != 64)
       detail::fail(op, {"a bias has 32 or 64 bits, got ", bias_bits});
     const int stored = weight_bits <= 4 ? 4 : 8;
@@ -262,6 +263,10 @@ class IntegerRuntime {
         return each;
       }
     }
+    const auto alike = [&](const Kernel& each) { return each.kind == kind; };
+    if (std::none_of(row_.products.begin(), row_.products.end(), alike))
+      detail::fail(op, {"the preset ", name(), " has no ", kind,
+                        " kernel; give an IntegerRuntime its rounding yourself"});
     detail::fail(op,
                  {name(), " has no ", kind, " kernel for ", activation_bits, "-bit activations, ",
                   stored, "-bit weights and a ", bias_bits,
