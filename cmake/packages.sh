@@ -27,6 +27,17 @@ python_env() {
   pip install --quiet --disable-pip-version-check "$@"
 }
 
+# peer_env FILE: the same for a file in tests/peers/requirements, whose line "# no dependencies:"
+# names any packages to install on their own.
+peer_env() {
+  local alone
+  python_env "peer-$(basename "$1" .txt)" -r "$1"
+  read -ra alone <<<"$(sed -n 's/^# no dependencies: //p' "$1")"
+  ((${#alone[@]})) || return 0
+  # The variables keep fouroversix from building its CUDA kernels.
+  SKIP_CUDA_BUILD=1 FORCE_BUILD=1 pip install --quiet --no-deps --no-build-isolation "${alone[@]}"
+}
+
 # Sets LLAMA_CPP to the folder of llama.cpp's programs. Unless it names one already, that is
 # conda-forge's build, installed under build/llama.cpp.
 llama_cpp() {

@@ -22,7 +22,7 @@ target_compile_options(test_support PRIVATE ${FAKEQUANT_TEST_OPTIMIZATION})
 target_precompile_headers(test_support REUSE_FROM test_precompiled)
 set_source_files_properties(support/main.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
 
-foreach(folder core ops observers quantizers formats compat deploy io bench docs)
+foreach(folder core ops observers algorithms quantizers formats compat deploy io bench docs)
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
   if(sources)
     add_executable(test_${folder} ${sources})

@@ -1,6 +1,7 @@
 // Everything that needs only Eigen, but for the frameworks' own names under compat/.
 #pragma once
 
+#include "fakequant/algorithms/gptq.hpp"
 #include "fakequant/core/parse_scheme.hpp"
 #include "fakequant/functional/float_functional.hpp"
 #include "fakequant/functional/qfunctional.hpp"
@@ -17,10 +18,13 @@
 #include "fakequant/ops/dsq.hpp"
 #include "fakequant/ops/dynamic.hpp"
 #include "fakequant/ops/fake_quant.hpp"
+#include "fakequant/ops/hadamard.hpp"
 #include "fakequant/ops/health.hpp"
+#include "fakequant/ops/learned_rounding.hpp"
 #include "fakequant/ops/lsq.hpp"
 #include "fakequant/ops/pack.hpp"
 #include "fakequant/ops/pact.hpp"
+#include "fakequant/ops/pareto.hpp"
 #include "fakequant/ops/quantize.hpp"
 #include "fakequant/ops/requantizer.hpp"
 #include "fakequant/ops/slope.hpp"

@@ -192,3 +192,16 @@ TEST_CASE("a stored scale is measured at the tensor's own magnitude") {
   CHECK(number(rows.at(0), "sqnr_db") == 0);  // no half is that small
   CHECK(number(rows.at(1), "sqnr_db") > 40);
 }
+
+TEST_CASE("--search follows each scheme with its searched scales") {
+  const Scratch scratch;
+  const json rows = schemes({save_one(scratch, normal_values(8192), {2, 4096}), "-f", "int3,nvfp4",
+                             "-g", "tensor", "-r", "half_even", "--search"});
+  REQUIRE(rows.size() == 4);
+  CHECK(rows[1]["format"] == "int3 searched");
+  CHECK(rows[3]["format"] == "nvfp4 searched");
+  // The best even steps leave a normal 13.3 dB with 7 levels, and 14.3 dB with 8.
+  CHECK_THAT(number(rows[1], "sqnr_db"), WithinAbs(13.9, 0.5));
+  CHECK(number(rows[0], "sqnr_db") < 11);
+  CHECK(number(rows[3], "sqnr_db") > number(rows[2], "sqnr_db") + 1);
+}

@@ -217,6 +217,27 @@ void probe_integers(Hashes& out, const NdArray<float>& values) {
   }
 }
 
+void probe_methods(Hashes& out, const NdArray<float>& x, const NdArray<float>& dy) {
+  out.begin("search");
+  Scheme scheme = affine(quint4, per_group(-1, 8));
+  const QParams q = search_qparams(x, scheme);
+  out.add(q);
+  out.add(search_qparams(x, nvfp4()));
+  out.begin("GPTQ");
+  InputMoments moments(kProbeShape[1]);
+  moments.accumulate(dy);
+  out.add(moments.state());
+  out.add(gptq(probe_tensor<float>(5, true), scheme, moments).y);
+  out.begin("rotation");
+  out.add(hadamard(view(x.data(), {kProbeShape.elements() / 32 * 32}), {32}));
+  out.begin("learned rounding");
+  out.add(learned_round(x, q, dy, LearnedRounding::ada_round));
+  out.begin("ternary");
+  scheme = symmetric(IntFormat{-1, 1}, per_token());
+  scheme.scale_rule = ScaleRule::mean_abs;
+  out.add(dynamic_qparams(x, scheme));
+}
+
 void probe_frameworks(Hashes& out, const NdArray<float>& x) {
   namespace torch = compat::pytorch;
   probe_observer(out, "PyTorch's average", torch::MovingAveragePerChannelMinMaxObserver());
@@ -258,6 +279,7 @@ void print_hashes(const std::string& setting) {
   probe_state(out, x, dy);
   probe_layers(out, x, dy);
   probe_integers(out, dy);
+  probe_methods(out, x, dy);
   probe_frameworks(out, x);
   for (const auto& [name, hash] : out.all()) {
     std::printf("%s\t%s\t%016" PRIx64 "\n", setting.c_str(), name.c_str(), hash);

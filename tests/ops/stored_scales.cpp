@@ -246,7 +246,6 @@ TEST_CASE(
   CHECK_REFUSED("powers of two cannot be", parse_scheme("int4 scale_type e8m0 signed_scales"));
   CHECK_REFUSED("onnx and pytorch conventions", parse_scheme("int4 offset megengine"));
   CHECK_REFUSED("the rules fit and search", parse_scheme("gguf:q4_1 peak"));
-  CHECK_REFUSED("n up to 256", parse_scheme("int4 search channel"));
   CHECK_REFUSED("only the nvfp4 scale rule", parse_scheme("int4 tensor_scale 2"));
   CHECK_REFUSED("from 2^-117", parse_scheme("nvfp4 tensor_scale 0"));
   CHECK_REFUSED("a value of the type", parse_scheme("nvfp4 least_scale 0.001"));

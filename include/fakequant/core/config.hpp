@@ -138,6 +138,11 @@ using namespace FAKEQUANT_ABI;
   FAKEQUANT_PREBUILT(name<float>);                                                \
   FAKEQUANT_PREBUILT(name<double>) /* NOLINTEND(bugprone-macro-parentheses) */
 
+// Whether this file builds the functions of the boundary, and so needs the kernels.
+#if !defined(FAKEQUANT_COMPILED) || defined(FAKEQUANT_BUILDING)
+#define FAKEQUANT_KERNELS
+#endif
+
 #if defined(FAKEQUANT_COMPILED)
 #define FAKEQUANT_BOUNDARY FAKEQUANT_NOINLINE
 #else

@@ -7,7 +7,7 @@
 
 #include "fakequant/core/scheme.hpp"
 
-#if !defined(FAKEQUANT_COMPILED) || defined(FAKEQUANT_BUILDING)
+#if defined(FAKEQUANT_KERNELS)
 #include "fakequant/core/scheme_reader.hpp"
 #endif
 

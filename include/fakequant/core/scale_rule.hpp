@@ -2,6 +2,8 @@
 // group with a way to store it. A type is another way to store it. formulas/scale.hpp follows them.
 #pragma once
 
+#include <cstddef>
+
 #include "fakequant/core/format.hpp"
 
 namespace fakequant {
@@ -18,6 +20,7 @@ enum class ScaleRule {
   nvfp4,         ///< an E4M3 scale for each group, under one float scale for the tensor
   peak,          ///< the value of the greatest magnitude lands on the farthest level, by its sign
   search,        ///< the scale, and any offset, with the least squared error among many
+  mean_abs,      ///< the mean magnitude itself, as in BitNet
 };
 
 /// What a scale is stored as, where that is not a float. Checkpoints store these by value too.
@@ -40,15 +43,16 @@ namespace detail {
 /// The most groups that share an outer scale.
 inline constexpr int kMostNested = 32;
 
-/// The largest group that a search takes.
-inline constexpr int kMostSearched = 256;
+/// The most scales that a search tries.
+inline constexpr std::size_t kMostCandidates = 256;
 
 /// Which scale a group's values ask for.
 struct ScaleFit {
   /// The ends of the range land on the end levels; absmax lands at half the span of the levels;
   /// absmax lands in the binade of the highest level, by a power of two; the peak lands on the
-  /// farthest level; or scales around that of `kEnds` or `kPeak` are tried on the values.
-  enum Kind { kEnds, kHalfRange, kExponent, kPeak, kSearch };
+  /// farthest level; scales around that of `kEnds` or `kPeak` are tried on the values; or the mean
+  /// magnitude is one step.
+  enum Kind { kEnds, kHalfRange, kExponent, kPeak, kSearch, kMean };
   /// When `kExponent` takes the next power of two instead.
   enum Raise { kNever, kUnlessExact, kIfClipped, kIfRoundedUp };
 
@@ -100,6 +104,7 @@ inline constexpr ScaleRuleRow kScaleRules[] = {
     {"nvfp4", {ScaleFit::kEnds}, kE4m3UnderFloat},
     {"peak", {ScaleFit::kPeak}, kFloatScales},
     {"search", {ScaleFit::kSearch}, kFloatScales},
+    {"mean_abs", {ScaleFit::kMean}, kFloatScales},
 };
 
 inline constexpr FloatFormat kHalfFormat{5, 10, FloatSpecials::ieee};

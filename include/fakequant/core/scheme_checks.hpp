@@ -29,17 +29,15 @@ FAKEQUANT_TAGGED FAKEQUANT_COLD inline const char* conflict_in_scales(const Sche
     return "offsets, searches and scales that may be zero are for the onnx and pytorch "
            "conventions, and for ranges within 2^24";
   }
-  const bool powers =
-      rule.storage.kind == ScaleStorage::kPowerOfTwo || storage.kind == ScaleStorage::kPowerOfTwo;
   if (scheme.signed_scales && rule.storage.bits != 32) return "that rule's scales have no sign";
-  if (powers && (takes_zero_scales(scheme) || has_offset(scheme)))
+  if (is_raised(scheme) && (takes_zero_scales(scheme) || has_offset(scheme)))
     return "powers of two cannot be negative, zero or offsets";
   if (has_offset(scheme) && rule.fit.kind != ScaleFit::kEnds && !searched)
     return "offsets are fitted by the rules fit and search";
+  if (rule.fit.kind == ScaleFit::kMean && scheme.symmetry != Symmetry::symmetric)
+    return "mean_abs is for symmetric schemes";
   if (rule.fit.kind == ScaleFit::kPeak && !fits_signs(scheme))
     return "peak is for symmetric schemes with signed_scales, and with signed codes if nested";
-  if (searched && (!along_rows || groups.block[0] > kMostSearched || scheme.format.bits() > 8))
-    return "search is for formats of up to 8 bits, in per_group(-1, n) with n up to 256";
   if (!scheme.nested) return nullptr;
   const auto [qmin, qmax] = scheme.nested->codes;
   if (scheme.nested->groups < 2 || scheme.nested->groups > kMostNested)
@@ -119,7 +117,7 @@ FAKEQUANT_BOUNDARY const Scheme& check_positive_scheme(const char* op, const Sch
   const char* setting = nullptr;
   if (takes_zero_scales(check_scheme(op, scheme))) setting = "scales that are negative or zero";
   if (has_offset(scheme)) setting = "offsets";
-  if (is_searched(scheme)) setting = "searched scales";
+  if (fits_values(scheme)) setting = is_searched(scheme) ? "searched scales" : "mean magnitudes";
   if (setting != nullptr) {
     fail(op, {"cannot take the ", setting, " of '", scheme,
               "'; those are for fake_quant, quantize, the dynamic ops and LSQ"});
@@ -127,5 +125,12 @@ FAKEQUANT_BOUNDARY const Scheme& check_positive_scheme(const char* op, const Sch
   return scheme;
 }
 FAKEQUANT_PREBUILT(check_positive_scheme<>);
+
+/// For what chooses each level itself, and gives values that must round to those levels again.
+FAKEQUANT_LAZY const Scheme& check_nearest(const char* op, const Scheme& scheme) {
+  if (is_directed(check_scheme(op, scheme).rounding) || scheme.rounding == Rounding::stochastic)
+    fail(op, {"it needs a rounding to the nearest level, got ", scheme.rounding});
+  return scheme;
+}
 
 }  // namespace fakequant::detail

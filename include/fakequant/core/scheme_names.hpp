@@ -22,6 +22,8 @@ inline constexpr ShortName kShortNames[] = {
     {"nvfp4", "e2m1fn group:16 nvfp4 pytorch"},
     {"nvfp4:modelopt", "e2m1fn group:16 nvfp4 least_scale 0.001953125"},
     {"nvfp4:transformer_engine", "e2m1fn group:16 nvfp4 least_scale 0"},
+    {"bitnet", "int[-1,1] tensor mean_abs pytorch least_scale 1e-5"},
+    {"bitnet:half", "int[-1,1] tensor mean_abs pytorch least_scale 1.00135803e-5 scale_type half"},
     {"gguf:q4_0", "int4 group:32 peak" FAKEQUANT_HALVES},
     {"gguf:q4_1", "uint4 offset group:32" FAKEQUANT_HALVES},
     {"gguf:q5_0", "int5 group:32 peak" FAKEQUANT_HALVES},

@@ -95,6 +95,22 @@ inline const ScaleStorage& storage_of(const Scheme& scheme) {
   return scheme.scale_type ? info(*scheme.scale_type).storage : info(scheme.scale_rule).storage;
 }
 
+/// Whether each scale that is wanted is raised to a power of two.
+inline bool is_raised(const Scheme& scheme) {
+  return storage_of(scheme).kind == ScaleStorage::kPowerOfTwo ||
+         info(scheme.scale_rule).storage.kind == ScaleStorage::kPowerOfTwo;
+}
+
+inline bool has_power_of_two_scales(const Scheme& scheme) {
+  return is_raised(scheme) || storage_of(scheme).kind == ScaleStorage::kExponent;
+}
+
+/// Whether the rounding always goes one way, and so need not find the nearest level.
+inline bool is_directed(Rounding rounding) {
+  return rounding == Rounding::floor || rounding == Rounding::ceil ||
+         rounding == Rounding::toward_zero;
+}
+
 inline bool has_offset(const Scheme& scheme) { return scheme.symmetry == Symmetry::offset; }
 
 inline bool takes_zero_scales(const Scheme& scheme) {
@@ -103,6 +119,11 @@ inline bool takes_zero_scales(const Scheme& scheme) {
 
 inline bool is_searched(const Scheme& scheme) {
   return info(scheme.scale_rule).fit.kind == ScaleFit::kSearch;
+}
+
+/// Whether a scale comes from all of a group's values, and not from its range alone.
+inline bool fits_values(const Scheme& scheme) {
+  return is_searched(scheme) || info(scheme.scale_rule).fit.kind == ScaleFit::kMean;
 }
 
 /// Whether a fitted scale takes the sign that puts the group's peak on the farthest level.
@@ -121,7 +142,7 @@ inline bool fits_tensor_scale(const Scheme& scheme) {
 inline bool has_scale_settings(const Scheme& scheme) {
   const ScaleFit::Kind fit = info(scheme.scale_rule).fit.kind;
   return scheme.scale_type || scheme.nested || scheme.tensor_scale || takes_zero_scales(scheme) ||
-         has_offset(scheme) || fit == ScaleFit::kPeak || fit == ScaleFit::kSearch;
+         has_offset(scheme) || fit == ScaleFit::kPeak || fits_values(scheme);
 }
 
 /// Whether a float cannot hold each level and each difference of two.

@@ -56,9 +56,14 @@ FAKEQUANT_LAZY std::vector<std::int64_t> storage_numbers(const Scheme& scheme) {
 }
 
 /// Starts the state of an object. `kind` names its class, is stored, and must never change.
-FAKEQUANT_LAZY State state_of(const std::string& kind, const Scheme& scheme) {
+FAKEQUANT_LAZY State state_of(const std::string& kind) {
   State state;
   state["kind"] = std::vector<std::int64_t>(kind.begin(), kind.end());
+  return state;
+}
+
+FAKEQUANT_LAZY State state_of(const std::string& kind, const Scheme& scheme) {
+  State state = state_of(kind);
   state["scheme"] = scheme_numbers(scheme);
   if (scheme.least_scale) state["least_scale"] = std::vector<float>{*scheme.least_scale};
   if (storage_numbers(scheme) != storage_numbers({})) state["storage"] = storage_numbers(scheme);
@@ -137,8 +142,7 @@ FAKEQUANT_LAZY FAKEQUANT_COLD std::string saved_kind(const std::vector<std::int6
   return kind;
 }
 
-FAKEQUANT_LAZY void check_state_of(const char* op, const State& state, const std::string& kind,
-                                   const Scheme& scheme) {
+FAKEQUANT_LAZY void check_state_of(const char* op, const State& state, const std::string& kind) {
   if (state.empty()) fail(op, {"the state is empty; check the prefix given to extract_state"});
   if (state.count("kind") == 0)
     fail(op,
@@ -147,6 +151,11 @@ FAKEQUANT_LAZY void check_state_of(const char* op, const State& state, const std
   if (letters != std::vector<std::int64_t>(kind.begin(), kind.end())) {
     fail(op, {"the state is not that of a ", kind, ": its kind is ", saved_kind(letters)});
   }
+}
+
+FAKEQUANT_LAZY void check_state_of(const char* op, const State& state, const std::string& kind,
+                                   const Scheme& scheme) {
+  check_state_of(op, state, kind);
   const Scheme saved = saved_scheme(op, state);
   if (saved != scheme || state_array<std::int64_t>(op, state, "scheme") != scheme_numbers(scheme)) {
     fail(op, {"the state was saved under another scheme than '", scheme, "', namely '", saved,

@@ -105,6 +105,9 @@ FAKEQUANT_BOUNDARY Shape row_major_strides(const Shape& shape, std::int64_t inne
 }
 FAKEQUANT_PREBUILT(row_major_strides<>);
 
+/// Where row i starts in a lower triangle that is stored row by row, with its diagonal.
+constexpr std::int64_t triangle_row(std::int64_t i) { return i * (i + 1) / 2; }
+
 /// The axes in the order of a row-major traversal.
 FAKEQUANT_TAGGED inline Shape index_order(int rank) {
   Shape order;

@@ -17,6 +17,13 @@ inline Scheme scheme_of(const GgufBlock& block) {
   return parse_scheme(std::string("gguf:") + block.type.name);
 }
 
+/// Whether each row of a matrix has one scale, which every block of the row can repeat.
+inline bool spans_rows(const Granularity& granularity) {
+  const GranularityKind kind = granularity.kind;
+  return kind == GranularityKind::tensor || kind == GranularityKind::token ||
+         (kind == GranularityKind::channel && (granularity.axis == 0 || granularity.axis == -2));
+}
+
 /// Why the type whose scheme is `own` cannot hold another scheme, or null. How scales were fitted
 /// and codes were rounded makes no difference.
 inline const char* gguf_fault(const Scheme& own, const Scheme& scheme) {
@@ -29,7 +36,8 @@ inline const char* gguf_fault(const Scheme& own, const Scheme& scheme) {
   if (scheme.symmetry == Symmetry::affine || default_zero_point(scheme) != 0)
     return "no type has zero points, though some have offsets";
   if (scheme.symmetry != own.symmetry) return "no type of those levels has that symmetry";
-  if (group_size(scheme.granularity) != group_size(own.granularity))
+  if (group_size(scheme.granularity) != group_size(own.granularity) &&
+      (own.nested || !spans_rows(scheme.granularity)))
     return "no type of those levels has those groups";
   const bool exponents =
       storage_of(own).kind == ScaleStorage::kExponent &&
@@ -171,12 +179,14 @@ inline std::vector<std::uint8_t> encode_gguf(const Layout& codes, const QParams&
   check_row_length(kOp, codes.shape[1], type.block_size);
   std::vector<std::uint8_t> bytes(
       static_cast<std::size_t>(codes.size() / type.block_size * type.block_bytes));
+  const std::int64_t repeats =
+      codes.size() / type.block_size * codec.scales.groups() / q.grid().elements();
   std::vector<std::int16_t> held;
   for_each_code(codes, [&](std::int64_t i, int code) {
     held.push_back(static_cast<std::int16_t>(code));
     if (static_cast<int>(held.size()) < type.block_size) return;
     const std::int64_t number = i / type.block_size;
-    const std::int64_t group = number * codec.scales.groups();
+    const std::int64_t group = number * codec.scales.groups() / repeats;
     std::uint8_t* block = bytes.data() + number * type.block_bytes;
     codec.codes.write(held.data(), block);
     codec.scales.write(kOp, q.scale().data() + group, block);

@@ -54,6 +54,8 @@ struct Start {
   double zero_point;
   double lower;  // the range that they span, but no more than x does
   double upper;
+  double abs_max = 0;  // these two are of x, and are 0 for a start from fitted parameters
+  double mean_magnitude = 0;
 };
 
 namespace FAKEQUANT_ABI {
@@ -69,7 +71,7 @@ struct GroupSums {
   Number raw[kMaxOperands];
 };
 
-/// Only LSQ takes `any_scales`: offsets, and scales that are not positive.
+/// Only LSQ and ParetoQ take `any_scales`: offsets, and scales that are not positive.
 inline const Scheme& check_learnable(const char* op, const Scheme& scheme,
                                      bool any_scales = false) {
   check_scheme(op, scheme);
@@ -103,6 +105,10 @@ struct EstimatorBase {
 
   /// Set this once tests have shown it, and each call no longer checks what `group` returns.
   static constexpr bool kGroupsAreValid = false;
+
+  /// Whether a scheme with signed scales or offsets, or whose rule reads all the values, starts
+  /// from the parameters that fit x.
+  static constexpr bool kStartsFromFit = true;
 
   /// Checks the parameters' scheme, and returns the one to quantize with.
   template <class Params>

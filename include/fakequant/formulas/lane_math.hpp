@@ -64,6 +64,13 @@ FAKEQUANT_FORMULA V power_below(const V& a) noexcept {
   return bit_and(a, infinity<V>());
 }
 
+/// The least power of two that is at least a, which is positive: 0 for a subnormal.
+template <class V>
+FAKEQUANT_FORMULA V power_above(const V& a) noexcept {
+  const V power = power_below(a);
+  return power + keep(power < a, power);
+}
+
 /// 2 / power, which unlike 1 / power is normal for every normal power of two.
 template <class V>
 FAKEQUANT_FORMULA V two_over(const V& power) noexcept {

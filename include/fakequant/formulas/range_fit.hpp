@@ -33,6 +33,7 @@ class RangeFit {
     if (integer && scheme.symmetry == Symmetry::symmetric)
       reach_down_ = reach_up_ = std::min(reach_down_, reach_up_);
     if (fit.kind == ScaleFit::kHalfRange) reach_down_ = reach_up_ = steps_ / 2;
+    if (fit.kind == ScaleFit::kMean) reach_down_ = reach_up_ = 1;
     if (fit.kind != ScaleFit::kExponent) return;
     const int top_exponent = exponent_of(scheme.format.highest());
     const int mantissa_bits = integer ? top_exponent : scheme.format.floating().mantissa_bits;

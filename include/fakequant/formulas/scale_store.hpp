@@ -14,8 +14,7 @@ class ScaleStore {
  public:
   FAKEQUANT_NOINLINE ScaleStore(const Scheme& scheme, const ScaleStorage& storage)
       : kind_(storage.kind),
-        raises_(kind_ == ScaleStorage::kPowerOfTwo ||
-                info(scheme.scale_rule).storage.kind == ScaleStorage::kPowerOfTwo),
+        raises_(is_raised(scheme)),
         takes_zero_(takes_zero_scales(scheme)),
         has_tensor_scale_(storage.has_tensor_scale),
         least_(least_scale(scheme)),
@@ -43,16 +42,15 @@ class ScaleStore {
                clamp(V(abs_max) / (V(most_) * V(highest_level)), least, V(kMostTensorScale)).value;
   }
 
+  void use_tensor_scale(float tensor_scale) { tensor_scale_ = tensor_scale; }
+
   /// The stored scale that stands for the wanted one. `zeros` marks groups that hold only zero.
   template <class V>
   FAKEQUANT_FORMULA V operator()(const V& wanted, const typename V::Mask& zeros) const noexcept {
     const bool small = kind_ == ScaleStorage::kSmallFloat;
     V size = has_tensor_scale_ ? magnitude(wanted) / V(tensor_scale_) : magnitude(wanted);
     size = max(size, select(zeros, V(of_zeros_), V(least_)));
-    if (raises_) {
-      const V power = power_below(size);
-      size = power + keep(power < size, power);
-    }
+    if (raises_) size = power_above(size);
     return small || takes_zero_ ? with_sign_of(nearest_size(size), wanted) + V(0) : size;
   }
 

@@ -1,151 +1,130 @@
-// The search for the scale, and any offset, with the least weighted squared error. Each lane is a
-// group of its own, so each sum runs over a group in order, on any instruction set.
+// One step of the search for the scale, and any zero point or offset, with the least weighted
+// squared error: from a candidate to stored parameters, and from their sums to better ones.
 #pragma once
 
-#include <algorithm>
-#include <type_traits>
+#include <cfloat>
 
-#include "fakequant/formulas/level.hpp"
+#include "fakequant/formulas/group_errors.hpp"
 #include "fakequant/formulas/scale.hpp"
+#include "fakequant/formulas/search_candidates.hpp"
 
 namespace fakequant::detail::FAKEQUANT_ABI {
 
-/// The elements of neighbouring groups: element i of each lies `i * kStride` further on.
-struct GroupColumns {
-  static constexpr int kStride = kMostNested;
-
-  const float* values;   // finite
-  const float* weights;  // of each squared error; 0 for an element that is missing or not finite
-  int size;
-};
-
-/// Weighted sums over a group, of its levels q and of their errors r = x / s - q.
+/// Parameters, and their error in squares of the group's first step.
 template <class V>
-struct ErrorSums {
-  V rr;
-  V rq;
-  V qq;
-  V r;
-  V q;
+struct Scored {
+  Group<V> group;
+  V error;
+
+  /// A tie keeps the earlier, and an error that is not finite never wins.
+  FAKEQUANT_FORMULA Scored or_better(const Scored& other) const noexcept {
+    const auto better = (other.error < error) & (other.error > negative_infinity<V>());
+    return {{select(better, other.group.scale, group.scale),
+             select(better, other.group.zero_point, group.zero_point)},
+            select(better, other.error, error)};
+  }
 };
 
-/// Its members take the variant `PlainInteger<>`, `PlainOffset`, `PlainCodebook` or `General`.
+/// Like RangeToScale, it leaves nested scales and offsets as floats. A group's `first` parameters
+/// are those that its range asks for, with the whole step as the scale, which is a normal float.
 class ScaleSearch {
  public:
-  /// The candidates' scales lie whole steps from the plain one. A step is a share of it that moves
-  /// the end of the range by about a third of the gap between two levels.
-  explicit ScaleSearch(const Scheme& scheme)
-      : levels_(rounding_alone(scheme)), has_offset_(has_offset(scheme)) {
+  ScaleSearch(const Scheme& scheme, float tensor_scale)
+      : plain_(scheme),
+        tensor_scale_(tensor_scale),
+        lowest_(static_cast<float>(scheme.format.lowest())),
+        highest_(static_cast<float>(scheme.format.highest())),
+        has_zero_point_(has_zero_point(scheme)),
+        by_powers_(has_power_of_two_scales(scheme)) {
     using V = One<float>;
-    const V step = V(0.6F) / V(1 << std::max(scheme.format.bits(), 3));
-    const auto add = [&](int sign, int steps, float anchor) {
-      candidates_[count_++] = {(V(sign) * (V(1) + V(steps) * step)).value, anchor};
-    };
-    if (has_offset_) {
-      for (int steps = -3; steps <= 1; ++steps) {
-        add(1, steps, levels_.lowest);
-        if (steps != 0) add(1, steps, levels_.highest);
-      }
-    } else {
-      for (int steps = -4; steps <= 4; ++steps) add(1, steps, 0);
-      for (int steps = 1; steps <= 2 && fits_signs(scheme); ++steps) add(-1, steps, 0);
+    plain_.store.use_tensor_scale(tensor_scale);
+    most_ = plain_.fit.limit(V(has_zero_point_ ? lowest_ : default_zero_point(scheme))).value;
+    if (by_powers_) most_ = power_below(V(most_)).value;
+    least_ = scheme.signed_scales ? -most_ : 0;
+  }
+
+  const RangeToScale& plain() const noexcept { return plain_; }
+
+  template <class V>
+  FAKEQUANT_FORMULA Group<V> first(const Range<V>& ends, const V& zero_point) const noexcept {
+    const auto [low, high] = plain_.fit.range(ends.low, ends.high);
+    const V wanted = plain_.fit.scale(low, high);
+    const V step = with_sign_of(clamp(magnitude(wanted), V(4 * FLT_MIN), V(most_)), wanted);
+    return {step, plain_.fit.fits_offset() ? plain_.fit.offset(low, step) : zero_point};
+  }
+
+  template <class V>
+  FAKEQUANT_FORMULA Group<V> trial(const Group<V>& first,
+                                   const SearchCandidate& candidate) const noexcept {
+    const V ratio(candidate.ratio);
+    const V step = first.scale * ratio;
+    const bool middle = candidate.pivot == SearchCandidate::kMiddle;
+    const V end(candidate.pivot == SearchCandidate::kLowest ? lowest_ : highest_);
+    V z = first.zero_point;
+    if (plain_.fit.fits_offset()) {
+      z = z + (first.scale - step) * (middle ? (V(lowest_) + V(highest_)) * V(0.5) : end);
+    } else if (has_zero_point_ && !middle) {
+      z = clamp(round_half_even(end - (end - z) / ratio), V(lowest_), V(highest_)) + V(0);
     }
+    return stored(Group<V>{step, z});
   }
 
-  int plain_variant() const noexcept {
-    const int key = levels_.plain_variant();
-    return has_offset_ && key == PlainInteger<>::kKey ? PlainOffset::kKey : key;
+  /// The factor from squares of a group's step to squares of its first step.
+  template <class V>
+  FAKEQUANT_FORMULA V worth(const V& scale, const V& first_step) const noexcept {
+    const V ratio = scale * V(tensor_scale_) / first_step;
+    return ratio * ratio;
   }
 
-  /// The best parameters that it finds from a plain fit with a normal scale, before they are
-  /// stored. It rounds the group under each scale in turn, and fits a line to those levels.
-  template <class Variant, class V>
-  FAKEQUANT_FORMULA Group<V> refine(const GroupColumns& columns,
-                                    const Group<V>& plain) const noexcept {
-    V weight(0);
-    for (int i = 0; i < columns.size; ++i)
-      weight = weight + V::load(columns.weights + i * GroupColumns::kStride);
-    Group<V> best = plain;
-    V least = infinity<V>();
-    for (int k = 0; k < count_; ++k) {
-      const V ratio(candidates_[k].ratio);
-      const V s = plain.scale * ratio;
-      const V z = plain.zero_point + (plain.scale - s) * V(candidates_[k].anchor);
-      const ErrorSums<V> sums = error_sums<Variant>(columns, Group<V>{s, z});
-      // The errors are nearest to slope * q + rise.
-      const V spread = has_offset_ ? weight * sums.qq - sums.q * sums.q : sums.qq;
-      const V slope = (has_offset_ ? weight * sums.rq - sums.q * sums.r : sums.rq) / spread;
-      const V rise = has_offset_ ? (sums.r - slope * sums.q) / weight : V(0);
-      const V error = (sums.rr - slope * sums.rq - rise * sums.r) * ratio * ratio;
-      const auto better = (error < least) & (spread > V(0)) & (error > negative_infinity<V>());
-      least = select(better, error, least);
-      best = {select(better, s + s * slope, best.scale),
-              select(better, z + s * rise, best.zero_point)};
-    }
-    return best;
+  /// The stored parameters nearest to the least-squares line through a trial's levels. Their error
+  /// is that with the same levels, which rounding to the nearest again can only lower.
+  template <class V>
+  FAKEQUANT_FORMULA Scored<V> refit(const Group<V>& trial, const ErrorSums<V>& sums,
+                                    const V& worth) const noexcept {
+    const bool offset = plain_.fit.fits_offset();
+    const V step = trial.scale * V(tensor_scale_);
+    const V spread = offset ? sums.one * sums.qq - sums.q * sums.q : sums.qq;
+    const V slope =
+        keep(spread > V(0), (offset ? sums.one * sums.rq - sums.q * sums.r : sums.rq) / spread);
+    const V rise = offset ? step * (sums.r - slope * sums.q) / sums.one : V(0);
+    const Group<V> line = stored(Group<V>{step + step * slope, trial.zero_point + rise});
+    const V stored_rise = offset ? (line.zero_point - trial.zero_point) / step : V(0);
+    return {line, sums.error_after((line.scale - trial.scale) / trial.scale, stored_rise) * worth};
   }
 
-  /// The error under stored parameters, in squares of the normal scale `unit`.
-  template <class Variant, class V>
-  FAKEQUANT_FORMULA V error(const GroupColumns& columns, const Group<V>& group,
-                            const V& unit) const noexcept {
-    const auto zero = group.scale == V(0);
-    const V s = select(zero, unit, group.scale);
-    const ErrorSums<V> sums = error_sums<Variant>(columns, Group<V>{s, group.zero_point});
-    const V ratio = s / unit;
-    return select(zero, sums.rr + sums.rq + sums.rq + sums.qq, sums.rr * ratio * ratio);
+  /// The scale to find the sums of a group with, since a stored one may be zero.
+  template <class V>
+  FAKEQUANT_FORMULA V divisor(const V& scale, const V& first_step) const noexcept {
+    return select(scale == V(0), first_step / V(tensor_scale_), scale);
+  }
+
+  /// The error under a stored scale, from the sums under its `divisor`.
+  template <class V>
+  FAKEQUANT_FORMULA V error(const V& scale, const ErrorSums<V>& sums,
+                            const V& first_step) const noexcept {
+    return select(scale == V(0), sums.error_after(V(-1), V(0)), sums.rr * worth(scale, first_step));
   }
 
  private:
-  struct Candidate {
-    float ratio;   // of its scale to the plain one; if negative, the peak goes to the other end
-    float anchor;  // the level that keeps its value, by a change of the offset
-  };
-
-  static Scheme rounding_alone(const Scheme& scheme) { return {scheme.format, per_tensor()}; }
-
-  /// Without an offset, the sums of r and of q are not needed, and are left at zero.
-  template <class Variant, class V>
-  FAKEQUANT_FORMULA ErrorSums<V> error_sums(const GroupColumns& columns,
-                                            const Group<V>& group) const noexcept {
-    constexpr bool kOffset = !kIsOneOf<Variant, PlainInteger<>, PlainCodebook>;
-    const V inverse = V(1) / group.scale;
-    const V offset = has_offset_ ? group.zero_point : V(0);
-    const V z = has_offset_ ? V(0) : group.zero_point;
-    ErrorSums<V> sums{V(0), V(0), V(0), V(0), V(0)};
-    for (int at = 0; at < columns.size * GroupColumns::kStride; at += GroupColumns::kStride) {
-      const V x = V::load(columns.values + at);
-      const V scaled = (kOffset ? x - offset : x) * inverse;
-      const V q = nearest<Variant>(scaled, z);
-      const V r = scaled - q;
-      const V weighted_q = q * V::load(columns.weights + at);
-      const V weighted_r = r * V::load(columns.weights + at);
-      sums.rr = add_product(sums.rr, weighted_r, r);
-      sums.rq = add_product(sums.rq, weighted_r, q);
-      sums.qq = add_product(sums.qq, weighted_q, q);
-      if (!kOffset) continue;
-      sums.r = sums.r + weighted_r;
-      sums.q = sums.q + weighted_q;
-    }
-    return sums;
+  template <class V>
+  FAKEQUANT_FORMULA Group<V> stored(const Group<V>& wanted) const noexcept {
+    const auto& [fit, store] = plain_;
+    const V step =
+        clamp(by_powers_ ? power_above(wanted.scale) : wanted.scale, V(least_), V(most_));
+    const V scale = store(step, V::Mask::from_bitset(0));
+    if (!fit.fits_offset()) return {scale, wanted.zero_point};
+    const V offset = store.nearest(wanted.zero_point);
+    return {scale, fit.holds_zero() ? min(offset, V(0)) : offset};
   }
 
-  /// The nearest level, counted from the zero point.
-  template <class Variant, class V>
-  FAKEQUANT_FORMULA V nearest(const V& scaled, const V& z) const noexcept {
-    if constexpr (std::is_same_v<Variant, PlainCodebook>) {
-      return levels_.codebook.nearest(scaled);
-    } else if constexpr (Variant::kPlain) {
-      return levels_.round_plain<Variant>(scaled, z, GivenNoise<V>()).q;
-    } else {
-      return level_of<Variant>(levels_, scaled, Group<V>{V(1), z}, GivenNoise<V>()).steps();
-    }
-  }
-
-  LevelMap<float> levels_;
-  bool has_offset_;
-  Candidate candidates_[11] = {};
-  int count_ = 0;
+  RangeToScale plain_;
+  float tensor_scale_;
+  float lowest_;  // of the levels
+  float highest_;
+  float least_;  // of the steps
+  float most_;
+  bool has_zero_point_;
+  bool by_powers_;
 };
 
 }  // namespace fakequant::detail::FAKEQUANT_ABI

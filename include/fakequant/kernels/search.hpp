@@ -1,197 +1,226 @@
-// Running the scale search over a tensor whose groups lie along its rows.
+// Running the scale search over a tensor.
 #pragma once
 
 #include <algorithm>
-#include <cfloat>
 #include <cstdint>
 #include <optional>
-#include <type_traits>
 
 #include "fakequant/formulas/search.hpp"
+#include "fakequant/kernels/group_reader.hpp"
 #include "fakequant/kernels/run.hpp"
+#include "fakequant/kernels/search_batch.hpp"
 
 namespace fakequant::detail::FAKEQUANT_ABI {
 
+struct SearchRequest {
+  const SearchCandidates* candidates;
+  bool refits = true;
+  Span<const float> importance = {};
+  /// Whether the arrays to be written hold the parameters to beat. If not, the plain fit is those.
+  bool improves = false;
+};
+
 struct SearchRules {
-  RangeToScale plain;
+  SearchRequest request;
   ScaleSearch search;
   std::optional<NestStore> nest;
-
-  explicit SearchRules(const Scheme& scheme) : plain(scheme), search(scheme) {
-    if (scheme.nested) nest.emplace(scheme, *scheme.nested);
-  }
 };
 
-/// Up to 32 groups, which are whole nests. Their values come in as columns, with NaN for what is
-/// missing, and their parameters go out.
-struct SearchBatch {
-  static constexpr int kGroups = GroupColumns::kStride;
-
-  float* values;
-  float* weights;
-  int size;  // of a group
-  int groups;
-  float scale[kGroups];
-  float zero_point[kGroups];
-};
-
-template <class Variant>
+/// Searches one batch. `result` holds the parameters to beat, if the request `improves`.
 struct SearchLoop {
   template <class Isa>
-  FAKEQUANT_FORMULA static void run(const SearchRules* shared, SearchBatch* batch) noexcept {
-    using V = typename Isa::template Lanes<float, 16>;
-    const SearchRules rules = *shared;
-    Arrays plain;
-    Arrays wanted;
-    Arrays outer = {};
-    float units[SearchBatch::kGroups];
-    const auto& [fit, store] = rules.plain;
-    for (int g = 0; g < batch->groups; g += V::kWidth) {
-      const Range<V> ends = weigh<V>(*batch, g);
-      Group<V> start = rules.plain(ends.low, ends.high);
-      plain.set(g, start);
-      const auto [low, high] = fit.range(ends.low, ends.high);
-      const V limit = fit.limit(fit.fits_offset() ? V(0) : start.zero_point);
-      const V scale = fit.scale(low, high);
-      start.scale = with_sign_of(clamp(magnitude(scale), V(4 * FLT_MIN), limit), scale);
-      if (fit.fits_offset()) start.zero_point = fit.offset(low, start.scale);
-      start.scale.store(units + g);
-      const Group<V> best = rules.search.template refine<Variant>(columns(*batch, g), start);
-      const V offset = store.nearest(best.zero_point);
-      wanted.set(g, Group<V>{store.limited(store(keep(low < high, best.scale), low == high), limit),
-                             !fit.fits_offset() ? start.zero_point
-                             : fit.holds_zero() ? min(offset, V(0))
-                                                : offset});
-    }
-    if (rules.nest) find_outer(*rules.nest, wanted, batch->groups, outer);
-
-    // The last choice is among parameters as they are stored: the plain ones, and the best with,
-    // if they are nested, the codes next to theirs.
-    const int neighbours = !rules.nest ? 1 : fit.fits_offset() ? 9 : 3;
-    for (int g = 0; g < batch->groups; g += V::kWidth) {
-      Group<V> best{V(0), V(0)};
-      V least = infinity<V>();
-      for (int k = -1; k < neighbours; ++k) {
-        Group<V> group = (k < 0 ? plain : wanted).template at<V>(g);
-        if (rules.nest) {
-          constexpr float kFurther[] = {0, -1, 1};
-          const Group<V> above = outer.template at<V>(g);
-          const int own = std::max(k, 0);
-          group.scale = (*rules.nest)(group.scale, above.scale, kFurther[own % 3]);
-          if (fit.fits_offset())
-            group.zero_point = (*rules.nest)(group.zero_point, above.zero_point, kFurther[own / 3]);
-        }
-        const V error =
-            rules.search.template error<Variant>(columns(*batch, g), group, V::load(units + g));
-        if (k < 0) best = group;
-        const auto better = error < least;
-        least = select(better, error, least);
-        best = {select(better, group.scale, best.scale),
-                select(better, group.zero_point, best.zero_point)};
-      }
-      best.scale.store(batch->scale + g);
-      best.zero_point.store(batch->zero_point + g);
-    }
+  FAKEQUANT_FORMULA static void run(const SearchRules* rules, const SearchBatch* batch,
+                                    BatchParams* result) noexcept {
+    Pass<typename Isa::template Lanes<float, 8>> pass{*rules, *batch, rules->search};
+    pass.start();
+    pass.try_candidates();
+    if (rules->nest) pass.choose_codes(*rules->nest);
+    if (!rules->request.improves) *result = rules->nest ? pass.best : pass.plain;
+    if (rules->request.improves || !rules->nest) pass.replace_if_better(*result);
   }
 
  private:
-  struct Arrays {
-    float scale[SearchBatch::kGroups];
-    float zero_point[SearchBatch::kGroups];
+  template <class V>
+  struct Pass {
+    const SearchRules& rules;
+    const SearchBatch& batch;
+    ScaleSearch search;
+    BatchLanes heaviest = {};
+    BatchParams plain = {};
+    BatchParams first = {};
+    BatchParams best = {};
+    BatchLanes least = {};  // the error of `best`
+    BatchParams trial = {};
+    BatchSums sums = {};
 
-    template <class V>
-    FAKEQUANT_FORMULA Group<V> at(int g) const noexcept {
-      return {V::load(scale + g), V::load(zero_point + g)};
+    FAKEQUANT_FORMULA void start() noexcept {
+      Range<BatchLanes> ends{};
+      batch.weigh<V>(ends, heaviest);
+      for (int g = 0; g < batch.lanes; g += V::kWidth) {
+        const Range<V> own{ends.low.at<V>(g), ends.high.at<V>(g)};
+        plain.set(g, search.plain()(own.low, own.high));
+        first.set(g, search.first(own, plain.zero_point.at<V>(g)));
+        least.set(g, infinity<V>());
+      }
+      best = plain;
     }
-    template <class V>
-    FAKEQUANT_FORMULA void set(int g, const Group<V>& group) noexcept {
-      group.scale.store(scale + g);
-      group.zero_point.store(zero_point + g);
+
+    FAKEQUANT_FORMULA void try_candidates() noexcept {
+      for (const SearchCandidate& candidate : *rules.request.candidates) {
+        for (int g = 0; g < batch.lanes; g += V::kWidth)
+          trial.set(g, search.trial(first.at<V>(g), candidate));
+        batch.score(trial, sums);
+        for (int g = 0; g < batch.lanes; g += V::kWidth) {
+          const Group<V> own = trial.at<V>(g);
+          const V worth = search.worth(own.scale, first.scale.at<V>(g));
+          offer(g, {own, sums.at<V>(g).rr * worth});
+          if (rules.request.refits) offer(g, search.refit(own, sums.at<V>(g), worth));
+        }
+      }
+    }
+
+    /// Finds the outer scales of the best parameters. Under those it tries the plain ones, and then
+    /// the codes of the best with those next to them.
+    FAKEQUANT_FORMULA void choose_codes(const NestStore& nest) noexcept {
+      constexpr float kFurther[] = {0, -1, 1};
+      const bool offset = search.plain().fit.fits_offset();
+      const BatchParams wanted = best;
+      BatchParams outer = {};
+      for (int g = 0; g < batch.lanes; g += nest.groups()) {
+        std::fill_n(outer.scale.values + g, nest.groups(), nest.outer(wanted.scale.values + g));
+        if (!offset) continue;
+        std::fill_n(outer.zero_point.values + g, nest.groups(),
+                    nest.outer(wanted.zero_point.values + g));
+      }
+      for (int k = -1; k < (offset ? 9 : 3); ++k) {
+        const int step = std::max(k, 0);
+        BatchParams stored = k < 0 ? plain : wanted;
+        for (int g = 0; g < batch.lanes; g += V::kWidth) {
+          const auto [scale, z] = stored.at<V>(g);
+          const Group<V> above = outer.at<V>(g);
+          stored.set(g, Group<V>{nest(scale, above.scale, kFurther[step % 3]),
+                                 offset ? nest(z, above.zero_point, kFurther[step / 3]) : z});
+          if (k < 0) least.set(g, infinity<V>());
+        }
+        if (k < 0) best = stored;
+        const BatchLanes error = errors_of(stored);
+        for (int g = 0; g < batch.lanes; g += V::kWidth)
+          offer(g, {stored.at<V>(g), error.at<V>(g)});
+      }
+    }
+
+    FAKEQUANT_FORMULA void replace_if_better(BatchParams& rival) noexcept {
+      Verdict verdict{{}, {}, {}, first.scale, heaviest};
+      for (int k = 0; k < 2; ++k)
+        (k == 0 ? verdict.found : verdict.rival) = errors_of(k == 0 ? best : rival);
+      for (int g = 0; g < batch.lanes; g += V::kWidth) {
+        const ErrorSums<V> own = sums.at<V>(g);
+        const V unit = first.scale.at<V>(g);
+        const V offset = rival.zero_point.at<V>(g) / unit;
+        verdict.squares.set(g, own.qq * search.worth(rival.scale.at<V>(g), unit) +
+                                   keep(own.one > V(0), own.one * offset * offset));
+      }
+      const int together = rules.nest ? rules.nest->groups() : 1;
+      for (int g = 0; g < batch.lanes; g += together) {
+        if (!verdict.is_gain(g, together)) continue;
+        for (int i = g; i < g + together; ++i) rival.set(i, best.at<One<float>>(i));
+      }
+    }
+
+    FAKEQUANT_FORMULA BatchLanes errors_of(const BatchParams& stored) noexcept {
+      trial = stored;
+      for (int g = 0; g < batch.lanes; g += V::kWidth)
+        trial.scale.set(g, search.divisor(stored.scale.at<V>(g), first.scale.at<V>(g)));
+      batch.score(trial, sums);
+      BatchLanes error = {};
+      for (int g = 0; g < batch.lanes; g += V::kWidth)
+        error.set(g, search.error(stored.scale.at<V>(g), sums.at<V>(g), first.scale.at<V>(g)));
+      return error;
+    }
+
+    FAKEQUANT_FORMULA void offer(int g, const Scored<V>& other) noexcept {
+      const Scored<V> chosen = Scored<V>{best.at<V>(g), least.at<V>(g)}.or_better(other);
+      best.set(g, chosen.group);
+      least.set(g, chosen.error);
     }
   };
 
-  FAKEQUANT_FORMULA static GroupColumns columns(const SearchBatch& batch, int g) noexcept {
-    return {batch.values + g, batch.weights + g, batch.size};
-  }
+  /// The errors of what was found and of its rival, and the weighted squares of the rival's values.
+  struct Verdict {
+    BatchLanes found;
+    BatchLanes rival;
+    BatchLanes squares;
+    const BatchLanes& unit;
+    const BatchLanes& heaviest;
 
-  /// Gives each finite value the weight 1 and clears the others. It returns their extremes.
-  template <class V>
-  FAKEQUANT_FORMULA static Range<V> weigh(const SearchBatch& batch, int g) noexcept {
-    Range<V> ends{infinity<V>(), negative_infinity<V>()};
-    for (int at = g; at < batch.size * SearchBatch::kGroups; at += SearchBatch::kGroups) {
-      const V value = nan_unless_finite(V::load(batch.values + at));
-      const auto finite = value <= infinity<V>();
-      ends = {min(value, ends.low), max(value, ends.high)};
-      keep(finite, value).store(batch.values + at);
-      keep(finite, V(1)).store(batch.weights + at);
+    /// Whether these groups together gain more than the rounding of floats could account for: that
+    /// of the sums, and that of each error, which is a small difference of two large numbers.
+    FAKEQUANT_INLINE bool is_gain(int first, int count) const noexcept {
+      using D = One<double>;
+      D gain(0);
+      D before(0);
+      D size(0);
+      for (int g = first; g < first + count; ++g) {
+        const D share =
+            count == 1 ? D(1) : D(unit.values[g]) * D(unit.values[g]) * D(heaviest.values[g]);
+        gain = gain + share * (D(rival.values[g]) - D(found.values[g]));
+        before = before + share * D(rival.values[g]);
+        size = size + share * D(squares.values[g]);
+      }
+      return ((gain > D(0x1p-16) * before) & (gain * gain > D(0x1p-40) * before * size)).set;
     }
-    return ends;
-  }
-
-  FAKEQUANT_FORMULA static void find_outer(const NestStore& nest, const Arrays& wanted, int groups,
-                                           Arrays& outer) noexcept {
-    for (int g = 0; g < groups; g += nest.groups()) {
-      std::fill_n(outer.scale + g, nest.groups(), nest.outer(wanted.scale + g));
-      std::fill_n(outer.zero_point + g, nest.groups(), nest.outer(wanted.zero_point + g));
-    }
-  }
+  };
 };
-
-/// It is a template so that only the files that may search compile the kernels.
-template <class Isa = SimdIsa>
-Entry<const SearchRules*, SearchBatch*> search_kernel(int plain_variant) {
-  if constexpr (!std::is_same_v<Isa, ScalarIsa>) {
-    if (use_simd() && plain_variant == PlainInteger<>::kKey)
-      return &Isa::template enter<SearchLoop<PlainInteger<>>>;
-    if (use_simd() && plain_variant == PlainOffset::kKey)
-      return &Isa::template enter<SearchLoop<PlainOffset>>;
-    if (use_simd() && plain_variant == PlainCodebook::kKey)
-      return &Isa::template enter<SearchLoop<PlainCodebook>>;
-  }
-  return entry<SearchLoop<General>, const SearchRules*, SearchBatch*>();
-}
 
 /// Searches each of the groups of x, and writes their parameters in row-major order.
 template <class T>
-void search_scales(const Scheme& scheme, const Layout& x, const Executor& executor,
-                   const Fitted& fitted) {
+void search_scales(const Scheme& scheme, const Layout& x, const Shape& block,
+                   const SearchRequest& request, const Executor& executor, const Fitted& fitted) {
   if (x.size() == 0) return;
-  constexpr int kStride = SearchBatch::kGroups;
-  const SearchRules rules(scheme);
-  const auto kernel = search_kernel(rules.search.plain_variant());
-  const std::int64_t length = x.shape[x.shape.rank() - 1];
-  const std::int64_t size = scheme.granularity.block[0];
-  const std::int64_t in_row = divide_up(length, size);
-  const std::int64_t groups = x.size() / length * in_row;
-  const int in_batch = rules.nest ? kStride - kStride % rules.nest->groups() : kStride;
-  const auto start_of = [&](std::int64_t g) { return g / in_row * length + g % in_row * size; };
+  SearchRules rules{request, {scheme, fitted.tensor_scale}, {}};
+  if (scheme.nested) rules.nest.emplace(scheme, *scheme.nested);
+  const GroupErrors errors(scheme, fitted.tensor_scale);
+  const auto search = entry<SearchLoop, const SearchRules*, const SearchBatch*, BatchParams*>();
+  const std::int64_t groups = count_blocks(x.shape, block).elements();
+  const std::int64_t size = whole_group(x.shape, block).elements();
+  const bool folds = size > SearchBatch::kLongestUnfolded && !scheme.nested;
+  const std::int64_t rows = folds ? divide_up(size, kSearchLanes) : size;
+  const std::int64_t stride = folds ? 1 : kSearchLanes;
+  const int together = rules.nest ? rules.nest->groups() : 1;
+  const int in_batch = folds ? 1 : kSearchLanes - kSearchLanes % together;
 
   // A task is so many batches that handing it to a thread costs little.
   const std::int64_t in_task = in_batch * divide_up(16 * kTile, in_batch * size);
   const auto run_task = [&](std::int64_t first, std::int64_t last) {
+    const float missing = quiet_nan<One<float>>().value;
     Arena arena;
-    Operand<T> input;
-    input.open(x, index_order(x.shape.rank()), kStride * size);
-    SearchBatch batch{arena.take<float>(kStride * size),
-                      arena.take<float>(kStride * size),
-                      static_cast<int>(size),
-                      0,
-                      {},
-                      {}};
+    SearchBatch batch{&errors,
+                      error_kernel(errors.plain_variant()),
+                      arena.borrow<float>(rows * kSearchLanes),
+                      arena.borrow<float>(rows * kSearchLanes),
+                      rows,
+                      kSearchLanes,
+                      folds,
+                      !request.importance.empty()};
+    GroupReader<T> reader(x, block, request.importance, first * in_task, arena);
     const std::int64_t stop = std::min(groups, last * in_task);
     for (std::int64_t g = first * in_task; g < stop; g += in_batch) {
-      batch.groups = static_cast<int>(std::min<std::int64_t>(in_batch, stop - g));
-      const T* from = input.read(start_of(g), start_of(g + batch.groups) - start_of(g), arena);
-      if (batch.groups < kStride || length % size != 0)
-        std::fill_n(batch.values, kStride * size, quiet_nan<One<float>>().value);
-      for (std::int64_t k = 0, column = g % in_row * size; k < batch.groups; ++k) {
-        const std::int64_t count = std::min(size, length - column);
-        for (std::int64_t i = 0; i < count; ++i) batch.values[i * kStride + k] = range_end(*from++);
-        column = column + count == length ? 0 : column + count;
+      const auto count = static_cast<int>(std::min<std::int64_t>(in_batch, stop - g));
+      for (int k = 0; k < (folds ? 1 : kSearchLanes); ++k) {
+        const std::int64_t read =
+            k < count ? reader.read(batch.values + k, batch.weights + k, stride) : 0;
+        for (std::int64_t at = k + read * stride; at < rows * kSearchLanes; at += stride)
+          batch.values[at] = missing;
       }
-      kernel(&rules, &batch);
-      std::copy_n(batch.scale, batch.groups, fitted.scale + g);
-      std::copy_n(batch.zero_point, batch.groups, fitted.zero_point + g);
+      if (!folds) batch.lanes = count;
+      BatchParams result = {};
+      for (int k = 0; request.improves && k < batch.lanes; ++k) {
+        result.scale.values[k] = fitted.scale[g + (folds ? 0 : k)];
+        result.zero_point.values[k] = fitted.zero_point[g + (folds ? 0 : k)];
+      }
+      search(&rules, &batch, &result);
+      std::copy_n(result.scale.values, count, fitted.scale + g);
+      std::copy_n(result.zero_point.values, count, fitted.zero_point + g);
     }
   };
   run_tasks(executor, divide_up(groups, in_task), Task(run_task));

@@ -11,11 +11,13 @@
 #pragma once
 
 #include <atomic>
+#include <cfloat>
 #include <cstdint>
 #include <cstring>
 #include <optional>
 #include <type_traits>
 
+#include "fakequant/formulas/mean_magnitude.hpp"
 #include "fakequant/kernels/fused.hpp"
 #include "fakequant/kernels/histogram.hpp"
 #include "fakequant/kernels/map.hpp"
@@ -127,6 +129,11 @@ class Call {
     if (shared) return {values, groups() > 1};
     return {plan_.permuted ? plan_.reorder<T>(Strided::Way::gather, values, arena_) : values,
             false};
+  }
+
+  /// The reverse of `param`, for one that is not shared.
+  const T* in_row_major(const ParamOperand<T>& param) {
+    return plan_.reorder<T>(kToRowMajor, const_cast<T*>(param.values), arena_);
   }
 
   /// Scales and zero points that are known to be good. The zero points may be null.
@@ -241,7 +248,7 @@ class Call {
   template <class F, class... Operands>
   Fitted run_dynamic(const Scheme& scheme, bool keep, const Operands&... operands) {
     constexpr bool kForward = std::is_same_v<F, FakeQuantForward<T>>;
-    if (fits_tensor_scale(scheme) || is_searched(scheme) || scheme.nested ||
+    if (fits_tensor_scale(scheme) || fits_values(scheme) || scheme.nested ||
         fused_chunk_size(plan_) == 0) {
       const Fitted fitted = fit(scheme);
       const GroupOperands<T> group = params(scheme, fitted);
@@ -292,13 +299,27 @@ class Call {
   FAKEQUANT_NOINLINE Fitted fit(const Scheme& scheme) {
     check_rows(scheme);
     if (!is_searched(scheme)) {
-      const Fitted fitted = fit(scheme, ranges());
+      const Fitted fitted = fit(scheme, fits_values(scheme) ? mean_ranges() : ranges());
       store_nested(scheme, {fitted.scale, fitted.zero_point}, groups());
       return fitted;
     }
     const Fitted fitted{room<float>(), room<float>(), 1};
-    search_scales<T>(scheme, *job_.inputs[0], options_.executor, fitted);
+    const SearchCandidates candidates = SearchCandidates::quick(scheme);
+    search_scales<T>(scheme, *job_.inputs[0], block_, {&candidates}, options_.executor, fitted);
     return fitted;
+  }
+
+  /// Replaces the parameters that a search can better. With no `ratios` it chooses its own.
+  void improve(Scheme scheme, Span<const float> ratios, bool refits, Span<const float> importance,
+               const Fitted& fitted) {
+    // Candidates lie around the scale of a range, which for signed scales is best the peak's.
+    if ((ratios.empty() && scheme.signed_scales) || fits_values(scheme))
+      scheme.scale_rule = ScaleRule::search;
+    const std::int64_t size = whole_group(shape(), block_).elements();
+    const SearchCandidates candidates =
+        ratios.empty() ? SearchCandidates::thorough(scheme, size) : SearchCandidates(ratios);
+    search_scales<T>(scheme, *job_.inputs[0], block_, {&candidates, refits, importance, true},
+                     options_.executor, fitted);
   }
 
  private:
@@ -336,6 +357,18 @@ class Call {
       fail(op_, {name, " must be ", kDouble ? "double" : "float, half or bfloat16", ", got ",
                  info(tensor.type).name});
     }
+  }
+
+  /// Each group's mean magnitude, as the ends of a range.
+  Ranges<T> mean_ranges() {
+    const Ranges<T> means{grid(), room(), room(), 0};
+    Call own(op_, *job_.inputs[0], granularity_, options_, x_name_);
+    const Results results = own.run(MeanMagnitude());
+    for (std::int64_t i = 0; i < groups(); ++i) {
+      means.most[i] = range_end(min(MeanMagnitude::of(results, i), One<double>(FLT_MAX)).value);
+      means.least[i] = -means.most[i];
+    }
+    return means;
   }
 
   void check_rows(const Scheme& scheme) const {

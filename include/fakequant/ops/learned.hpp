@@ -165,7 +165,7 @@ FAKEQUANT_BOUNDARY bool initialize_op(const char* op, const Layout& x, const Par
   const Scheme& scheme = params.scheme;
   const Ranges<T> ranges = call.ranges();
   const Start* starts = nullptr;
-  if (scheme.signed_scales || has_offset(scheme) || is_searched(scheme)) {
+  if (E::kStartsFromFit && (scheme.signed_scales || has_offset(scheme) || fits_values(scheme))) {
     const Fitted fitted = call.fit(scheme);
     starts = fitted_starts(scheme, fitted.scale, fitted.zero_point, call.groups(), call.arena());
   } else {
@@ -233,7 +233,7 @@ FAKEQUANT_TAGGED void initialize(const char* op, const X& x, const Scheme& schem
 
 }  // namespace detail
 
-/// The QParams that LsqParams, TqtParams, PactParams or DsqParams stand for: those to deploy.
+/// The QParams that an estimator's parameters, such as LsqParams, stand for: those to deploy.
 template <class Params, class = decltype(experimental::Estimator<Params>::kNames)>
 FAKEQUANT_TAGGED QParams to_qparams(const Params& params) {
   QParams q;

@@ -62,6 +62,13 @@ class LearnedCall : public Call<T> {
     this->other_output(layout, name);
   }
 
+  /// The same for a parameter that has a value for each group. An empty array asks for nothing.
+  void expect_groups(const Gradient& target, const char* name) {
+    if (target.layout().size() == 0) return;
+    check_float_or_double(this->op(), target.layout(), name);
+    this->group_output(target.layout(), name);
+  }
+
   /// Writes `value(i)` for each parameter i; or zeros, for an empty tensor.
   template <class Value>
   void write(const Gradient& target, Value value) {

@@ -6,25 +6,10 @@
 #include <cstdint>
 
 #include "fakequant/formulas/estimator.hpp"
+#include "fakequant/formulas/mean_magnitude.hpp"
 #include "fakequant/ops/op.hpp"
 
 namespace fakequant::detail::FAKEQUANT_ABI {
-
-/// For the first step of LSQ: the sum of the finite magnitudes, and how many there are.
-struct MeanMagnitude : Formula {
-  enum Output { kOutputs };
-  enum Sum { kMagnitudes, kValues, kSums };
-  static constexpr float kShrink = 1.0F / 32;  // keeps the sum of a batch from overflowing
-
-  template <class Io>
-  FAKEQUANT_FORMULA void apply(Io& io) const noexcept {
-    using V = typename Io::V;
-    const V size = magnitude(io.input(kX));
-    const auto finite = size < infinity<V>();
-    io.add(kMagnitudes, keep(finite, size * V(kShrink)));
-    io.add(kValues, keep(finite, V(kShrink)));
-  }
-};
 
 /// The Start of each group. With `shifts`, the zero point divides the levels as zero divides the
 /// range of x. A group of zeros has no size to go by, and most parameters would never recover from
@@ -48,15 +33,19 @@ const Start* starting_points(Call<T>& call, const Ranges<T>& ranges, const Schem
     const V up = V(scheme.format.highest()) - zero_point;
     const V down = zero_point - V(scheme.format.lowest());
     const V steps = shifts || up.value <= 0 ? max(up, down) : up;
-    const V count(results.sums[MeanMagnitude::kValues][i]);
-    const V mean = count.value > 0 ? V(results.sums[MeanMagnitude::kMagnitudes][i]) / count : V(0);
+    const V mean = MeanMagnitude::of(results, i);
     const V wanted = blank[i] ? V(1) / steps : V(2) * mean / V(exact::square_root(steps.value));
     const V scale = clamp(wanted, V(least_scale(scheme)), V(FLT_MAX));
     const V least = min(V(range_end(ranges.least[i])), V(0));
     const V most = max(V(range_end(ranges.most[i])), V(0));
+    const V abs_max = max(most, V(0) - least);
     const bool symmetric = scheme.symmetry == Symmetry::symmetric;
-    starts[i] = {scale.value, zero_point.value, max(V(0) - down * scale, least).value,
-                 min(up * scale, symmetric ? max(most, V(0) - least) : most).value};
+    starts[i] = {scale.value,
+                 zero_point.value,
+                 max(V(0) - down * scale, least).value,
+                 min(up * scale, symmetric ? abs_max : most).value,
+                 abs_max.value,
+                 min(mean, abs_max).value};
   }
   return starts;
 }

@@ -85,6 +85,6 @@ std::vector<RealOf<X>> gradient_for(const AnyView& parameter) {
 }  // namespace FAKEQUANT_ABI
 }  // namespace fakequant::detail
 
-#if !defined(FAKEQUANT_COMPILED) || defined(FAKEQUANT_BUILDING)
+#if defined(FAKEQUANT_KERNELS)
 #include "fakequant/ops/call.hpp"
 #endif

@@ -8,7 +8,7 @@
 #include "fakequant/formulas/requantize.hpp"
 #include "fakequant/ops/op.hpp"
 
-#if !defined(FAKEQUANT_COMPILED) || defined(FAKEQUANT_BUILDING)
+#if defined(FAKEQUANT_KERNELS)
 #include "fakequant/kernels/requantize.hpp"
 #endif
 

@@ -6,6 +6,7 @@
 #include "fakequant/ops/dsq.hpp"
 #include "fakequant/ops/lsq.hpp"
 #include "fakequant/ops/pact.hpp"
+#include "fakequant/ops/pareto.hpp"
 #include "fakequant/ops/tqt.hpp"
 #include "fakequant/quantizers/learned_quantizer.hpp"
 
@@ -45,6 +46,13 @@ class DsqQuantizer : public detail::LearnedQuantizer<DsqParams> {
                    {"the initial alpha must lie between 0 and 1, got ", initial_alpha});
     }
   }
+};
+
+/// Learns "alpha".
+class ParetoQuantizer : public detail::LearnedQuantizer<ParetoParams> {
+ public:
+  FAKEQUANT_LAZY explicit ParetoQuantizer(const Scheme& scheme)
+      : LearnedQuantizer(ParetoParams{scheme, {}}) {}
 };
 
 }  // namespace fakequant

@@ -105,6 +105,7 @@ Span<const MethodRow> method_rows() {
        [](S s, N n) {
          return hold(n.empty() ? DsqQuantizer(s) : DsqQuantizer(s, nearest_float(n[0])));
        }},
+      {"pareto", "", 0, 0, [](S s, N) { return hold(ParetoQuantizer(s)); }},
   };
   return {rows, std::size(rows)};
 }

@@ -175,6 +175,12 @@ struct Register<float> {
     return extreme<Highest>(a, swap_neighbours(a))[0];
   }
 
+  /// Lane i is lane i ^ Distance.
+  template <int Distance>
+  FAKEQUANT_REGISTER Type partner(Type a) noexcept {
+    return Distance == 1 ? swap_neighbours(a) : Distance == 2 ? swap_quarters(a) : swap_halves(a);
+  }
+
   FAKEQUANT_REGISTER Type pick_of_eight(const float* eight, Type index) noexcept {
     return permute(index, load(eight));
   }

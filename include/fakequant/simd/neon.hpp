@@ -104,6 +104,12 @@ struct Register<float> {
     return real(vtstq_u32(vdupq_n_u32(set), Bits{1, 2, 4, 8} << first));
   }
 
+  /// Lane i is lane i ^ Distance.
+  template <int Distance>
+  FAKEQUANT_REGISTER Type partner(Type a) noexcept {
+    return Distance == 1 ? vrev64q_f32(a) : vextq_f32(a, a, 2);
+  }
+
   FAKEQUANT_REGISTER Type pick_of_eight(const float* eight, Type index) noexcept {
     const auto* bytes = reinterpret_cast<const std::uint8_t*>(eight);
     const uint8x16x2_t entries{{vld1q_u8(bytes), vld1q_u8(bytes + 16)}};

@@ -136,6 +136,20 @@ struct Pack {
     return {kRaw, R::template extreme_of_each<Highest>(from + I * kStep * kStep)...};
   }
 
+  /// Each two float lanes a and b that lie `Distance` apart become a + b and a - b.
+  template <int Distance>
+  FAKEQUANT_SIMD Pack butterfly() const noexcept {
+    if constexpr (Distance < kStep) {
+      const auto upper = R::from_bitset(Distance == 1 ? 0xAA : Distance == 2 ? 0xCC : 0xF0, 0);
+      const auto signs = R::select(upper, R::broadcast(-1), R::broadcast(1));
+      return {kRaw, R::add_product(R::template partner<Distance>(r[I]), r[I], signs)...};
+    } else {
+      constexpr std::size_t kApart = Distance / kStep;
+      return {kRaw, ((I & kApart) == 0 ? R::add(r[I], r[I ^ kApart])
+                                       : R::subtract(r[I ^ kApart], r[I]))...};
+    }
+  }
+
   template <class Body, class... Arguments>
   FAKEQUANT_SIMD __attribute__((flatten, noinline)) static auto outlined(
       const Arguments&... arguments) noexcept {

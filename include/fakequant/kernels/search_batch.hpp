@@ -1,0 +1,182 @@
+// The groups that a search works on at one time, and the loop that scores parameters on them.
+#pragma once
+
+#include <algorithm>
+#include <cfloat>
+#include <cstdint>
+#include <type_traits>
+
+#include "fakequant/formulas/group_errors.hpp"
+#include "fakequant/formulas/range_fit.hpp"
+#include "fakequant/kernels/dispatch.hpp"
+
+namespace fakequant::detail::FAKEQUANT_ABI {
+
+inline constexpr int kSearchLanes = GroupColumns::kStride;
+
+/// A float for each lane of a batch.
+struct BatchLanes {
+  alignas(32) float values[kSearchLanes];
+
+  template <class V>
+  FAKEQUANT_FORMULA V at(int lane) const noexcept {
+    return V::load(values + lane);
+  }
+  template <class V>
+  FAKEQUANT_FORMULA void set(int lane, const V& value) noexcept {
+    value.store(values + lane);
+  }
+};
+
+struct BatchParams {
+  BatchLanes scale;
+  BatchLanes zero_point;
+
+  template <class V>
+  FAKEQUANT_FORMULA Group<V> at(int lane) const noexcept {
+    return {scale.at<V>(lane), zero_point.at<V>(lane)};
+  }
+  template <class V>
+  FAKEQUANT_FORMULA void set(int lane, const Group<V>& group) noexcept {
+    scale.set(lane, group.scale);
+    zero_point.set(lane, group.zero_point);
+  }
+};
+
+struct BatchSums {
+  static constexpr int kCount = 6;
+  BatchLanes each[kCount];
+
+  template <class V>
+  FAKEQUANT_FORMULA ErrorSums<V> at(int lane) const noexcept {
+    return {each[0].at<V>(lane), each[1].at<V>(lane), each[2].at<V>(lane),
+            each[3].at<V>(lane), each[4].at<V>(lane), each[5].at<V>(lane)};
+  }
+  template <class V>
+  FAKEQUANT_FORMULA void set(int lane, const ErrorSums<V>& sums) noexcept {
+    int k = 0;
+    for (const V* sum : {&sums.rr, &sums.rq, &sums.qq, &sums.r, &sums.q, &sums.one})
+      each[k++].set(lane, *sum);
+  }
+};
+
+template <class Variant>
+struct ErrorLoop {
+  template <class Isa>
+  FAKEQUANT_FORMULA static void run(const GroupErrors* shared, GroupColumns columns, int lanes,
+                                    const BatchParams* params, BatchSums* sums) noexcept {
+    using V = typename Isa::template Lanes<float, Variant::kPlain ? 16 : 8>;
+    for (int g = 0; g < lanes; g += V::kWidth) {
+      const GroupColumns own{columns.values + g, columns.weights + g, columns.size};
+      sums->set(g, shared->sums<Variant>(own, params->at<V>(g)));
+    }
+  }
+};
+
+using ErrorKernel = Entry<const GroupErrors*, GroupColumns, int, const BatchParams*, BatchSums*>;
+
+/// It is a template so that only the files that may search compile the kernels.
+template <class Isa = SimdIsa>
+ErrorKernel error_kernel(int plain_variant) {
+  if constexpr (!std::is_same_v<Isa, ScalarIsa>) {
+    if (use_simd()) {
+      if (plain_variant == PlainInteger<>::kKey)
+        return &Isa::template enter<ErrorLoop<PlainInteger<>>>;
+      if (plain_variant == PlainOffset::kKey) return &Isa::template enter<ErrorLoop<PlainOffset>>;
+      if (plain_variant == PlainFloat::kKey) return &Isa::template enter<ErrorLoop<PlainFloat>>;
+      if (plain_variant == PlainCodebook::kKey)
+        return &Isa::template enter<ErrorLoop<PlainCodebook>>;
+      return &Isa::template enter<ErrorLoop<General>>;
+    }
+  }
+  return &ScalarIsa::enter<ErrorLoop<General>>;
+}
+
+/// Up to 32 groups side by side, which are whole nests; or one long group that is folded, so that
+/// its elements fill the lanes in turn and each lane has its parameters.
+struct SearchBatch {
+  static constexpr std::int64_t kLongestUnfolded = 1024;
+
+  const GroupErrors* errors;
+  ErrorKernel kernel;
+  float* values;   // NaN for what is missing
+  float* weights;  // the importances, if it has any
+  std::int64_t rows;
+  int lanes;
+  bool is_folded;
+  bool has_importance;
+
+  /// Clears each value that is not finite, and its weight. It scales each group's weights to at
+  /// most 1, or makes them all 1 if none is positive. It finds what they were divided by, and the
+  /// extremes of the values.
+  template <class V>
+  FAKEQUANT_FORMULA void weigh(Range<BatchLanes>& ends, BatchLanes& heaviest) const noexcept {
+    const std::int64_t end = rows * kSearchLanes;
+    for (int g = 0; g < lanes; g += V::kWidth) {
+      Range<V> own{infinity<V>(), negative_infinity<V>()};
+      V most(has_importance ? 0 : 1);
+      for (std::int64_t at = g; at < end; at += kSearchLanes) {
+        const V value = nan_unless_finite(V::load(values + at));
+        own = {min(value, own.low), max(value, own.high)};
+        if (has_importance) most = max(most, keep(value <= infinity<V>(), V::load(weights + at)));
+      }
+      ends.low.set(g, own.low);
+      ends.high.set(g, own.high);
+      heaviest.set(g, most);
+    }
+    if (is_folded) {
+      share_extreme<false>(ends.low);
+      share_extreme<true>(ends.high);
+      share_extreme<true>(heaviest);
+    }
+    for (int g = 0; g < lanes; g += V::kWidth) {
+      const V most = heaviest.at<V>(g);
+      const V inverse = V(1) / most;
+      for (std::int64_t at = g; at < end; at += kSearchLanes) {
+        const V value = nan_unless_finite(V::load(values + at));
+        const auto finite = value <= infinity<V>();
+        V weight(1);
+        if (has_importance)
+          weight = select(most >= V(FLT_MIN), V::load(weights + at) * inverse, weight);
+        keep(finite, value).store(values + at);
+        keep(finite, weight).store(weights + at);
+      }
+    }
+  }
+
+  FAKEQUANT_INLINE void score(const BatchParams& params, BatchSums& sums) const noexcept {
+    if (is_folded) return score_folded(params, sums);
+    kernel(errors, {values, weights, static_cast<int>(rows)}, lanes, &params, &sums);
+  }
+
+ private:
+  template <bool Highest>
+  FAKEQUANT_NOINLINE static void share_extreme(BatchLanes& all) noexcept {
+    using V = One<float>;
+    V extreme(all.values[0]);
+    for (const float own : all.values)
+      extreme = Highest ? max(extreme, V(own)) : min(extreme, V(own));
+    std::fill_n(all.values, kSearchLanes, extreme.value);
+  }
+
+  /// Floats add up only a few rows at a time, and doubles the rest.
+  FAKEQUANT_LAZY FAKEQUANT_NOINLINE void score_folded(const BatchParams& params,
+                                                      BatchSums& sums) const noexcept {
+    using D = One<double>;
+    constexpr std::int64_t kRows = 256;
+    D totals[BatchSums::kCount] = {};
+    for (std::int64_t row = 0; row < rows; row += kRows) {
+      const std::int64_t at = row * kSearchLanes;
+      const auto size = static_cast<int>(std::min(kRows, rows - row));
+      kernel(errors, {values + at, weights + at, size}, lanes, &params, &sums);
+      for (int g = 0; g < kSearchLanes; ++g) {
+        for (int k = 0; k < BatchSums::kCount; ++k)
+          totals[k] = totals[k] + D(sums.each[k].values[g]);
+      }
+    }
+    for (int k = 0; k < BatchSums::kCount; ++k)
+      std::fill_n(sums.each[k].values, kSearchLanes, One<float>(totals[k].value).value);
+  }
+};
+
+}  // namespace fakequant::detail::FAKEQUANT_ABI
