@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "fakequant/algorithms/search.hpp"
 #include "fakequant/core/parse_scheme.hpp"
 #include "rounding/log.hpp"
 #include "rounding/settings.hpp"
@@ -19,6 +20,11 @@ struct Candidate {
   std::string format;
   std::string granularity;
   fq::Scheme scheme;
+  bool is_searched = false;
+
+  fq::QParams fit(const fq::View<const float>& x) const {
+    return is_searched ? fq::search_qparams(x, scheme) : fq::dynamic_qparams(x, scheme);
+  }
 };
 
 /// A list is cut at every comma, so this joins the pieces of a name such as int[-8,7] again.
@@ -112,12 +118,19 @@ inline std::vector<Candidate> make_candidates(const Settings& settings, Log& log
     modes.insert(modes.end(), named.begin(), named.end());
   }
   std::vector<Candidate> candidates;
-  for (Candidate candidate : formats_by_granularity(settings, log)) {
+  const auto add_each_mode = [&](Candidate candidate) {
     for (const fq::Rounding mode : modes) {
       candidate.scheme.rounding = mode;
-      const auto same = [&](const Candidate& other) { return other.scheme == candidate.scheme; };
+      const auto same = [&](const Candidate& other) {
+        return other.scheme == candidate.scheme && other.is_searched == candidate.is_searched;
+      };
       if (std::none_of(candidates.begin(), candidates.end(), same)) candidates.push_back(candidate);
     }
+  };
+  for (const Candidate& plain : formats_by_granularity(settings, log)) {
+    add_each_mode(plain);
+    if (settings.search)
+      add_each_mode({plain.format + " searched", plain.granularity, plain.scheme, true});
   }
   return candidates;
 }

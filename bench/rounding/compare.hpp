@@ -57,7 +57,7 @@ inline std::vector<Sums> measure_tensor(const Source& source, std::uint64_t stre
     for (std::size_t i = 0; i < candidates.size(); ++i) {
       if (!is_due(candidates[i])) continue;
       before_each();
-      sums[i] = measurer.measure(candidates[i].scheme);
+      sums[i] = measurer.measure(candidates[i]);
     }
   }
   return sums;

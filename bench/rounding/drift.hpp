@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "fakequant/ops/dynamic.hpp"
+#include "rounding/candidates.hpp"
 #include "rounding/magnitude.hpp"
 #include "rounding/tensor.hpp"
 
@@ -63,11 +64,10 @@ class DriftMeter {
 
   /// `quantized` is the tensor under `q`, as a matrix of this shape.
   Movement measure(const std::vector<float>& quantized, const fq::Shape& shape,
-                   const fq::QParams& q) const {
+                   const fq::QParams& q, const Candidate& candidate) const {
     if (corner_weight_ > 0 && shape[1] == columns_ && !q.scheme().nested) {
       const auto corner = fq::view(corner_.values.data(), corner_.shape);
-      const Movement movement =
-          follow(corner_, fq::dynamic_qparams(corner, q.scheme()), corner_weight_);
+      const Movement movement = follow(corner_, candidate.fit(corner), corner_weight_);
       if (movement.intended > 0) return movement;
     }
     return measure_all_over(quantized, shape, q);

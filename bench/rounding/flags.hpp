@@ -57,6 +57,7 @@ inline void add_scheme_flags(CLI::App& app, Settings& settings) {
            "group:N, block:RxC. A format may have groups of its own");
   add_list(app, "-r,--rounding", settings.roundings,
            "half_even, half_away, half_up, floor, ceil, toward_zero,\nstochastic, all");
+  app.add_flag("--search", settings.search, "Follow each scheme with its searched scales");
 }
 
 inline void add_measurement_flags(CLI::App& app, Settings& settings) {

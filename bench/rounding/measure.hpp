@@ -11,6 +11,7 @@
 
 #include "fakequant/ops/dynamic.hpp"
 #include "fakequant/ops/pack.hpp"
+#include "rounding/candidates.hpp"
 #include "rounding/drift.hpp"
 #include "rounding/magnitude.hpp"
 #include "rounding/results.hpp"
@@ -45,17 +46,18 @@ class Measurer {
   }
   bool has_signal() const { return finite_.energy > 0; }
 
-  Sums measure(const fq::Scheme& scheme) {
+  Sums measure(const Candidate& candidate) {
+    const fq::Scheme& scheme = candidate.scheme;
     const fq::Shape shape = matrix_shape(tensor_, scheme);
     const auto x = fq::view(std::as_const(tensor_).values.data(), shape);
     const auto result = fq::view(result_.data(), shape);
-    const fq::QParams q = fq::dynamic_qparams(x, scheme);
+    const fq::QParams q = candidate.fit(x);
     fq::fake_quant(x, q, result, at_step(noise_, 0));
     Sums sums = error_sums();
     const auto size = static_cast<double>(tensor_.size());
     sums.bits = std::round(fq::bits_per_weight(scheme, shape) * size) * finite_.count / size;
     if (drift_) {
-      const Movement movement = drift_->measure(result_, shape, q);
+      const Movement movement = drift_->measure(result_, shape, q, candidate);
       sums.moved = movement.actual;
       sums.intended_move = movement.intended;
     }

@@ -19,6 +19,7 @@ struct Settings {
                                    "nf4",  "mxfp8", "mxfp4", "nvfp4"};
   std::vector<std::string> granularities{"tensor", "channel", "group:32"};
   std::vector<std::string> roundings{"all"};
+  bool search = false;
 
   int updates = 100;
   double update_size = 0.001;

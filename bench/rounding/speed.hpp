@@ -45,7 +45,7 @@ inline double nanoseconds_of(const std::function<void()>& work) {
   return fastest.nanoseconds;
 }
 
-/// Times `dynamic_fake_quant`, which also finds the scales, on 4 MiB of normal floats.
+/// Times finding the scales and quantizing, on 4 MiB of normal floats.
 inline std::vector<Speed> time_candidates(const std::vector<Candidate>& candidates, Log& log) {
   const Extents shape{1024, 1024};
   const std::vector<float> x = distribution("normal", shape, 0).load();
@@ -60,8 +60,10 @@ inline std::vector<Speed> time_candidates(const std::vector<Candidate>& candidat
     const double copy =
         nanoseconds_of([&] { std::memcpy(y.data(), x.data(), x.size() * sizeof(float)); });
     const double time = nanoseconds_of([&] {
-      fq::dynamic_fake_quant(fq::view(x.data(), shape), candidate.scheme, fq::view(y.data(), shape),
-                             options);
+      const auto from = fq::view(x.data(), shape);
+      const auto to = fq::view(y.data(), shape);
+      if (candidate.is_searched) return fq::fake_quant(from, candidate.fit(from), to, options);
+      fq::dynamic_fake_quant(from, candidate.scheme, to, options);
     });
     speeds.push_back({time / static_cast<double>(x.size()), time / copy});
   }

@@ -175,6 +175,37 @@ void add_requantizing(Cases& all) {
 void add_requantizing(Cases& /*all*/) {}
 #endif
 
+void add_methods([[maybe_unused]] Cases& all) {
+#if __has_include(<fakequant/algorithms/search.hpp>)
+  const fq::Shape shape{1024, 1024};
+  const auto add = [&](const std::string& name, const Kernel<float>& kernel) {
+    all.push_back(beside_copy("4MiB/" + name, shape, dense(shape), kernel));
+  };
+  // Q4_0 gets 19 candidates.
+  for (const std::string name : {"gguf:q4_0", "gguf:q4_k", "gguf:iq4_nl", "nvfp4", "mxfp4"}) {
+    add("search/" + name, [scheme = fq::parse_scheme(name)](const Step<float>& s) -> Job {
+      std::vector<float> importance(s.dy().data(), s.dy().data() + s.shape[1]);
+      for (float& value : importance) value *= value;
+      return {[=] { fq::search_qparams(s.x(), scheme, {importance}); }};
+    });
+  }
+  for (const std::int64_t size : {16, 32, 64, 128}) {
+    std::vector<float> signs(static_cast<std::size_t>(size), 1);
+    signs[3] = -1;
+    const std::string name = std::to_string(size);
+    add("hadamard/" + name, [=](const Step<float>& s) -> Job {
+      return {[=] { fq::hadamard(s.x(), {size, signs}, s.y()); }};
+    });
+    add("hadamard/inverse_" + name, [=](const Step<float>& s) -> Job {
+      return {[=] { fq::inverse_hadamard(s.x(), {size, signs}, s.y()); }};
+    });
+    add("hadamard/leading_axis_" + name, [=](const Step<float>& s) -> Job {
+      return {[=] { fq::hadamard(s.x(), {size, signs, 0}, s.y()); }};
+    });
+  }
+#endif
+}
+
 void add_types_and_shapes(Cases& all) {
   for (const auto& [size, side] : {std::pair{"/1M", 1024}, std::pair{"/16M", 4096}}) {
     const fq::Shape shape{side, side};
@@ -249,6 +280,7 @@ Cases list_cases() {
   add_sizes(all);
   add_gguf(all);
   add_requantizing(all);
+  add_methods(all);
   add_types_and_shapes(all);
   all.push_back(small_call());
   all.push_back(two_threads("two_threads/4MiB", {1024, 1024}));
