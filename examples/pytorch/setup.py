@@ -16,7 +16,7 @@ if not (eigen / "Eigen/Core").is_file():
 
 extension = CppExtension(
     "fakequant_torch._C",
-    ["src/kernels.cpp", "src/ops.cpp", "src/parameters.cpp", "src/deploy.cpp"],
+    [f"src/{name}.cpp" for name in ("kernels", "ops", "parameters", "algorithms", "deploy")],
     include_dirs=[str(fakequant), str(eigen)],
     depends=[str(path) for folder in (fakequant, Path("src")) for path in folder.rglob("*.hpp")],
     define_macros=[("TORCH_TARGET_VERSION", "0x020a000000000000"), ("FAKEQUANT_COMPILED", None)],

@@ -14,11 +14,7 @@ fq::deploy::Decoded quantized(const Tensor& weight, const Tensor& scale, const T
                               const Integers& scheme) {
   STD_TORCH_CHECK(weight.dim() == 2, "fakequant: a weight is outputs x inputs, got ", weight.dim(),
                   " axes");
-  STD_TORCH_CHECK(
-      scale.scalar_type() == ScalarType::Float && zero_point.scalar_type() == ScalarType::Float,
-      "fakequant: the parameters must be float32");
-  fq::deploy::Decoded result{
-      {}, {decode(scheme), view<const float>(scale), view<const float>(zero_point)}};
+  fq::deploy::Decoded result{{}, qparams_of(decode(scheme), scale, zero_point)};
   result.codes.resize(weight.size(0), weight.size(1));
   with_element(weight, [&](auto zero) {
     result.counts = fq::quantize(view<const decltype(zero)>(weight), result.qparams, result.codes,

@@ -1,4 +1,6 @@
 // fakequant's forwards and backwards as PyTorch custom ops for the CPU.
+#include <array>
+#include <climits>
 #include <string>
 
 #include "tensors.hpp"
@@ -119,6 +121,77 @@ std::tuple<Tensor, Tensor, Tensor> pact_backward(const Tensor& dy, const Tensor&
   return {d_x, d_upper, d_lower};
 }
 
+Tensor pareto(const Tensor& x, const Tensor& alpha, const Integers& scheme,
+              const OptionalTensor& seed) {
+  const fq::ParetoParams params{decode(scheme), input(alpha)};
+  return map(x, seed,
+             [&](auto in, auto y, const auto& options) { fq::pareto(in, params, y, options); });
+}
+
+std::tuple<Tensor, Tensor> pareto_backward(const Tensor& dy, const Tensor& x, const Tensor& alpha,
+                                           const Integers& scheme, const OptionalTensor& seed) {
+  const fq::ParetoParams params{decode(scheme), input(alpha)};
+  const Tensor d_alpha = gradient_of(alpha, x);
+  const Tensor d_x = map(x, seed, [&](auto in, auto dx, const auto& options) {
+    fq::pareto_backward(input(dy), in, params, {dx, view<float>(d_alpha)}, options);
+  });
+  return {d_x, d_alpha};
+}
+
+Tensor learned_round(const Tensor& x, const Tensor& v, const Tensor& scale,
+                     const OptionalTensor& zero_point, const Integers& scheme, std::int64_t method,
+                     const OptionalTensor& seed) {
+  const fq::QParamsView q{decode(scheme), input(scale), input(zero_point)};
+  return map(x, seed, [&](auto in, auto y, const auto& options) {
+    fq::learned_round(in, q, input(v), static_cast<fq::LearnedRounding>(method), y, options);
+  });
+}
+
+std::tuple<Tensor, Tensor, Tensor, Tensor> learned_round_backward(
+    const Tensor& dy, const Tensor& x, const Tensor& v, const Tensor& scale,
+    const OptionalTensor& zero_point, const Integers& scheme, std::int64_t method,
+    const OptionalTensor& seed) {
+  const fq::QParamsView q{decode(scheme), input(scale), input(zero_point)};
+  const Tensor d_v = gradient_of(v, x);
+  const Tensor d_scale = gradient_of(scale, x);
+  const Tensor d_zero_point = gradient_of(zero_point, x);
+  const Tensor d_x = map(x, seed, [&](auto in, auto dx, const auto& options) {
+    fq::learned_round_backward(
+        input(dy), in, q, input(v), static_cast<fq::LearnedRounding>(method),
+        {dx, view<float>(d_v), view<float>(d_scale), view<float>(d_zero_point)}, options);
+  });
+  return {d_x, d_v, d_scale, d_zero_point};
+}
+
+Tensor ada_round_initialize(const Tensor& x, const Tensor& scale, const OptionalTensor& zero_point,
+                            const Integers& scheme) {
+  const fq::QParamsView q{decode(scheme), input(scale), input(zero_point)};
+  Tensor v = floats(x, fq::Shape(x.sizes()));
+  with_element(x, [&](auto zero) {
+    fq::ada_round_initialize(view<const decltype(zero)>(x), q, view<float>(v), on_aten_threads());
+  });
+  return v;
+}
+
+/// The penalty, and its gradient.
+std::tuple<Tensor, Tensor> ada_round_penalty(const Tensor& v, double beta) {
+  double penalty = 0;
+  const Tensor d_v = map(v, {}, [&](auto in, auto dv, const auto& options) {
+    penalty = fq::ada_round_penalty(in, beta, 1, dv, options);
+  });
+  return {tensor_of<float>(v, {}, ScalarType::Float, std::array{static_cast<float>(penalty)}), d_v};
+}
+
+Tensor hadamard(const Tensor& x, const OptionalTensor& signs, std::int64_t size, std::int64_t axis,
+                bool inverse) {
+  const auto within = static_cast<int>(std::clamp<std::int64_t>(axis, INT_MIN, INT_MAX));
+  const fq::Rotation rotation{size, input(signs), within};
+  return map(x, {}, [&](auto in, auto y, const auto& options) {
+    inverse ? fq::inverse_hadamard(in, rotation, y, options)
+            : fq::hadamard(in, rotation, y, options);
+  });
+}
+
 /// Declares an op and its backward, which takes dy and then the same arguments.
 template <class Library>
 void declare(Library& m, const std::string& name, const std::string& arguments,
@@ -139,6 +212,15 @@ STABLE_TORCH_LIBRARY(fakequant, m) {
           "(Tensor, Tensor, Tensor, Tensor)");
   declare(m, "tqt", "Tensor log2_threshold, int[] scheme", "(Tensor, Tensor)");
   declare(m, "pact", "Tensor upper, Tensor? lower, int[] scheme", "(Tensor, Tensor, Tensor)");
+  declare(m, "pareto", "Tensor alpha, int[] scheme", "(Tensor, Tensor)");
+  declare(m, "learned_round",
+          "Tensor v, Tensor scale, Tensor? zero_point, int[] scheme, int method",
+          "(Tensor, Tensor, Tensor, Tensor)");
+  m.def("unclipped_fake_quant(Tensor x, int[] scheme, Tensor? seed=None) -> Tensor");
+  m.def(
+      "_ada_round_initialize(Tensor x, Tensor scale, Tensor? zero_point, int[] scheme) -> Tensor");
+  m.def("ada_round_penalty(Tensor v, float beta) -> (Tensor, Tensor)");
+  m.def("hadamard(Tensor x, Tensor? signs, int size, int axis, bool inverse) -> Tensor");
 }
 
 STABLE_TORCH_LIBRARY_IMPL(fakequant, CPU, m) {
@@ -154,6 +236,14 @@ STABLE_TORCH_LIBRARY_IMPL(fakequant, CPU, m) {
   m.impl("tqt_backward", TORCH_BOX(&tqt_backward));
   m.impl("pact", TORCH_BOX(&pact));
   m.impl("pact_backward", TORCH_BOX(&pact_backward));
+  m.impl("pareto", TORCH_BOX(&pareto));
+  m.impl("pareto_backward", TORCH_BOX(&pareto_backward));
+  m.impl("learned_round", TORCH_BOX(&learned_round));
+  m.impl("learned_round_backward", TORCH_BOX(&learned_round_backward));
+  m.impl("unclipped_fake_quant", TORCH_BOX(&dynamic_fake_quant));
+  m.impl("_ada_round_initialize", TORCH_BOX(&ada_round_initialize));
+  m.impl("ada_round_penalty", TORCH_BOX(&ada_round_penalty));
+  m.impl("hadamard", TORCH_BOX(&hadamard));
 }
 
 }  // namespace fakequant_torch

@@ -21,14 +21,6 @@ fq::QParams fit(const Tensor& x, const fq::Scheme& scheme) {
   });
 }
 
-/// The tensors of QParams have no room for a tensor scale, so the scheme must hold it.
-const fq::Scheme& with_tensor_scale(const char* op, const fq::Scheme& scheme) {
-  STD_TORCH_CHECK(
-      scheme.scale_rule != fq::ScaleRule::nvfp4 || scheme.tensor_scale, op,
-      ": NVFP4's tensor scale is not returned; give the scheme one, with with_tensor_scale");
-  return scheme;
-}
-
 std::tuple<Tensor, Tensor> dynamic_qparams(const Tensor& x, const Integers& scheme) {
   return tensors_of(x, fit(x, with_tensor_scale("dynamic_qparams", decode(scheme))));
 }
@@ -60,9 +52,7 @@ std::tuple<Tensor, Tensor, Tensor> average_ranges(const Tensor& before, const Op
   by_row.granularity = fq::per_channel(0);
   fq::MovingAverageObserver observer(by_row, decay);
   for (const OptionalTensor& rows : {OptionalTensor(before), step}) {
-    if (!rows) continue;
-    STD_TORCH_CHECK(rows->scalar_type() == ScalarType::Double, "fakequant: ranges are float64");
-    observer.observe(view<const double>(*rows));
+    if (rows) observer.observe(doubles(*rows, "ranges"));
   }
   const auto [scale, zero_point] = tensors_of(before, observer.qparams());
   return {ends_of(before, observer), scale, zero_point};
@@ -97,8 +87,9 @@ std::tuple<Tensor, Tensor, Integers> learned_qparams(const Tensor& first,
                                                      const Integers& code) {
   const fq::Scheme scheme = decode(code);
   const fq::QParams q =
-      estimator == "tqt"    ? fq::to_qparams(fq::TqtParams{scheme, input(first)})
-      : estimator == "pact" ? fq::to_qparams(fq::PactParams{scheme, input(second), input(first)})
+      estimator == "tqt"      ? fq::to_qparams(fq::TqtParams{scheme, input(first)})
+      : estimator == "pareto" ? fq::to_qparams(fq::ParetoParams{scheme, input(first)})
+      : estimator == "pact"   ? fq::to_qparams(fq::PactParams{scheme, input(second), input(first)})
       : estimator == "dsq"
           ? fq::to_qparams(fq::DsqParams{scheme, input(first), input(third), input(second)})
           : fq::to_qparams(fq::LsqParams{scheme, input(first), input(second)});

@@ -65,6 +65,11 @@ inline fq::AnyView input(const OptionalTensor& tensor) {
                       [&](auto zero) { return fq::AnyView(view<const decltype(zero)>(*tensor)); });
 }
 
+inline fq::View<const double> doubles(const Tensor& tensor, const char* name) {
+  STD_TORCH_CHECK(tensor.scalar_type() == ScalarType::Double, "fakequant: ", name, " are float64");
+  return view<const double>(tensor);
+}
+
 /// Returns a tensor with the type and layout of x, filled by `kernel(x, result, options)`.
 template <class Kernel>
 Tensor map(const Tensor& x, const OptionalTensor& seed, Kernel kernel) {
@@ -92,6 +97,22 @@ Tensor tensor_of(const Tensor& neighbour, const fq::Shape& shape, ScalarType typ
   Tensor result = torch::stable::new_empty(neighbour, {shape.begin(), shape.end()}, type);
   std::copy(values.begin(), values.end(), view<T>(result).data());
   return result;
+}
+
+/// The tensors of QParams have no room for a tensor scale, so the scheme must hold it.
+inline const fq::Scheme& with_tensor_scale(const char* op, const fq::Scheme& scheme) {
+  STD_TORCH_CHECK(
+      scheme.scale_rule != fq::ScaleRule::nvfp4 || scheme.tensor_scale, op,
+      ": NVFP4's tensor scale is not returned; give the scheme one, with with_tensor_scale");
+  return scheme;
+}
+
+inline fq::QParams qparams_of(const fq::Scheme& scheme, const Tensor& scale,
+                              const Tensor& zero_point) {
+  STD_TORCH_CHECK(
+      scale.scalar_type() == ScalarType::Float && zero_point.scalar_type() == ScalarType::Float,
+      "fakequant: the parameters must be float32");
+  return {scheme, view<const float>(scale), view<const float>(zero_point)};
 }
 
 /// The scales and the zero points, in the shape of their grid.

@@ -32,9 +32,14 @@ def only_needed(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
     return tuple(g if needed else None for g, needed in zip(padded, ctx.needs_input_grad))
 
 
-def register(op: Any, fake: Callable[..., Any], backward: Callable[..., Any]) -> None:
+def register(
+    op: Any,
+    fake: Callable[..., Any],
+    backward: Callable[..., Any],
+    save: Callable[..., None] | None = save_inputs,
+) -> None:
     torch.library.register_fake(op.default, fake)
-    torch.library.register_autograd(op.default, backward, setup_context=save_inputs)
+    torch.library.register_autograd(op.default, backward, setup_context=save)
 
 
 def like_x(x: Tensor, *_: Any) -> Tensor:
@@ -77,6 +82,33 @@ register_learned(ops.lsq, ops.lsq_backward, parameters=2)
 register_learned(ops.dsq, ops.dsq_backward, parameters=3)
 register_learned(ops.tqt, ops.tqt_backward, parameters=1)
 register_learned(ops.pact, ops.pact_backward, parameters=2)
+register_learned(ops.pareto, ops.pareto_backward, parameters=1)
+register_learned(ops.learned_round, ops.learned_round_backward, parameters=3)
+
+
+def rotate_back(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
+    *rotation, inverse = ctx.settings
+    return only_needed(ctx, ops.hadamard(dy, *ctx.saved_tensors, *rotation, not inverse))
+
+
+def save_rotation(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+    ctx.save_for_backward(inputs[1])
+    ctx.settings = inputs[2:]
+
+
+def save_gradient(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
+    ctx.mark_non_differentiable(output[1])
+    ctx.save_for_backward(output[1])
+
+
+register(ops.hadamard, like_x, rotate_back, save_rotation)
+register(ops.unclipped_fake_quant, like_x, only_needed, None)
+register(
+    ops.ada_round_penalty,
+    lambda v, _: (v.new_empty((), dtype=torch.float32), torch.empty_like(v)),
+    lambda ctx, dy, _: only_needed(ctx, dy * ctx.saved_tensors[0]),
+    save_gradient,
+)
 
 
 @torch.library.register_fake(ops.dynamic_qparams.default)

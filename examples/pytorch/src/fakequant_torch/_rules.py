@@ -64,6 +64,7 @@ def maker(method: str, start: str) -> MakeQuantizer | None:
         modules.TqtQuantizer,
         modules.PactQuantizer,
         modules.DsqQuantizer,
+        modules.ParetoQuantizer,
     ):
         makers[each.estimator] = partial(each, start=start)
     if name in makers and not number:

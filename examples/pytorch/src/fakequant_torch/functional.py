@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from enum import Enum
 from typing import NamedTuple, Sequence
 
 import torch
 from torch import Tensor
 
 from ._registration import ops
-from .scheme import Rounding, Scheme, decode_scheme
+from .scheme import Rounding, Scheme, Symmetry, decode_scheme
 
 
 class QParams(NamedTuple):
@@ -53,9 +54,10 @@ def fake_quant(
     return ops.fake_quant(x, scale, zero_point, scheme.encode(), _seed(scheme))
 
 
-def dynamic_fake_quant(x: Tensor, scheme: Scheme) -> Tensor:
+def dynamic_fake_quant(x: Tensor, scheme: Scheme, clip_gradient: bool = True) -> Tensor:
     """`fake_quant` with the parameters that fit x, in one pass where the groups are small."""
-    return ops.dynamic_fake_quant(x, scheme.encode(), _seed(scheme))
+    op = ops.dynamic_fake_quant if clip_gradient else ops.unclipped_fake_quant
+    return op(x, scheme.encode(), _seed(scheme))
 
 
 def dynamic_qparams(x: Tensor, scheme: Scheme) -> QParams:
@@ -89,3 +91,42 @@ def tqt(x: Tensor, scheme: Scheme, log2_threshold: Tensor) -> Tensor:
 def pact(x: Tensor, scheme: Scheme, upper: Tensor, lower: Tensor | None = None) -> Tensor:
     """A learned clipping range. `lower` is for an affine scheme."""
     return ops.pact(x, upper, lower, scheme.encode(), _seed(scheme))
+
+
+def pareto(x: Tensor, scheme: Scheme, alpha: Tensor) -> Tensor:
+    """ParetoQ's learned range, for the formats codebook[2]{-1,1}, int[-1,1] and int2."""
+    return ops.pareto(x, alpha, scheme.encode(), _seed(scheme))
+
+
+class LearnedRounding(Enum):
+    auto_round = 0
+    ada_round = 1
+    hard_ada_round = 2
+
+
+def learned_round(
+    x: Tensor,
+    scheme: Scheme,
+    scale: Tensor,
+    zero_point: Tensor | None,
+    v: Tensor,
+    method: LearnedRounding = LearnedRounding.auto_round,
+) -> Tensor:
+    """`fake_quant`, with the rounding that v chooses for each element."""
+    shift = None if scheme.symmetry is Symmetry.symmetric else zero_point
+    return ops.learned_round(x, v, scale, shift, scheme.encode(), method.value, None)
+
+
+def ada_round_penalty(v: Tensor, beta: float) -> Tensor:
+    """The sum of 1 - |2h - 1|^beta, which drives each of AdaRound's shares h to 0 or 1."""
+    return ops.ada_round_penalty(v, beta)[0]
+
+
+def hadamard(x: Tensor, size: int, signs: Tensor | None = None, axis: int = -1) -> Tensor:
+    """Multiplies each run of `size` along the axis by its signs, and then by S / sqrt(size)."""
+    return ops.hadamard(x, signs, size, axis, False)
+
+
+def inverse_hadamard(x: Tensor, size: int, signs: Tensor | None = None, axis: int = -1) -> Tensor:
+    """Undoes `hadamard`."""
+    return ops.hadamard(x, signs, size, axis, True)

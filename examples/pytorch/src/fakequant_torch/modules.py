@@ -17,6 +17,12 @@ def as_scheme(scheme: Scheme | str) -> Scheme:
     return parse_scheme(scheme) if isinstance(scheme, str) else scheme
 
 
+def settled(scheme: Scheme, x: Tensor) -> Scheme:
+    """The scheme, with x's tensor scale if it needs one and has none."""
+    lacks = scheme.scale_rule is ScaleRule.nvfp4 and scheme.tensor_scale is None
+    return functional.with_tensor_scale(scheme, x) if lacks else scheme
+
+
 class Quantizer(nn.Module):
     """The base of the others. Their parameters keep their precision in a 16-bit model."""
 
@@ -27,6 +33,10 @@ class Quantizer(nn.Module):
     def deployed(self, x: Tensor) -> tuple[Scheme, QParams]:
         """The arguments with which `fake_quant` gives this module's result for x, in evaluation."""
         raise NotImplementedError
+
+    def _to_encode(self, x: Tensor) -> Tensor:
+        """What an export quantizes with those arguments, for a module that chooses the rounding."""
+        return x
 
     def extra_repr(self) -> str:
         return to_string(self.scheme)
@@ -51,10 +61,62 @@ class DynamicQuantizer(Quantizer):
         return functional.dynamic_fake_quant(x, self.scheme)
 
     def deployed(self, x: Tensor) -> tuple[Scheme, QParams]:
-        scheme = self.scheme
-        if scheme.scale_rule is ScaleRule.nvfp4 and scheme.tensor_scale is None:
-            scheme = functional.with_tensor_scale(scheme, x)
+        scheme = settled(self.scheme, x)
         return scheme, functional.dynamic_qparams(x, scheme)
+
+
+class BitNetQuantizer(DynamicQuantizer):
+    """The same, but clipped values keep their gradient. With "bitnet" it is BitNet b1.58's."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return functional.dynamic_fake_quant(x, self.scheme, clip_gradient=False)
+
+
+class FixedQuantizer(Quantizer):
+    """Keeps the buffers `scale` and `zero_point`: those that are given, or else those that fit x."""
+
+    scale: Tensor
+    zero_point: Tensor
+
+    def __init__(self, scheme: Scheme | str, x: Tensor, qparams: QParams | None = None) -> None:
+        super().__init__(settled(as_scheme(scheme), x))
+        grid = self.scheme.granularity.grid_shape(x.shape)
+        given = qparams or functional.dynamic_qparams(x, self.scheme)
+        functional.fake_quant(x.detach(), self.scheme, *given)  # refuses what does not fit
+        for name, values in zip(QParams._fields, given):
+            self.register_buffer(name, values.detach().float().reshape(grid).clone())
+
+    def forward(self, x: Tensor) -> Tensor:
+        return functional.fake_quant(x, self.scheme, self.scale, self.zero_point)
+
+    def deployed(self, x: Tensor) -> tuple[Scheme, QParams]:
+        return self.scheme, QParams(self.scale, self.zero_point)
+
+
+class RotatedQuantizer(Quantizer):
+    """Rotates runs along the last axis, quantizes them with `inner`, and rotates them back."""
+
+    signs: Tensor | None
+
+    def __init__(
+        self,
+        scheme: Scheme | str,
+        x: Tensor,
+        size: int = 32,
+        signs: Tensor | None = None,
+        inner: Callable[[Scheme, Tensor], Quantizer] = DynamicQuantizer,
+    ) -> None:
+        super().__init__(scheme)
+        self.size = size
+        self.register_buffer("signs", signs)
+        self.inner = inner(self.scheme, functional.hadamard(x.detach(), size, signs))
+
+    def forward(self, x: Tensor) -> Tensor:
+        rotated = functional.hadamard(x, self.size, self.signs)
+        return functional.inverse_hadamard(self.inner(rotated), self.size, self.signs)
+
+    def deployed(self, x: Tensor) -> tuple[Scheme, QParams]:
+        raise ValueError("it is rotated, and a plain file would not rotate its inputs")
 
 
 # Times this, the least of several rows of ends is the row that spans them all.
@@ -168,3 +230,10 @@ class DsqQuantizer(_Learned):
 
     estimator = "dsq"
     names = ("alpha", "upper", "lower")
+
+
+class ParetoQuantizer(_Learned):
+    """Learns `alpha`."""
+
+    estimator = "pareto"
+    names = ("alpha",)

@@ -29,6 +29,7 @@ class ScaleRule(Enum):
     nvfp4 = 7
     peak = 8
     search = 9
+    mean_abs = 10
 
 
 class ScaleType(Enum):

@@ -19,7 +19,7 @@ PathName = Union[str, "os.PathLike[str]"]
 
 class Encoded(NamedTuple):
     scheme: Scheme
-    scale: Tensor  # a row for each output
+    scale: Tensor  # a row for each output, unless all share one
     result: Any  # of the op
 
 
@@ -31,15 +31,16 @@ def encode(op: Any, layer: Layer) -> Encoded:
         scheme, (scale, zero_point) = layer.quantizer.deployed(weight)
         if scheme.rounding is Rounding.stochastic:
             raise ValueError("stochastic rounding has no one result to export")
-        result = op(weight, scale, zero_point, scheme.encode())
+        result = op(layer.quantizer._to_encode(weight), scale, zero_point, scheme.encode())
     except (ValueError, RuntimeError) as error:
         raise ValueError(f"{layer.name}: {error}") from None
-    return Encoded(scheme, scale.reshape(len(weight), -1), result)
+    return Encoded(scheme, scale.reshape(min(len(weight), scale.numel()), -1), result)
 
 
 def check_only_weights(model: nn.Module, layers: list[Layer]) -> None:
     """For a format that would leave any other quantizer out, and so run another model."""
-    of_weights = {id(layer.quantizer) for layer in layers}
+    quantizers = [layer.quantizer for layer in layers if layer.quantizer is not None]
+    of_weights = {id(part) for quantizer in quantizers for part in quantizer.modules()}
     for name, module in model.named_modules():
         if isinstance(module, Quantizer) and id(module) not in of_weights:
             raise ValueError(f"its quantizer {name} is not that of a weight")

@@ -65,7 +65,8 @@ def _frozen(model: nn.Module, layers: list[Layer]) -> nn.Module:
             continue
         weight = layer.weight.detach()
         scheme, qparams = layer.quantizer.deployed(weight)
-        shared[id(layer.weight)] = nn.Parameter(fake_quant(weight, scheme, *qparams))
+        values = fake_quant(layer.quantizer._to_encode(weight), scheme, *qparams)
+        shared[id(layer.weight)] = nn.Parameter(values)
         shared[id(layer.quantizer)] = nn.Identity()
     return copy.deepcopy(model, shared).eval()
 

@@ -1,0 +1,63 @@
+"""Text that a language model writes itself, to calibrate it on."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from tqdm import tqdm
+from transformers.cache_utils import Cache, DynamicLayer
+
+_BATCH = 64
+
+
+class _Layer(DynamicLayer):
+    """Has room for the whole window from the start, so that no step copies its keys and values."""
+
+    def __init__(self, length: int) -> None:
+        super().__init__()
+        self.length = length
+        self.room: list[Tensor] = []
+
+    def update(self, keys: Tensor, values: Tensor, *_: Any, **__: Any) -> tuple[Tensor, Tensor]:
+        if not self.room:
+            self.lazy_initialization(keys, values)
+            self.room = [x.new_empty(*x.shape[:2], self.length, x.shape[3]) for x in (keys, values)]
+        start = self.get_seq_length()
+        end = start + keys.shape[2]
+        for room, new in zip(self.room, (keys, values)):
+            room[:, :, start:end] = new
+        self.keys, self.values = (room[:, :, :end] for room in self.room)
+        return self.keys, self.values
+
+
+@torch.no_grad()
+def sample_windows(
+    model: Any, count: int, length: int, seed: int = 0, start: int | None = None
+) -> Tensor:
+    """Windows of tokens at temperature 1, each from one random token, with the end token barred.
+
+    `start` is the token that the model's texts begin with, if it has one.
+    """
+    generator = torch.Generator().manual_seed(seed)
+    windows = torch.randint(model.config.vocab_size, (count, length), generator=generator)
+    given = 1 if start is None else 2
+    if start is not None:
+        windows[:, 0] = start
+    ends = model.config.eos_token_id
+    batches = windows.tensor_split(-(-count // _BATCH)) if count else ()
+    with tqdm(total=count * (length - 1), desc="Writing text", unit="token") as bar:
+        for batch in batches:
+            cache = Cache(layers=[_Layer(length) for _ in range(model.config.num_hidden_layers)])
+            for i in range(1, length):
+                logits = model(batch[:, i - 1 : i], past_key_values=cache).logits[:, 0].float()
+                logits[:, [] if ends is None else ends] = -torch.inf
+                sums = logits.softmax(-1).cumsum(-1)
+                draws = torch.rand(len(batch), 1, generator=generator) * sums[:, -1:]
+                if i >= given:
+                    batch[:, i] = torch.searchsorted(sums, draws, right=True)[:, 0].clamp(
+                        max=sums.shape[1] - 1
+                    )
+                bar.update(len(batch))
+    return windows
