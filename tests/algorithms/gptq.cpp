@@ -111,17 +111,27 @@ TEST_CASE("moments refuse what is not finite or does not fit, and lose nothing")
   CHECK_REFUSED("got 65537", InputMoments(65537));
 }
 
+/// The moments, with their diagonal raised as the settings say.
+Eigen::MatrixXd raised(const InputMoments& moments, const GptqSettings& settings) {
+  const Eigen::Index n = moments.columns();
+  Eigen::MatrixXd h(n, n);
+  for (Eigen::Index i = 0; i < n * n; ++i) h.data()[i] = moments.moment(i / n, i % n);
+  const double mean = h.trace() / static_cast<double>(n);
+  for (Eigen::Index i = 0; i < n; ++i)
+    h(i, i) += settings.shrinkage * h(i, i) + settings.damping.value_or(0) * mean;
+  return h;
+}
+
+Eigen::MatrixXd inverse_of(const Eigen::MatrixXd& h) {
+  return h.llt().solve(Eigen::MatrixXd::Identity(h.rows(), h.rows()));
+}
+
 /// The paper's form, in doubles: it inverts the moments, and takes each column out of the inverse.
 Rows by_the_paper(const Rows& w, const QParams& q, const InputMoments& moments,
                   const GptqSettings& settings) {
   const Eigen::Index n = w.cols();
   const Values squares = moments.importance();
-  const double mean = std::accumulate(squares.begin(), squares.end(), 0.0) / static_cast<double>(n);
-  Eigen::MatrixXd h(n, n);
-  for (Eigen::Index i = 0; i < n * n; ++i) h.data()[i] = moments.moment(i / n, i % n);
-  for (Eigen::Index i = 0; i < n; ++i)
-    h(i, i) += settings.shrinkage * h(i, i) + settings.damping.value_or(0) * mean;
-  Eigen::MatrixXd inverse = h.llt().solve(Eigen::MatrixXd::Identity(n, n));
+  Eigen::MatrixXd inverse = inverse_of(raised(moments, settings));
   std::vector<Eigen::Index> order(squares.size());
   std::iota(order.begin(), order.end(), 0);
   if (settings.act_order)
@@ -154,6 +164,39 @@ TEST_CASE("GPTQ gives the codes of the paper's form, on each kind of format") {
     const Rows y = gptq(w, q, moments, settings).y;
     CHECK(quantize(y, q).codes == quantize(by_the_paper(w, q, moments, settings), q).codes);
     CHECK(y != fake_quant(w, q));
+  }
+}
+
+TEST_CASE("GPTQ searches each group on the values that the groups before it have moved it to") {
+  const Rows w = random_rows(3, 60);
+  const InputMoments moments = moments_of(correlated_inputs(150, 60));
+  const GptqSettings settings{false, 0.2, 0.03};
+  for (const char* text : {"int3 group:32", "uint4 offset group:20", "nvfp4 tensor_scale 0.002"}) {
+    INFO(text);
+    const Scheme scheme = parse_scheme(text);
+    const auto fitted = gptq(w, scheme, moments, settings);
+    CHECK(fitted.y == gptq(w, fitted.qparams, moments, settings).y);
+    const Eigen::MatrixXd h = raised(moments, settings);
+    const Eigen::MatrixXd errors = (w - fitted.y).cast<double>();
+    for (Eigen::Index first = 0, size = scheme.granularity.block[0]; first < 60; first += size) {
+      const Eigen::Index rest = 60 - first;
+      const Eigen::Index width = std::min(size, rest);
+      const Eigen::MatrixXd inverse = inverse_of(h.bottomRightCorner(rest, rest));
+      Rows moved = w.middleCols(first, width);
+      Values importance;
+      for (Eigen::Index j = 0; j < width; ++j) {
+        importance.push_back(1 / inverse_of(h.bottomRightCorner(rest - j, rest - j))(0, 0));
+        for (Eigen::Index k = 0; k < first; ++k) {
+          const double share = h.row(k).tail(rest).dot(inverse.col(j));
+          for (int r = 0; r < 3; ++r) moved(r, j) += static_cast<float>(errors(r, k) * share);
+        }
+      }
+      const QParams want = search_qparams(moved, scheme, {importance});
+      for (Eigen::Index r = 0; r < 3; ++r) {
+        const auto group = static_cast<std::size_t>(r * fitted.qparams.grid()[1] + first / size);
+        CHECK(fitted.qparams.scale()[group] == Approx(want.scale().data()[r]).epsilon(1e-4));
+      }
+    }
   }
 }
 

@@ -114,7 +114,8 @@ TEST_CASE("a scheme that GGUF cannot hold is refused with the reason and the nea
   CHECK_REFUSED("some have offsets. The nearest scheme that it can is gguf:q4_1",
                 type_of("uint4 group:32 scale_type half"));
   CHECK_REFUSED("those groups. The nearest scheme that it can is gguf:q8_0",
-                type_of("gguf:q8_0 channel"));
+                type_of("gguf:q8_0 column"));
+  CHECK(type_of("gguf:q8_0 channel").id == type_of("gguf:q8_0").id);
   CHECK_REFUSED("those levels. The nearest scheme that it can is gguf:iq4_nl",
                 type_of("nf4 group:32"));
   CHECK_REFUSED("not nested as GGUF's are", type_of("gguf:q4_k nested(4, int[0,63])"));

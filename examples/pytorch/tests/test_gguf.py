@@ -11,8 +11,9 @@ import gguf
 import pytest
 import tiny_llama
 import torch
-from fakequant_torch import _command
+from fakequant_torch import _command, _finetuning
 from fakequant_torch._llama_cpp import LlamaCpp, perplexity, windows_of
+from fakequant_torch._shipping import count_differences
 from fakequant_torch.deploy.gguf import Gguf
 from torch import nn
 
@@ -47,14 +48,14 @@ def test_every_type_runs_on_llama_cpp_as_it_was_trained(tmp_path, text):
     reader = gguf.GGUFReader(path)
     assert {t.tensor_type.name.lower() for t in reader.tensors} == {*TYPES, "f32"}
     assert reader.fields["tokenizer.chat_template"].contents() == tiny_llama.TEMPLATE
-    assert _command.count_differences(model, path)[0] == 0
+    assert count_differences(model, path)[0] == 0
     windows = windows_of(tiny_llama.tokenizer("smollm").encode(tiny_llama.TEXT).ids, 256, None)[:4]
     theirs = LlamaCpp(os.environ.get("LLAMA_CPP")).perplexity(path, text, windows)
     assert theirs == pytest.approx(perplexity(model, windows), rel=1e-3)
 
     with torch.no_grad():
         model.model.norm.weight[3] += 1
-    assert _command.count_differences(model, path)[0] == 1
+    assert count_differences(model, path)[0] == 1
 
 
 @pytest.mark.parametrize("splitter", ["gpt-2", "smollm", "llama-bpe"])
@@ -144,7 +145,7 @@ def test_the_command_refuses_bad_input_before_training(folder, tmp_path, text, m
             _command.main(list(map(str, arguments)))
         return f"{stop.value} {capsys.readouterr().err}"
 
-    monkeypatch.delattr(_command, "train")
+    monkeypatch.delattr(_finetuning, "train")
     new, short = tmp_path / "new.gguf", tmp_path / "short.txt"
     short.write_text("A few words.")
     assert "must be a new file" in refusal(folder, text, text)

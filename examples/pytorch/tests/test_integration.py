@@ -30,6 +30,7 @@ CASES = {
     "tqt": ("tqt", SYMMETRIC, [channels(-1, 2)], []),
     "pact": ("pact", AFFINE, [channels(1, 2), channels(-2, -1)], []),
     "dsq": ("dsq", AFFINE, [channels(0.1, 0.5), channels(1, 2), channels(-2, -1)], []),
+    "pareto": ("pareto", fq.Scheme(fq.IntFormat(-1, 1), fq.per_channel(1)), [channels(1, 2)], []),
     "dsq_symmetric": ("dsq", SYMMETRIC, [torch.tensor(0.2), channels(1, 2), None], []),
 }
 LAYOUTS = {
@@ -45,7 +46,7 @@ each_dense_layout = pytest.mark.parametrize("layout", ["contiguous", "channels_l
 
 def leaves(case, x):
     name, _, parameters, _ = CASES[case]
-    if name in ("lsq", "dsq", "tqt", "pact"):
+    if name in ("lsq", "dsq", "tqt", "pact", "pareto"):
         parameters = [p if p is None else p.clone().requires_grad_() for p in parameters]
     return [x.detach().requires_grad_(), *parameters]
 
@@ -79,6 +80,22 @@ def test_opcheck(case, dtype, layout):
 def test_opcheck_of_dynamic_qparams(groups):
     arguments = torch.randn(SHAPE, dtype=torch.bfloat16), fq.Scheme(fq.qint4, groups).encode()
     torch.library.opcheck(ops.dynamic_qparams.default, arguments)
+
+
+@each_dtype
+@each_dense_layout
+def test_opcheck_of_rounding_rotation_and_unclipped_ops(dtype, layout):
+    x = LAYOUTS[layout](torch.randn(SHAPE, dtype=dtype)).requires_grad_()
+    v, scale, zero_point = (
+        t.requires_grad_() for t in (torch.randn(SHAPE), channels(0.1, 0.3), channels(4, 4))
+    )
+    for op, *arguments in (
+        (ops.learned_round, x, v, scale, zero_point, AFFINE.encode(), 1),
+        (ops.ada_round_penalty, x, 3.0),
+        (ops.hadamard, x, torch.tensor([1.0, -1, -1, 1]), 4, 1, False),
+        (ops.unclipped_fake_quant, x, SYMMETRIC.encode()),
+    ):
+        torch.library.opcheck(op.default, tuple(arguments))
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,6 @@
 import re
 from pathlib import Path
 
-import gguf
 import tiny_llama
 import torch
 
@@ -13,10 +12,6 @@ def run_page(name, **names):
     return names
 
 
-def types_in(path):
-    return {tensor.tensor_type.name for tensor in gguf.GGUFReader(path).tensors}
-
-
 def test_the_code_in_the_manual_runs():
     names = run_page("docs/pytorch.md")
     assert names["weight"].grad.any() and names["step"].grad.any()
@@ -26,6 +21,6 @@ def test_the_code_in_the_manual_runs():
 def test_the_language_model_examples_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     run_page("README.md", model=tiny_llama.load(tiny_llama.save("tiny")), train=tiny_llama.train)
-    assert types_in("model.gguf") == {"F32", "Q8_0", "Q4_0"}
+    assert tiny_llama.types_in("model.gguf") == {"F32", "Q8_0", "Q4_0"}
     run_page("docs/language-models.md", batches=torch.randint(600, (1, 1, 8)))
-    assert types_in("model.gguf") == {"F32", "Q8_0", "Q4_K", "Q5_0"}
+    assert tiny_llama.types_in("model.gguf") == {"F32", "Q8_0", "Q4_K", "Q5_0"}

@@ -17,6 +17,8 @@ KINDS = {
     "tqt": (fq.TqtQuantizer, "int4"),
     "pact": (fq.PactQuantizer, "int4 column"),
     "dsq": (fq.DsqQuantizer, "uint4"),
+    "pareto": (fq.ParetoQuantizer, "int2 channel"),
+    "bitnet": (fq.BitNetQuantizer, "bitnet"),
 }
 each_kind = pytest.mark.parametrize("kind", KINDS)
 

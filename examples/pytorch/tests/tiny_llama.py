@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import gguf
 import torch
 from fakequant_torch.deploy._vocabulary import LLAMA_3_WORDS
 from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, processors, trainers
@@ -56,6 +57,10 @@ def save(folder, splitter="smollm", **settings):
 
 def load(folder, **settings):
     return LlamaForCausalLM.from_pretrained(folder, **settings)
+
+
+def types_in(path):
+    return {tensor.tensor_type.name for tensor in gguf.GGUFReader(path).tensors}
 
 
 def train(model, steps=2):

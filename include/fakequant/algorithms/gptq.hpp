@@ -16,7 +16,8 @@ namespace fakequant {
 
 struct GptqSettings {
   /// Whether the columns with the largest inputs are rounded first, while most others can still
-  /// make up for them. Each column keeps its own group.
+  /// make up for them. Each column keeps its own group. Where it searches for the scales of groups
+  /// along the rows, it takes one whole group after another.
   bool act_order = true;
 
   /// The share of its own mean square that is added to each input's. It weakens the correlations,
@@ -54,10 +55,19 @@ FAKEQUANT_BOUNDARY void gptq_op(const Layout& w, const Scheme* scheme, const Inp
   if (const std::int64_t odd = call.ranges().non_finite; odd > 0)
     fail(kOp, {"w must be finite, but ", odd, " of its values are NaN or infinite"});
 
-  const Gptq<T> gptq(kOp, moments, settings, options.executor);
-  if (scheme != nullptr) search_op<T>(kOp, w, own, {gptq.importance()}, q, options);
-  if (call.empty()) return;
-  gptq.round(w, call.block(), q, y);
+  if (call.empty()) {
+    if (scheme != nullptr) search_op<T>(kOp, w, own, {}, q, options);
+    return;
+  }
+  Gptq<T> gptq(kOp, moments, settings, w.shape, call.block(), scheme, options.executor);
+  if (gptq.has_spans()) {
+    Fitted fitted = call.fit(own);
+    gptq.search_and_round(w, own, fitted, y);
+    deliver(call, own, fitted, {}, &q);
+  } else {
+    if (scheme != nullptr) search_op<T>(kOp, w, own, {gptq.importance()}, q, options);
+    gptq.round(w, q, y);
+  }
   // The levels were chosen in float.
   if (sizeof(T) != sizeof(float)) fake_quant_op<T>(y, q, y, nullptr, options, kOp);
 }

@@ -15,9 +15,9 @@ from torch import Tensor, nn
 class LlamaCpp:
     """The programs in a folder, or else on the PATH."""
 
-    def __init__(self, folder: str | None) -> None:
+    def __init__(self, folder: str | None, *others: str) -> None:
         self.programs = {}
-        for name in ("perplexity", "quantize"):
+        for name in ("perplexity", "quantize", *others):
             program = shutil.which(f"llama-{name}", path=folder)
             if program is None:
                 raise ValueError(
@@ -33,30 +33,41 @@ class LlamaCpp:
             raise ValueError(f"llama-{name} failed, after this:\n{result.stderr[-2000:]}")
         return result.stdout + result.stderr
 
-    def perplexity(self, model: Path, text: Path, windows: Tensor) -> float:
-        """On as many windows of the text, of the same length, each in one batch."""
+    def quantize(self, source: Path, to: Path, kind: str, embedding: str, *flags: object) -> None:
+        ends = "--token-embedding-type", embedding, "--output-tensor-type", embedding
+        self.run("quantize", "--pure", *ends, *flags, source, to, kind)
+
+    def read(self, name: str, model: Path, text: Path, windows: Tensor, *flags: object) -> str:
+        """Runs a program on as many windows of the text, of the same length, each in one batch."""
         count, length = windows.shape
         sizes = "-c", length, "-b", length, "-ub", length, "--chunks", count
-        log = self.run(
-            "perplexity",
-            "-m",
-            model,
-            "-f",
-            text,
-            "--no-escape",
-            *sizes,
-            "-t",
-            torch.get_num_threads(),
-        )
-        found = re.search(r"Final estimate: PPL = ([0-9.]+)", log)
-        if found is None:
-            raise ValueError(f"llama-perplexity gave no result, after this:\n{log[-2000:]}")
-        return float(found[1])
+        threads = "-t", torch.get_num_threads()
+        return self.run(name, "-m", model, "-f", text, "--no-escape", *sizes, *threads, *flags)
+
+    def perplexity(self, model: Path, text: Path, windows: Tensor) -> float:
+        return _number_after("Final estimate: PPL =", self.read("perplexity", model, text, windows))
+
+    def save_logits(self, model: Path, text: Path, windows: Tensor, logits: Path) -> None:
+        self.read("perplexity", model, text, windows, "--kl-divergence-base", logits)
+
+    def divergence(self, model: Path, text: Path, windows: Tensor, logits: Path) -> float:
+        """The mean KL divergence from the logits that were saved."""
+        flags = "--kl-divergence-base", logits, "--kl-divergence"
+        return _number_after("Mean +KLD:", self.read("perplexity", model, text, windows, *flags))
+
+
+def _number_after(label: str, log: str) -> float:
+    found = re.search(f"{label} +(-?[0-9.]+)", log)
+    if found is None:
+        raise ValueError(f"llama-perplexity gave no result, after this:\n{log[-2000:]}")
+    return float(found[1])
 
 
 def windows_of(tokens: list[int], length: int, start: int | None) -> Tensor:
     """Whole windows. If the tokenizer has a start token, that replaces the first of each."""
-    windows = torch.tensor(tokens[: len(tokens) - len(tokens) % length]).reshape(-1, length)
+    windows = torch.tensor(tokens[: len(tokens) - len(tokens) % length], dtype=torch.int64).reshape(
+        -1, length
+    )
     if start is not None:
         windows[:, 0] = start
     return windows

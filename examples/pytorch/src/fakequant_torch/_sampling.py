@@ -6,8 +6,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.utils import parametrize
 from tqdm import tqdm
 from transformers.cache_utils import Cache, DynamicLayer
+
+from ._blocks import check_length, frozen
 
 _BATCH = 64
 
@@ -32,7 +35,6 @@ class _Layer(DynamicLayer):
         return self.keys, self.values
 
 
-@torch.no_grad()
 def sample_windows(
     model: Any, count: int, length: int, seed: int = 0, start: int | None = None
 ) -> Tensor:
@@ -40,6 +42,9 @@ def sample_windows(
 
     `start` is the token that the model's texts begin with, if it has one.
     """
+    if count < 0 or length < 2:
+        raise ValueError(f"cannot write {count} windows of {length} tokens")
+    check_length(model, length)
     generator = torch.Generator().manual_seed(seed)
     windows = torch.randint(model.config.vocab_size, (count, length), generator=generator)
     given = 1 if start is None else 2
@@ -47,11 +52,14 @@ def sample_windows(
         windows[:, 0] = start
     ends = model.config.eos_token_id
     batches = windows.tensor_split(-(-count // _BATCH)) if count else ()
-    with tqdm(total=count * (length - 1), desc="Writing text", unit="token") as bar:
+    bar = tqdm(total=count * (length - 1), desc="Writing text", unit="token")
+    with bar, frozen(model), torch.no_grad(), parametrize.cached():
         for batch in batches:
             cache = Cache(layers=[_Layer(length) for _ in range(model.config.num_hidden_layers)])
             for i in range(1, length):
                 logits = model(batch[:, i - 1 : i], past_key_values=cache).logits[:, 0].float()
+                if logits.isnan().any():
+                    raise ValueError("the model's output is not finite")
                 logits[:, [] if ends is None else ends] = -torch.inf
                 sums = logits.softmax(-1).cumsum(-1)
                 draws = torch.rand(len(batch), 1, generator=generator) * sums[:, -1:]

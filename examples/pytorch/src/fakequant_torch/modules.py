@@ -73,7 +73,7 @@ class BitNetQuantizer(DynamicQuantizer):
 
 
 class FixedQuantizer(Quantizer):
-    """Keeps the buffers `scale` and `zero_point`: those that are given, or else those that fit x."""
+    """Keeps the buffers `scale` and `zero_point`: the given ones, or else those that fit x."""
 
     scale: Tensor
     zero_point: Tensor
