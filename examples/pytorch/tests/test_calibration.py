@@ -112,11 +112,12 @@ def test_each_method_beats_the_nearest_levels_on_other_text(
     assert model.lm_head.parametrizations.weight[0] is quantized_layers(model)[0].quantizer
 
 
-def test_another_architecture_is_calibrated(windows):
+def test_another_architecture_is_calibrated():
     sizes = {"n_embd": 64, "n_layer": 2, "n_head": 2, "bos_token_id": 0, "eos_token_id": 0}
     teacher = GPT2LMHeadModel(GPT2Config(vocab_size=608, initializer_range=0.1, **sizes)).eval()
     model = copy.deepcopy(teacher)
     fq.prepare(model, {"*": "int3 group:32"})
+    windows = sample_windows(teacher, 40, 32)
     nearest = mean_divergence(model, teacher, windows[32:])
     calibrate(model, windows[:32])
     assert distil(model, teacher, windows[:32], windows[32:])[1] < 0.7 * nearest

@@ -12,7 +12,7 @@ from ._blocks import check_windows, frozen, logits_of, quantized_layers, swapped
 from .functional import QParams, bits_per_weight
 from .modules import FixedQuantizer
 from .rounding import as_stored, has_free_scales
-from .scheme import Symmetry
+from .scheme import IntFormat, Symmetry
 
 _CHECKS = 4
 
@@ -25,22 +25,26 @@ class _Rescaled(nn.Module):
         self.fixed = fixed
         self.logarithm = nn.Parameter(torch.zeros_like(fixed.scale))
 
-    def scale(self) -> Tensor:
-        scheme, first = self.fixed.scheme, QParams(self.fixed.scale, self.fixed.zero_point)
-        return as_stored(scheme, first.scale * self.logarithm.exp(), first.zero_point).scale
+    def qparams(self) -> QParams:
+        """An offset moves so that the middle of the range stays where it is."""
+        scheme, first, shift = self.fixed.scheme, self.fixed.scale, self.fixed.zero_point
+        scale = first * self.logarithm.exp()
+        if scheme.symmetry is Symmetry.offset and isinstance(scheme.format, IntFormat):
+            shift = shift + (first - scale) * ((scheme.format.qmin + scheme.format.qmax) / 2)
+        return as_stored(scheme, scale, shift)
 
     def forward(self, weight: Tensor) -> Tensor:
-        fixed = self.fixed
-        growth = self._spread(self.scale() / fixed.scale.where(fixed.scale != 0, 1), weight)
+        fixed, (scale, shift) = self.fixed, self.qparams()
+        growth = scale / fixed.scale.where(fixed.scale != 0, 1)
+        scaled = weight * self._spread(growth, weight)
         if fixed.scheme.symmetry is not Symmetry.offset:
-            return weight * growth
-        offset = self._spread(fixed.zero_point, weight)
-        return torch.addcmul(offset, weight - offset, growth)
+            return scaled
+        return scaled + self._spread(shift - fixed.zero_point * growth, weight)
 
     @torch.no_grad()
     def commit(self, weight: Tensor) -> None:
         moved = self(weight)
-        self.fixed.scale.copy_(self.scale())
+        self.fixed.scale, self.fixed.zero_point = self.qparams()
         weight.copy_(self.fixed(moved))
 
     def _spread(self, values: Tensor, weight: Tensor) -> Tensor:

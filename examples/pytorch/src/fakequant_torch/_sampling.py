@@ -57,7 +57,7 @@ def sample_windows(
         for batch in batches:
             cache = Cache(layers=[_Layer(length) for _ in range(model.config.num_hidden_layers)])
             for i in range(1, length):
-                logits = model(batch[:, i - 1 : i], past_key_values=cache).logits[:, 0].float()
+                logits = model(batch[:, i - 1 : i], cache=cache).logits[:, 0].float()
                 if logits.isnan().any():
                     raise ValueError("the model's output is not finite")
                 logits[:, [] if ends is None else ends] = -torch.inf
