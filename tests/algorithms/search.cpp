@@ -45,29 +45,29 @@ std::size_t count_worse(const Values& got, const Values& bound, double tolerance
   return worse;
 }
 
-const char* const kSchemes[] = {"gguf:q4_0",
-                                "gguf:q4_1",
-                                "gguf:q8_0",
-                                "gguf:tq2_0",
-                                "gguf:q2_k",
-                                "gguf:q3_k",
-                                "gguf:q4_k",
-                                "gguf:iq4_nl",
-                                "gguf:iq4_xs",
-                                "mxfp4",
-                                "mxint8",
-                                "nvfp4",
-                                "nvfp4:transformer_engine block:4x16",
-                                "bitnet:half",
-                                "uint3 group:24",
-                                "uint2 offset tensor",
-                                "int3 column floor pytorch",
-                                "int4 per_group(0, 4) power_of_two",
-                                "uint4 channel tensorflow half_up",
-                                "int2 block:5x300 scale_type e4m3",
-                                "nf4 group:64 least_scale 0",
-                                "int12 group:32",
-                                "e4m3fn token scale_type bfloat16"};
+const char* const kSearchedSchemes[] = {"gguf:q4_0",
+                                        "gguf:q4_1",
+                                        "gguf:q8_0",
+                                        "gguf:tq2_0",
+                                        "gguf:q2_k",
+                                        "gguf:q3_k",
+                                        "gguf:q4_k",
+                                        "gguf:iq4_nl",
+                                        "gguf:iq4_xs",
+                                        "mxfp4",
+                                        "mxint8",
+                                        "nvfp4",
+                                        "nvfp4:transformer_engine block:4x16",
+                                        "bitnet:half",
+                                        "uint3 group:24",
+                                        "uint2 offset tensor",
+                                        "int3 column floor pytorch",
+                                        "int4 per_group(0, 4) power_of_two",
+                                        "uint4 channel tensorflow half_up",
+                                        "int2 block:5x300 scale_type e4m3",
+                                        "nf4 group:64 least_scale 0",
+                                        "int12 group:32",
+                                        "e4m3fn token scale_type bfloat16"};
 
 TEST_CASE("a search is nowhere worse than the plain fit, and its parameters can be stored") {
   Rows x = random_rows(7, 512);
@@ -79,7 +79,7 @@ TEST_CASE("a search is nowhere worse than the plain fit, and its parameters can 
   x(5, 70) = -kInf;
   Floats importance = spread_importance(512);
   std::fill_n(importance.begin() + 64, 32, 0.0F);
-  for (const char* text : kSchemes) {
+  for (const char* text : kSearchedSchemes) {
     INFO(text);
     const Scheme scheme = parse_scheme(text);
     const QParams q = search_qparams(view_of(x), scheme, {importance});
@@ -187,7 +187,7 @@ TEST_CASE("only the ratios of importances matter, and they may span several axes
 }
 
 TEST_CASE("a search takes the ends of float, and tensors with one element or none") {
-  for (const char* text : kSchemes) {
+  for (const char* text : kSearchedSchemes) {
     INFO(text);
     const Scheme scheme = parse_scheme(text);
     for (const float size : {3e38F, 1e-41F}) {

@@ -19,10 +19,6 @@ mq::ObserverArgs arguments_of(const Case& c) {
   return args;
 }
 
-Floats at_step(const Case& c, const char* name, std::int64_t step) {
-  return c.array<float>(name).step(step).values;
-}
-
 /// Each dx is a single term, so it is within 1e-5 of itself, and 0 exactly where MQBench's is.
 template <class Got>
 void check_soft_gradient(const Got& got, const Floats& want) {

@@ -11,7 +11,7 @@ using pt::QScheme;
 
 namespace {
 
-pt::ObserverArgs arguments_of(const Case& c) {
+pt::ObserverArgs observer_arguments_of(const Case& c) {
   pt::ObserverArgs args;
   if (c.has("dtype")) args.dtype = dtype_named(c.text("dtype"));
   if (c.has("qscheme")) args.qscheme = qscheme_named(c.text("qscheme"));
@@ -25,10 +25,6 @@ pt::ObserverArgs arguments_of(const Case& c) {
 }
 
 bool is_per_channel(const Case& c) { return c.array<float>("min_val").values.size() > 1; }
-
-Floats at_step(const Case& c, const char* name, std::int64_t step) {
-  return c.array<float>(name).step(step).values;
-}
 
 /// Trains as the record did. Before each step the module is replaced by a fresh one with its state.
 template <class Module>
@@ -65,9 +61,9 @@ template <class PerTensor, class PerChannel>
 void replay_observers(const char* op) {
   for (const Case& c : cases("pytorch_modules", op)) {
     if (is_per_channel(c)) {
-      replay(c, pt::FakeQuantize<PerChannel>(arguments_of(c)));
+      replay(c, pt::FakeQuantize<PerChannel>(observer_arguments_of(c)));
     } else {
-      replay(c, pt::FakeQuantize<PerTensor>(arguments_of(c)));
+      replay(c, pt::FakeQuantize<PerTensor>(observer_arguments_of(c)));
     }
   }
 }
@@ -107,7 +103,7 @@ TEST_CASE("pytorch: the presets are PyTorch's") {
 TEST_CASE("pytorch: the fused module and the fused op train as PyTorch's do") {
   for_each_instruction_set([] {
     for (const Case& c : cases("pytorch_modules", "fused")) {
-      const pt::ObserverArgs args = arguments_of(c);
+      const pt::ObserverArgs args = observer_arguments_of(c);
       replay(c, pt::FusedMovingAvgObsFakeQuantize(args));
 
       INFO(c.label());

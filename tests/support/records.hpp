@@ -66,6 +66,10 @@ struct Case {
   const Array<double>& stored(const std::string& name) const;
 };
 
+inline std::vector<float> at_step(const Case& c, const char* name, std::int64_t step) {
+  return c.array<float>(name).step(step).values;
+}
+
 /// The cases of `op` in the record of `peer`, of which there must be some. Records are read from
 /// tests/peers/records, or from the folder that the variable FAKEQUANT_RECORDS names.
 std::vector<Case> cases(const std::string& peer, const std::string& op);
