@@ -72,6 +72,21 @@ def test_later_rows_make_up_for_earlier_ones(text):
     assert (dy @ (y - weight)).square().sum() < 0.6 * (dy @ (alone - weight)).square().sum()
 
 
+def test_a_correction_is_the_ridge_fit_to_the_old_outputs():
+    weight, x, owed = torch.randn(3, 8), torch.randn(4000, 8), torch.randn(4000, 3)
+    dy, divisors = torch.randn(4000, 3), torch.rand(8) + 0.5
+    curvature = Curvature(weight)
+    for part in zip(x.split(1500), dy.split(1500)):
+        curvature.accumulate(*part)
+    curvature.divide_inputs(divisors)
+    old, counts = x / divisors, (dy.norm(dim=1) / x.norm(dim=1))[:, None]
+    new = old + 0.1 * old.roll(1, 1)
+    moments = old.T @ (old * counts)
+    ridge = torch.diag(1.2 * moments.diagonal() + 0.01 * moments.diagonal().mean())
+    change = ((old - new) @ weight.T + owed).T @ (new * counts) @ (moments + ridge).inverse()
+    assert_close(curvature.corrected(weight, new, owed) - weight, change, atol=2e-4, rtol=0)
+
+
 def test_balancing_changes_the_weights_and_not_the_output(teacher, windows):
     model = prepared(teacher)
     block = model.model.layers[0]

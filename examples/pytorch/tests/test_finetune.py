@@ -4,6 +4,7 @@ import re
 
 import finetune
 import pytest
+import round_gpt2
 import torch
 from tokenizers.pre_tokenizers import ByteLevel
 from transformers import GPT2Config, GPT2LMHeadModel, GPT2Tokenizer
@@ -11,8 +12,8 @@ from transformers import GPT2Config, GPT2LMHeadModel, GPT2Tokenizer
 TEXT = "Déjà vu: the quick brown fox\njumps over the lazy dog.\n"
 
 
-def tiny_model():
-    sizes = dict(vocab_size=257, n_positions=32, n_embd=64, n_layer=2, n_head=2)
+def tiny_model(positions=32):
+    sizes = dict(vocab_size=257, n_positions=positions, n_embd=64, n_layer=2, n_head=2)
     return GPT2LMHeadModel(GPT2Config(**sizes, bos_token_id=256, eos_token_id=256)).eval()
 
 
@@ -36,6 +37,19 @@ def test_training_tracks_torchao_and_lowers_perplexity(run, capsys):
     assert ours == theirs != in_float
     before, *after = map(float, re.findall(r"^  \S.* (\d+\.\d\d)$", output, re.MULTILINE))
     assert len(after) == 4 and max(after) < before / 2
+
+
+@pytest.mark.usefixtures("run")
+def test_the_rounding_script_scores_each_method(tmp_path, capsys):
+    tiny_model(positions=512).save_pretrained(tmp_path)
+    arguments = [str(tmp_path / "text"), "--model", str(tmp_path), "--scheme", "int2 channel"]
+    (tmp_path / "text").write_text(TEXT * 200, "utf-8")
+    round_gpt2.main(arguments)
+    nearest, gptq = map(float, capsys.readouterr().out.split()[1::2])
+    assert gptq < nearest / 2
+    (tmp_path / "text").write_text(TEXT, "utf-8")
+    with pytest.raises(SystemExit, match="needs 8192"):
+        round_gpt2.main(arguments)
 
 
 def test_perplexity_is_that_of_the_original_model():

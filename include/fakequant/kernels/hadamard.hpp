@@ -28,6 +28,9 @@ struct HadamardLoop {
     constexpr bool kFloat = std::is_same_v<T, float>;
     using Batch = std::conditional_t<kFloat, typename Isa::template Lanes<T, kBatch>, One<T>>;
     using V = std::conditional_t<kFloat, typename Isa::template Lanes<T, 16>, One<T>>;
+    if constexpr (Batch::kWidth == kBatch && !std::is_same_v<Isa, ScalarIsa>) {
+      if (tile.spacing == 1 && in_registers<Batch, 16>(tile, x, y, count)) return;
+    }
     const std::int64_t period = std::max<std::int64_t>(tile.block, kBatch);
     const std::int64_t in_lanes = tile.spacing == 1 ? tile.block : 1;
     const std::int64_t first = std::max<std::int64_t>(tile.spacing, Batch::kWidth);
@@ -44,6 +47,39 @@ struct HadamardLoop {
   }
 
  private:
+  /// The usual sizes, from `Size` to 128, in one pass. It returns whether the tile has one of them.
+  template <class V, int Size, class T>
+  FAKEQUANT_FORMULA static bool in_registers(const HadamardTile<T>& tile, const T* x, T* y,
+                                             std::int64_t count) noexcept {
+    if (tile.block != Size) {
+      if constexpr (Size < 4 * kBatch) return in_registers<V, 2 * Size>(tile, x, y, count);
+      return false;
+    }
+    constexpr int kBatches = std::max(Size / kBatch, 1);
+    const T* before = tile.before;
+    const T* after = tile.after;
+    for (const T* end = x + count; x < end; x += kBatches * kBatch, y += kBatches * kBatch) {
+      V v[kBatches];
+      FAKEQUANT_UNROLLED
+      for (std::int64_t k = 0; k < kBatches; ++k) {
+        v[k] = mix_lanes<1>(V::load(x + k * kBatch) * V::load(before + k * kBatch), Size);
+        if (k % 2 == 1) mix_pair(v[k - 1], v[k]);
+      }
+      FAKEQUANT_UNROLLED
+      for (std::int64_t k = 0; k + 2 < kBatches; ++k) mix_pair(v[k], v[k + 2]);
+      FAKEQUANT_UNROLLED
+      for (std::int64_t k = 0; k < kBatches; ++k) put(v[k], y, k * kBatch, after);
+    }
+    return true;
+  }
+
+  template <class V>
+  FAKEQUANT_FORMULA static void mix_pair(V& a, V& b) noexcept {
+    const V difference = a - b;
+    a = a + b;
+    b = difference;
+  }
+
   template <class V, class T>
   FAKEQUANT_FORMULA static void put(const V& value, T* y, std::int64_t at,
                                     const T* after) noexcept {

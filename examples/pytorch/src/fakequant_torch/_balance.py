@@ -8,28 +8,21 @@ import torch
 from torch import Tensor, nn
 
 from ._curvature import Curvature, has_own_rows
+from ._llama import READERS, is_llama_block
 from ._prepare import Layer
-
-# The module that makes some channels, and the layers that read them.
-_CHANNELS = {
-    "mlp.up_proj": ("mlp.down_proj",),
-    "self_attn.v_proj": ("self_attn.o_proj",),
-    "input_layernorm": ("self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"),
-    "post_attention_layernorm": ("mlp.gate_proj", "mlp.up_proj"),
-}
 
 
 @torch.no_grad()
 def balance(block: nn.Module, layers: list[Layer], curvatures: Mapping[str, Curvature]) -> None:
     """Enlarges the columns whose errors cost most, and shrinks the channels that they read."""
-    if type(block).__name__ != "LlamaDecoderLayer":
+    if not is_llama_block(block):
         return
     if not all(
         each.quantizer and has_own_rows(each.quantizer.scheme, each.weight) for each in layers
     ):
         return
     weights = {layer.name: layer.weight for layer in layers}
-    for source, readers in _CHANNELS.items():
+    for source, readers in READERS.items():
         if not weights.keys() >= set(readers):
             continue
         makers = list(block.get_submodule(source).parameters())
@@ -41,11 +34,11 @@ def balance(block: nn.Module, layers: list[Layer], curvatures: Mapping[str, Curv
         factors = _factors([(weights[name], curvatures[name]) for name in readers], channel)
         for name in readers:
             weights[name] *= factors[channel]
-            curvatures[name].inputs.sums /= factors[channel].double().outer(factors[channel])
+            curvatures[name].divide_inputs(factors[channel])
         for parameter in makers:
             parameter /= factors.view(-1, *[1] * (parameter.dim() - 1))
         if source in curvatures:
-            curvatures[source].outputs.sums *= factors.double().outer(factors)
+            curvatures[source].divide_outputs(factors)
 
 
 def _factors(readers: list[tuple[Tensor, Curvature]], channel: Tensor) -> Tensor:

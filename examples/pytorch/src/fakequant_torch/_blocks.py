@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, Iterable, Iterator, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn.utils import parametrize
 
 from ._prepare import Layer, layers_of
+from .algorithms import search_qparams
 from .functional import QParams
 from .modules import FixedQuantizer, settled
 from .scheme import Scheme
@@ -54,6 +56,22 @@ def blocks_of(model: nn.Module, window: Tensor) -> list[Block]:
     return [Block(module, arguments[1:], keywords) for module, arguments, keywords, _ in calls]
 
 
+@torch.no_grad()
+def first_inputs(model: nn.Module, blocks: list[Block], windows: Tensor) -> Tensor:
+    """What the first block gets. The rest of the model is not run."""
+    inputs = []
+
+    def stop(_: nn.Module, arguments: tuple[Tensor, ...]) -> None:
+        inputs.append(arguments[0])
+        raise StopIteration
+
+    with blocks[0].module.register_forward_pre_hook(stop), parametrize.cached():
+        for window in windows:
+            with suppress(StopIteration):
+                logits_of(model, window)
+    return torch.cat(inputs)
+
+
 def quantized_layers(module: nn.Module) -> list[Layer]:
     return [layer for layer in layers_of(module) if layer.quantizer is not None]
 
@@ -74,6 +92,16 @@ def fix(model: nn.Module, layer: Layer, scheme: Scheme, y: Tensor, qparams: QPar
     for each in quantized_layers(model):
         if each.weight is layer.weight:
             set_quantizer(each, fixed)
+
+
+def search_the_rest(model: nn.Module, but: Iterable[Block] = ()) -> None:
+    """Rounds each weight that is not rounded yet under searched scales, but for those of blocks."""
+    skipped = {id(weight) for block in but for weight in block.module.parameters()}
+    for layer in quantized_layers(model):
+        if id(layer.weight) not in skipped and not isinstance(layer.quantizer, FixedQuantizer):
+            skipped.add(id(layer.weight))
+            scheme = scheme_of(layer)
+            fix(model, layer, scheme, layer.weight, search_qparams(layer.weight, scheme))
 
 
 @contextmanager

@@ -13,8 +13,6 @@ from .algorithms import InputMoments, gptq
 from .functional import QParams
 from .scheme import Scheme
 
-_SHRINKAGE = 0.4  # of G, as `gptq` shrinks H
-_DAMPING = 0.01
 _ROW_BLOCKS = 12
 
 
@@ -35,36 +33,66 @@ def has_own_rows(scheme: Scheme, weight: Tensor) -> bool:
 
 
 class Curvature:
-    """H and G of one layer. A token counts as the root of its share of the cost, since a few tokens
-    would otherwise outweigh all the rest."""
+    """H and G of one layer, and the inputs that they came from. A token counts as the root of its
+    share of the cost, since a few tokens would otherwise outweigh all the rest."""
 
     def __init__(self, weight: Tensor) -> None:
         self.outputs, self.inputs = map(InputMoments, weight.shape)
+        self._batches: list[tuple[Tensor, Tensor]] = []  # inputs, and what each token counts
+        self._divisors = torch.ones(weight.shape[1])
 
     def accumulate(self, x: Tensor, dy: Tensor) -> None:
         x_size, dy_size = (each.norm(dim=-1, keepdim=True).clamp(min=1e-18) for each in (x, dy))
-        ratio = (dy_size / x_size).sqrt()
-        self.inputs.accumulate(x * ratio)
-        self.outputs.accumulate(dy / ratio)
+        counts = dy_size / x_size
+        self.inputs.accumulate(x * counts.sqrt())
+        self.outputs.accumulate(dy / counts.sqrt())
+        self._batches.append((x.bfloat16(), counts))
+
+    def divide_inputs(self, divisors: Tensor) -> None:
+        self.inputs.sums /= divisors.double().outer(divisors)
+        self._divisors *= divisors
+
+    def divide_outputs(self, divisors: Tensor) -> None:
+        self.outputs.sums *= divisors.double().outer(divisors)
+
+    def corrected(self, weight: Tensor, x: Tensor, owed: Tensor | None = None) -> Tensor:
+        """The weight that best gives the old outputs, plus what is `owed`, from the inputs x."""
+        if len(x) != self.inputs.tokens:
+            return weight
+        sums, first = torch.zeros_like(weight), 0
+        for old, counts in self._batches:
+            tokens = slice(first, first := first + len(old))
+            drift, counted = old / self._divisors - x[tokens], x[tokens] * counts
+            sums += torch.linalg.multi_dot([weight, drift.T, counted])
+            if owed is not None:
+                sums.addmm_(owed[tokens].T, counted)
+        return (
+            weight + torch.cholesky_solve(sums.T.double(), self._factor(self.inputs.sums)).T.float()
+        )
 
     def round(self, weight: Tensor, scheme: Scheme) -> tuple[Tensor, QParams]:
         """Runs GPTQ on blocks of rows in turn. The later rows make up for the earlier ones."""
         if not has_own_rows(scheme, weight):
-            return gptq(weight, scheme, self.inputs)
-        moments = self.outputs.sums + torch.diag(_raised(self.outputs.sums.diagonal()))
-        order = moments.diagonal().argsort(stable=True)
-        factor = torch.linalg.cholesky(moments[order][:, order])
+            return gptq(weight, scheme, self.inputs, shrinkage=self._shrinkage())
+        order = self.outputs.importance().argsort(stable=True)
+        factor = self._factor(self.outputs.sums[order][:, order])
         rest, size = weight[order].double(), -(-len(weight) // _ROW_BLOCKS)
         sums, parts = torch.zeros_like(rest), []
         for first in reversed(range(0, len(weight), size)):
             rows = slice(first, first + size)
             move = torch.linalg.solve_triangular(factor[rows, rows].T, sums[rows], upper=True)
-            y, qparams = gptq((rest[rows] + move).float(), scheme, self.inputs)
+            moved = (rest[rows] + move).float()
+            y, qparams = gptq(moved, scheme, self.inputs, shrinkage=self._shrinkage())
             sums[:first] += factor[rows, :first].T @ (rest[rows] - y)
             parts.append((y, *qparams))
         y, *found = (torch.cat(each[::-1])[order.argsort()] for each in zip(*parts))
         return y, QParams(*found)
 
+    def _shrinkage(self) -> float:
+        return 0.1 + 2000 / max(int(self.inputs.tokens), 2000)
 
-def _raised(squares: Tensor) -> Tensor:
-    return _SHRINKAGE * squares + _DAMPING * squares.mean() + 1e-100
+    def _factor(self, sums: Tensor) -> Tensor:
+        """Cholesky's. Gradients and drifts are noisier than inputs, and get twice the shrinkage."""
+        squares = sums.diagonal()
+        added = 2 * self._shrinkage() * squares + 0.01 * squares.mean() + 1e-100
+        return torch.linalg.cholesky(sums + added.diag())

@@ -14,7 +14,7 @@ from .modules import FixedQuantizer
 from .rounding import as_stored, has_free_scales
 from .scheme import IntFormat, Symmetry
 
-_CHECKS = 4
+_CHECKS = 2
 
 
 class _Rescaled(nn.Module):
@@ -70,7 +70,7 @@ def mean_divergence(model: nn.Module, teacher: nn.Module, windows: Tensor) -> fl
 
 
 def distil(
-    model: Any, teacher: nn.Module, windows: Tensor, held_out: Tensor, learning_rate: float = 1e-3
+    model: Any, teacher: nn.Module, windows: Tensor, held_out: Tensor, learning_rate: float = 5e-4
 ) -> tuple[float, float]:
     """Trains a calibrated model's scales, norms and biases toward the teacher, a window a step.
 
@@ -119,6 +119,7 @@ def distil(
                     if now < least:
                         least, best = now, [each.detach().clone() for each in parameters]
         finally:
+            optimizer.zero_grad()
             for each, values in zip(parameters, best):
                 each.detach().copy_(values)
             for key, weight in {id(layer.weight): layer.weight for layer in layers}.items():

@@ -19,6 +19,7 @@ from .deploy.gguf import Gguf
 
 MOST_WINDOWS = 4096
 _HELD_OUT = 4
+_MOST_STEPS = 24  # of distilling, which has little left to gain
 
 
 class Text(NamedTuple):
@@ -102,7 +103,7 @@ def run(arguments: Namespace, scratch: Path) -> None:
 
     windows, held_out = choose_windows(in_float, given, start_token(vocabulary), arguments)
     calibrate(model, windows)
-    before, after = distil(model, in_float, windows, held_out)
+    before, after = distil(model, in_float, windows[:_MOST_STEPS], held_out)
     print(
         f"Mean KL divergence from the float model, on {len(held_out)} held-out windows: "
         f"{before:.4f} after GPTQ, and {after:.4f} after distilling."

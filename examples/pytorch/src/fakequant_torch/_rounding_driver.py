@@ -5,14 +5,13 @@ from __future__ import annotations
 
 import copy
 import math
-from contextlib import suppress
 from typing import Callable, Iterator
 
 import torch
 from torch import Tensor, nn
 from tqdm import tqdm
 
-from ._blocks import Block, fix, logits_of, quantized_layers, scheme_of, swapped
+from ._blocks import Block, first_inputs, fix, quantized_layers, scheme_of, search_the_rest, swapped
 from ._prepare import Layer
 from .algorithms import search_qparams
 from .functional import ada_round_penalty
@@ -98,21 +97,6 @@ def _learn(
     quantizers.eval().load_state_dict(best[1])
 
 
-@torch.no_grad()
-def _first_inputs(model: nn.Module, block: Block, windows: Tensor) -> list[Tensor]:
-    inputs = []
-
-    def stop(_: nn.Module, arguments: tuple[Tensor, ...]) -> None:
-        inputs.append(arguments[0])
-        raise StopIteration
-
-    with block.module.register_forward_pre_hook(stop):
-        for window in windows:
-            with suppress(StopIteration):
-                logits_of(model, window)
-    return inputs
-
-
 def learn_rounding(
     model: nn.Module,
     blocks: list[Block],
@@ -122,7 +106,9 @@ def learn_rounding(
 ) -> None:
     """Rounds the layers of the blocks."""
     with swapped(quantized_layers(model), {}):
-        inputs = targets = _first_inputs(model, blocks[0], windows)
+        targets = list(first_inputs(model, blocks, windows).split(1))
+    search_the_rest(model, but=blocks)
+    inputs = list(first_inputs(model, blocks, windows).split(1))
     for block in tqdm(blocks, desc=method, unit="block"):
         layers = quantized_layers(block.module)
         with swapped(layers, {}), torch.no_grad():

@@ -6,17 +6,23 @@ from typing import Any
 
 from torch import Tensor
 
-from ._blocks import blocks_of, check_windows, fix, frozen, quantized_layers, scheme_of, swapped
-from ._distillation import distil
+from ._blocks import (
+    blocks_of,
+    check_windows,
+    frozen,
+    quantized_layers,
+    search_the_rest,
+    swapped,
+)
+from ._distillation import distil, mean_divergence
 from ._gptq_driver import run_gptq
 from ._prepare import Layer
 from ._rounding_driver import METHODS, learn_rounding
 from ._sampling import sample_windows
-from .algorithms import search_qparams
 from .modules import DynamicQuantizer
 from .scheme import Rounding
 
-__all__ = ["calibrate", "distil", "sample_windows"]
+__all__ = ["calibrate", "distil", "mean_divergence", "sample_windows"]
 
 
 def calibrate(model: Any, windows: Tensor, method: str = "gptq", steps: int | None = None) -> None:
@@ -35,10 +41,7 @@ def calibrate(model: Any, windows: Tensor, method: str = "gptq", steps: int | No
             run_gptq(model, blocks, windows)
         else:
             learn_rounding(model, blocks, windows, method, steps or METHODS[method][1])
-    for layer in layers:
-        if layer.module.parametrizations.weight[0] is layer.quantizer:
-            scheme = scheme_of(layer)
-            fix(model, layer, scheme, layer.weight, search_qparams(layer.weight, scheme))
+    search_the_rest(model)
 
 
 def _check(layers: list[Layer], method: str, steps: int | None) -> None:
