@@ -216,7 +216,7 @@ def test_the_command_refuses_bad_input_before_any_work(folder, tmp_path, monkeyp
     assert "must be a new file" in refusal(short)
     assert "--steps is only for fine-tuning" in refusal(new, "--steps", 3)
     assert "--windows is only for --no-finetune" in refusal(short, new, "--windows", 3)
-    assert "at most 4096" in refusal(new, "--windows", 4097)
+    assert "at most 1024" in refusal(new, "--windows", 1025)
     assert "short.txt is too short" in refusal(short, new, "--no-finetune")
     assert "is not in" in refusal(new, "--llama-cpp", tmp_path, "--score", short)
     assert list(tmp_path.iterdir()) == [short]

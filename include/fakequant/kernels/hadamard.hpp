@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "fakequant/core/overlap.hpp"
 #include "fakequant/kernels/operand.hpp"
 #include "fakequant/kernels/run.hpp"
 

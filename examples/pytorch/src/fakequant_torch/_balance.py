@@ -7,6 +7,7 @@ from typing import Mapping
 import torch
 from torch import Tensor, nn
 
+from ._blocks import scheme_of
 from ._curvature import Curvature, has_own_rows
 from ._llama import READERS, is_llama_block
 from ._prepare import Layer
@@ -15,11 +16,8 @@ from ._prepare import Layer
 @torch.no_grad()
 def balance(block: nn.Module, layers: list[Layer], curvatures: Mapping[str, Curvature]) -> None:
     """Enlarges the columns whose errors cost most, and shrinks the channels that they read."""
-    if not is_llama_block(block):
-        return
-    if not all(
-        each.quantizer and has_own_rows(each.quantizer.scheme, each.weight) for each in layers
-    ):
+    by_rows = all(has_own_rows(scheme_of(layer), layer.weight) for layer in layers)
+    if not (is_llama_block(block) and by_rows):
         return
     weights = {layer.name: layer.weight for layer in layers}
     for source, readers in READERS.items():

@@ -32,6 +32,12 @@ def has_own_rows(scheme: Scheme, weight: Tensor) -> bool:
     return scheme.granularity.grid_shape(weight.shape)[0] == len(weight)
 
 
+def _sizes(rows: Tensor) -> Tensor:
+    """Their lengths, kept well away from zero."""
+    lengths = rows.norm(dim=-1, keepdim=True)
+    return lengths.clamp(min=1e-4 * lengths.mean().item() + 1e-18)
+
+
 class Curvature:
     """H and G of one layer, and the inputs that they came from. A token counts as the root of its
     share of the cost, since a few tokens would otherwise outweigh all the rest."""
@@ -42,8 +48,7 @@ class Curvature:
         self._divisors = torch.ones(weight.shape[1])
 
     def accumulate(self, x: Tensor, dy: Tensor) -> None:
-        x_size, dy_size = (each.norm(dim=-1, keepdim=True).clamp(min=1e-18) for each in (x, dy))
-        counts = dy_size / x_size
+        counts = _sizes(dy) / _sizes(x)
         self.inputs.accumulate(x * counts.sqrt())
         self.outputs.accumulate(dy / counts.sqrt())
         self._batches.append((x.bfloat16(), counts))

@@ -38,10 +38,8 @@ def _ada_round(quantizers: nn.ModuleList, losses: Iterator[Tensor], steps: int) 
     for step, loss in enumerate(losses):
         progress = (step / steps - 0.2) / 0.8
         if progress >= 0:
-            loss = (
-                loss
-                + sum(ada_round_penalty(v, 20 - 18 * progress) for v in parameters) * 4 / weights
-            )
+            penalty = sum(ada_round_penalty(v, 20 - 18 * progress) for v in parameters)
+            loss = loss + 4 * penalty / weights
         loss.backward()
         optimizer.step()
         optimizer.zero_grad()
@@ -98,11 +96,7 @@ def _learn(
 
 
 def learn_rounding(
-    model: nn.Module,
-    blocks: list[Block],
-    windows: Tensor,
-    method: str,
-    steps: int,
+    model: nn.Module, blocks: list[Block], windows: Tensor, method: str, steps: int
 ) -> None:
     """Rounds the layers of the blocks."""
     with swapped(quantized_layers(model), {}):
@@ -116,13 +110,8 @@ def learn_rounding(
         learners = {id(layer.weight): _make(method, layer) for layer in layers}
         with swapped(layers, {**learners}):
             if layers:
-                _learn(
-                    block,
-                    nn.ModuleList(learners.values()),
-                    list(zip(inputs, targets)),
-                    method,
-                    steps,
-                )
+                pairs = list(zip(inputs, targets))
+                _learn(block, nn.ModuleList(learners.values()), pairs, method, steps)
             with torch.no_grad():
                 inputs = [block(x) for x in inputs]
         for layer in layers:
