@@ -38,7 +38,7 @@ class ScaleSearch {
         by_powers_(has_power_of_two_scales(scheme)) {
     using V = One<float>;
     plain_.store.use_tensor_scale(tensor_scale);
-    most_ = plain_.fit.limit(V(has_zero_point_ ? lowest_ : default_zero_point(scheme))).value;
+    most_ = plain_.fit.limit(has_zero_point_ ? V(lowest_) : V(default_zero_point(scheme))).value;
     if (by_powers_) most_ = power_below(V(most_)).value;
     least_ = scheme.signed_scales ? -most_ : 0;
   }

@@ -18,7 +18,7 @@ from .functional import parse_scheme
 
 # The flags that only one mode takes, with their defaults.
 _FINETUNING = {"steps": 64, "batch": 1, "learning_rate": 1e-4, "compare": False}
-_POST_TRAINING = {"windows": 128, "score": ()}
+_POST_TRAINING = {"windows": 96, "score": ()}
 
 
 def gguf_type(name: str) -> str:
