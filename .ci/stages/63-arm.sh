@@ -16,4 +16,5 @@ clang-tidy --quiet include/fakequant/simd/pack.hpp -- -x c++ -std=c++17 --target
 cmake -S . -B build/arm -G Ninja "${options[@]}"
 cmake --build build/arm -j "$(nproc)"
 cd build/arm
-ctest --output-on-failure --no-tests=error -j "$(nproc)" --label-exclude consumer
+# The comparison tool has no vector code of its own, and its tests take minutes under emulation.
+ctest --output-on-failure --no-tests=error -j "$(nproc)" --label-exclude consumer --exclude-regex '^bench$'

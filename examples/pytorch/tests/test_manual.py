@@ -24,3 +24,4 @@ def test_the_language_model_examples_run(tmp_path, monkeypatch):
     assert tiny_llama.types_in("model.gguf") == {"F32", "Q8_0", "Q4_0"}
     run_page("docs/language-models.md", batches=torch.randint(600, (1, 1, 8)))
     assert tiny_llama.types_in("model.gguf") == {"F32", "Q8_0", "Q4_K", "Q5_0"}
+    assert tiny_llama.types_in("calibrated.gguf") == {"F32", "Q8_0", "IQ4_NL"}
