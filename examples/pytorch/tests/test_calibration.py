@@ -66,7 +66,7 @@ def test_later_rows_make_up_for_earlier_ones(text):
     x, dy = torch.randn(500, 64), torch.randn(500, 4) @ torch.randn(4, 60)
     curvature = Curvature(weight)
     curvature.accumulate(x, dy)
-    y, qparams = curvature.round(weight, scheme)
+    y, qparams = curvature.round(curvature.corrected(weight, x), scheme)
     assert torch.equal(fq.fake_quant(y, scheme, *qparams), y)
     alone = fq.gptq(weight, scheme, curvature.inputs)[0]
     assert (dy @ (y - weight)).square().sum() < 0.6 * (dy @ (alone - weight)).square().sum()
@@ -81,10 +81,24 @@ def test_a_correction_is_the_ridge_fit_to_the_old_outputs():
     curvature.divide_inputs(divisors)
     old, counts = x / divisors, (dy.norm(dim=1) / x.norm(dim=1))[:, None]
     new = old + 0.1 * old.roll(1, 1)
-    moments = old.T @ (old * counts)
+    moments = new.T @ (new * counts)
     ridge = torch.diag(1.2 * moments.diagonal() + 0.01 * moments.diagonal().mean())
     change = ((old - new) @ weight.T + owed).T @ (new * counts) @ (moments + ridge).inverse()
     assert_close(curvature.corrected(weight, new, owed) - weight, change, atol=2e-4, rtol=0)
+
+
+@pytest.mark.parametrize("strays", ["input", "stream"])
+def test_one_token_that_goes_its_own_way_does_not_ruin_a_weight(strays):
+    weight, x, dy = torch.randn(32, 256), torch.randn(8000, 256), torch.randn(8000, 32)
+    new, owed = x.clone(), torch.zeros(8000, 32)
+    if strays == "input":
+        dy[7] *= 2000
+        new[7] = torch.randn(256)
+    else:
+        owed[7] = 1e5
+    curvature = Curvature(weight)
+    curvature.accumulate(x, dy)
+    assert (curvature.corrected(weight, new, owed) - weight).norm() < 0.01 * weight.norm()
 
 
 def test_balancing_changes_the_weights_and_not_the_output(teacher, windows):

@@ -46,7 +46,7 @@ def _factors(readers: list[tuple[Tensor, Curvature]], channel: Tensor) -> Tensor
     sums = torch.zeros(2, int(channel.max()) + 1, dtype=torch.float64)
     for weight, curvature in readers:
         squares = curvature.outputs.importance() @ weight.double().square()
-        inputs = curvature.inputs.importance()
+        inputs = curvature.squares
         sums.index_add_(1, channel, torch.stack([inputs / inputs.mean() * squares.mean(), squares]))
     cost, size = sums + 0.01 * sums.mean(1, keepdim=True)
     logarithms = (cost / size).log() / 6

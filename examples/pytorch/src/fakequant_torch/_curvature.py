@@ -14,6 +14,7 @@ from .functional import QParams
 from .scheme import Scheme
 
 _ROW_BLOCKS = 12
+_MOST_MEDIANS = 16
 
 
 def fisher_probe(logits: Tensor, generator: torch.Generator) -> Tensor:
@@ -38,42 +39,49 @@ def _sizes(rows: Tensor) -> Tensor:
     return lengths.clamp(min=1e-4 * lengths.mean().item() + 1e-18)
 
 
+def _tamed(errors: Tensor, counts: Tensor) -> Tensor:
+    """Shortens the few rows that are far longer than most. The cost of so large an error is not its
+    square, and no small change of a weight can mend it."""
+    lengths = errors.norm(dim=-1, keepdim=True) * counts.sqrt()
+    return errors * (_MOST_MEDIANS * lengths.median() / lengths).nan_to_num(1).clamp(max=1)
+
+
 class Curvature:
-    """H and G of one layer, and the inputs that they came from. A token counts as the root of its
-    share of the cost, since a few tokens would otherwise outweigh all the rest."""
+    """G of one layer, from the float model, and then H, from the inputs that the layer really gets.
+    A token counts as the root of its share of the cost, since a few tokens would otherwise outweigh
+    all the rest."""
 
     def __init__(self, weight: Tensor) -> None:
         self.outputs, self.inputs = map(InputMoments, weight.shape)
-        self._batches: list[tuple[Tensor, Tensor]] = []  # inputs, and what each token counts
+        self.squares = torch.zeros(weight.shape[1], dtype=torch.float64)  # of the float inputs
+        self._batches: list[tuple[Tensor, Tensor]] = []  # those inputs, and what each token counts
         self._divisors = torch.ones(weight.shape[1])
 
     def accumulate(self, x: Tensor, dy: Tensor) -> None:
         counts = _sizes(dy) / _sizes(x)
-        self.inputs.accumulate(x * counts.sqrt())
+        self.squares += counts[:, 0] @ x.square()
         self.outputs.accumulate(dy / counts.sqrt())
         self._batches.append((x.bfloat16(), counts))
 
     def divide_inputs(self, divisors: Tensor) -> None:
-        self.inputs.sums /= divisors.double().outer(divisors)
         self._divisors *= divisors
 
     def divide_outputs(self, divisors: Tensor) -> None:
         self.outputs.sums *= divisors.double().outer(divisors)
 
     def corrected(self, weight: Tensor, x: Tensor, owed: Tensor | None = None) -> Tensor:
-        """The weight that best gives the old outputs, plus what is `owed`, from the inputs x."""
-        if len(x) != self.inputs.tokens:
-            return weight
+        """Takes H from the inputs x. It returns the weight that best gives the old outputs from
+        them, plus what is `owed`."""
+        are_paired = len(x) == self.outputs.tokens
         sums, first = torch.zeros_like(weight), 0
-        for old, counts in self._batches:
-            tokens = slice(first, first := first + len(old))
-            drift, counted = old / self._divisors - x[tokens], x[tokens] * counts
-            sums += torch.linalg.multi_dot([weight, drift.T, counted])
-            if owed is not None:
-                sums.addmm_(owed[tokens].T, counted)
-        return (
-            weight + torch.cholesky_solve(sums.T.double(), self._factor(self.inputs.sums)).T.float()
-        )
+        for stored, counts in self._batches:
+            tokens, old = slice(first, first := first + len(stored)), stored / self._divisors
+            self.inputs.accumulate((x[tokens] if are_paired else old) * counts.sqrt())
+            if are_paired:
+                errors = old.sub_(x[tokens]) @ weight.T + (0 if owed is None else owed[tokens])
+                sums.addmm_((_tamed(errors, counts) * counts).T, x[tokens])
+        move = torch.cholesky_solve(sums.T.double(), self._factor(self.inputs.sums))
+        return weight + move.T.float()
 
     def round(self, weight: Tensor, scheme: Scheme) -> tuple[Tensor, QParams]:
         """Runs GPTQ on blocks of rows in turn. The later rows make up for the earlier ones."""

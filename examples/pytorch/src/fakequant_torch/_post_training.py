@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from ._llama_cpp import LlamaCpp
 from ._shipping import give_types, load, start_token, windows_in, write
 from ._text import read_text
-from .calibration import calibrate, distil, sample_windows
+from .calibration import calibrate, distil, mean_divergence, sample_windows
 from .deploy._vocabulary import Vocabulary
 from .deploy.gguf import Gguf
 
@@ -102,12 +102,17 @@ def run(arguments: Namespace, scratch: Path) -> None:
     give_types(model, arguments, must_be_pure=bool(texts))
 
     windows, held_out = choose_windows(in_float, given, start_token(vocabulary), arguments)
+    nearest = mean_divergence(model, in_float, held_out)
     calibrate(model, windows)
     before, after = distil(model, in_float, windows[:_MOST_STEPS], held_out)
     print(
         f"Mean KL divergence from the float model, on {len(held_out)} held-out windows: "
-        f"{before:.4f} after GPTQ, and {after:.4f} after distilling."
+        f"{nearest:.4f} at first, {before:.4f} after GPTQ, and {after:.4f} after distilling."
     )
+    if not after < nearest:
+        print("That is no better, so each weight is rounded to its nearest level instead.")
+        model = copy.deepcopy(in_float)
+        give_types(model, arguments, must_be_pure=False)
     write(model, arguments.output)
     if llama is not None:
         del model
