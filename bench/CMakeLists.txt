@@ -12,6 +12,11 @@ if(kernel_benchmarks)
     fakequant::fakequant benchmark::benchmark Threads::Threads)
 endif()
 
+# It has every op, and so takes its kernels from the library that the tests use.
+file(GLOB sweep_sources CONFIGURE_DEPENDS sweep/*.cpp)
+add_executable(fakequant_bench_sweep EXCLUDE_FROM_ALL ${sweep_sources})
+target_link_libraries(fakequant_bench_sweep PRIVATE ${fakequant_mode} CLI11::CLI11)
+
 if(FAKEQUANT_BUILD_TESTS)
   # The rest of the tool is tested in tests/bench. This checks that the timed columns are filled.
   add_test(NAME bench_rounding
