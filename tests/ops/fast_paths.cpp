@@ -1,5 +1,6 @@
 // The loops that only some schemes, shapes and data take, which random problems seldom meet.
 #include <cmath>
+#include <string>
 
 #include "support/harness.hpp"
 
@@ -119,6 +120,42 @@ TEST_CASE("NVFP4 is exact in long rows, beside its ties and on odd values") {
     }
     problem.x.assign(x);
     check_forward(problem);
+  }
+}
+
+TEST_CASE("one bad parameter is found anywhere among many good ones") {
+  const struct {
+    const char* scheme;
+    float scale;
+    float zero_point;
+    const char* message;
+  } faults[] = {{"int4", 0, 0, "positive and finite"},
+                {"int4", -1, 0, "positive and finite"},
+                {"int4", kInf, 0, "positive and finite"},
+                {"int4 signed_scales", kNaN, 0, "finite"},
+                {"int4 pytorch", 1e-39F, 0, "reciprocal"},
+                {"int4 power_of_two", 3, 0, "a power of two"},
+                {"int4 scale_type half", 1 + 0x1p-11F, 0, "a half"},
+                {"int4 scale_type half", 0x1p-25F, 0, "a half"},
+                {"int4 scale_type e4m3", 480, 0, "an E4M3 value"},
+                {"int4", 1, 1, "must be 0"},
+                {"uint4", 1, 16, "an integer in [0,15]"},
+                {"uint4", 1, -1, "an integer in [0,15]"},
+                {"uint4", 1, 1e-40F, "an integer in [0,15]"},
+                {"uint4", 1, 2.5F, "an integer in [0,15]"},
+                {"uint4", 1, kNaN, "finite"},
+                {"uint4 offset scale_type half", 1, 1 + 0x1p-11F, "a half"}};
+  for (const auto& fault : faults) {
+    const Scheme scheme = parse_scheme(std::string(fault.scheme) + " channel");
+    for (const std::size_t place : {0, 31, 32, 77, 99}) {
+      INFO(fault.scheme << " at " << place);
+      Floats scale(100, 1);
+      Floats zero_point(100, scheme.symmetry == Symmetry::symmetric ? 0 : 2);
+      CHECK(QParams(scheme, scale, zero_point).scale().size() == 100);
+      scale[place] = fault.scale;
+      zero_point[place] = fault.zero_point;
+      CHECK_REFUSED(fault.message, QParams(scheme, scale, zero_point));
+    }
   }
 }
 

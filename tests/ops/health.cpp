@@ -62,6 +62,24 @@ TEST_CASE("Health agrees with the ops that it describes", "[health]") {
   });
 }
 
+TEST_CASE("Health finds a level that one value of a long tensor uses", "[health]") {
+  const QParams q(symmetric(qint8, per_channel(0)), Floats{1, 1});
+  for (const float rare : {-128.0F, -4.0F, 4.0F, 9.0F, 127.0F}) {
+    for (const std::size_t place : {0, 5000, 70'001, 80'005}) {
+      Floats x(2 * 40'003);
+      for (std::size_t i = 0; i < x.size(); ++i) x[i] = i % 5 == 0 ? kNaN : float(i % 7) - 3;
+      x[place] = rare;
+      const auto tensor = view(x.data(), {2, 40'003});
+      for_each_runner(tensor.shape(), [&](const Options& options) {
+        CHECK(health(tensor, q, options).levels_used == 8);
+        const std::vector<Health> rows = group_health(tensor, q, options);
+        CHECK(rows[place / 40'003].levels_used == 8);
+        CHECK(rows[1 - place / 40'003].levels_used == 7);
+      });
+    }
+  }
+}
+
 TEST_CASE("Health has an answer for odd tensors", "[health]") {
   const QParams q(symmetric(qint8), {1.0F});
   CHECK(health(Floats{1, 0, -2}, q).sqnr_db == kInf);

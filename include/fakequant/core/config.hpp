@@ -29,10 +29,12 @@ static_assert(sizeof(1.0) == sizeof(double),
 #define FAKEQUANT_INLINE inline __attribute__((always_inline))
 #define FAKEQUANT_NOINLINE __attribute__((noinline))
 #define FAKEQUANT_COLD __attribute__((noinline, cold))
+#define FAKEQUANT_INLINE_LAMBDA __attribute__((always_inline))
 #else
 #define FAKEQUANT_INLINE inline
 #define FAKEQUANT_NOINLINE
 #define FAKEQUANT_COLD
+#define FAKEQUANT_INLINE_LAMBDA
 #endif
 
 // Code over a lane type. It has to be inlined: only its caller knows the instruction set.

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cfloat>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
@@ -135,6 +136,7 @@ struct CodebookTable {
   // Entry [i % 2][i / 2] is for level i. The last level is repeated to fill them.
   float starts[2][kShort];  // the least float that half_even rounds to the level
   float levels[2][kShort];
+  float inside[2];  // half_even goes past the ends below the first of these, and from the second on
 };
 
 /// The least float that is nearer to `above` than to `below`, by float differences.
@@ -192,7 +194,7 @@ FAKEQUANT_LAZY FAKEQUANT_NOINLINE std::shared_ptr<const void> make_table(const C
   const StandardFloats floats;
   const Span<const float> levels = book.levels();
   const std::size_t size = levels.size();
-  CodebookTable table{book, {}, {}, {}};
+  CodebookTable table{book, {}, {}, {}, {}};
   table.padded.fill(bit_cast<float>(FloatLayout<float>::kInfinity));
   for (std::size_t i = 0; i < size; ++i) {
     if (!is_finite(levels[i]) || std::abs(levels[i]) > 0x1p125F ||
@@ -208,6 +210,10 @@ FAKEQUANT_LAZY FAKEQUANT_NOINLINE std::shared_ptr<const void> make_table(const C
     table.levels[i % 2][i / 2] = levels[own];
     if (i > 0) table.starts[i % 2][i / 2] = least_nearer(levels[own - 1], levels[own]);
   }
+  const float last = levels[size - 1];
+  table.inside[0] = least_nearer(table.padded[0], levels[0]);
+  table.inside[1] =
+      least_nearer(last, std::max(table.padded[size + 1], std::nextafter(last, FLT_MAX)));
   return std::make_shared<const CodebookTable>(table);
 }
 

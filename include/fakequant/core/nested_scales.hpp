@@ -13,9 +13,12 @@ namespace fakequant::detail::FAKEQUANT_ABI {
 /// Of so many finite values, the first that has the greatest magnitude.
 template <class T>
 T peak_of(const T* values, int count) {
-  T peak = 0;
-  for (int i = 0; i < count; ++i) peak = std::abs(values[i]) > std::abs(peak) ? values[i] : peak;
-  return peak;
+  BitsOf<T> peak = 0;
+  for (int i = 0; i < count; ++i) {
+    const auto bits = read_as<BitsOf<T>>(values, i);
+    peak = bits << 1 > peak << 1 ? bits : peak;
+  }
+  return bit_cast<T>(peak);
 }
 
 /// An outer scale of which each finite value of one nest is a code times, if there is one. Several
@@ -33,9 +36,9 @@ FAKEQUANT_NOINLINE std::optional<float> outer_scale(const NestedScales& nested,
       // Each quotient is a guess that an exact product then confirms, so no flag can change it.
       const double outer = nearest_float(peak / code);
       bool divides = is_positive_finite(std::abs(outer)) && storage.has(std::abs(outer));
+      const double inverse = divides ? 1 / outer : 0;
       for (int i = 0; divides && i < nested.groups; ++i) {
-        const double ratio = values[i] / outer;
-        const double own = static_cast<int>(ratio + (ratio < 0 ? -0.5 : 0.5));
+        const double own = static_cast<int>(values[i] * inverse + 0x1p20 + 0.5) - 0x1p20;
         divides = own >= lowest && own <= highest && fenced(own * outer) == values[i];
       }
       if (divides) return static_cast<float>(outer);

@@ -49,6 +49,77 @@ inline float tensor_scale_of(const char* op, const Scheme& scheme, float given) 
   return own;
 }
 
+/// Checks take a block of values at a time, in a loop that compilers turn into vector code.
+inline constexpr int kScreened = 32;
+
+/// Whether all of a block's values are among the usual ones of a scheme, which need no closer look.
+template <class T>
+class UsualValues {
+ public:
+  /// Normal numbers, that stay normal when they are multiplied by the tensor scale.
+  UsualValues(bool is_signed, float tensor_scale) : zero_bits_(is_signed ? 0 : Layout::kSign) {
+    const int exponent = exponent_of(tensor_scale);
+    least_ = bits_of(power_of_two<T>(-126 - std::min(exponent, 0)));
+    most_ = bits_of(power_of_two<T>(126 - std::max(exponent, 0)));
+  }
+
+  /// Keeps only those that the storage has.
+  void store_in(const ScaleStorage& storage) {
+    if (storage.kind == ScaleStorage::kFloat) return;
+    zero_bits_ |= (Bits{1} << (Layout::kMantissaBits - storage.format.mantissa_bits)) - 1;
+    if (storage.kind != ScaleStorage::kSmallFloat) return;
+    least_ = std::max(least_, bits_of(power_of_two<T>(1 - storage.format.bias)));
+    most_ = std::min(most_, bits_of(static_cast<T>(largest_value(storage.format))));
+  }
+
+  /// The first place from `i` on that may have another value.
+  std::int64_t skip(const T* values, std::int64_t i, std::int64_t count) const {
+    for (; i % kScreened == 0 && i + kScreened <= count; i += kScreened) {
+      Bits all = 0;
+      Bits beyond = 0;
+      for (int k = 0; k < kScreened; ++k) {
+        const auto bits = read_as<Bits>(values + i, k);
+        all |= bits;
+        beyond |= ((bits & ~Layout::kSign) - least_) | (most_ - (bits & ~Layout::kSign));
+      }
+      if (((all & zero_bits_) | (beyond & Layout::kSign)) != 0) break;
+    }
+    return i;
+  }
+
+ private:
+  using Layout = FloatLayout<T>;
+  using Bits = BitsOf<T>;
+
+  Bits zero_bits_;
+  Bits least_;
+  Bits most_;
+};
+
+/// Whether they are all whole numbers in a range that is not wide.
+template <class T>
+FAKEQUANT_NOINLINE bool are_codes(const T* values, std::int64_t count, const IntFormat& range) {
+  if (is_wide(range)) return false;
+  const auto lowest = static_cast<std::uint32_t>(range.qmin);
+  const auto width = static_cast<std::uint32_t>(range.qmax - range.qmin);
+  const BitsOf<T> most = bits_of(T(0x1p24));
+  std::uint32_t odd = 0;
+  const auto look_at = [&](std::int64_t i) {
+    const auto bits = read_as<BitsOf<T>>(values, i);
+    const BitsOf<T> size = bits & ~FloatLayout<T>::kSign;
+    const BitsOf<T> small = size > most ? 0 : ~BitsOf<T>{0};
+    const auto whole = static_cast<std::int32_t>(bit_cast<T>(bits & small));
+    const BitsOf<T> again = bit_cast<BitsOf<T>>(static_cast<T>(whole)) & ~FloatLayout<T>::kSign;
+    odd |= (again != size ? 1 : 0) | (static_cast<std::uint32_t>(whole) - lowest > width ? 1 : 0);
+  };
+  std::int64_t i = 0;
+  for (; i + kScreened <= count; i += kScreened) {
+    for (int k = 0; k < kScreened; ++k) look_at(i + k);
+  }
+  for (; i < count; ++i) look_at(i);
+  return odd == 0;
+}
+
 template <class T>
 void check_scales(const char* op, const Scheme& scheme, const T* scales, std::int64_t count,
                   float tensor_scale) {
@@ -60,7 +131,10 @@ void check_scales(const char* op, const Scheme& scheme, const T* scales, std::in
   }
   const bool is_free = storage_of(scheme).kind == ScaleStorage::kFloat;
   const bool takes_zero = takes_zero_scales(scheme);
-  for (std::int64_t i = 0; i < count; ++i) {
+  UsualValues<T> usual(scheme.signed_scales, tensor_scale);
+  if (!scheme.nested) usual.store_in(storage_of(scheme));
+  usual.store_in(info(scheme.scale_rule).storage);
+  for (std::int64_t i = 0; (i = usual.skip(scales, i, count)) < count; ++i) {
     const T size = scheme.signed_scales ? std::abs(scales[i]) : scales[i];
     if (!is_positive_finite(size)) {
       if (takes_zero && bits_of(size) << 1 == 0) continue;
@@ -80,7 +154,9 @@ template <class T>
 FAKEQUANT_NOINLINE void check_offsets(const char* op, const Scheme& scheme, const T* offsets,
                                       std::int64_t count) {
   const ScaleStorage& storage = storage_of(scheme);
-  for (std::int64_t i = 0; i < count; ++i) {
+  UsualValues<T> usual(true, 1);
+  if (!scheme.nested) usual.store_in(storage);
+  for (std::int64_t i = 0; (i = usual.skip(offsets, i, count)) < count; ++i) {
     if (!is_finite(offsets[i])) fail(op, {"offset ", i, " must be finite, got ", offsets[i]});
     if (scheme.nested || offsets[i] == 0 || storage.has(std::abs(offsets[i]))) continue;
     fail(op, {"offset ", i, " of '", scheme, "' must be ", storage.holds, ", got ", offsets[i]});
@@ -97,6 +173,8 @@ void check_zero_points(const char* op, const Scheme& scheme, const T* zero_point
   const bool fixed = !has_zero_point(scheme);
   const bool any = info(scheme.convention).zero_point == ConventionRow::kAny;
   const std::int64_t usual = default_zero_point(scheme);
+  if (are_codes(zero_points, count, fixed ? IntFormat{usual, usual} : IntFormat{qmin, qmax}))
+    return;
   for (std::int64_t i = 0; i < count; ++i) {
     const double z = zero_points[i];
     if (!is_finite(z)) fail(op, {"zero point ", i, " must be finite, got ", z});

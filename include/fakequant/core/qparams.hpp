@@ -9,6 +9,7 @@
 
 #include "fakequant/core/any_view.hpp"
 #include "fakequant/core/parameter_checks.hpp"
+#include "fakequant/core/strided.hpp"
 
 namespace fakequant {
 namespace detail {
@@ -45,14 +46,13 @@ FAKEQUANT_INLINE std::vector<float> flat_floats(const X& tensor, Shape& shape) {
   const Layout& layout = any.layout();
   shape = layout.shape;
   std::vector<float> values(static_cast<std::size_t>(layout.size()));
-  for (std::size_t i = 0; i < values.size(); ++i) {
-    auto rest = static_cast<std::int64_t>(i);
-    std::int64_t offset = 0;
-    for (int axis = shape.rank() - 1; axis >= 0; rest /= shape[axis--]) {
-      offset += rest % shape[axis] * layout.strides[axis];
-    }
-    values[i] = static_cast<float>(static_cast<const ElementOf<X>*>(layout.data)[offset]);
-  }
+  if (values.empty()) return values;
+  const Strided walk(shape, layout.strides, index_order(shape.rank()));
+  walk.for_each_run(0, layout.size(), [&](auto done, auto offset, auto length) {
+    const auto* run = static_cast<const ElementOf<X>*>(layout.data) + offset;
+    for (std::int64_t i = 0; i < length; ++i)
+      values.data()[done + i] = static_cast<float>(run[i * walk.inner_stride()]);
+  });
   return values;
 }
 

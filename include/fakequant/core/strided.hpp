@@ -2,9 +2,7 @@
 #pragma once
 
 #include <algorithm>
-#include <cstddef>
 #include <cstdint>
-#include <cstring>
 
 #include "fakequant/core/shape.hpp"
 
@@ -32,6 +30,9 @@ class Strided {
   bool is_dense() const { return rank_ == 1 && stride_[0] == 1; }
   std::int64_t inner_stride() const { return stride_[rank_ - 1]; }
 
+  /// How many neighbouring positions are neighbours in memory too.
+  std::int64_t dense_length() const { return inner_stride() == 1 ? extent_[rank_ - 1] : 1; }
+
   /// Calls `visit(done, offset, length)` for each evenly spaced run of positions
   /// [first, first + count), where `done` counts the positions before the run.
   template <class Visit>
@@ -58,42 +59,24 @@ class Strided {
     }
   }
 
-  enum class Way { gather, scatter };
+  /// How the traversal crosses an axis whose elements are neighbours in memory, other than its own
+  /// innermost: it takes `rows` steps along that axis, with `row` positions in each.
+  struct Crossing {
+    std::int64_t row = 0;
+    std::int64_t rows = 0;  // 0 if there is no such axis
+  };
 
-  /// Copies positions [first, first + count) between the tensor and a dense buffer.
-  FAKEQUANT_NOINLINE void copy(Way direction, void* tensor, int bytes, std::int64_t first,
-                               std::int64_t count, void* buffer) const {
-    for_each_run(first, count, [&](std::int64_t done, std::int64_t offset, std::int64_t length) {
-      Cursor from{static_cast<char*>(tensor) + offset * bytes, inner_stride() * bytes};
-      Cursor to{static_cast<char*>(buffer) + done * bytes, bytes};
-      if (direction == Way::scatter) std::swap(from, to);
-      if (from.step == to.step) {
-        std::memcpy(to.start, from.start, static_cast<std::size_t>(length * bytes));
-      } else if (bytes == 4) {
-        copy_each<4>(from, to, length);
-      } else if (bytes == 2) {
-        copy_each<2>(from, to, length);
-      } else if (bytes == 8) {
-        copy_each<8>(from, to, length);
-      } else {
-        copy_each<1>(from, to, length);
-      }
-    });
+  Crossing crossing() const {
+    if (inner_stride() == 0 || inner_stride() == 1) return {};
+    std::int64_t row = 1;
+    for (int axis = rank_ - 1; axis > 0; --axis) {
+      row *= extent_[axis];
+      if (stride_[axis - 1] == 1) return {row, extent_[axis - 1]};
+    }
+    return {};
   }
 
  private:
-  struct Cursor {
-    char* start;
-    std::int64_t step;
-  };
-
-  template <std::size_t Bytes>
-  static void copy_each(Cursor from, Cursor to, std::int64_t count) {
-    for (std::int64_t i = 0; i < count; ++i) {
-      std::memcpy(to.start + i * to.step, from.start + i * from.step, Bytes);
-    }
-  }
-
   int rank_;
   std::int64_t extent_[max_rank];
   std::int64_t stride_[max_rank];

@@ -69,8 +69,19 @@ class WindowWalk {
     return covers(1, shape_.rank() - 1) || covers(2, shape_.rank());
   }
 
-  /// Calls `visit(output, inputs, count)` for each window, with the places at which its row of the
-  /// output and its `count` rows of the input start. The inputs are in row-major order.
+  /// Neighbouring windows of one size, along the last axis that has any.
+  struct Line {
+    std::int64_t output;         // where the first one's row of the output starts
+    const std::int64_t* inputs;  // where its rows of the input start, in row-major order
+    std::int64_t count;          // of those
+    std::int64_t windows;
+    std::int64_t step;  // in the input, from one window to the next
+  };
+
+  /// The most outputs of a line.
+  std::int64_t longest_line() const { return row_ * (axes_ > 0 ? pooled_[axes_ - 1] : 1); }
+
+  /// Calls `visit(line)` for all the windows, in order.
   template <class Visit>
   void for_each(Arena& arena, Visit visit) const {
     std::int64_t most = 1;
@@ -78,20 +89,26 @@ class WindowWalk {
     auto* inputs = arena.borrow<std::int64_t>(most);
     const Shape strides = row_major_strides(shape_);
     std::int64_t index[max_rank] = {};
-    for (std::int64_t output = 0, end = pooled_.elements(); output < end; output += row_) {
-      std::int64_t count = 1;
+    for (std::int64_t output = 0, end = pooled_.elements(); output < end;) {
+      Line line{output, inputs, 1, 1, 0};
       inputs[0] = 0;
       for (int axis = axes_ - 1; axis >= 0; --axis) {
-        const std::int64_t start = index[axis] * windows_.stride[axis] - windows_.before[axis];
+        const std::int64_t stride = windows_.stride[axis];
+        const std::int64_t start = index[axis] * stride - windows_.before[axis];
         const std::int64_t first = std::max<std::int64_t>(start, 0);
         const std::int64_t length = std::min(start + windows_.size[axis], shape_[axis]) - first;
         for (std::int64_t k = length - 1; k >= 0; --k) {
-          for (std::int64_t i = 0; i < count; ++i)
-            inputs[k * count + i] = inputs[i] + (first + k) * strides[axis];
+          for (std::int64_t i = 0; i < line.count; ++i)
+            inputs[k * line.count + i] = inputs[i] + (first + k) * strides[axis];
         }
-        count *= length;
+        line.count *= length;
+        if (axis < axes_ - 1 || length < windows_.size[axis]) continue;
+        line.windows += (shape_[axis] - start - length) / stride;
+        line.step = line.windows > 1 ? stride * row_ : 0;
+        index[axis] += line.windows - 1;
       }
-      visit(output, inputs, count);
+      visit(line);
+      output += line.windows * row_;
       for (int axis = axes_ - 1; axis >= 0 && ++index[axis] == pooled_[axis]; --axis)
         index[axis] = 0;
     }

@@ -27,7 +27,15 @@ inline bool is_nf4_block(std::int64_t size) {
 }
 
 inline std::vector<std::uint8_t> with_halves_swapped(std::vector<std::uint8_t> bytes) {
-  for (std::uint8_t& byte : bytes) byte = static_cast<std::uint8_t>(byte << 4 | byte >> 4);
+  const std::size_t size = bytes.size();
+  const auto swap = [first = bytes.data()](std::size_t i) {
+    first[i] = static_cast<std::uint8_t>(first[i] << 4 | first[i] >> 4);
+  };
+  std::size_t done = 0;
+  for (; done + 32 <= size; done += 32) {
+    for (std::size_t i = 0; i < 32; ++i) swap(done + i);  // a loop that becomes vector code
+  }
+  for (; done < size; ++done) swap(done);
   return bytes;
 }
 
@@ -45,7 +53,7 @@ inline deploy::bitsandbytes::Nf4 encode_nf4(const Layout& codes, const QParams& 
   return {codes.shape[0],
           codes.shape[1],
           size,
-          with_halves_swapped(packed_rows(codes, 0, 4, codes.shape[1] / 2)),
+          with_halves_swapped(packed_rows(kOp, codes, scheme.format, 0, 4, codes.shape[1] / 2)),
           {q.scale().begin(), q.scale().end()}};
 }
 
@@ -72,9 +80,9 @@ inline Decoded decode(const Nf4& layer) {
   Scheme scheme = symmetric(nf4, per_group(-1, layer.blocksize));
   scheme.signed_scales = true;
   const std::vector<std::uint8_t> bytes = detail::with_halves_swapped(layer.weight);
-  return detail::decoded(
-      kOp, detail::unpacked_rows(bytes.data(), layer.rows, layer.columns, 0, 4, layer.columns / 2),
-      scheme, layer.absmax);
+  return detail::decoded(detail::unpacked_rows(kOp, bytes, scheme.format, layer.rows, layer.columns,
+                                               4, layer.columns / 2),
+                         scheme, layer.absmax);
 }
 
 }  // namespace FAKEQUANT_ABI

@@ -29,21 +29,28 @@ namespace detail::FAKEQUANT_ABI {
 using WordRows = Eigen::Matrix<std::int32_t, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
 
 /// `packed_rows`, with each row in whole words.
-inline WordRows packed_words(const Layout& codes, int shift, int bits) {
-  WordRows words = WordRows::Zero(codes.shape[0], divide_up(codes.shape[1] * bits, 32));
-  const std::vector<std::uint8_t> bytes = packed_rows(codes, shift, bits, 4 * words.cols());
-  for (std::size_t i = 0; i < bytes.size(); ++i)
-    words.data()[i / 4] |= bit_cast<std::int32_t>(std::uint32_t{bytes[i]} << i % 4 * 8);
+inline WordRows packed_words(const char* op, const Layout& codes, const Format& format, int shift,
+                             int bits) {
+  WordRows words(codes.shape[0], divide_up(codes.shape[1] * bits, 32));
+  const auto bytes = packed_rows(op, codes, format, shift, bits, 4 * words.cols());
+  const std::uint8_t* from = bytes.data();
+  for (std::int32_t& word : Span<std::int32_t>(words.data(), bytes.size() / 4)) {
+    word = bit_cast<std::int32_t>(static_cast<std::uint32_t>(read_word(from, 4)));
+    from += 4;
+  }
   return words;
 }
 
 /// The reverse of `packed_words`, to signed codes.
-inline CodeRows unpacked_words(const WordRows& words, std::int64_t columns, int bits) {
+inline CodeRows unpacked_words(const char* op, const WordRows& words, std::int64_t columns,
+                               int bits) {
   std::vector<std::uint8_t> bytes(static_cast<std::size_t>(4 * words.size()));
-  for (std::size_t i = 0; i < bytes.size(); ++i)
-    bytes[i] = static_cast<std::uint8_t>(bit_cast<std::uint32_t>(words.data()[i / 4]) >> i % 4 * 8);
-  return unpacked_rows(bytes.data(), words.rows(), columns, 1 << (bits - 1), bits,
-                       4 * words.cols());
+  std::uint8_t* to = bytes.data();
+  for (const std::int32_t word : Span<const std::int32_t>(words.data(), bytes.size() / 4)) {
+    write_word(bit_cast<std::uint32_t>(word), to, 4);
+    to += 4;
+  }
+  return unpacked_rows(op, bytes, qint(bits), words.rows(), columns, bits, 4 * words.cols());
 }
 
 inline deploy::compressed_tensors::PackQuantized encode_pack_quantized(const Layout& codes,
@@ -60,7 +67,7 @@ inline deploy::compressed_tensors::PackQuantized encode_pack_quantized(const Lay
   if (size != 0) check_row_length(kOp, codes.shape[1], size);
   const int bits = first_width(scheme.format, {1, 2, 3, 4, 5, 6, 7, 8});
   const auto shift = static_cast<int>(-field_for(scheme.format, bits).qmin);
-  const WordRows words = packed_words(codes, shift, bits);
+  const WordRows words = packed_words(kOp, codes, scheme.format, shift, bits);
   deploy::compressed_tensors::PackQuantized layer{codes.shape[0],
                                                   codes.shape[1],
                                                   bits,
@@ -71,7 +78,9 @@ inline deploy::compressed_tensors::PackQuantized encode_pack_quantized(const Lay
   if (has_zero_point(scheme) || default_zero_point(scheme) + shift != 1 << (bits - 1)) {
     // Zero points are packed down the columns.
     const CodeRows points = zero_point_rows(q, layer.rows).transpose();
-    const WordRows down = packed_words(view_of_codes(points), shift, bits).transpose();
+    const WordRows down =
+        packed_words(kOp, view_of_codes(points), field_for(scheme.format, bits), shift, bits)
+            .transpose();
     layer.weight_zero_point.assign(down.data(), down.data() + down.size());
   }
   return layer;
@@ -112,12 +121,12 @@ inline Decoded decode(const PackQuantized& layer) {
     detail::check_count(kOp, "words of zero points", layer.weight_zero_point.size(), down * groups);
     const Words words(layer.weight_zero_point.data(), down, groups);
     const detail::CodeRows points =
-        detail::unpacked_words(words.transpose(), layer.rows, bits).transpose();
+        detail::unpacked_words(kOp, words.transpose(), layer.rows, bits).transpose();
     zero_points.assign(points.data(), points.data() + points.size());
   }
   if (!zero_points.empty() || bits == 1) scheme.symmetry = Symmetry::affine;
   const Words words(layer.weight_packed.data(), layer.rows, across);
-  return detail::decoded(kOp, detail::unpacked_words(words, layer.columns, bits), scheme,
+  return detail::decoded(detail::unpacked_words(kOp, words, layer.columns, bits), scheme,
                          layer.weight_scale, zero_points);
 }
 

@@ -34,8 +34,9 @@ inline deploy::nvidia::Nvfp4 encode_nvfp4(const Layout& codes, const QParams& q)
   if (fault != nullptr) refuse_scheme(kOp, "nvfp4:", scheme, fault);
   check_weight(kOp, codes, q);
   check_row_length(kOp, codes.shape[1], kNvfp4Block);
-  return {codes.shape[0], codes.shape[1], packed_rows(codes, 0, 4, codes.shape[1] / 2),
-          scale_codes(q), q.tensor_scale()};
+  return {codes.shape[0], codes.shape[1],
+          packed_rows(kOp, codes, scheme.format, 0, 4, codes.shape[1] / 2), scale_codes(q),
+          q.tensor_scale()};
 }
 
 }  // namespace detail::FAKEQUANT_ABI
@@ -59,11 +60,12 @@ inline Decoded decode(const Nvfp4& layer) {
   detail::check_count(kOp, "block scales", layer.weight_scale.size(), size / detail::kNvfp4Block);
   const Scheme scheme = parse_scheme("nvfp4:transformer_engine");
   const detail::ScaleStore store(scheme, detail::storage_of(scheme));
-  std::vector<float> scales;
-  for (const std::uint8_t byte : layer.weight_scale) scales.push_back(store.value(byte));
-  return detail::decoded(kOp,
-                         detail::unpacked_rows(layer.weight.data(), layer.rows, layer.columns, 0, 4,
-                                               layer.columns / 2),
+  float values[256];
+  for (int byte = 0; byte < 256; ++byte) values[byte] = store.value(byte);
+  std::vector<float> scales(layer.weight_scale.size());
+  for (std::size_t i = 0; i < scales.size(); ++i) scales[i] = values[layer.weight_scale[i]];
+  return detail::decoded(detail::unpacked_rows(kOp, layer.weight, scheme.format, layer.rows,
+                                               layer.columns, 4, layer.columns / 2),
                          scheme, std::move(scales), {}, layer.weight_scale_2);
 }
 

@@ -41,16 +41,18 @@ inline deploy::onnxruntime::MatMulNBits encode_nbits(const Layout& codes, const 
   const std::int64_t groups = divide_up(codes.shape[1], size);
   const int bits = first_width(scheme.format, {2, 4, 8});
   const auto shift = static_cast<int>(-field_for(scheme.format, bits).qmin);
-  deploy::onnxruntime::MatMulNBits node{codes.shape[1],
-                                        rows,
-                                        bits,
-                                        size,
-                                        packed_rows(codes, shift, bits, groups * size * bits / 8),
-                                        {q.scale().begin(), q.scale().end()},
-                                        {}};
+  deploy::onnxruntime::MatMulNBits node{
+      codes.shape[1],
+      rows,
+      bits,
+      size,
+      packed_rows(kOp, codes, scheme.format, shift, bits, groups * size * bits / 8),
+      {q.scale().begin(), q.scale().end()},
+      {}};
   if (has_zero_point(scheme) || default_zero_point(scheme) + shift != 1 << (bits - 1)) {
-    node.zero_points = packed_rows(view_of_codes(zero_point_rows(q, rows)), shift, bits,
-                                   divide_up(groups * bits, 8));
+    node.zero_points =
+        packed_rows(kOp, view_of_codes(zero_point_rows(q, rows)), field_for(scheme.format, bits),
+                    shift, bits, divide_up(groups * bits, 8));
   }
   return node;
 }
@@ -84,14 +86,13 @@ inline Decoded decode(const MatMulNBits& node) {
     const std::int64_t each = detail::divide_up(groups * bits, 8);
     detail::check_count(kOp, "bytes of zero points", node.zero_points.size(), node.N * each);
     const auto points =
-        detail::unpacked_rows(node.zero_points.data(), node.N, groups, 0, bits, each);
+        detail::unpacked_rows(kOp, node.zero_points, quint(bits), node.N, groups, bits, each);
     zero_points.assign(points.data(), points.data() + points.size());
     scheme = affine(quint(bits), scheme.granularity);
   }
   scheme.signed_scales = true;
-  const auto shift = static_cast<int>(-scheme.format.codes().qmin);
   return detail::decoded(
-      kOp, detail::unpacked_rows(node.B.data(), node.N, node.K, shift, bits, row_bytes), scheme,
+      detail::unpacked_rows(kOp, node.B, scheme.format, node.N, node.K, bits, row_bytes), scheme,
       node.scales, zero_points);
 }
 

@@ -26,14 +26,13 @@ namespace detail::FAKEQUANT_ABI {
 
 using CodeRows = decltype(deploy::Decoded::codes);
 
-/// Refuses codes that are no matrix, or that do not go with their parameters.
+/// Refuses codes that are no matrix, or whose shape does not go with their parameters.
 inline void check_weight(const char* op, const Layout& codes, const QParams& q) {
   if (codes.shape.rank() != 2) fail(op, {"a weight is outputs x inputs, got ", codes.shape});
   const Scheme& scheme = q.scheme();
   if (codes.size() == 0) fail(op, {"the weight is empty, ", codes.shape});
   check_fits_grid(op, "scales", q.grid(), scheme.granularity, codes.shape,
                   grid_shape(scheme.granularity, codes.shape));
-  check_codes(op, codes, scheme.format);
 }
 
 /// The number of elements of a matrix that a runtime's description claims.
@@ -55,12 +54,10 @@ inline void check_row_length(const char* op, std::int64_t columns, std::int64_t 
 }
 
 /// Decoded codes with their parameters, which QParams checks.
-inline deploy::Decoded decoded(const char* op, CodeRows codes, const Scheme& scheme,
-                               std::vector<float> scale, std::vector<float> zero_point = {},
-                               float tensor_scale = 1) {
+inline deploy::Decoded decoded(CodeRows codes, const Scheme& scheme, std::vector<float> scale,
+                               std::vector<float> zero_point = {}, float tensor_scale = 1) {
   QParams q(scheme, std::move(scale), std::move(zero_point), tensor_scale);
   QParamsAccess::reshape(q, grid_shape(scheme.granularity, {codes.rows(), codes.cols()}));
-  check_codes(op, view_of_codes(codes), scheme.format);
   return {std::move(codes), std::move(q)};
 }
 
@@ -106,29 +103,19 @@ inline const char* nearest_preset(std::string_view target, const Scheme& scheme)
 }
 
 /// Writes each code plus `shift` as a field of its row, which starts every `row_bytes`.
-inline std::vector<std::uint8_t> packed_rows(const Layout& codes, int shift, int bits,
+inline std::vector<std::uint8_t> packed_rows(const char* op, const Layout& codes,
+                                             const Format& format, int shift, int bits,
                                              std::int64_t row_bytes) {
-  std::vector<std::uint8_t> bytes(static_cast<std::size_t>(codes.shape[0] * row_bytes));
-  std::uint8_t* row = bytes.data();
-  std::int64_t column = 0;
-  for_each_code(codes, [&](std::int64_t /*i*/, int code) {
-    put_field(row, column, bits, code + shift);
-    if (++column < codes.shape[1]) return;
-    column = 0;
-    row += row_bytes;
-  });
-  return bytes;
+  return pack_op(op, codes, format, {{bits, shift}, codes.shape[1], row_bytes});
 }
 
-/// The reverse of `packed_rows`.
-inline CodeRows unpacked_rows(const std::uint8_t* bytes, std::int64_t rows, std::int64_t columns,
-                              int shift, int bits, std::int64_t row_bytes) {
+/// The reverse of `packed_rows`, where the shift is the one that makes the lowest code 0.
+inline CodeRows unpacked_rows(const char* op, Span<const std::uint8_t> bytes, const Format& format,
+                              std::int64_t rows, std::int64_t columns, int bits,
+                              std::int64_t row_bytes) {
   CodeRows codes(rows, columns);
-  for (std::int64_t row = 0; row < rows; ++row) {
-    for (std::int64_t i = 0; i < columns; ++i)
-      codes(row, i) =
-          static_cast<std::int16_t>(get_field(bytes + row * row_bytes, i, bits) - shift);
-  }
+  const auto shift = static_cast<int>(-format.codes().qmin);
+  unpack_op(op, bytes, format, {{bits, shift}, columns, row_bytes}, Layout(codes));
   return codes;
 }
 

@@ -26,14 +26,10 @@ struct CodebookSearch {
   bool is_short() const noexcept { return size <= int{CodebookTable::kShort}; }
 
   /// The level that half_even chooses, for a short codebook and registers of floats; any level for
-  /// NaN. It is a binary search whose first three steps find a pair of levels.
+  /// NaN.
   template <class V>
   FAKEQUANT_FORMULA V nearest(const V& a) const noexcept {
-    const float* pairs = table->starts[0];
-    const auto half = a >= V(pairs[4]);
-    const auto quarter = a >= select(half, V(pairs[6]), V(pairs[2]));
-    V pair = bit_or(keep(half, V::from_bits(4)), keep(quarter, V::from_bits(2)));
-    pair = bit_subtract(pair, a >= pick_of_eight(pairs + 1, pair));  // a set mask is -1
+    const V pair = pair_around(a);
     return select(a >= pick_of_eight(table->starts[1], pair), pick_of_eight(table->levels[1], pair),
                   pick_of_eight(table->levels[0], pair));
   }
@@ -56,7 +52,28 @@ struct CodebookSearch {
     return select(is_nan(a), a, chosen);
   }
 
+  /// `round` where `nearest` can be used.
+  template <class V>
+  FAKEQUANT_FORMULA V nearest_index(const V& a) const noexcept {
+    static constexpr float kEven[] = {0, 2, 4, 6, 8, 10, 12, 14};
+    const V pair = pair_around(a);
+    const V index =
+        pick_of_eight(kEven, pair) + keep(a >= pick_of_eight(table->starts[1], pair), V(1));
+    const V beyond = keep(a >= V(table->inside[1]), V(1)) - keep(a < V(table->inside[0]), V(1));
+    return select(is_nan(a), a, min(index, V(static_cast<float>(size - 1))) + beyond);
+  }
+
  private:
+  /// Three steps of a binary search. The bits of the result are the number of a pair of levels.
+  template <class V>
+  FAKEQUANT_FORMULA V pair_around(const V& a) const noexcept {
+    const float* pairs = table->starts[0];
+    const auto half = a >= V(pairs[4]);
+    const auto quarter = a >= select(half, V(pairs[6]), V(pairs[2]));
+    const V pair = bit_or(keep(half, V::from_bits(4)), keep(quarter, V::from_bits(2)));
+    return bit_subtract(pair, a >= pick_of_eight(pairs + 1, pair));  // a set mask is -1
+  }
+
   template <class V, class Source>
   FAKEQUANT_FORMULA static typename V::Mask goes_up(const V& a, const V& below, const V& above,
                                                     Rounding mode, const Source& source) noexcept {

@@ -60,6 +60,8 @@ struct Encode : LevelFormula<T> {
   enum Count { kNans, kClipped, kCounts };
   static constexpr int kCommonWidth = 16;
 
+  using PlainVariants = VariantList<Aligned<PlainInteger<>>, Aligned<PlainOffset>>;
+
   /// Levels that T cannot hold are clamped loosely here, and exactly when they are stored.
   Encode(const LevelMap<T>& map, const IntFormat& codes) : LevelFormula<T>(map) {
     if (map.kind != FormatKind::integer) return;
@@ -78,14 +80,16 @@ struct Encode : LevelFormula<T> {
     const auto missing = is_nan(at.q);
     io.count(kNans, missing);
     io.count(kClipped, at.clipped());
-    if (map.kind == FormatKind::floating) {
-      io.output(kCode, select(missing, V(map.small_float.nan_code), map.small_float.encode(at.q)));
-    } else if (rarely(bitset(missing) != 0)) {
-      io.output(kCode,
-                select(missing, clamp(level_of_zero(at), V(map.lowest), V(map.highest)), at.q));
-    } else {
-      io.output(kCode, at.q);
+    V code = at.q;
+    if constexpr (Variant::kPlain) {
+      if (!Variant::kOffset) code = code + at.group.zero_point;
+    } else if (map.kind == FormatKind::floating) {
+      return io.output(kCode,
+                       select(missing, V(map.small_float.nan_code), map.small_float.encode(at.q)));
     }
+    if (rarely(bitset(missing) != 0))
+      code = select(missing, clamp(level_of_zero(at), V(map.lowest), V(map.highest)), code);
+    io.output(kCode, code);
   }
 
   template <class Variant, class V>

@@ -115,43 +115,50 @@ class AverageCodes {
 
   std::int64_t count() const { return count_; }
 
-  FAKEQUANT_INLINE double add(double total, float code) const {
-    if (mode_ != Averaging::float32_values) return (V(total) + V(code)).value;
-    return (F(total) + (F(code) - F(input_.zero_point)) * F(input_.scale)).value;
+  /// These two take lanes of doubles.
+  template <class D>
+  FAKEQUANT_FORMULA D add(const D& total, const D& code) const noexcept {
+    if (mode_ != Averaging::float32_values) return total + code;
+    return round_to_float(total + round_to_float((code - D(input_.zero_point)) * D(input_.scale)));
   }
 
-  float code(double total) const {
+  template <class D>
+  FAKEQUANT_FORMULA D code(const D& total) const noexcept {
     // Scales near the ends of float can give a NaN, which becomes the lowest code.
-    return F(min(max(unclamped(V(total)), V(output_.codes.qmin)), V(output_.codes.qmax)).value)
-        .value;
+    return min(max(unclamped(total), D(V(output_.codes.qmin).value)),
+               D(V(output_.codes.qmax).value));
   }
 
  private:
   using F = One<float>;
   using V = One<double>;
 
-  V unclamped(V total) const {
-    const V zero(output_.zero_point);
+  /// One operation on floats gives what it gives on doubles, rounded to a float.
+  template <class D>
+  FAKEQUANT_FORMULA D unclamped(const D& total) const noexcept {
+    const D zero(output_.zero_point);
     const V zeros = V(count_) * V(input_.zero_point);
     switch (mode_) {
       case Averaging::raw_codes:
-        return nearest_away(total / V(count_));
+        return nearest_away(total / D(V(count_).value));
       case Averaging::double_rounding:
-        return requantized(Requantization::double_rounding, total - zeros, by_) + zero;
+        return requantized(Requantization::double_rounding, total - D(zeros.value), by_) + zero;
       case Averaging::ties_upward: {
         const F shift = F(input_.zero_point) * F(input_.scale) / F(output_.scale);
         return requantized(Requantization::ties_upward, total, by_) + zero -
-               nearest_away(V(shift.value));
+               nearest_away(D(shift.value));
       }
       case Averaging::float32_codes: {
-        const F offset = F(zero.value) - F(zeros.value) * F(by_.factor);
-        return V(round_half_even(F(total.value) * F(by_.factor) + offset).value);
+        const F offset = F(output_.zero_point) - F(zeros.value) * F(by_.factor);
+        const D product = round_to_float(round_to_float(total) * D(F(by_.factor).value));
+        return round_half_even(round_to_float(product + D(offset.value)));
       }
       case Averaging::float32_levels:
-        return requantized(Requantization::float32, total - zeros, by_) + zero;
-      default:
-        return V(
-            round_half_even(F(total.value) / F(count_) / F(output_.scale) + F(zero.value)).value);
+        return requantized(Requantization::float32, total - D(zeros.value), by_) + zero;
+      default: {
+        const D mean = round_to_float(total / D(F(count_).value));
+        return round_half_even(round_to_float(round_to_float(mean / D(output_.scale)) + zero));
+      }
     }
   }
 

@@ -137,6 +137,17 @@ FAKEQUANT_FORMULA V small_tanh(const V& x) noexcept {
 /// ln 2.
 inline constexpr double kLn2 = 0.693147180559945309417;
 
+/// 2 / Odd + square * (2 / (Odd + 2) + ...), as far as 2 / Last.
+template <int Odd, int Last, class V>
+FAKEQUANT_FORMULA V log_series(const V& square) noexcept {
+  constexpr auto kCoefficient = static_cast<typename V::Element>(2.0 / Odd);
+  if constexpr (Odd == Last) {
+    return V(kCoefficient);
+  } else {
+    return log_series<Odd + 2, Last>(square) * square + V(kCoefficient);
+  }
+}
+
 /// The natural logarithm of a positive normal number, as a series in (m - 1) / (m + 1).
 template <class V, class T = typename V::Element>
 FAKEQUANT_FORMULA V portable_log(const V& x) noexcept {
@@ -144,9 +155,7 @@ FAKEQUANT_FORMULA V portable_log(const V& x) noexcept {
   const V high = keep(doubled * V(T(1.4142135623730951)) >= V(4), V(1));
   const V mantissa = doubled * (V(0.5) - high * V(0.25));
   const V ratio = (mantissa - V(1)) / (mantissa + V(1));
-  const V square = ratio * ratio;
-  V series(0);
-  for (int odd = 21; odd >= 1; odd -= 2) series = series * square + V(2) / V(T(odd));
+  const V series = log_series < 1, sizeof(T) == sizeof(float) ? 9 : 21 > (ratio * ratio);
   return (exponent_field(x) - V(LayoutOf<V>::kBias) + high) * V(T(kLn2)) + ratio * series;
 }
 
@@ -157,7 +166,15 @@ FAKEQUANT_FORMULA V portable_exp2(const V& x) noexcept {
   const V whole = round_half_even(bounded);
   const V rest = (bounded - whole) * V(T(kLn2));
   V series(1);
-  for (int k = 15; k >= 1; --k) series = V(1) + series * rest / V(T(k));
+  if constexpr (sizeof(T) == sizeof(float)) {
+    constexpr T kCoefficients[] = {1,          1,           T(1. / 2),  T(1. / 6),
+                                   T(1. / 24), T(1. / 120), T(1. / 720)};
+    series = V(T(1. / 5040));
+    FAKEQUANT_UNROLLED
+    for (int k = 6; k >= 0; --k) series = fma(series, rest, V(kCoefficients[k]));
+  } else {
+    for (int k = 15; k >= 1; --k) series = V(1) + series * rest / V(T(k));
+  }
   return series * from_exponent_field(whole + V(LayoutOf<V>::kBias));
 }
 

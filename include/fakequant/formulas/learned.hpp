@@ -30,18 +30,16 @@ struct LsqBackward : LevelFormula<T> {
 };
 
 /// DSQ's curve between two levels: height * tanh(steepness * d) / 2, for d from -1/2 to 1/2.
+template <class V>
 struct DsqCurve {
-  double steepness;  // ln((2 - alpha) / alpha)
-  double height;     // 1 / (1 - alpha)
-  double drift;      // -height * d steepness / d alpha
+  V steepness;  // ln((2 - alpha) / alpha)
+  V height;     // 1 / (1 - alpha)
+  V drift;      // -height * d steepness / d alpha
 
-  FAKEQUANT_FORMULA explicit DsqCurve(double alpha) noexcept {
-    using V = One<double>;
-    const V rest = V(2) - V(alpha);
-    steepness = portable_log(rest / V(alpha)).value;
-    height = (V(1) / (V(1) - V(alpha))).value;
-    drift = (V(2) * V(height) / (V(alpha) * rest)).value;
-  }
+  FAKEQUANT_FORMULA explicit DsqCurve(const V& alpha) noexcept
+      : steepness(portable_log((V(2) - alpha) / alpha)),
+        height(V(1) / (V(1) - alpha)),
+        drift(V(2) * height / (alpha * (V(2) - alpha))) {}
 };
 
 /// The sums are dL/ds, (dL/dz) / s, and 2 (dL/dalpha) / s.

@@ -51,7 +51,9 @@ struct Level : Rounded<V> {
 
   /// Where the gradient stops, NaNs aside.
   FAKEQUANT_FORMULA typename V::Mask clipped() const noexcept {
-    static_assert(!Variant::kPlain, "fakequant: a plain variant cannot count what was clipped");
+    if constexpr (Variant::kPlain)
+      static_assert(Variant::kKind == FormatKind::integer,
+                    "fakequant: a plain float variant cannot count what was clipped");
     if constexpr (Variant::kCommon) {
       return (this->unclamped < this->q) | (this->unclamped > this->q);
     } else {

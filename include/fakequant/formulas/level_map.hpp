@@ -59,11 +59,12 @@ struct LevelMap {
   bool adds_zero_point;  // if not, the sign of a zero survives
   bool rounds_to_float;  // PyTorch's per-tensor op does, for double tensors
   bool has_offset;
-  bool has_signs;               // whether there are offsets, or scales that may be negative or zero
-  bool is_centred;              // whether it has those, and no zero point other than 0
-  bool is_usual;                // integers, half_even, a simple convention, and none of those
-  bool saturates = false;       // whether values stop at `largest_value`
-  bool is_amended = has_signs;  // whether it has signs or saturates, so that one test serves both
+  bool has_signs;   // whether there are offsets, or scales that may be negative or zero
+  bool is_centred;  // whether it has those, and no zero point other than 0
+  bool is_usual;    // integers, half_even, a simple convention, and none of those
+  bool is_short_search = false;  // a short codebook, and half_even
+  bool saturates = false;        // whether values stop at `largest_value`
+  bool is_amended = has_signs;   // whether it has signs or saturates, so that one test serves both
   // Whether x / s needs more than a division, in a simple convention.
   bool is_not_divided = has_signs || convention.scaling == Row::kReciprocal;
   T zero_point_share = has_offset ? 0 : 1;  // an offset is not added to the level
@@ -101,11 +102,20 @@ struct LevelMap {
         floating ? static_cast<T>(scheme.format.lowest()) : static_cast<T>(qmin);
     highest_inside = highest = floating ? -lowest : static_cast<T>(qmax);
     if (floating) small_float = SmallFloat<T>(scheme.format.floating());
-    if (kind == FormatKind::codebook) codebook = CodebookSearch(scheme.format);
+    if (kind == FormatKind::codebook) {
+      codebook = CodebookSearch(scheme.format);
+      is_short_search = codebook.is_short() && rounding == Rounding::half_even;
+    }
     if (is_wide({qmin, qmax}) && !floating && convention.quirk != Row::kFloatEnds) {
       lowest_inside = round_magnitude<T>(qmin, false);
       highest_inside = round_magnitude<T>(qmax, false);
     }
+  }
+
+  /// Takes note that the zero points are whole and among the levels. A convention that takes any
+  /// others may then be a simple one.
+  void use_whole_zero_points() noexcept {
+    if (convention.zero_point == Row::kAny) convention.zero_point = Row::kWhole;
   }
 
   /// Makes the values stop at the largest that their output can hold.
@@ -183,13 +193,8 @@ struct LevelMap {
                                      const Source& source) const noexcept {
     if constexpr (!Variant::kCommon) {
       const auto& [s, z] = group;
-      if (!is_usual) {
-        // The call gets and gives copies, or the usual case would go through memory too.
-        const auto any = V::template outlined<RoundAny>(*this, V(input), V(s), V(z), source);
-        return {any.scaled, any.unclamped, any.q};
-      }
-      const V scaled = scale_down<Common>(input, s, z);
-      return with_clamp(scaled, round_half_even(scaled) + z);
+      const auto [scaled, unclamped] = round_general(input, s, z, source);
+      return with_clamp(scaled, unclamped);
     } else if constexpr (!Variant::kPlain) {
       // The usual case has one test, and can keep the parameters in registers from batch to batch.
       V scaled;
@@ -285,8 +290,7 @@ struct LevelMap {
     const auto& [s, z] = group;
     const V level = steps<Variant>(q, z);
     if constexpr (!Variant::kCommon) {
-      if (convention.scaling == Row::kFused)
-        return V::template outlined<ValueInDouble>(V(q), V(s), V(z));
+      if (convention.scaling == Row::kFused) return value_in_double(q, s, z);
       if (convention.scaling == Row::kPaddle)
         return unless_overflowed(paddle_value(level, s * V(highest), V(highest)), level * s);
     }
@@ -313,32 +317,61 @@ struct LevelMap {
     return select(is_not_finite(own), direct, own);
   }
 
-  /// Rounding under any scheme is too long to inline into each formula, so they share one copy.
+  /// The same for x / s, which is worth not computing.
+  template <class V>
+  FAKEQUANT_FORMULA static V unless_overflowed(const V& own, const V& x, const V& s) noexcept {
+    return rarely(bitset(is_not_finite(own)) != 0) ? unless_overflowed(own, x / s) : own;
+  }
+
+  template <class V>
+  struct Unclamped {
+    V scaled;
+    V unclamped;
+  };
+
+  /// Rounding under any scheme is too long to inline into each formula, so they share one copy. A
+  /// call sends every register through memory, so registers of floats need it only for rare
+  /// formats.
+  template <class V, class Source>
+  FAKEQUANT_FORMULA Unclamped<V> round_general(const V& x, const V& s, const V& z,
+                                               const Source& source) const noexcept {
+    if constexpr (V::kWidth > 1 && std::is_same_v<T, float>) {
+      if (kind == FormatKind::integer || is_short_search)
+        return RoundAny<false>::run(*this, x, s, z, source);
+    } else if (is_usual) {
+      const V scaled = scale_down<Common>(x, s, z);
+      return {scaled, round_half_even(scaled) + z};
+    }
+    // The call gets and gives copies, or the other cases would go through memory too.
+    const auto any = V::template outlined<RoundAny<true>>(*this, V(x), V(s), V(z), source);
+    return {any.scaled, any.unclamped};
+  }
+
+  template <bool AnyFormat>
   struct RoundAny {
     template <class V, class Source>
-    FAKEQUANT_FORMULA static Rounded<V> run(const LevelMap& levels, const V& input, const V& scale,
-                                            const V& zero_point, const Source& source) noexcept {
+    FAKEQUANT_FORMULA static Unclamped<V> run(const LevelMap& levels, const V& input,
+                                              const V& scale, const V& zero_point,
+                                              const Source& source) noexcept {
       const auto [x, s, z] = levels.template division<General>(input, Group<V>{scale, zero_point});
       const V scaled = levels.template scale_down<General>(x, s, z);
-      return levels.with_clamp(scaled, levels.round_any(scaled, z, source));
+      return {scaled, levels.template round_any<AnyFormat>(scaled, z, source)};
     }
   };
 
   /// (q - z) * s with one rounding to T, which shows where z has a fraction. It is never -0.
-  struct ValueInDouble {
-    template <class V>
-    FAKEQUANT_FORMULA static V run(const V& q, const V& s, const V& z) noexcept {
-      using D = One<double>;
-      T lanes[3][V::kWidth];
-      (q + V(0)).store(lanes[0]);
-      z.store(lanes[1]);
-      s.store(lanes[2]);
-      for (int i = 0; i < V::kWidth; ++i) {
-        lanes[0][i] = exact::convert<T>(((D(lanes[0][i]) - D(lanes[1][i])) * D(lanes[2][i])).value);
-      }
-      return V::load(lanes[0]);
-    }
-  };
+  template <class V>
+  FAKEQUANT_FORMULA static V value_in_double(const V& q, const V& s, const V& z) noexcept {
+    using D = typename V::Doubles;
+    T lanes[3][V::kWidth];
+    (q + V(0)).store(lanes[0]);
+    z.store(lanes[1]);
+    s.store(lanes[2]);
+    FAKEQUANT_UNROLLED
+    for (int i = 0; i < V::kWidth; i += D::kWidth)
+      ((D::load(lanes[0] + i) - D::load(lanes[1] + i)) * D::load(lanes[2] + i)).store(lanes[0] + i);
+    return V::load(lanes[0]);
+  }
 
   template <class V>
   FAKEQUANT_FORMULA Rounded<V> with_clamp(const V& scaled, const V& unclamped) const noexcept {
@@ -354,11 +387,11 @@ struct LevelMap {
         return round_to_float(fma(x, round_to_float(V(1) / s), z));
       if (convention.scaling == Row::kPaddle) {
         const V threshold = nan_unless_finite(s * V(highest));
-        return unless_overflowed(paddle_multiplier(threshold, V(highest)) * x, x / s);
+        return unless_overflowed(paddle_multiplier(threshold, V(highest)) * x, x, s);
       }
       if (convention.scaling == Row::kTensorFlow)
-        return unless_overflowed(NudgedRange<V>::of(s, z, V(lowest), V(highest)).scaled(x, s),
-                                 x / s);
+        return unless_overflowed(NudgedRange<V>::of(s, z, V(lowest), V(highest)).scaled(x, s), x,
+                                 s);
       if (adds_zero_point_first<Variant>()) return x / s + z;
     }
     return divided(x, s);
@@ -384,10 +417,14 @@ struct LevelMap {
     return adds_zero_point ? rounded + z : rounded;
   }
 
-  template <class V, class Source>
+  template <bool AnyFormat, class V, class Source>
   FAKEQUANT_FORMULA V round_any(const V& scaled, const V& z, const Source& source) const noexcept {
-    if (kind == FormatKind::codebook) return codebook.round(scaled, rounding, source);
-    const bool floating = kind == FormatKind::floating;
+    if constexpr (AnyFormat) {
+      if (kind == FormatKind::codebook) return codebook.round(scaled, rounding, source);
+    } else if (is_short_search) {
+      return codebook.nearest_index(scaled);
+    }
+    const bool floating = AnyFormat && kind == FormatKind::floating;
     if (convention.scaling == Row::kTensorFlow && rounding == Rounding::half_up)
       return NudgedRange<V>::round(scaled) + z;
     V rounded = scaled;

@@ -30,19 +30,23 @@ struct RangeToScale {
 
 /// An end of a range as RangeToScale takes it: the nearest float, which overflow does not make
 /// infinite.
+template <class V>
+FAKEQUANT_FORMULA V range_ends(const V& ends) noexcept {
+  return round_to_float(select(is_not_finite(ends), ends, clamp(ends, V(-FLT_MAX), V(FLT_MAX))));
+}
+
 template <class T>
 FAKEQUANT_FORMULA float range_end(T end) noexcept {
-  if (sizeof(T) == sizeof(float) || !is_finite(end)) return exact::convert<float>(end);
-  return exact::convert<float>(clamp(One<T>(end), One<T>(-FLT_MAX), One<T>(FLT_MAX)).value);
+  return exact::convert<float>(sizeof(T) == sizeof(float) ? end : range_ends(One<T>(end)).value);
 }
 
 /// One step of a moving average.
-FAKEQUANT_FORMULA double moving_average(double average, double value, double decay) noexcept {
-  using V = One<double>;
+template <class V>
+FAKEQUANT_FORMULA V moving_average(const V& average, const V& value, const V& decay) noexcept {
   // Written as a move toward the value, so that a steady value is reached and kept exactly.
-  const V gap = V(value) * V(0.5) - V(average) * V(0.5);
-  const V half_move = gap * (V(1) - V(decay));
-  return decay == 0 ? value : (V(average) + half_move + half_move).value;
+  const V gap = value * V(0.5) - average * V(0.5);
+  const V half_move = gap * (V(1) - decay);
+  return select(decay == V(0), value, average + half_move + half_move);
 }
 
 }  // namespace fakequant::detail::FAKEQUANT_ABI

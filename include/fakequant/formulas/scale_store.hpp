@@ -60,6 +60,12 @@ class ScaleStore {
     return with_sign_of(nearest_size(min(magnitude(wanted), V(FLT_MAX))), wanted) + V(0);
   }
 
+  /// The stored scale that stands for a finite learned one.
+  template <class V>
+  FAKEQUANT_FORMULA V learned(const V& wanted) const noexcept {
+    return limited((*this)(wanted, V::Mask::from_bitset(0)), V(FLT_MAX));
+  }
+
   FAKEQUANT_FORMULA bool needs_limit() const noexcept {
     return kind_ == ScaleStorage::kFloat || kind_ == ScaleStorage::kPowerOfTwo;
   }

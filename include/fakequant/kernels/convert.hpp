@@ -7,30 +7,94 @@
 #include <type_traits>
 
 #include "fakequant/core/element.hpp"
-#include "fakequant/core/format.hpp"
+#include "fakequant/core/scheme.hpp"
 #include "fakequant/kernels/dispatch.hpp"
 #include "fakequant/simd/float16.hpp"
+#include "fakequant/simd/wholes.hpp"
 
 namespace fakequant::detail::FAKEQUANT_ABI {
 
-/// Converts whole batches between float and a narrower type.
-struct ConvertBatches {
-  template <class Isa, class From, class To>
-  FAKEQUANT_FORMULA static void run(const From* from, std::int64_t count, To* to) {
-    using V = typename Isa::template Lanes<float, 16>;
-    if constexpr (V::kWidth > 1) {
-      for (std::int64_t i = 0; i < count; i += V::kWidth) V::load(from + i).store(to + i);
-    }
-  }
-};
+#if defined(FAKEQUANT_SIMD)
 
-/// Converts as many of the elements as registers can, and returns how many that is.
+/// Converts whole batches between floats or doubles and a type that registers load and store.
 template <class From, class To>
-std::int64_t convert_batches(const void* from, std::int64_t count, void* to) {
+FAKEQUANT_SIMD FAKEQUANT_NOINLINE void convert_batches(const void* source, std::int64_t count,
+                                                       void* target) noexcept {
+  constexpr bool kDoubles = std::is_same_v<From, double> || std::is_same_v<To, double>;
+  using R = Register<std::conditional_t<kDoubles, double, float>>;
+  constexpr int kStep = kRegisterBytes / (kDoubles ? 8 : 4);
+  const auto* from = static_cast<const From*>(source);
+  auto* to = static_cast<To*>(target);
+  for (std::int64_t i = 0; i < count; i += 4 * kStep) {
+    [[maybe_unused]] WholeRegister::Type wholes[4];
+    FAKEQUANT_UNROLLED
+    for (int k = 0; k < 4; ++k) {
+      if constexpr (sizeof(To) == 1) {
+        wholes[k] = WholeRegister::nearest(R::load(from + i + k * kStep));
+      } else {
+        R::store(to + i + k * kStep, R::load(from + i + k * kStep));
+      }
+    }
+    if constexpr (sizeof(To) == 1) WholeRegister::store_low_bytes(to + i, wholes);
+  }
+}
+
+using Conversion = void (*)(const void*, std::int64_t, void*) noexcept;
+
+/// These are indexed by ElementType, and are null where there is no such loop.
+inline constexpr Conversion kToFloats[11] = {&convert_batches<Half, float>,
+                                             &convert_batches<BFloat16, float>,
+                                             nullptr,
+                                             &convert_batches<double, float>,
+                                             &convert_batches<std::int8_t, float>,
+                                             &convert_batches<std::uint8_t, float>,
+                                             &convert_batches<std::int16_t, float>,
+                                             &convert_batches<std::uint16_t, float>,
+                                             &convert_batches<std::int32_t, float>};
+inline constexpr Conversion kFromFloats[11] = {&convert_batches<float, Half>,
+                                               &convert_batches<float, BFloat16>,
+                                               nullptr,
+                                               &convert_batches<float, double>,
+                                               &convert_batches<float, std::uint8_t>,
+                                               &convert_batches<float, std::uint8_t>,
+                                               &convert_batches<float, std::uint16_t>,
+                                               &convert_batches<float, std::uint16_t>,
+                                               &convert_batches<float, std::int32_t>,
+                                               &convert_batches<float, std::int32_t>};
+
+/// Converts as many of the elements as registers can, and returns how many that is. Floats lie
+/// between any other two types, and must hold the values unless they are one of the two.
+FAKEQUANT_NOINLINE inline std::int64_t convert_in_registers(ElementType from_type, const void* from,
+                                                            std::int64_t count, ElementType to_type,
+                                                            void* to) {
+  constexpr std::int64_t kStaged = 512;
+  const Conversion first = kToFloats[static_cast<int>(from_type)];
+  const Conversion second = kFromFloats[static_cast<int>(to_type)];
   const std::int64_t whole = count - count % 32;
-  SimdIsa::enter<ConvertBatches>(static_cast<const From*>(from), whole, static_cast<To*>(to));
+  if (whole == 0 || !use_simd()) return 0;
+  if (from_type == ElementType::float32 || to_type == ElementType::float32) {
+    const Conversion only = to_type == ElementType::float32 ? first : second;
+    if (only != nullptr) only(from, whole, to);
+    return only != nullptr ? whole : 0;
+  }
+  if (first == nullptr || second == nullptr) return 0;
+  for (std::int64_t done = 0; done < whole; done += kStaged) {
+    float floats[kStaged];
+    const std::int64_t length = std::min(kStaged, whole - done);
+    first(static_cast<const char*>(from) + done * info(from_type).bytes, length, floats);
+    second(floats, length, static_cast<char*>(to) + done * info(to_type).bytes);
+  }
   return whole;
 }
+
+#else
+
+template <class... Arguments>
+std::int64_t convert_in_registers(const Arguments&... /*arguments*/) {
+  return 0;
+}
+
+#endif
 
 template <class Stored, class Value>
 FAKEQUANT_INLINE void write_as(void* array, std::int64_t i, Value value) {
@@ -38,14 +102,16 @@ FAKEQUANT_INLINE void write_as(void* array, std::int64_t i, Value value) {
   std::memcpy(static_cast<char*>(array) + i * std::int64_t{sizeof stored}, &stored, sizeof stored);
 }
 
+/// The type is not T.
 template <class T>
 FAKEQUANT_NOINLINE void widen(ElementType type, const void* from, std::int64_t count, T* to) {
   std::int64_t i = 0;
-  if (std::is_same_v<T, float> && use_simd()) {
-    if (type == ElementType::float16) i = convert_batches<Half, float>(from, count, to);
-    if (type == ElementType::bfloat16) i = convert_batches<BFloat16, float>(from, count, to);
-    if (type == ElementType::int8) i = convert_batches<std::int8_t, float>(from, count, to);
-    if (type == ElementType::uint8) i = convert_batches<std::uint8_t, float>(from, count, to);
+  if (std::is_same_v<T, float> || info(type).bytes < 4 || type == ElementType::float32) {
+    i = convert_in_registers(type, from, count, element_type<T>(), to);
+#if defined(FAKEQUANT_SIMD)
+  } else if (type == ElementType::int32 && use_simd()) {
+    convert_batches<std::int32_t, T>(from, i = count - count % 32, to);
+#endif
   }
   for (; i < count; ++i) {
     if (type == ElementType::float32) {
@@ -62,16 +128,16 @@ FAKEQUANT_NOINLINE void widen(ElementType type, const void* from, std::int64_t c
   }
 }
 
-/// To an integer type, the values are whole, and at most one float outside `codes`.
+/// The type is not T. To an integer type, the values are whole, and lie within `codes`; or, where
+/// floats cannot hold its ends, at most one float outside.
 template <class T>
 FAKEQUANT_NOINLINE void narrow(ElementType type, const T* from, std::int64_t count, void* to,
                                const IntFormat& codes) {
+  const bool saturates =
+      std::is_same_v<T, float> && codes.qmin == INT32_MIN && codes.qmax == INT32_MAX;
   std::int64_t i = 0;
-  if (std::is_same_v<T, float> && use_simd()) {
-    if (type == ElementType::float16) i = convert_batches<float, Half>(from, count, to);
-    if (type == ElementType::bfloat16) i = convert_batches<float, BFloat16>(from, count, to);
-    if (info(type).bytes == 1) i = convert_batches<float, std::uint8_t>(from, count, to);
-  }
+  if (is_real(type) || !is_wide(codes) || saturates)
+    i = convert_in_registers(element_type<T>(), from, count, type, to);
   for (; i < count; ++i) {
     if (type == ElementType::float32) {
       write_as<float>(to, i, from[i]);

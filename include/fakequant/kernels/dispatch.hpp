@@ -1,6 +1,8 @@
 // Choosing the instruction set, at run time.
 #pragma once
 
+#include <cstdint>
+
 #include "fakequant/core/instruction_set.hpp"
 #include "fakequant/simd/pack.hpp"
 #include "fakequant/simd/scalar.hpp"
@@ -19,6 +21,26 @@ template <class Body, class... Arguments>
 Entry<Arguments...> entry() {
   if (use_simd()) return &SimdIsa::enter<Body, Arguments...>;
   return &ScalarIsa::enter<Body, Arguments...>;
+}
+
+template <class T>
+struct LaneLoop {
+  template <class Isa, class Body>
+  FAKEQUANT_FORMULA static void run(const Body* shared, std::int64_t begin,
+                                    std::int64_t end) noexcept {
+    using V = typename Isa::template Lanes<T, 16>;
+    const Body body = *shared;
+    for (std::int64_t i = begin; i < end; i += V::kWidth) body(V(0), i);
+  }
+};
+
+/// Calls `body(zeros, i)` for each place i in arrays of `count` values at which lanes of T start.
+/// The zeros have the type of those lanes. Mark a lambda with FAKEQUANT_INLINE_LAMBDA.
+template <class T, class Body>
+void for_lanes(std::int64_t count, const Body& body) {
+  const std::int64_t whole = count >= 16 && use_simd() ? count - count % 16 : 0;
+  if (whole > 0) SimdIsa::enter<LaneLoop<T>>(&body, std::int64_t{0}, whole);
+  ScalarIsa::enter<LaneLoop<T>>(&body, whole, count);
 }
 
 }  // namespace fakequant::detail::FAKEQUANT_ABI

@@ -188,6 +188,8 @@ void round_with_feedback(const Layout& w, const FactoredMoments& moments, const 
     for (std::int64_t top = begin * kPanel; top < std::min(rows, end * kPanel); top += kPanel) {
       const std::int64_t height = std::min<std::int64_t>(kPanel, rows - top);
       feedback.start(top, height);
+      input.continue_to((top + height) * columns);
+      output.continue_to((top + height) * columns);
       for (std::int64_t r = 0; r < height; ++r) {
         const T* from = input.read((top + r) * columns, columns, arena);
         std::transform(from, from + columns, feedback.row(r), [](T x) { return range_end(x); });

@@ -37,6 +37,7 @@ class GroupReader {
       reads_ahead_ = reads_ahead_ && (!is_cut || block_[axis] == 1);
       is_cut = is_cut || groups > 1;
     }
+    if (reads_ahead_) input_.continue_to(x.size());
   }
 
   /// Writes the next group's elements, and any importances, `stride` apart. It returns how many.

@@ -161,6 +161,7 @@ void rotate_runs(const Layout& x, int axis, std::int64_t size, const T* signs, b
     Operand<T> output;
     input.open(x, order, in_tile);
     output.open(y, order, in_tile);
+    if (inner == 1) output.continue_to(std::min(x.size(), end * in_task * in_tile));
     T* rows = inner == 1 ? nullptr : arena.take<T>(in_tile);
     for (std::int64_t k = begin * in_task; k < std::min(tiles, end * in_task); ++k) {
       if (inner == 1) {

@@ -94,7 +94,7 @@ void count_bins(const F& formula, const Layout& x, const Shape& block,
   job.bind(InputOperand{&x});
   job.bind(OutputOperand{});  // it stays in the tile
   for (const T* values : params)
-    job.bind(ParamOperand<T>{plan.reorder<T>(Strided::Way::gather, values, arena), false});
+    job.bind(ParamOperand<T>{plan.reorder<T>(Way::gather, values, arena), false});
   set_formula(job, formula);
 
   // Each chunk clears a table and adds it up, so it needs many more values than the table has.

@@ -35,9 +35,12 @@ struct MapLoop {
     }
     // Where each operation waits for the one before, four registers at a time keep the CPU busier.
     constexpr bool kLongChain = Prelude || kIsOneOf<Variant, PlainOffset, PlainCodebook>;
-    using V = typename Isa::template Lanes<T, std::is_same_v<Variant, Common> ? F::kCommonWidth
-                                              : kLongChain                    ? 32
-                                                                              : 8>;
+    constexpr int kWidth = std::is_same_v<Variant, Common> ? F::kCommonWidth
+                           : kLongChain                    ? 32
+                           : Variant::kPlain               ? 8
+                                                           : 64 / sizeof(T);
+    using V = typename Isa::template Lanes<T, kWidth>;
+
     // The compiler knows that no store can change these copies, and so keeps them in registers.
     const F formula = *static_cast<const F*>(erased);
     const Tile<T> tile = *shared;

@@ -31,6 +31,7 @@ void add_moments(const Layout& x, std::int64_t columns, float abs_max, const Exe
   std::fill_n(panels + (across - 1) * in_panel, in_panel, 0.0F);
   Operand<T> input;
   input.open(x, index_order(x.shape.rank()), columns);
+  input.continue_to(x.size());
   for (std::int64_t first = 0; first < rows; first += kDepth) {
     const std::int64_t depth = std::min(kDepth, rows - first);
     for (std::int64_t k = 0; k < depth; ++k) {

@@ -7,7 +7,7 @@
 
 #include "fakequant/core/arena.hpp"
 #include "fakequant/core/granularity.hpp"
-#include "fakequant/core/strided.hpp"
+#include "fakequant/kernels/elements.hpp"
 #include "fakequant/kernels/group_map.hpp"
 
 namespace fakequant::detail {
@@ -87,13 +87,13 @@ struct Plan {
   /// Moves one value for each group into the order of traversal (`gather`), or back into row-major
   /// order (`scatter`). It copies them only if the two orders differ.
   template <class T>
-  FAKEQUANT_NOINLINE T* reorder(Strided::Way way, const void* values, Arena& arena) const {
+  FAKEQUANT_NOINLINE T* reorder(Way way, const void* values, Arena& arena) const {
     auto* given = static_cast<T*>(const_cast<void*>(values));
     if (!permuted) return given;
     T* moved = arena.take<T>(groups);
-    const bool gathers = way == Strided::Way::gather;
-    Strided(grid, row_major_strides(grid), order)
-        .copy(way, gathers ? given : moved, sizeof(T), 0, groups, gathers ? moved : given);
+    const bool gathers = way == Way::gather;
+    copy_positions(Strided(grid, row_major_strides(grid), order), way, gathers ? given : moved,
+                   sizeof(T), 0, groups, gathers ? moved : given);
     return moved;
   }
 

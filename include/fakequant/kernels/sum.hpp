@@ -15,14 +15,15 @@ class CellSum {
   FAKEQUANT_FORMULA CellSum() noexcept { clear(); }
 
   FAKEQUANT_FORMULA void add(const T* terms) noexcept {
-    T folded[8];
-    for (int i = 0; i < 8; i += V::kWidth) {
-      ((V::load(terms + i) + V::load(terms + i + 8)) +
-       (V::load(terms + i + 16) + V::load(terms + i + 24)))
-          .store(folded + i);
-    }
-    for (int i = 0; i < 4; i += D::kWidth)
-      lanes_[i] = lanes_[i] + (D::load(folded + i) + D::load(folded + i + 4));
+    for (int i = 0; i < 4; i += D::kWidth) lanes_[i] = lanes_[i] + folded(terms, i);
+  }
+
+  /// Adds four batches, each of which is a whole cell, to their totals.
+  FAKEQUANT_FORMULA static void add_four_cells(const T* terms, double* totals) noexcept {
+    double parts[16];
+    FAKEQUANT_UNROLLED
+    for (int cell = 0; cell < 4; ++cell) folded(terms + cell * kBatch, 0).store(parts + 4 * cell);
+    (D::load(totals) + D::sum_of_fours(parts)).store(totals);
   }
 
   /// Adds the lanes [begin, end) of a batch.
@@ -47,6 +48,17 @@ class CellSum {
  private:
   using V = typename Isa::template Lanes<T, 8>;
   using D = typename Isa::template Lanes<double, 4>;
+
+  /// A batch's four doubles, from number `first` on.
+  FAKEQUANT_FORMULA static D folded(const T* terms, int first) noexcept {
+    T eight[8];
+    for (int i = first; i < 8; i += V::kWidth == 1 ? 4 : 8) {
+      ((V::load(terms + i) + V::load(terms + i + 8)) +
+       (V::load(terms + i + 16) + V::load(terms + i + 24)))
+          .store(eight + i);
+    }
+    return D::load(eight + first) + D::load(eight + first + 4);
+  }
 
   FAKEQUANT_FORMULA void clear() noexcept {
     for (int i = 0; i < 4; i += D::kWidth) lanes_[i] = D(0);
@@ -74,6 +86,15 @@ struct SumLoop {
           (D::load(lanes + i) + D::load(terms + i)).store(lanes + i);
       }
       return;
+    }
+    if constexpr (!std::is_same_v<Isa, ScalarIsa>) {
+      const bool aligned =
+          cursor.run == kBatch && cursor.left == kBatch && cursor.ring == INT64_MAX;
+      for (; aligned && end - terms >= 4 * kBatch; terms += 4 * kBatch, cursor.cell += 4) {
+        FAKEQUANT_UNROLLED
+        for (int i = 0; i < 4; ++i) prefetch.request(terms - begin + i * kBatch);
+        CellSum<Isa, T>::add_four_cells(terms, totals + cursor.cell);
+      }
     }
     CellSum<Isa, T> sum;
     for (; terms < end; terms += kBatch, cursor.consume_batch()) {

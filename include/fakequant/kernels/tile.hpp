@@ -80,6 +80,8 @@ struct Job {
   Kernel<T> kernel = nullptr;
   Kernel<T> short_run_kernel = nullptr;            // for cells shorter than a batch; optional
   Entry<const Tile<T>*, int> add_terms = nullptr;  // adds the terms of one sum to its totals
+  void (*watch)(void* watcher, const Tile<T>& tile) = nullptr;  // sees each tile after the kernel
+  void* watcher = nullptr;
   const void* formula = nullptr;
   const Executor* executor = nullptr;
   int input_count = 0;

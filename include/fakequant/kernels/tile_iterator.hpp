@@ -100,6 +100,9 @@ class TileIterator {
     if (job.later_output != nullptr) outputs_[0].open(*job.later_output, plan.order, capacity);
     tile.prefetch_output = {};
     all_direct_ = direct;
+    // Where tiles end is part of the order of a sum.
+    if (!direct && job.term_count == 0 && job.input_count > 0) row_ = inputs_[0].dense_length();
+    if (row_ % kBatch != 0 || row_ < kTile / 4 || row_ == plan.size) row_ = 0;
     longest_ = kTile;
     if (direct && plan.run > 1) longest_ = std::min<std::int64_t>(plan.run, kBatch) * (kTile - 1);
     if (direct && ring_ > 0) longest_ = plan.size;
@@ -108,8 +111,12 @@ class TileIterator {
     for (int k = 0; k < job.param_count; ++k) prepare_param(k);
   }
 
-  /// Walks positions [begin, end) next. The job's parameters start at `first_group`.
-  void seek(std::int64_t begin, std::int64_t end, std::int64_t first_group = 0) {
+  /// Walks positions [begin, end) next. The job's parameters start at `first_group`. If `stop` is
+  /// beyond the end, the walks that follow must go on to there.
+  void seek(std::int64_t begin, std::int64_t end, std::int64_t first_group = 0,
+            std::int64_t stop = 0) {
+    for (int k = 0; k < job_.input_count; ++k) inputs_[k].continue_to(std::max(end, stop));
+    for (int k = 0; k < job_.output_count; ++k) outputs_[k].continue_to(std::max(end, stop));
     first_ = begin;
     end_ = end;
     count_ = 0;
@@ -210,6 +217,7 @@ class TileIterator {
     const std::int64_t run = plan_.run;
     const std::int64_t cell = first_ < run ? 0 : first_ / run;
     count_ = std::min(longest_, end_ - first_) / kBatch * kBatch;
+    if (row_ > 0) count_ = std::min(count_, row_ - first_ % row_);
     tile.valid = ~std::uint32_t{0};
     tile.cursor = {run, 0, run == 1 ? 0 : (cell + 1) * run - first_, INT64_MAX};
     if (ring_ > 0) {
@@ -246,6 +254,7 @@ class TileIterator {
   std::int64_t ring_;
   std::int64_t longest_;
   bool all_direct_;
+  std::int64_t row_ = 0;  // if it is not 0, tiles end with x's rows, and so can be used in place
   std::int64_t first_ = 0;
   std::int64_t count_ = 0;
   std::int64_t end_ = 0;

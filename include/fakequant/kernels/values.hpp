@@ -14,6 +14,29 @@
 
 namespace fakequant::detail::FAKEQUANT_ABI {
 
+/// Raises `largest` to the largest magnitude of the values, which are whole batches unless the
+/// lanes are scalar.
+struct LargestLoop {
+  template <class Isa, class T>
+  FAKEQUANT_FORMULA static void run(const T* values, std::int64_t count, T* largest) noexcept {
+    using V = typename Isa::template Lanes<T, kBatch>;
+    V most(*largest);
+    for (std::int64_t i = 0; i < count; i += V::kWidth)
+      most = max(most, magnitude(V::load(values + i)));
+    *largest = most.template extreme_lane<true>();
+  }
+};
+
+/// The largest magnitude of some finite values, or 0 if there are none.
+template <class T>
+T largest_of(const T* values, std::int64_t count) {
+  const std::int64_t whole = count - count % kBatch;
+  T largest = 0;
+  if (whole > 0) entry<LargestLoop, const T*, std::int64_t, T*>()(values, whole, &largest);
+  ScalarIsa::enter<LargestLoop>(values + whole, count - whole, &largest);
+  return largest;
+}
+
 /// Turns ranges into parameters. It works on whole registers, so all four arrays need room for 32
 /// more. It can work in place.
 struct FitScales {
@@ -39,10 +62,10 @@ void fit_scales(const RangeToScale& rule, const T* least, const T* most, std::in
     entry<FitScales, const RangeToScale*, const float*, const float*, std::int64_t, float*,
           float*>()(&rule, least, most, count, scale, zero_point);
   } else {
-    for (std::int64_t i = 0; i < count; ++i) {
-      scale[i] = range_end(least[i]);
-      zero_point[i] = range_end(most[i]);
-    }
+    for_lanes<T>(count, [=](auto zeros, std::int64_t i) FAKEQUANT_INLINE_LAMBDA {
+      range_ends(zeros.load(least + i)).store(scale + i);
+      range_ends(zeros.load(most + i)).store(zero_point + i);
+    });
     fit_scales<float>(rule, scale, zero_point, count, scale, zero_point);
   }
 }
@@ -55,11 +78,11 @@ Fitted fit_scheme(const Scheme& scheme, const T* least, const T* most, std::int6
   Fitted fitted{arena.take<float>(groups), arena.take<float>(groups),
                 scheme.tensor_scale.value_or(1)};
   if (fits_tensor_scale(scheme)) {
-    using V = One<T>;
-    V abs_max(0);
-    for (std::int64_t i = 0; i < groups; ++i)
-      abs_max = max(max(V(0) - V(least[i]), V(most[i])), abs_max);
-    fitted.tensor_scale = rule.store.fit_tensor_scale(range_end(abs_max.value),
+    T* const reach = arena.take<T>(groups);
+    for_lanes<T>(groups, [=](auto zeros, std::int64_t i) FAKEQUANT_INLINE_LAMBDA {
+      max(max(zeros - zeros.load(least + i), zeros.load(most + i)), zeros).store(reach + i);
+    });
+    fitted.tensor_scale = rule.store.fit_tensor_scale(range_end(largest_of(reach, groups)),
                                                       static_cast<float>(scheme.format.highest()));
   }
   fit_scales(rule, least, most, groups, fitted.scale, fitted.zero_point);
@@ -83,8 +106,7 @@ struct StoreLoop {
     using V = typename Isa::template Lanes<float, 8>;
     const ScaleStore store = *shared;
     for (std::int64_t i = 0; i < count; i += V::kWidth) {
-      const V stored = store(V::load(groups.scale + i), V::Mask::from_bitset(0));
-      store.limited(stored, V(FLT_MAX)).store(groups.scale + i);
+      store.learned(V::load(groups.scale + i)).store(groups.scale + i);
       if (groups.zero_point != nullptr)
         store.nearest(V::load(groups.zero_point + i)).store(groups.zero_point + i);
     }
@@ -146,29 +168,6 @@ bool raw_to_groups(const E& estimator, const ParamOperand<T>* raw, std::int64_t 
         bool*>()(&estimator, raw, 0, whole, to, &odd);
   ScalarIsa::enter<RawToGroupLoop>(&estimator, raw, whole, count, to, &odd);
   return !odd;
-}
-
-/// Raises `largest` to the largest magnitude of the values, which are whole batches unless the
-/// lanes are scalar.
-struct LargestLoop {
-  template <class Isa, class T>
-  FAKEQUANT_FORMULA static void run(const T* values, std::int64_t count, T* largest) noexcept {
-    using V = typename Isa::template Lanes<T, kBatch>;
-    V most(*largest);
-    for (std::int64_t i = 0; i < count; i += V::kWidth)
-      most = max(most, magnitude(V::load(values + i)));
-    *largest = most.template extreme_lane<true>();
-  }
-};
-
-/// The largest magnitude of some finite values, or 0 if there are none.
-template <class T>
-T largest_of(const T* values, std::int64_t count) {
-  const std::int64_t whole = count - count % kBatch;
-  T largest = 0;
-  if (whole > 0) entry<LargestLoop, const T*, std::int64_t, T*>()(values, whole, &largest);
-  ScalarIsa::enter<LargestLoop>(values + whole, count - whole, &largest);
-  return largest;
 }
 
 /// The largest magnitude of the scales, and of the offsets if these levels have any.

@@ -16,13 +16,13 @@ class Worker {
 
   const Counts& counts() const { return tiles_.counts; }
 
-  /// Adds to `totals`. The job's parameters start at `first_param`.
+  /// Adds to `totals`. The other arguments are those of `TileIterator::seek`.
   FAKEQUANT_NOINLINE void run(std::int64_t begin, std::int64_t end, const Totals& totals,
-                              std::int64_t first_param = 0) {
+                              std::int64_t first_param = 0, std::int64_t stop = 0) {
     const std::int64_t ring_length = tiles_.ring() + kBatch;
     const bool has_ring = tiles_.ring() > 0 && totals.count > 0;
     if (has_ring) clear(ring_, totals, ring_length, ring_length);
-    for (tiles_.seek(begin, end, first_param); tiles_.next();) {
+    for (tiles_.seek(begin, end, first_param, stop); tiles_.next();) {
       const TileCells& source = tiles_.cells;
       const bool staged = source.kind == TileCells::staged && totals.count > 0;
       if (staged)
@@ -37,6 +37,7 @@ class Worker {
       tiles_.kernel(job_.formula, &tiles_.tile);
       for (int k = 0; job_.add_terms != nullptr && k < totals.count; ++k)
         job_.add_terms(&tiles_.tile, k);
+      if (job_.watch != nullptr) job_.watch(job_.watcher, tiles_.tile);
       if (staged) totals.collect(staged_, *source.map, source.first, source.count);
     }
     if (has_ring) {

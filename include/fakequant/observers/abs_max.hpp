@@ -10,12 +10,15 @@ namespace detail {
 
 template <class = void>
 FAKEQUANT_BOUNDARY void mirror_ends(Bounds& range) {
-  using V = One<double>;
   const StandardFloats floats;
-  for (std::size_t i = 0; i < range.size(); ++i) {
-    range.most[i] = max(V(range.most[i]), V(0) - V(range.least[i])).value;
-    range.least[i] = (V(0) - V(range.most[i])).value;
-  }
+  double* const least = range.least.data();
+  double* const most = range.most.data();
+  const auto mirror = [=](auto zeros, std::int64_t i) FAKEQUANT_INLINE_LAMBDA {
+    const auto reach = max(zeros.load(most + i), zeros - zeros.load(least + i));
+    reach.store(most + i);
+    (zeros - reach).store(least + i);
+  };
+  for_lanes<double>(static_cast<std::int64_t>(range.size()), mirror);
 }
 FAKEQUANT_PREBUILT(mirror_ends<>);
 

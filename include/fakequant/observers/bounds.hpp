@@ -38,12 +38,12 @@ FAKEQUANT_PREBUILT_OP(fit_op);
 template <class T>
 FAKEQUANT_BOUNDARY void widen_ends(double* least, double* most, const T* other_least,
                                    const T* other_most, std::size_t count) {
-  using V = One<double>;
   const StandardFloats floats;
-  for (std::size_t i = 0; i < count; ++i) {
-    least[i] = min(V(least[i]), V(other_least[i])).value;
-    most[i] = max(V(most[i]), V(other_most[i])).value;
-  }
+  const auto widen_lanes = [=](auto zeros, std::int64_t i) FAKEQUANT_INLINE_LAMBDA {
+    min(zeros.load(least + i), zeros.load(other_least + i)).store(least + i);
+    max(zeros.load(most + i), zeros.load(other_most + i)).store(most + i);
+  };
+  for_lanes<double>(static_cast<std::int64_t>(count), widen_lanes);
 }
 FAKEQUANT_PREBUILT_OP(widen_ends);
 

@@ -54,6 +54,12 @@ struct Histogram {
 
 namespace detail::FAKEQUANT_ABI {
 
+inline Interval inside_of(const Histogram& histogram, double lower, double upper) {
+  using V = One<double>;
+  return {clamp(V(lower), V(histogram.min), V(histogram.max)).value,
+          clamp(V(upper), V(histogram.min), V(histogram.max)).value};
+}
+
 /// The narrowest bins, `bins` of them and that of zero, that reach from zero to both extremes.
 /// A wider range never has narrower bins, and each of its bins is a union of these.
 class BinLayout {

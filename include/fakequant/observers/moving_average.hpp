@@ -12,12 +12,19 @@ namespace detail {
 template <class = void>
 FAKEQUANT_BOUNDARY void average_ends(Bounds& range, const Bounds& step, double decay) {
   const StandardFloats floats;
-  for (std::size_t i = 0; i < step.size(); ++i) {
-    if (!step.has(i)) continue;
-    const double kept = range.has(i) ? decay : 0;
-    range.most[i] = moving_average(range.most[i], step.most[i], kept);
-    range.least[i] = std::min(moving_average(range.least[i], step.least[i], kept), range.most[i]);
-  }
+  const Range<double*> held{range.least.data(), range.most.data()};
+  const Range<const double*> seen{step.least.data(), step.most.data()};
+  const auto average = [=](auto zeros, std::int64_t i) FAKEQUANT_INLINE_LAMBDA {
+    using V = decltype(zeros);
+    const Range<V> before{V::load(held.low + i), V::load(held.high + i)};
+    const Range<V> now{V::load(seen.low + i), V::load(seen.high + i)};
+    const V kept = select(is_not_finite(before.low), zeros, V(decay));
+    const V high = moving_average(before.high, now.high, kept);
+    const V low = min(high, moving_average(before.low, now.low, kept));
+    select(is_not_finite(now.low), before.low, low).store(held.low + i);
+    select(is_not_finite(now.low), before.high, high).store(held.high + i);
+  };
+  for_lanes<double>(static_cast<std::int64_t>(step.size()), average);
 }
 FAKEQUANT_PREBUILT(average_ends<>);
 

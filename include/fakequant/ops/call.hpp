@@ -127,8 +127,7 @@ class Call {
   /// A value for each group, in row-major order; or one for all, which must outlive the call.
   ParamOperand<T> param(const T* values, bool shared = false) {
     if (shared) return {values, groups() > 1};
-    return {plan_.permuted ? plan_.reorder<T>(Strided::Way::gather, values, arena_) : values,
-            false};
+    return {plan_.permuted ? plan_.reorder<T>(Way::gather, values, arena_) : values, false};
   }
 
   /// The reverse of `param`, for one that is not shared.
@@ -143,8 +142,13 @@ class Call {
     check_rows(scheme);
     const bool usual = zero_point == nullptr || scheme.symmetry == Symmetry::symmetric;
     usual_zero_point_ = static_cast<T>(default_zero_point(scheme));
-    return {LevelMap<T>(scheme, tensor_scale), param(converted(scale)),
-            param(usual ? &usual_zero_point_ : converted(zero_point), usual)};
+    GroupOperands<T> group{LevelMap<T>(scheme, tensor_scale), param(converted(scale)),
+                           param(usual ? &usual_zero_point_ : converted(zero_point), usual)};
+    if (rarely(group.levels.convention.has_fractional_levels()) && !empty() &&
+        are_codes(group.zero_point.values, usual ? 1 : groups(), scheme.format.codes())) {
+      group.levels.use_whole_zero_points();
+    }
+    return group;
   }
 
   GroupOperands<T> params(const Scheme& scheme, const Fitted& fitted) {
@@ -208,6 +212,16 @@ class Call {
     if (options_.non_finite != nullptr) job_.non_finite = &non_finite_;
   }
 
+  /// Makes the run call `watcher.see(values, count)` with each part of its first output, from any
+  /// of its threads.
+  template <class Watcher>
+  void watch_output(Watcher& watcher) {
+    job_.watcher = &watcher;
+    job_.watch = [](void* erased, const Tile<T>& tile) {
+      static_cast<Watcher*>(erased)->see(tile.outputs[0], tile.size - count_bits(~tile.valid));
+    };
+  }
+
   /// Makes the run add up only the formula's first `count` sums.
   void want_sums(int count) { most_sums_ = count; }
 
@@ -227,13 +241,17 @@ class Call {
   template <class F>
   Results run_decoding(const GroupOperands<T>& group, const OutputOperand& y, Overflow overflow) {
     F formula(group.levels);
-    if (overflow == Overflow::saturate && !empty()) {
-      const double largest = info(y.tensor->type).largest_finite;
-      const T scale = largest_parameter<T, T>(
-          group.levels, {group.scale.values, group.zero_point.values}, groups());
-      if (formula.levels.may_overflow(scale, largest)) formula.levels.saturate_at(largest);
-    }
+    if (overflow == Overflow::saturate) saturate(formula.levels, group, y.tensor->type);
     return run(formula, group, y);
+  }
+
+  /// Makes the values of these levels saturate, if one of them could overflow the type.
+  void saturate(LevelMap<T>& levels, const GroupOperands<T>& group, ElementType type) const {
+    if (empty()) return;
+    const double largest = info(type).largest_finite;
+    const T scale =
+        largest_parameter<T, T>(levels, {group.scale.values, group.zero_point.values}, groups());
+    if (levels.may_overflow(scale, largest)) levels.saturate_at(largest);
   }
 
   template <class F = FakeQuantForward<T>>
@@ -323,7 +341,7 @@ class Call {
   }
 
  private:
-  static constexpr auto kToRowMajor = Strided::Way::scatter;
+  static constexpr auto kToRowMajor = Way::scatter;
 
   template <class F, class... Operands>
   void bind(const Operands&... operands) {

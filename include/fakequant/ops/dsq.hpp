@@ -71,12 +71,14 @@ struct experimental::Estimator<DsqParams> : detail::ClipRange<1> {
     const std::int64_t count = alpha->shared ? 1 : call.empty() ? 0 : call.groups();
     T* values[Count];
     for (T*& array : values) array = call.arena().template take<T>(count);
-    for (std::int64_t i = 0; i < count; ++i) {
-      const detail::DsqCurve curve(std::clamp<double>(alpha->values[i], 0x1p-10, 1 - 0x1p-10));
-      values[0][i] = static_cast<T>(curve.steepness);
-      values[1][i] = static_cast<T>(curve.height);
-      values[2][i] = static_cast<T>(curve.drift);
-    }
+    const T* const raw = alpha->values;
+    detail::for_lanes<double>(count, [=](auto zeros, std::int64_t i) FAKEQUANT_INLINE_LAMBDA {
+      using V = decltype(zeros);
+      const detail::DsqCurve<V> curve(detail::clamp(V::load(raw + i), V(0x1p-10), V(1 - 0x1p-10)));
+      curve.steepness.store(values[0] + i);
+      curve.height.store(values[1] + i);
+      curve.drift.store(values[2] + i);
+    });
     return std::array{call.param(values[0], alpha->shared), call.param(values[1], alpha->shared),
                       call.param(values[2], alpha->shared)};
   }

@@ -131,14 +131,19 @@ FAKEQUANT_BOUNDARY void moving_abs_max_op(const Layout& x, const Scheme& scheme,
     if (!is_finite(before[i]) || before[i] < 0) {
       fail(kOp, {"average ", i, " must be finite and not negative, got ", before[i]});
     }
-    most[i] = before[i];
-    if (is_finite(ranges.most[i])) {
-      const double now = std::max(std::abs(ranges.least[i]), std::abs(ranges.most[i]));
-      most[i] = before[i] == 0 ? now : moving_average(before[i], now, state.decay);
-    }
-    if (held.type == ElementType::float32) most[i] = range_end(most[i]);
-    least[i] = -most[i];
   }
+  const bool narrows = held.type == ElementType::float32;
+  const double decay = state.decay;
+  for_lanes<double>(call.groups(), [=](auto zeros, std::int64_t i) FAKEQUANT_INLINE_LAMBDA {
+    using V = decltype(zeros);
+    const V old = V::load(before + i);
+    const V now = max(magnitude(V::load(ranges.least + i)), magnitude(V::load(ranges.most + i)));
+    const V moved =
+        select(is_not_finite(now), old, moving_average(old, now, keep(old > zeros, V(decay))));
+    const V kept = narrows ? range_ends(moved) : moved;
+    kept.store(most + i);
+    (kept * V(-1)).store(least + i);
+  });
   const Fitted fitted = fit_scheme(scheme, least, most, call.groups(), call.arena());
   call.run_forward(call.params(scheme, fitted), y_out);
   deliver(call, scheme, fitted, buffers, qparams);

@@ -7,8 +7,11 @@
 #include <cstdint>
 #include <vector>
 
-#include "fakequant/core/strided.hpp"
 #include "fakequant/ops/op.hpp"
+
+#if defined(FAKEQUANT_KERNELS)
+#include "fakequant/kernels/level_set.hpp"
+#endif
 
 namespace fakequant {
 
@@ -23,6 +26,12 @@ struct Health {
 };
 
 namespace detail {
+namespace FAKEQUANT_ABI {
+
+template <class T>
+class LevelSet;
+
+}  // namespace FAKEQUANT_ABI
 
 /// The unit is a power of two that keeps the squares in range. A value that is not finite gets NaN
 /// as the number of its level.
@@ -35,6 +44,8 @@ struct HealthTerms : LevelFormula<T> {
   // The counts of the tensor come cheaply. Those of each group are further sums, if they are
   // wanted.
   enum Sum { kSignal, kNoise, kFirstCount, kSums = kFirstCount + int{kCounts} };
+
+  static constexpr int kCommonWidth = 16;
 
   template <class Io, class Mask>
   FAKEQUANT_FORMULA static void count(Io& io, Count k, const Mask& where) noexcept {
@@ -62,35 +73,13 @@ struct HealthTerms : LevelFormula<T> {
   }
 };
 
-/// How many different level numbers there are, NaNs aside. It may reorder them.
-template <class T>
-FAKEQUANT_TAGGED std::int64_t count_levels(Span<T> numbers, const Scheme& scheme) {
-  const Format& format = scheme.format;
-  const auto end =
-      std::remove_if(numbers.begin(), numbers.end(), [](T each) { return is_nan_value(each); });
-  if (format.bits() > 16 || info(scheme.convention).has_fractional_levels() ||
-      numbers.size() < (std::size_t{1} << format.bits()) / 64) {
-    std::sort(numbers.begin(), end);
-    return std::unique(numbers.begin(), end) - numbers.begin();
-  }
-  // Level numbers are consecutive, so that their low bits tell them apart.
-  std::vector<unsigned char> used(std::size_t{1} << format.bits());
-  const std::size_t low_bits = used.size() - 1;
-  unsigned char* const flags = used.data();
-  std::for_each(numbers.begin(), end, [=](T each) {
-    flags[static_cast<std::size_t>(static_cast<std::int64_t>(each)) & low_bits] = 1;
-  });
-  return std::count(used.begin(), used.end(), 1);
-}
-
 /// A power of two that brings a group's values near 1. It is bounded, since a tiny value may be
 /// rounded to a level that is not tiny.
-template <class T>
-FAKEQUANT_TAGGED T unit_for(T least, T most) {
-  using V = One<T>;
-  const V reach = max(V(0) - V(least), V(most));
+template <class V, class T = typename V::Element>
+FAKEQUANT_FORMULA V unit_for(const V& least, const V& most) noexcept {
+  const V reach = max(V(0) - least, most);
   const V smallest(power_of_two<T>(sizeof(T) == sizeof(float) ? -75 : -480));
-  return select(reach > V(0), two_over(power_below(max(reach, smallest))), V(1)).value;
+  return select(reach > V(0), two_over(power_below(max(reach, smallest))), V(1));
 }
 
 /// What a Health is made of, in a form that can be added up.
@@ -106,8 +95,13 @@ struct HealthSums {
   std::int64_t levels_used = 0;  // the most of any part that was added
 
   FAKEQUANT_LAZY void add(const HealthSums& other) {
-    using V = One<double>;
     const StandardFloats floats;
+    take(other);
+  }
+
+  /// The same, for a caller that has set the standard mode.
+  FAKEQUANT_LAZY void take(const HealthSums& other) {
+    using V = One<double>;
     const V least = min(V(unit), V(other.unit));
     const V own = least / V(unit);
     const V theirs = least / V(other.unit);
@@ -136,47 +130,35 @@ struct HealthSums {
   }
 };
 
-/// Counts the levels of each group, and its values that are not finite.
-template <class T>
-FAKEQUANT_TAGGED void count_in_groups(const Layout& numbers, const Call<T>& call,
-                                      const Scheme& scheme, std::vector<HealthSums>& groups) {
-  const Shape order = memory_order(numbers);
-  std::vector<T> gathered;
-  for (std::size_t i = 0; i < groups.size(); ++i) {
-    Shape shape = numbers.shape;
-    T* first = static_cast<T*>(numbers.data);
-    auto rest = static_cast<std::int64_t>(i);
-    for (int axis = shape.rank() - 1; axis >= 0; rest /= call.grid()[axis--]) {
-      const std::int64_t start = rest % call.grid()[axis] * call.block()[axis];
-      shape[axis] = std::min(call.block()[axis], shape[axis] - start);
-      first += start * numbers.strides[axis];
-    }
-    gathered.resize(static_cast<std::size_t>(shape.elements()));
-    Strided(shape, numbers.strides, order)
-        .copy(Strided::Way::gather, first, sizeof(T), 0, shape.elements(), gathered.data());
-    groups[i].levels_used = count_levels<T>(gathered, scheme);
-    groups[i].non_finite = shape.elements() - groups[i].finite;
-  }
-}
-
 /// Returns the sums of the whole tensor, and gives those of each group if they are wanted.
 template <class T>
 FAKEQUANT_BOUNDARY HealthSums health_op(const char* op, const Layout& x, const AnyQParams& q,
                                         std::vector<HealthSums>* groups, const Options& options) {
   using Terms = HealthTerms<T>;
   Call<T> call(op, x, q.scheme().granularity, options);
-  auto group = call.params(q);
-  const Terms formula(group.levels.saturate_at(info(x.type).largest_finite));
+  const auto group = call.params(q);
+  Terms formula(group.levels);
+  call.saturate(formula.levels, group, x.type);
   call.use_rounding(q.scheme().rounding);
+
   const Ranges<T> ranges = call.ranges();
   T* unit = call.room();
-  for (std::int64_t i = 0; i < call.groups(); ++i)
-    unit[i] = unit_for(ranges.least[i], ranges.most[i]);
-  std::vector<T> numbers(static_cast<std::size_t>(x.size()));
-  const Layout levels(View<T>(numbers.data(), x.shape, dense_strides_like(x)));
-  if (groups == nullptr) call.want_sums(Terms::kFirstCount);
-  const Results results =
-      call.run(formula, group, call.param(unit), call.output(levels, "the levels"));
+  for_lanes<T>(call.groups(), [=](auto zeros, std::int64_t i) FAKEQUANT_INLINE_LAMBDA {
+    unit_for(zeros.load(ranges.least + i), zeros.load(ranges.most + i)).store(unit + i);
+  });
+  LevelSet<T> used(q.scheme().format, group.levels.convention.has_fractional_levels(), x.size());
+  call.watch_output(used);
+  Layout levels;
+  OutputOperand levels_out{};
+  if (groups != nullptr) {
+    levels =
+        Layout(View<T>(call.arena().template borrow<T>(x.size()), x.shape, dense_strides_like(x)));
+    levels_out = call.output(levels, "the levels");
+    groups->reserve(static_cast<std::size_t>(call.groups()));
+  } else {
+    call.want_sums(Terms::kFirstCount);
+  }
+  const Results results = call.run(formula, group, call.param(unit), levels_out);
 
   HealthSums whole;
   if (call.groups() > 0) whole.unit = *std::min_element(unit, unit + call.groups());
@@ -192,31 +174,39 @@ FAKEQUANT_BOUNDARY HealthSums health_op(const char* op, const Layout& x, const A
                           count(Terms::kClippedLow),
                           count(Terms::kClippedHigh),
                           count(Terms::kFlushed)};
-    whole.add(sums);
+    whole.take(sums);
     if (groups != nullptr) groups->push_back(sums);
   }
-  if (groups != nullptr && !call.empty()) count_in_groups(levels, call, q.scheme(), *groups);
   whole.non_finite = ranges.non_finite;
-  whole.levels_used = count_levels<T>(numbers, q.scheme());
+  whole.levels_used = used.count();
+  if (groups != nullptr && !call.empty()) {
+    HealthSums* sums = groups->data();
+    used.count_in_groups(levels, call.block(), [&](std::int64_t size, std::int64_t different) {
+      sums->non_finite = size - sums->finite;
+      sums++->levels_used = different;
+    });
+  }
   return whole;
 }
 FAKEQUANT_PREBUILT_OP(health_op);
 
 }  // namespace detail
 
-/// What `fake_quant(x, q)` would lose. It allocates a float or a double for each element.
+/// What `fake_quant(x, q)` would lose.
 template <class X>
 FAKEQUANT_TAGGED Health health(const X& x, const AnyQParams& q, const Options& options = {}) {
   return detail::health_op<detail::RealOf<X>>("health", AnyView(x), q, nullptr, options).health();
 }
 
-/// The same for each group alone, in the order of the scales.
+/// The same for each group alone, in the order of the scales. It needs a float or a double for each
+/// element.
 template <class X>
 FAKEQUANT_TAGGED std::vector<Health> group_health(const X& x, const AnyQParams& q,
                                                   const Options& options = {}) {
   std::vector<detail::HealthSums> sums;
   detail::health_op<detail::RealOf<X>>("group_health", AnyView(x), q, &sums, options);
   std::vector<Health> groups;
+  groups.reserve(sums.size());
   for (const detail::HealthSums& each : sums) groups.push_back(each.health());
   return groups;
 }

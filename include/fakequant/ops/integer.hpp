@@ -89,6 +89,22 @@ FAKEQUANT_LAZY bool same_coding(const QParams& a, const QParams& b) {
          std::equal(a.zero_point().begin(), a.zero_point().end(), b.zero_point().begin());
 }
 
+/// Finds a total for each output of a line. `add(totals, values)` works on lanes of doubles.
+template <class T, class Add>
+FAKEQUANT_TAGGED void add_windows(const T* values, const WindowWalk<>::Line& line, std::int64_t row,
+                                  double* totals, const Add add) {
+  std::fill_n(totals, line.windows * row, 0.0);
+  for (std::int64_t k = 0; k < line.count; ++k) {
+    const T* from = values + line.inputs[k];
+    for (double* to = totals; to < totals + line.windows * row; to += row, from += line.step) {
+      const auto add_row = [=](auto zeros, std::int64_t i) FAKEQUANT_INLINE_LAMBDA {
+        add(zeros.load(to + i), zeros.load(from + i)).store(to + i);
+      };
+      row == 1 ? add_row(One<double>(0), 0) : for_lanes<double>(row, add_row);
+    }
+  }
+}
+
 template <class T = float>
 FAKEQUANT_BOUNDARY void integer_average_op(const char* op, const Coded& x, const Windows& windows,
                                            const Coded& result, Averaging mode) {
@@ -106,16 +122,18 @@ FAKEQUANT_BOUNDARY void integer_average_op(const char* op, const Coded& x, const
   Arena arena;
   const T* codes = read_values<T>(x.codes, arena);
   T* averages = arena.borrow<T>(result.codes.size());
-  auto* totals = arena.borrow<double>(walk.row());
+  auto* totals = arena.borrow<double>(walk.longest_line());
   AverageCodes<> average(mode, from, to, 1);
-  walk.for_each(arena, [&](std::int64_t output, const std::int64_t* inputs, std::int64_t count) {
-    if (count != average.count()) average = AverageCodes<>(mode, from, to, count);
-    std::fill_n(totals, walk.row(), 0.0);
-    for (std::int64_t k = 0; k < count; ++k) {
-      for (std::int64_t i = 0; i < walk.row(); ++i)
-        totals[i] = average.add(totals[i], codes[inputs[k] + i]);
-    }
-    for (std::int64_t i = 0; i < walk.row(); ++i) averages[output + i] = average.code(totals[i]);
+  walk.for_each(arena, [&](const WindowWalk<>::Line& line) {
+    if (line.count != average.count()) average = AverageCodes<>(mode, from, to, line.count);
+    add_windows(codes, line, walk.row(), totals,
+                [&](const auto& total, const auto& code)
+                    FAKEQUANT_INLINE_LAMBDA { return average.add(total, code); });
+    T* const out = averages + line.output;
+    for_lanes<double>(line.windows * walk.row(),
+                      [=](auto zeros, std::int64_t i) FAKEQUANT_INLINE_LAMBDA {
+                        average.code(zeros.load(totals + i)).store(out + i);
+                      });
   });
   write_values(averages, result.codes, arena);
 }

@@ -40,6 +40,8 @@ template <class T>
 const T* read_values(const Layout& tensor, Arena& arena);
 template <class T>
 void write_values(const T* values, const Layout& tensor, Arena& arena);
+template <class T, class Body>
+void for_lanes(std::int64_t count, const Body& body);
 template <class T>
 void store_learned(const Scheme& scheme, const Group<T*>& groups, std::int64_t count, Arena& arena);
 

@@ -36,42 +36,10 @@ inline int packed_bits(const char* op, const Format& format, std::optional<int> 
   return bits;
 }
 
-/// These two write and read field `index` of a stream that starts at the low bit of its first byte.
-/// A field may run into the next byte, and must be zero before it is written.
-inline void put_field(std::uint8_t* stream, std::int64_t index, int bits, int value) {
-  const int shift = static_cast<int>(index * bits % 8);
-  const unsigned placed = (static_cast<unsigned>(value) & ((1U << bits) - 1)) << shift;
-  std::uint8_t* at = stream + index * bits / 8;
-  at[0] |= static_cast<std::uint8_t>(placed);
-  if (shift + bits > 8) at[1] |= static_cast<std::uint8_t>(placed >> 8);
-}
-
-inline int get_field(const std::uint8_t* stream, std::int64_t index, int bits) {
-  const int shift = static_cast<int>(index * bits % 8);
-  const std::uint8_t* at = stream + index * bits / 8;
-  return ((at[0] | (shift + bits > 8 ? at[1] << 8 : 0)) >> shift) & ((1 << bits) - 1);
-}
-
-/// The value of a field in two's complement.
-inline int signed_field(int field, int bits) {
-  const int sign = 1 << (bits - 1);
-  return (field ^ sign) - sign;
-}
-
-/// Calls `visit(i, code)` for each code, in row-major order. They must fit in an int.
-template <class Visit>
-void for_each_code(const Layout& codes, Visit visit) {
-  if (codes.size() == 0) return;
-  const Strided walk(codes.shape, codes.strides, index_order(codes.shape.rank()));
-  const std::int64_t stride = walk.inner_stride();
-  with_integer_type(codes.type, [&](auto zero) {
-    walk.for_each_run(
-        0, codes.size(), [&](std::int64_t done, std::int64_t offset, std::int64_t length) {
-          for (std::int64_t i = 0; i < length; ++i)
-            visit(done + i,
-                  static_cast<int>(+read_as<decltype(zero)>(codes.data, offset + i * stride)));
-        });
-  });
+/// One row of all the codes, in two's complement if some are negative.
+inline FieldRows as_one_row(const Format& format, int bits, std::int64_t count) {
+  const auto sign = static_cast<int>(-field_for(format, bits).qmin);
+  return {{bits, sign, sign}, count, divide_up(count * bits, 8)};
 }
 
 }  // namespace detail::FAKEQUANT_ABI
@@ -84,12 +52,7 @@ FAKEQUANT_TAGGED std::vector<std::uint8_t> pack(const Codes& codes, const Format
   const AnyView input = detail::view_of_codes(codes);
   const detail::Layout& layout = input.layout();
   const int width = detail::packed_bits("pack", format, bits);
-  detail::check_codes("pack", layout, format);
-  std::vector<std::uint8_t> bytes(
-      static_cast<std::size_t>(detail::divide_up(layout.size() * width, 8)));
-  detail::for_each_code(
-      layout, [&](std::int64_t i, int code) { detail::put_field(bytes.data(), i, width, code); });
-  return bytes;
+  return detail::pack_op("pack", layout, format, detail::as_one_row(format, width, layout.size()));
 }
 
 /// The reverse of `pack`, into a tensor of the right shape.
@@ -100,29 +63,16 @@ FAKEQUANT_TAGGED void unpack(Span<const std::uint8_t> bytes, const Format& forma
   const detail::Layout layout(codes);
   const detail::Layout packed(bytes);
   const int width = detail::packed_bits(kOp, format, bits);
-  const std::int64_t needed = detail::divide_up(layout.size() * width, 8);
-  if (packed.size() != needed) {
-    detail::fail(kOp, {"a ", layout.shape, " tensor of ", width, "-bit codes needs ", needed,
+  const detail::FieldRows rows = detail::as_one_row(format, width, layout.size());
+  if (packed.size() != rows.bytes) {
+    detail::fail(kOp, {"a ", layout.shape, " tensor of ", width, "-bit codes needs ", rows.bytes,
                        " bytes, got ", bytes.size()});
   }
   detail::check_holds(kOp, layout, "codes", format.codes());
   detail::Footprint footprint;
   footprint.add(kOp, packed, "the bytes", detail::Footprint::kRead);
   footprint.add(kOp, layout, "the codes", detail::Footprint::kWrite);
-  if (needed == 0) return;
-
-  const bool has_sign = format.codes().qmin < 0;
-  std::vector<std::int16_t> fields(static_cast<std::size_t>(layout.size()));
-  for (std::size_t i = 0; i < fields.size(); ++i) {
-    const int field = detail::get_field(bytes.data(), static_cast<std::int64_t>(i), width);
-    fields[i] = static_cast<std::int16_t>(has_sign ? detail::signed_field(field, width) : field);
-  }
-  detail::check_codes(kOp, detail::view_of_codes(fields), format);
-  std::vector<Code> values(fields.size());
-  for (std::size_t i = 0; i < fields.size(); ++i) values[i] = static_cast<Code>(fields[i]);
-  detail::Strided(layout.shape, layout.strides, detail::index_order(layout.shape.rank()))
-      .copy(detail::Strided::Way::scatter, layout.data, sizeof(Code), 0, layout.size(),
-            values.data());
+  detail::unpack_op(kOp, bytes, format, rows, layout);
 }
 
 /// The byte that stores each scale, where that is an E8M0 or an E4M3.
@@ -137,11 +87,12 @@ FAKEQUANT_LAZY std::vector<std::uint8_t> scale_codes(const QParams& q) {
     detail::fail("scale_codes", {"the scales of '", scheme, "' are not single bytes"});
   const detail::StandardFloats floats;
   const detail::ScaleStore store(scheme, storage);
-  std::vector<std::uint8_t> bytes;
+  std::vector<std::uint8_t> bytes(q.scale().size());
+  std::uint8_t* byte = bytes.data();
   for (const float scale : q.scale()) {
     const int code = store.code(scale);
     if (code < 0 || code > 254) detail::fail("scale_codes", {"E8M0 cannot hold the scale ", scale});
-    bytes.push_back(static_cast<std::uint8_t>(code));
+    *byte++ = static_cast<std::uint8_t>(code);
   }
   return bytes;
 }

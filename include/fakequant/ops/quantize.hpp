@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <utility>
 
-#include "fakequant/core/strided.hpp"
+#include "fakequant/ops/codes.hpp"
 #include "fakequant/ops/fake_quant.hpp"
 
 namespace fakequant {
@@ -46,37 +46,6 @@ FAKEQUANT_BOUNDARY QuantizeCounts quantize_op(const Layout& x, const AnyQParams&
       call.run(Encode<T>(group.levels, range), group, call.output_codes(codes, "codes", range)));
 }
 FAKEQUANT_PREBUILT_OP(quantize_op);
-
-/// Refuses a code that the format does not have.
-template <class = void>
-FAKEQUANT_BOUNDARY void check_codes(const char* op, const Layout& codes, const Format& format) {
-  const IntFormat range = format.codes();
-  const ElementInfo& type = info(codes.type);
-  if (codes.size() == 0 || (type.lowest >= range.qmin && type.highest <= range.qmax)) return;
-  const Strided walk(codes.shape, codes.strides, memory_order(codes));
-  const std::int64_t stride = walk.inner_stride();
-  const auto width = static_cast<std::uint64_t>(range.qmax - range.qmin);
-  walk.for_each_run(
-      0, codes.size(), [&](std::int64_t /*done*/, std::int64_t offset, std::int64_t length) {
-        with_integer_type(codes.type, [&](auto zero) {
-          const auto* run = static_cast<const char*>(codes.data) + offset * type.bytes;
-          for (std::int64_t i = 0; i < length; ++i) {
-            const auto code = static_cast<std::int64_t>(+read_as<decltype(zero)>(run, i * stride));
-            if (static_cast<std::uint64_t>(code) - static_cast<std::uint64_t>(range.qmin) <= width)
-              continue;
-            fail(op, {"the codes of ", format, " lie in [", range.qmin, ",", range.qmax, "], got ",
-                      code});
-          }
-        });
-      });
-}
-FAKEQUANT_PREBUILT(check_codes<>);
-
-template <class Codes>
-FAKEQUANT_INLINE AnyView view_of_codes(const Codes& codes) {
-  static_assert(std::is_integral_v<ElementOf<Codes>>, "fakequant: codes are integers");
-  return codes;
-}
 
 template <class T>
 FAKEQUANT_BOUNDARY void dequantize_op(const Layout& codes, const AnyQParams& q, const Layout& y,

@@ -238,12 +238,16 @@ FAKEQUANT_BOUNDARY void real_average_op(const char* op, const Layout& x, const W
   const WindowWalk<> walk(op, x.shape, windows);
   Arena arena;
   const T* values = read_values<T>(x, arena);
-  walk.for_each(arena, [&](std::int64_t output, const std::int64_t* inputs, std::int64_t count) {
-    for (std::int64_t i = 0; i < walk.row(); ++i) {
-      One<double> total(0);
-      for (std::int64_t k = 0; k < count; ++k) total = total + One<double>(values[inputs[k] + i]);
-      averages[output + i] = (V(total.value) / V(count)).value;
-    }
+  auto* totals = arena.borrow<double>(walk.longest_line());
+  walk.for_each(arena, [&](const WindowWalk<>::Line& line) {
+    add_windows(values, line, walk.row(), totals,
+                [](const auto& a, const auto& b) FAKEQUANT_INLINE_LAMBDA { return a + b; });
+    T* const out = averages + line.output;
+    const T count = V(line.count).value;
+    for_lanes<double>(
+        line.windows * walk.row(), [=](auto zeros, std::int64_t i) FAKEQUANT_INLINE_LAMBDA {
+          (round_to_float(zeros.load(totals + i)) / decltype(zeros)(count)).store(out + i);
+        });
   });
 }
 FAKEQUANT_PREBUILT(real_average_op<>);
@@ -257,12 +261,23 @@ FAKEQUANT_BOUNDARY void real_average_backward_op(const char* op, T* gradient, co
   const WindowWalk<> walk(op, shape, windows);
   Arena arena;
   std::fill_n(dx, shape.elements(), T(0));
-  walk.for_each(arena, [&](std::int64_t output, const std::int64_t* inputs, std::int64_t count) {
-    T* shares = gradient + output;
-    for (std::int64_t i = 0; i < walk.row(); ++i) shares[i] = (V(shares[i]) / V(count)).value;
-    for (std::int64_t k = 0; k < count; ++k) {
-      T* row = dx + inputs[k];
-      for (std::int64_t i = 0; i < walk.row(); ++i) row[i] = (V(row[i]) + V(shares[i])).value;
+  const std::int64_t row = walk.row();
+  walk.for_each(arena, [&](const WindowWalk<>::Line& line) {
+    T* const shares = gradient + line.output;
+    const T count = V(line.count).value;
+    for_lanes<T>(line.windows * row, [=](auto zeros, std::int64_t i) FAKEQUANT_INLINE_LAMBDA {
+      (zeros.load(shares + i) / decltype(zeros)(count)).store(shares + i);
+    });
+    // From the last place in a window on, so that each input gets its shares in the windows' order.
+    for (std::int64_t k = line.count - 1; k >= 0; --k) {
+      T* to = dx + line.inputs[k];
+      for (const T* from = shares; from < shares + line.windows * row;
+           from += row, to += line.step) {
+        const auto add_row = [=](auto zeros, std::int64_t i) FAKEQUANT_INLINE_LAMBDA {
+          (zeros.load(to + i) + zeros.load(from + i)).store(to + i);
+        };
+        row == 1 ? add_row(V(0), 0) : for_lanes<T>(row, add_row);
+      }
     }
   });
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -30,30 +31,63 @@ FAKEQUANT_LAZY std::int32_t code_sign(const Format& format) {
   return format.kind() == FormatKind::floating ? std::int32_t{1} << (format.bits() - 1) : 0;
 }
 
+namespace FAKEQUANT_ABI {
+
 /// One step, from the weights' new codes. The first only notes them.
-template <class T>
-FAKEQUANT_BOUNDARY void track_op(Oscillations& seen, const std::int32_t* codes, std::int32_t sign,
-                                 bool first, T momentum, T threshold) {
-  using V = One<T>;
-  const StandardFloats floats;
-  // An average that decays for long would become subnormal, which many CPUs handle slowly.
-  const auto move = [momentum](T& average, std::int32_t value) {
-    const V moved = V(average) + V(momentum) * (V(value) - V(average));
-    average = keep(magnitude(moved) > V(0x1p-500), moved).value;
-  };
-  for (std::size_t i = 0; i < seen.level.size(); ++i) {
-    const std::int32_t code = (codes[i] & sign) != 0 ? sign - codes[i] : codes[i];
-    if (first) seen.average[i] = seen.level[i] = code;
-    const std::int32_t level = seen.frozen[i] != 0 ? seen.level[i] : code;
-    const int direction = int{level > seen.level[i]} - int{level < seen.level[i]};
-    move(seen.frequency[i], direction * seen.direction[i] < 0 ? 1 : 0);
-    move(seen.average[i], level);
-    if (direction != 0) seen.direction[i] = static_cast<std::int8_t>(direction);
-    seen.level[i] = level;
-    if (seen.frozen[i] != 0 || seen.frequency[i] <= threshold) continue;
-    seen.frozen[i] = 1;
-    seen.level[i] = static_cast<std::int32_t>(round_half_even(V(seen.average[i])).value);
+struct Track : Formula {
+  enum Input { kCode, kLevel, kDirection, kFrozen, kFrequency, kAverage, kInputs };
+  enum Output { kNewLevel, kNewDirection, kNewFrozen, kNewFrequency, kNewAverage, kOutputs };
+
+  double sign;
+  bool first;
+  double momentum;
+  double threshold;
+
+  /// An average that decays for long would become subnormal, which many CPUs handle slowly.
+  template <class V>
+  FAKEQUANT_FORMULA V moved(const V& average, const V& value) const noexcept {
+    const V result = average + V(momentum) * (value - average);
+    return keep(magnitude(result) > V(0x1p-500), result);
   }
+
+  template <class Io>
+  FAKEQUANT_FORMULA void apply(Io& io) const noexcept {
+    using V = typename Io::V;
+    V code = io.input(kCode);
+    if (sign != 0) code = select(code >= V(sign), V(sign) - code, code);
+    const V before = first ? code : io.input(kLevel);
+    const V frozen = io.input(kFrozen);
+    const V level = select(frozen > V(0), before, code);
+    const V direction = clamp(level - before, V(-1), V(1));
+    const V last = io.input(kDirection);
+    const V frequency = moved(io.input(kFrequency), keep(direction * last < V(0), V(1)));
+    const V average = moved(first ? code : io.input(kAverage), level);
+    const auto freezes = (frozen == V(0)) & (frequency > V(threshold));
+    io.output(kNewLevel, select(freezes, round_half_even(average), level));
+    io.output(kNewDirection, select(level == before, last, direction));
+    io.output(kNewFrozen, frozen + keep(freezes, V(1)));
+    io.output(kNewFrequency, frequency);
+    io.output(kNewAverage, average);
+  }
+};
+
+}  // namespace FAKEQUANT_ABI
+
+template <class T>
+FAKEQUANT_BOUNDARY void track_op(Oscillations& seen, Span<const std::int32_t> codes,
+                                 std::int32_t sign, bool first, T momentum, T threshold) {
+  const Layout x(codes);
+  const Layout arrays[] = {Layout(seen.level), Layout(seen.direction), Layout(seen.frozen),
+                           Layout(seen.frequency), Layout(seen.average)};
+  const Options serial;  // an executor could fail when only some of the state has changed
+  Call<T> call("OscillationTracker", x, per_tensor(), serial);
+  std::array<InputOperand, Track::kOutputs> inputs{};
+  std::array<OutputOperand, Track::kOutputs> outputs{};
+  for (std::size_t k = 0; k < inputs.size(); ++k) {
+    inputs[k] = {&arrays[k]};
+    outputs[k] = {&arrays[k], false, qint(17)};
+  }
+  call.run(Track{{}, static_cast<T>(sign), first, momentum, threshold}, inputs, outputs);
 }
 FAKEQUANT_PREBUILT(track_op<double>);
 
@@ -114,8 +148,7 @@ class OscillationTracker {
     const bool first = seen_.level.empty();
     if (first) seen_ = blank(codes_.size());
     if (first && !codes_.empty()) shape_ = weights.shape();
-    detail::track_op(seen_, codes_.data(), detail::code_sign(scheme_.format), first, momentum_,
-                     threshold);
+    detail::track_op(seen_, codes_, detail::code_sign(scheme_.format), first, momentum_, threshold);
   }
 
   /// Sets each frozen weight to the value that its level has under `q`, and leaves the others.

@@ -141,6 +141,17 @@ FAKEQUANT_SIMD FAKEQUANT_INLINE HalfRegister load_half_register(const void* from
   return half;
 }
 
+template <class Type>
+FAKEQUANT_SIMD FAKEQUANT_INLINE Type load_halves(const void* low, const void* high) noexcept {
+  typedef std::uint64_t Unaligned
+      __attribute__((vector_size(16), aligned(1), may_alias));  // NOLINT
+  Type both;
+  __asm__("vinsertf128 {$1, %2, %t1, %0|%0, %t1, %2, 1}"
+          : "=x"(both)
+          : "x"(load_half_register(low)), "m"(*static_cast<const Unaligned*>(high)));
+  return both;
+}
+
 template <class T>
 struct Register;
 
@@ -226,11 +237,24 @@ struct Register<float> {
     const HalfRegister bytes{eight, 0};
     return from_integers(std::is_signed_v<Byte> ? widen_signed_bytes(bytes) : widen_bytes(bytes));
   }
-  /// Stores the low byte of each whole number.
-  FAKEQUANT_REGISTER void store(std::uint8_t* to, Type a) noexcept {
-    const Type words = narrow_to_words(bits(to_integers(a)) & 0xFFU);
-    const Type bytes = pack_words(words, words);
-    std::memcpy(to, &bytes, 8);
+  FAKEQUANT_REGISTER Type load(const std::int16_t* from) noexcept {
+    return from_integers(widen_signed_words(load_half_register(from)));
+  }
+  FAKEQUANT_REGISTER Type load(const std::uint16_t* from) noexcept {
+    return from_integers(widen_words(load_half_register(from)));
+  }
+  FAKEQUANT_REGISTER Type load(const std::int32_t* from) noexcept {
+    return from_integers(bits(*reinterpret_cast<const Unaligned*>(from)));
+  }
+  /// Stores the low 16 bits of each whole number.
+  FAKEQUANT_REGISTER void store(std::uint16_t* to, Type a) noexcept {
+    const Type words = narrow_to_words(bits(to_integers(a)) & 0xFFFFU);
+    std::memcpy(to, &words, 16);
+  }
+  /// Stores whole numbers, which saturate.
+  FAKEQUANT_REGISTER void store(std::int32_t* to, Type a) noexcept {
+    const Bits wholes = bits(to_integers(a)) ^ bits(less_equal(broadcast(0x1p31F), a));
+    std::memcpy(to, &wholes, sizeof wholes);
   }
 
  private:
@@ -238,6 +262,7 @@ struct Register<float> {
   FAKEQUANT_UNARY(Type, from_integers, Bits, "vcvtdq2ps")
   FAKEQUANT_UNARY(Type, from_halves, HalfRegister, "vcvtph2ps")
   FAKEQUANT_UNARY(Bits, widen_words, HalfRegister, "vpmovzxwd")
+  FAKEQUANT_UNARY(Bits, widen_signed_words, HalfRegister, "vpmovsxwd")
   FAKEQUANT_UNARY(Bits, widen_bytes, HalfRegister, "vpmovzxbd")
   FAKEQUANT_UNARY(Bits, widen_signed_bytes, HalfRegister, "vpmovsxbd")
   FAKEQUANT_UNARY_WITH(HalfRegister, to_halves, "vcvtps2ph", "0")
@@ -250,7 +275,6 @@ struct Register<float> {
   FAKEQUANT_BINARY(permute, "vpermps")
   FAKEQUANT_BINARY(permute_halves, "vpermilps")
   FAKEQUANT_BINARY(pack_integers, "vpackusdw")
-  FAKEQUANT_BINARY(pack_words, "vpackuswb")
 
   template <bool Highest>
   FAKEQUANT_REGISTER Type pair_up(Type a, Type b) noexcept {
@@ -274,7 +298,22 @@ struct Register<double> {
   FAKEQUANT_REGISTER Type load(const float* from) noexcept {
     return from_floats(load_half_register(from));
   }
+  FAKEQUANT_REGISTER Type load(const std::int32_t* from) noexcept {
+    return from_integers(load_half_register(from));
+  }
+  FAKEQUANT_REGISTER void store(float* to, Type a) noexcept {
+    const HalfRegister floats = to_floats(a);
+    std::memcpy(to, &floats, sizeof floats);
+  }
   FAKEQUANT_REGISTER Type round_to_float(Type a) noexcept { return from_floats(to_floats(a)); }
+
+  FAKEQUANT_REGISTER Type sum_of_fours(const double* from) noexcept {
+    const Type even =
+        add(load_halves<Type>(from, from + 8), load_halves<Type>(from + 2, from + 10));
+    const Type odd =
+        add(load_halves<Type>(from + 4, from + 12), load_halves<Type>(from + 6, from + 14));
+    return add(firsts(even, odd), seconds(even, odd));
+  }
 
   FAKEQUANT_REGISTER Type from_bitset(std::uint32_t set, int first) noexcept {
     const Bits lane = Bits{1, 2, 4, 8} << first;
@@ -294,6 +333,9 @@ struct Register<double> {
 
  private:
   FAKEQUANT_UNARY(Type, from_floats, HalfRegister, "vcvtps2pd")
+  FAKEQUANT_UNARY(Type, from_integers, HalfRegister, "vcvtdq2pd")
+  FAKEQUANT_BINARY(firsts, "vunpcklpd")
+  FAKEQUANT_BINARY(seconds, "vunpckhpd")
   FAKEQUANT_UNARY(HalfRegister, to_floats, Type, "vcvtpd2ps")
 };
 

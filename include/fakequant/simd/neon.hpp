@@ -168,12 +168,22 @@ struct Register<float> {
                                 : vreinterpretq_s16_u16(vmovl_u8(vcreate_u8(four)));
     return vcvtq_f32_s32(vmovl_s16(vget_low_s16(words)));
   }
-  /// Stores the low byte of each whole number.
-  FAKEQUANT_REGISTER void store(std::uint8_t* to, Type a) noexcept {
-    const int16x4_t words = vmovn_s32(vcvtq_s32_f32(a));
-    const std::uint32_t four =
-        vget_lane_u32(vreinterpret_u32_s8(vmovn_s16(vcombine_s16(words, words))), 0);
-    std::memcpy(to, &four, sizeof four);
+  FAKEQUANT_REGISTER Type load(const std::int16_t* from) noexcept {
+    return vcvtq_f32_s32(vmovl_s16(vld1_s16(from)));
+  }
+  FAKEQUANT_REGISTER Type load(const std::uint16_t* from) noexcept {
+    return vcvtq_f32_u32(vmovl_u16(vld1_u16(from)));
+  }
+  FAKEQUANT_REGISTER Type load(const std::int32_t* from) noexcept {
+    return vcvtq_f32_s32(vld1q_s32(from));
+  }
+  /// Stores the low 16 bits of each whole number.
+  FAKEQUANT_REGISTER void store(std::uint16_t* to, Type a) noexcept {
+    vst1_u16(to, vreinterpret_u16_s16(vmovn_s32(vcvtq_s32_f32(a))));
+  }
+  /// Stores whole numbers, which saturate.
+  FAKEQUANT_REGISTER void store(std::int32_t* to, Type a) noexcept {
+    vst1q_s32(to, vcvtq_s32_f32(a));
   }
 
  private:
@@ -190,6 +200,19 @@ struct Register<double> {
   FAKEQUANT_ARITHMETIC(double, ".2d", f64, u64, 52)
 
   FAKEQUANT_REGISTER Type load(const float* from) noexcept { return vcvt_f64_f32(vld1_f32(from)); }
+  FAKEQUANT_REGISTER Type load(const std::int32_t* from) noexcept {
+    return vcvtq_f64_s64(vmovl_s32(vld1_s32(from)));
+  }
+  FAKEQUANT_REGISTER void store(float* to, Type a) noexcept {
+    float32x2_t narrow = vcvt_f32_f64(a);
+    __asm__("" : "+w"(narrow));
+    vst1_f32(to, narrow);
+  }
+  FAKEQUANT_REGISTER Type sum_of_fours(const double* from) noexcept {
+    const Type first = add(load(from), load(from + 2));
+    const Type second = add(load(from + 4), load(from + 6));
+    return add(vzip1q_f64(first, second), vzip2q_f64(first, second));
+  }
   FAKEQUANT_REGISTER Type round_to_float(Type a) noexcept {
     float32x2_t narrow = vcvt_f32_f64(a);
     __asm__("" : "+w"(narrow));

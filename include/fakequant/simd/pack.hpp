@@ -35,6 +35,7 @@ template <class T, std::size_t... I>
 struct Pack {
   using Element = T;
   using Mask = Pack;
+  using Doubles = Pack<double, 0>;  // one register of them
   using R = Register<T>;
   static constexpr int kStep = kRegisterBytes / sizeof(T);
   static constexpr int kWidth = kStep * sizeof...(I);
@@ -56,7 +57,7 @@ struct Pack {
     return *this;
   }
 
-  /// Float lanes also load and store Half, BFloat16 and bytes.
+  /// They also load and store narrower reals, and some integers.
   template <class Source>
   FAKEQUANT_SIMD static Pack load(const Source* from) noexcept {
     return {kRaw, R::load(from + I * kStep)...};
@@ -134,6 +135,11 @@ struct Pack {
   template <bool Highest>
   FAKEQUANT_SIMD static Pack extreme_of_each(const float* from) noexcept {
     return {kRaw, R::template extreme_of_each<Highest>(from + I * kStep * kStep)...};
+  }
+
+  /// Lane i is (a + c) + (b + d), for the i-th four doubles a, b, c and d.
+  FAKEQUANT_SIMD static Pack sum_of_fours(const double* from) noexcept {
+    return {kRaw, R::sum_of_fours(from + 4 * I * kStep)...};
   }
 
   /// Each two float lanes a and b that lie `Distance` apart become a + b and a - b.

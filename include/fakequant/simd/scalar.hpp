@@ -29,6 +29,7 @@ template <class T>
 struct One {
   using Element = T;
   using Mask = OneMask;
+  using Doubles = One<double>;
   using Bits = BitsOf<T>;
   static constexpr int kWidth = 1;
 
@@ -43,7 +44,11 @@ struct One {
   FAKEQUANT_FORMULA static One load(const Source* from) noexcept {
     return One(*from);
   }
-  FAKEQUANT_FORMULA void store(T* to) const noexcept { *to = value; }
+  /// To T, or from double to float.
+  template <class Target>
+  FAKEQUANT_FORMULA void store(Target* to) const noexcept {
+    *to = exact::convert<Target>(value);
+  }
   FAKEQUANT_FORMULA static One from_bits(Bits bits) noexcept {
     return One(fenced(bit_cast<T>(bits)));
   }

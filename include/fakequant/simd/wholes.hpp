@@ -61,6 +61,13 @@ struct WholeRegister {
     }
   }
 
+  /// Stores the low byte of each lane of four registers.
+  FAKEQUANT_REGISTER void store_low_bytes(void* to, const Type (&a)[4]) noexcept {
+    const Type low[] = {a[0] & 0xFF, a[1] & 0xFF, a[2] & 0xFF, a[3] & 0xFF};
+    const Type bytes = to_bytes<false>(low, 0);
+    std::memcpy(to, &bytes, sizeof bytes);
+  }
+
   /// The low 32 bits of each. A bit is set in `lost` where they are not the whole number.
   FAKEQUANT_REGISTER Type load_narrowed(const std::int64_t* from, Type& lost) noexcept {
     const Type first = load(from);
@@ -101,6 +108,19 @@ struct WholeRegister {
   FAKEQUANT_BINARY(Doubles, second_pairs, "vpunpckhdq", "", "")
   FAKEQUANT_BINARY(Type, even_lanes, "vshufps", "$0x88, ", ", 0x88")
 
+  /// A register is made of parts of 16 bytes. This loads them from places `apart` bytes apart.
+  FAKEQUANT_REGISTER Type load_parts(const char* from, std::int64_t apart) noexcept {
+    return load_halves<Type>(from, from + apart);
+  }
+
+  /// In each part, the first or the last elements of `a` and `b` in turn.
+  template <int Bytes, bool Last>
+  FAKEQUANT_REGISTER Type interleave(Type a, Type b) noexcept {
+    if constexpr (Bytes == 1) return Last ? last_bytes(a, b) : first_bytes(a, b);
+    if constexpr (Bytes == 2) return Last ? last_words(a, b) : first_words(a, b);
+    return reinterpret_cast<Type>(Last ? second_pairs(a, b) : first_pairs(a, b));
+  }
+
   /// floor(a * b / 2^31), after adding a half if it `Rounds`. `b` is not negative.
   template <bool Rounds>
   FAKEQUANT_REGISTER Type high_product(Type a, Type b) noexcept {
@@ -131,6 +151,10 @@ struct WholeRegister {
   FAKEQUANT_BINARY(Pairs, even_products, "vpmuldq", "", "")
   FAKEQUANT_BINARY(Type, alternate, "vpblendd", "$0xAA, ", ", 0xAA")
   FAKEQUANT_BINARY(Type, odd_lanes, "vshufps", "$0xDD, ", ", 0xDD")
+  FAKEQUANT_BINARY(Type, first_bytes, "vpunpcklbw", "", "")
+  FAKEQUANT_BINARY(Type, last_bytes, "vpunpckhbw", "", "")
+  FAKEQUANT_BINARY(Type, first_words, "vpunpcklwd", "", "")
+  FAKEQUANT_BINARY(Type, last_words, "vpunpckhwd", "", "")
   FAKEQUANT_BINARY(Type, pack, "vpackssdw", "", "")
   FAKEQUANT_BINARY(Type, add_words, "vpaddsw", "", "")
   FAKEQUANT_BINARY(Type, pack_words, "vpacksswb", "", "")
@@ -159,6 +183,21 @@ struct WholeRegister {
     return vreinterpretq_f64_s32(vzip2q_s32(low, high));
   }
   FAKEQUANT_REGISTER Type even_lanes(Type a, Type b) noexcept { return vuzp1q_s32(a, b); }
+  FAKEQUANT_REGISTER Type load_parts(const char* from, std::int64_t /*apart*/) noexcept {
+    return load(from);
+  }
+
+  template <int Bytes, bool Last>
+  FAKEQUANT_REGISTER Type interleave(Type a, Type b) noexcept {
+    if constexpr (Bytes == 1)
+      return vreinterpretq_s32_s8(
+          vzipq_s8(vreinterpretq_s8_s32(a), vreinterpretq_s8_s32(b)).val[Last]);
+    if constexpr (Bytes == 2) {
+      return vreinterpretq_s32_s16(
+          vzipq_s16(vreinterpretq_s16_s32(a), vreinterpretq_s16_s32(b)).val[Last]);
+    }
+    return vzipq_s32(a, b).val[Last];
+  }
 
   template <bool Rounds>
   FAKEQUANT_REGISTER Type high_product(Type a, Type b) noexcept {

@@ -1,0 +1,138 @@
+// Moving the elements of a tensor in any layout to and from dense arrays.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <cstring>
+#include <new>
+
+#include "fakequant/core/any_view.hpp"
+#include "fakequant/core/arena.hpp"
+#include "fakequant/core/strided.hpp"
+#include "fakequant/kernels/transpose.hpp"
+
+namespace fakequant::detail::FAKEQUANT_ABI {
+
+enum class Way { gather, scatter };
+
+/// Copies positions [first, first + count) between a tensor and a dense buffer. Whole rows of a
+/// crossing are transposed together.
+FAKEQUANT_NOINLINE inline void copy_positions(const Strided& walk, Way way, void* tensor, int bytes,
+                                              std::int64_t first, std::int64_t count,
+                                              void* buffer) {
+  const Strided::Crossing crossing = walk.crossing();
+  const std::int64_t row = crossing.row;
+  for (std::int64_t at = first, end = first + count; at < end;) {
+    std::int64_t length = end - at;
+    std::int64_t rows = 1;
+    if (row * crossing.rows >= kLineBytes) {
+      length = std::min(length, row - at % row);
+      if (length == row)
+        rows = std::min((end - at) / row, crossing.rows - at / row % crossing.rows);
+    }
+    walk.for_each_run(at, length, [&](std::int64_t done, std::int64_t offset, std::int64_t run) {
+      Spaced from{static_cast<char*>(tensor) + offset * bytes, walk.inner_stride() * bytes};
+      Spaced to{static_cast<char*>(buffer) + (at - first + done) * bytes,
+                rows == 1 ? bytes : row * bytes};
+      const bool gathers = way == Way::gather;
+      if (!gathers) std::swap(from, to);
+      if (rows == 1) return copy_spaced(from, to, bytes, run);
+      transpose(from, to, bytes, gathers ? run : rows, gathers ? rows : run);
+    });
+    at += rows * length;
+  }
+}
+
+/// A tensor's elements in the order of a traversal, in their own type. Where the traversal crosses
+/// the tensor's memory, they pass through a band: enough of its rows to use whole cache lines.
+class Elements {
+ public:
+  FAKEQUANT_NOINLINE void open(const Layout& tensor, const Shape& order) {
+    tensor_ = &tensor;
+    new (&walk_) Strided(tensor.shape, tensor.strides, order);  // in place, as assigning is slower
+    stop_ = 0;
+    read_ = written_ = Band{nullptr, 0, 0};
+  }
+
+  /// Says that positions will come in order until `stop`. What is written on the way may reach the
+  /// tensor only then.
+  void continue_to(std::int64_t stop) { stop_ = stop; }
+
+  ElementType type() const { return tensor_->type; }
+  int bytes() const { return info(type()).bytes; }
+  bool is_dense() const { return walk_.is_dense(); }
+
+  std::int64_t dense_length() const { return walk_.dense_length(); }
+
+  /// Where positions [first, first + count) lie side by side, or else null.
+  FAKEQUANT_INLINE void* address(std::int64_t first, std::int64_t count) const {
+    return is_dense() ? static_cast<char*>(tensor_->data) + first * bytes()
+                      : in_one_row(first, count);
+  }
+
+  /// Copies positions [first, first + count) to or from `dense`.
+  FAKEQUANT_NOINLINE void copy(Way way, std::int64_t first, std::int64_t count, void* dense,
+                               Arena& arena) {
+    const int size = bytes();
+    const std::int64_t capacity = first < stop_ ? band_size() : 0;
+    if (capacity == 0) return copy_positions(walk_, way, tensor_->data, size, first, count, dense);
+    const bool gathers = way == Way::gather;
+    Band& band = gathers ? read_ : written_;
+    if (band.elements == nullptr) band.elements = arena.take<char>(capacity * size);
+    const auto exchange = [&] {
+      copy_positions(walk_, way, tensor_->data, size, band.begin, band.end - band.begin,
+                     band.elements);
+    };
+    auto* own = static_cast<char*>(dense);
+    for (const std::int64_t end = first + count; first < end;) {
+      if (first < band.begin || first >= band.end) {
+        band.begin = first;
+        band.end = std::min(stop_, (first / capacity + 1) * capacity);
+        if (gathers) exchange();
+      }
+      char* const held = band.elements + (first - band.begin) * size;
+      const std::int64_t length = std::min(end, band.end) - first;
+      std::memcpy(gathers ? own : held, gathers ? held : own,
+                  static_cast<std::size_t>(length * size));
+      own += length * size;
+      first += length;
+      if (!gathers && first == band.end) exchange();
+    }
+  }
+
+ private:
+  struct Band {
+    char* elements;
+    std::int64_t begin;
+    std::int64_t end;
+  };
+
+  FAKEQUANT_NOINLINE void* in_one_row(std::int64_t first, std::int64_t count) const {
+    const std::int64_t length = dense_length();
+    if (walk_.inner_stride() != 1 || first % length + count > length) return nullptr;
+    std::int64_t at = 0;
+    walk_.for_each_run(first, 1,
+                       [&](auto /*done*/, std::int64_t offset, auto /*length*/) { at = offset; });
+    return static_cast<char*>(tensor_->data) + at * bytes();
+  }
+
+  /// In positions; 0 if a band would not help.
+  std::int64_t band_size() const {
+    constexpr std::int64_t kLeastBytes = 32 << 10;
+    constexpr std::int64_t kMostBytes = 2 << 20;
+    const std::int64_t row = walk_.crossing().row;
+    if (row == 0 || 4 * row * bytes() > kMostBytes) return 0;
+    std::int64_t rows = 2 * kLineBytes / bytes();
+    while (rows * row * bytes() < kLeastBytes) rows *= 2;
+    while (rows * row * bytes() > kMostBytes) rows /= 2;
+    return std::min(rows * row, tensor_->size());
+  }
+
+  const Layout* tensor_;
+  Strided walk_;
+  std::int64_t stop_;
+  Band read_;
+  Band written_;
+};
+
+}  // namespace fakequant::detail::FAKEQUANT_ABI
