@@ -102,6 +102,13 @@ std::vector<Scheme> rarer_schemes() {
           with(affine(qint8), Rounding::half_away, Convention::megengine_lsq)};
 }
 
+const char* const kStoredSchemes[] = {"gguf:q4_0",
+                                      "gguf:q5_1",
+                                      "gguf:q8_0 pytorch",
+                                      "uint4 scale_type bfloat16",
+                                      "int4 scale_type e8m0",
+                                      "e2m1fn scale_type e4m3 least_scale 0"};
+
 /// One problem, with its tensors twice: `got` for the device to write, `want` for the CPU.
 template <class E>
 struct Trial {
@@ -143,10 +150,10 @@ struct Trial {
   Verdict agrees() const { return same_bits(got.values(), want.values()); }
 };
 
-template <class E>
+template <class ZeroPoint = std::int32_t, class E>
 void check_dynamic(const Trial<E>& t, const QParams& fitted) {
   const Shared<float> scale(t.groups);
-  const Shared<std::int32_t> zero_point(t.groups);
+  const Shared<ZeroPoint> zero_point(t.groups);
   t.device.dynamic_qparams(t(t.x), t.scheme, {scale.flat(), zero_point.flat()});
   CHECK(same_bits(scale.values(), values_of(fitted.scale())));
   CHECK(same_values(zero_point.values(), values_of(fitted.zero_point())));
@@ -173,7 +180,7 @@ void check_lsq(const Trial<E>& t, Values scales, Values zero_points) {
   scales[0] = -scales[0];
   for (double& zero_point : zero_points) zero_point += 0.25;
   const Shared<float> scale(scales);
-  const Shared<float> zero_point(t.scheme.symmetry == Symmetry::affine ? zero_points : Values());
+  const Shared<float> zero_point(t.scheme.symmetry != Symmetry::symmetric ? zero_points : Values());
   const LsqParams raw{t.scheme, scale.flat(), zero_point.flat()};
   t.device.lsq(t(t.x), raw, t(t.got), t.options);
   lsq(t(t.x), raw, t(t.want), t.options);
@@ -227,6 +234,45 @@ TEST_CASE("CUDA: every op gives the CPU's bits, in every arrangement") {
   check_every_arrangement<Eigen::bfloat16>();
 }
 
+template <class E>
+void check_stored_scales(const Arrangement& layout) {
+  Dice dice(4);
+  for (const char* words : kStoredSchemes) {
+    INFO(words << " on " << to_string(layout.shape));
+    const Trial<E> t(dice, layout, parse_scheme(words));
+    std::fill_n(t.x.data(), 32, E(0));  // for a scale of zero
+    const QParams fitted = dynamic_qparams(t(t.x), t.scheme);
+    check_dynamic<float>(t, fitted);
+    const Shared<float> scale(values_of(fitted.scale()));
+    const Shared<float> zero_point(values_of(fitted.zero_point()));
+    check_ste(t, {t.scheme, scale.flat(), zero_point.flat()});
+    Values raw = scale.values();
+    for (double& each : raw) each *= 0.7;
+    check_lsq(t, raw, zero_point.values());
+  }
+}
+
+TEST_CASE("CUDA: stored scales, signs and offsets give the CPU's bits") {
+  check_stored_scales<float>({{9, 96}, per_group(-1, 32)});
+  check_stored_scales<float>({{9, 45}, per_group(-1, 9)});
+  check_stored_scales<Eigen::bfloat16>({{2, 40000}, per_channel(0)});
+  check_stored_scales<Eigen::half>({{64, 16}, per_group(0, 32)});
+  check_stored_scales<double>({{9, 96}, per_group(-1, 32)});
+
+  Dice dice(5);
+  const Trial<float> nested(dice, {{2, 256}, per_group(-1, 32)}, parse_scheme("gguf:q4_k"));
+  const QParams fitted = dynamic_qparams(nested(nested.x), nested.scheme);
+  const Shared<float> scale(values_of(fitted.scale())), offset(values_of(fitted.zero_point()));
+  check_ste(nested, {nested.scheme, scale.flat(), offset.flat()});
+  CHECK_REFUSED("16 offsets",
+                nested.device.fake_quant(nested(nested.x), {nested.scheme, scale.flat()},
+                                         nested(nested.got)));
+
+  const Trial<float> given(dice, {{2, 64}, per_group(-1, 16)},
+                           parse_scheme("nvfp4 tensor_scale 0.01"));
+  check_dynamic(given, dynamic_qparams(given(given.x), given.scheme));
+}
+
 TEST_CASE("CUDA: dividing by multiplying is exact, on both sides of 2^31") {
   Dice dice(1);
   int wrong = 0;
@@ -278,6 +324,11 @@ TEST_CASE("CUDA: a level that a half cannot hold saturates") {
   const Shared<Eigen::half> x(Values{-64000, 6400}), y(2);
   OnDevice<Eigen::half>().dynamic_fake_quant(x.flat(), affine(quint4), y.flat(), {}, Options());
   CHECK(same_bits(y.values(), {-65504, 4692}));
+
+  const Shared<Eigen::half> packet(Values{-64000, 6400, 0, 0, 0, 0, 0, 0}), out(8);
+  OnDevice<Eigen::half>().dynamic_fake_quant(packet.flat(), affine(quint4), out.flat(), {},
+                                             Options());
+  CHECK(same_bits(out.values(), {-65504, 4692, 0, 0, 0, 0, 0, 0}));
 }
 
 TEST_CASE("CUDA: subnormals and the smallest scales give the CPU's bits") {
@@ -330,7 +381,7 @@ TEST_CASE("CUDA: bad arguments are refused before anything is written") {
   CHECK_REFUSED("options.noise",
                 device.fake_quant(in, {with(scheme, Rounding::stochastic), scale.flat()}, out));
   CHECK_REFUSED("are for the CPU",
-                device.dynamic_fake_quant(in, parse_scheme("gguf:q8_0"), out, {}));
+                device.dynamic_fake_quant(in, parse_scheme("gguf:iq4_nl"), out, {}));
   CHECK_REFUSED("nvfp4", device.dynamic_fake_quant(in, nvfp4(), out, {}));
   CHECK_REFUSED("needs a workspace",
                 OnDevice<float>{8}.dynamic_fake_quant(x.flat(), symmetric(qint4), y.flat(), {}));

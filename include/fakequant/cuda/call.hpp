@@ -15,11 +15,11 @@ inline bool is_dense_in(const Layout& tensor, const Shape& order) {
   return tensor.size() == 0 || Strided(tensor.shape, tensor.strides, order).is_dense();
 }
 
-inline const Scheme& check_device_scheme(const char* op, const Scheme& scheme) {
-  if (has_scale_settings(check_scheme(op, scheme))) {
-    fail(op, {"the scale settings of '", scheme,
-              "' are for the CPU. The device has no scale types, offsets, searches, given "
-              "tensor scales, or scales that are negative or zero"});
+/// For an op that makes scales. A thread makes those of its own group, from its range alone.
+inline const Scheme& check_device_scales(const char* op, const Scheme& scheme, bool fits) {
+  if (check_scheme(op, scheme).nested || (fits && fits_values(scheme))) {
+    fail(op, {"the scales of '", scheme, "' are for the CPU to make, as they are nested, searched ",
+              "or means; pass them to fake_quant"});
   }
   return scheme;
 }
@@ -28,8 +28,11 @@ inline const Scheme& check_device_scheme(const char* op, const Scheme& scheme) {
 inline DeviceParams params_for(const Scheme& scheme, float tensor_scale = 1) {
   const auto usual = static_cast<float>(default_zero_point(scheme));
   DeviceParams params{nullptr, {}, usual, usual, usual};
-  if (has_zero_point(scheme)) {
-    const bool any = info(scheme.convention).zero_point == ConventionRow::kAny;
+  params.allows_zero = takes_zero_scales(scheme);
+  params.allows_signs = scheme.signed_scales;
+  if (has_shift(scheme)) {
+    const bool any =
+        has_offset(scheme) || info(scheme.convention).zero_point == ConventionRow::kAny;
     params.allows_fractions = any;
     params.lowest_zero_point = any ? -FLT_MAX : static_cast<float>(scheme.format.lowest());
     params.highest_zero_point = any ? FLT_MAX : static_cast<float>(scheme.format.highest());
@@ -104,41 +107,51 @@ class DeviceCall {
     return values.given ? array<float>(values, name, Footprint::kWrite) : nullptr;
   }
 
-  Numbers zero_points(const Layout& values, Footprint::Use use) {
+  Numbers zero_points(const Scheme& scheme, const Layout& values, Footprint::Use use) {
     if (!values.given || (use == Footprint::kRead && values.size() == 0)) return {};
+    if (has_offset(scheme)) return {array<float>(values, "offsets", use), false};
     if (is_real(values.type)) return {array<float>(values, "zero points", use), false};
     return {array<std::int32_t>(values, "zero points that are integers", use), true};
   }
 
   DeviceParams params(const QParamsView& q) {
-    check_scales<float>(op_, check_device_scheme(op_, q.scheme), nullptr, 0, q.tensor_scale);
-    DeviceParams params = params_for(q.scheme, q.tensor_scale);
+    const float tensor_scale = tensor_scale_of(op_, check_scheme(op_, q.scheme), q.tensor_scale);
+    check_scales<float>(op_, q.scheme, nullptr, 0, tensor_scale);
+    if (const auto& nested = q.scheme.nested) check_nested_rows(op_, q.scheme, *nested, x_.shape);
+    DeviceParams params = params_for(q.scheme, tensor_scale);
     params.scale = array<float>(q.scale.layout(), "scales", Footprint::kRead);
-    params.zero_point = zero_points(q.zero_point.layout(), Footprint::kRead);
-    if (params.zero_point.data == nullptr)
+    params.zero_point = zero_points(q.scheme, q.zero_point.layout(), Footprint::kRead);
+    if (params.zero_point.data == nullptr && has_offset(q.scheme)) {
+      array<float>(q.zero_point.layout(), "offsets", Footprint::kRead);
+    } else if (params.zero_point.data == nullptr) {
       check_zero_points(op_, q.scheme, &params.usual_zero_point, 1);
+    }
     return params;
   }
 
   /// The arrays are floats, but one that only affine schemes have is read as zero points are.
   template <class Params, class E = Estimator<Params>>
   RawParams<E> raw_params(const Scheme& scheme, const Params& params) {
-    RawParams<E> raw{E(check_device_scheme(op_, scheme), params), {}};
+    RawParams<E> raw{E(check_device_scales(op_, scheme, false), params),
+                     {},
+                     ScaleStore(scheme, storage_of(scheme)),
+                     has_scale_settings(scheme),
+                     has_offset(scheme)};
     for (std::size_t k = 0; k < E::kRaws; ++k) {
       const Layout& values = *E::fields(params)[k];
       raw.arrays[k] = E::kLearned[k].kind == Learned::kIfAffine
-                          ? zero_points(values, Footprint::kRead)
+                          ? zero_points(scheme, values, Footprint::kRead)
                           : Numbers{array<float>(values, E::kLearned[k].plural, Footprint::kRead)};
     }
     return raw;
   }
 
   WriteFit fitter(const Scheme& scheme, const AnyOutput& scale, const AnyOutput& zero_point) {
-    if (storage_of(check_device_scheme(op_, scheme)).has_tensor_scale) {
-      fail(op_, {"nvfp4's tensor scale cannot be fitted on the device; pass it to fake_quant"});
+    if (fits_tensor_scale(check_device_scales(op_, scheme, true))) {
+      fail(op_, {"nvfp4's tensor scale cannot be fitted on the device; give it in the scheme"});
     }
     return {RangeToScale(scheme), optional_output(scale, "scales"),
-            zero_points(zero_point, Footprint::kWrite)};
+            zero_points(scheme, zero_point, Footprint::kWrite)};
   }
 
   /// Call this last: the launcher writes, so every check must have passed.

@@ -39,6 +39,8 @@ struct DeviceParams {
   float highest_zero_point;
   float least_scale = 0;
   bool allows_fractions = false;
+  bool allows_zero = false;  // these two are of the scale
+  bool allows_signs = false;
 
   FAKEQUANT_FORMULA Group operator()(std::int64_t group) const {
     using V = One<float>;
@@ -46,8 +48,10 @@ struct DeviceParams {
     const V highest(highest_zero_point);
     const V s(scale[group]);
     const V z(zero_point.data != nullptr ? zero_point.get(group) : usual_zero_point);
+    const V size = allows_signs ? magnitude(s) : s;
     const bool good =
-        is_finite(s.value) && is_finite(z.value) && ((s > V(0)) & (s >= V(least_scale))).set &&
+        is_finite(s.value) && is_finite(z.value) &&
+        ((s == V(0)).set ? allows_zero : ((size > V(0)) & (size >= V(least_scale))).set) &&
         (clamp(z, lowest, highest) == z).set && (allows_fractions || (round_half_even(z) == z).set);
     return {good ? s : quiet_nan<V>(), select(lowest == highest, lowest, z)};
   }
@@ -58,6 +62,9 @@ template <class E>
 struct RawParams {
   E estimator;
   Numbers arrays[E::kRaws];
+  ScaleStore store;
+  bool stores;
+  bool has_offset;
 
   FAKEQUANT_FORMULA One<float> raw(int k, std::int64_t group) const {
     return One<float>(arrays[k].data != nullptr ? arrays[k].get(group) : 0);
@@ -68,7 +75,9 @@ struct RawParams {
     bool good = true;
     FAKEQUANT_UNROLLED
     for (int k = 0; k < E::kRaws; ++k) good = is_finite((values[k] = raw(k, group)).value) && good;
-    const Group mapped = estimator.group(values);
+    Group mapped = estimator.group(values);
+    if (stores) mapped.scale = store.learned(mapped.scale);
+    if (has_offset) mapped.zero_point = store.nearest(mapped.zero_point);
     return {good ? mapped.scale : quiet_nan<One<float>>(), mapped.zero_point};
   }
 };

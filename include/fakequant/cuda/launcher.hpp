@@ -45,7 +45,7 @@ class Launcher {
 
   template <class F, class Params>
   void map(const F& formula, const Params& params) {
-    on_path(formula.is_common(), [&](auto path, const ThreadMap& threads) {
+    on_path(formula, [&](auto path, const ThreadMap& threads) {
       using P = decltype(path);
       queue_.for_each(threads.count(),
                       MapKernel<P, F, Params>{threads, {{formula, operands_}, params}});
@@ -54,7 +54,7 @@ class Launcher {
 
   template <class F, class Params, class Sink>
   void map_and_sum(const F& formula, const Params& params, const Sink& sink) {
-    on_path(formula.is_common(), [&](auto path, const ThreadMap& threads) {
+    on_path(formula, [&](auto path, const ThreadMap& threads) {
       using P = decltype(path);
       this->template reduce<P>(threads, MapSource<P, F, Params>{{formula, operands_}, params},
                                sink);
@@ -63,7 +63,7 @@ class Launcher {
 
   template <class Sink>
   void measure(const Sink& sink) {
-    on_path(true, [&](auto path, const ThreadMap& threads) {
+    on_access(true, [&](auto path, const ThreadMap& threads) {
       using P = decltype(path);
       this->template reduce<P>(threads, MeasureSource<P>{operands_.inputs[0]}, sink);
     });
@@ -72,7 +72,7 @@ class Launcher {
   /// Small groups take one kernel. Large ones take two, and their parameters go through memory.
   template <class F>
   void fit_and_map(const F& formula, WriteFit fitter, DeviceParams params) {
-    on_path(formula.is_common(), [&](auto path, const ThreadMap& threads) {
+    on_path(formula, [&](auto path, const ThreadMap& threads) {
       using P = decltype(path);
       const MapPass<P, F> pass{formula, operands_};
       if (threads.parts() == 1) {
@@ -90,10 +90,36 @@ class Launcher {
   }
 
  private:
+  using Along = Path<Element, Access::along>;
+
+  bool takes_packets() const {
+    return operands_.are_aligned() && geometry_.divides_into(Along::kWidth);
+  }
+
+  /// The usual schemes have kernels with no branch on the scheme.
+  template <class F, class Use>
+  void on_path(const F& formula, Use use) {
+    if constexpr (std::is_same_v<T, float>) {
+      LevelMap<T> unbounded = formula.levels;
+      unbounded.saturates = false;
+      const int key = formula.is_common() && takes_packets() ? unbounded.plain_variant() : -1;
+      if (geometry_.is_across()) {
+        if (key == PlainInteger<>::kKey)
+          return on<Path<Element, Access::across, PlainInteger<>>>(use);
+      } else if (key == PlainInteger<>::kKey) {
+        return on<Path<Element, Access::along, PlainInteger<>>>(use);
+      } else if (key == PlainOffset::kKey) {
+        return on<Path<Element, Access::along, PlainOffset>>(use);
+      } else if constexpr (F::kInputs == 1) {
+        if (key == PlainFloat::kKey) return on<Path<Element, Access::along, PlainFloat>>(use);
+      }
+    }
+    on_access(formula.is_common(), use);
+  }
+
   template <class Use>
-  void on_path(bool common, Use use) {
-    using Along = Path<Element, Access::along>;
-    if (!common || !operands_.are_aligned() || !geometry_.divides_into(Along::kWidth)) {
+  void on_access(bool common, Use use) {
+    if (!common || !takes_packets()) {
       on<Path<Element, Access::single>>(use);
     } else if (geometry_.is_across()) {
       on<Path<Element, Access::across>>(use);

@@ -91,7 +91,8 @@ void dynamic_fake_quant(const Queue& stream, const X& x, const Scheme& scheme, c
   const auto fitter = call.fitter(scheme, fitted.scale, fitted.zero_point);
   call.output(y, "y");
   auto launcher = call.launcher(scheme.rounding);
-  launcher.fit_and_map(launcher.forward(scheme), fitter, detail::gpu::params_for(scheme));
+  launcher.fit_and_map(launcher.forward(scheme), fitter,
+                       detail::gpu::params_for(scheme, scheme.tensor_scale.value_or(1)));
 }
 
 }  // namespace FAKEQUANT_ABI

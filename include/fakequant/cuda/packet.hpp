@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <cstring>
 #include <type_traits>
 
 #include "fakequant/core/element.hpp"
@@ -13,52 +14,67 @@ namespace fakequant::detail::gpu {
 
 inline constexpr int kPacketBytes = 16;
 
-/// `along` and `across` move 16 bytes at a time, in a formula's `Common` variant. `single` takes
-/// any tensor and any scheme.
+/// `along` and `across` move 16 bytes at a time, in a formula's `Common` variant or a plain one.
+/// `single` takes any tensor and any scheme.
 enum class Access { along, across, single };
 
-/// The element type and the kind of access that a kernel is compiled for.
-template <class Element, Access Kind>
+/// The element type, the kind of access and the variant that a kernel is compiled for.
+template <class Element, Access Kind,
+          class Chosen = std::conditional_t<Kind == Access::single, General, Common>>
 struct Path {
   using T = ComputeType<Element>;
   using Stored = std::conditional_t<sizeof(Element) == 2, std::uint16_t, Element>;
 
-  static constexpr bool kCommon = Kind != Access::single;
-  using Variant = std::conditional_t<kCommon, Common, General>;
-  static constexpr int kWidth = kCommon ? kPacketBytes / sizeof(Element) : 1;
+  using Variant = Chosen;
+  static constexpr int kWidth = Kind == Access::single ? 1 : kPacketBytes / sizeof(Element);
   static constexpr int kGroups = Kind == Access::across ? kWidth : 1;
   static constexpr int kBurst = kWidth == 8 ? 2 : 4;
 
+  /// Neighbouring 16-bit elements lie in pairs, as they do in the device's registers.
   struct alignas(kWidth * sizeof(Stored)) Packet {
-    Stored lanes[kWidth];
+    static constexpr int kInWord = sizeof(Stored) == 2 && kWidth > 1 ? 2 : 1;
+
+    std::conditional_t<kInWord == 2, std::uint32_t, Stored> words[kWidth / kInWord];
 
     FAKEQUANT_FORMULA T get(int lane) const {
-      if constexpr (std::is_same_v<Element, Eigen::half>) {
-        return from_half(lanes[lane]);
-      } else if constexpr (std::is_same_v<Element, Eigen::bfloat16>) {
-        return from_bfloat16(lanes[lane]);
+      if constexpr (sizeof(Stored) == 2) {
+        const auto bits = static_cast<std::uint16_t>(words[lane / kInWord] >> lane % kInWord * 16);
+        return std::is_same_v<Element, Eigen::half> ? from_half(bits) : from_bfloat16(bits);
       } else {
-        return lanes[lane];
+        return words[lane];
       }
     }
 
+    /// The lanes must be set in order.
     FAKEQUANT_FORMULA void set(int lane, T value) {
-      if constexpr (std::is_same_v<Element, Eigen::half>) {
-        lanes[lane] = to_half(value);
-      } else if constexpr (std::is_same_v<Element, Eigen::bfloat16>) {
-        lanes[lane] = to_bfloat16(value);
+      if constexpr (sizeof(Stored) == 2) {
+        const std::uint16_t bits =
+            std::is_same_v<Element, Eigen::half> ? to_half(value) : to_bfloat16(value);
+        auto& word = words[lane / kInWord];
+        if (lane % kInWord == 0) word = bits;
+        if constexpr (kInWord == 2) word |= lane % 2 == 1 ? std::uint32_t{bits} << 16 : 0;
       } else {
-        lanes[lane] = value;
+        words[lane] = value;
       }
     }
   };
 
   FAKEQUANT_FORMULA static Packet load(const void* tensor, const Spot& spot) {
-    return *reinterpret_cast<const Packet*>(static_cast<const Stored*>(tensor) + spot.position);
+    const Stored* from = static_cast<const Stored*>(tensor) + spot.position;
+#if defined(__CUDA_ARCH__)
+    return *reinterpret_cast<const Packet*>(from);
+#else
+    return read_as<Packet>(from, 0);
+#endif
   }
 
   FAKEQUANT_FORMULA static void store(void* tensor, const Spot& spot, const Packet& packet) {
-    *reinterpret_cast<Packet*>(static_cast<Stored*>(tensor) + spot.position) = packet;
+    Stored* to = static_cast<Stored*>(tensor) + spot.position;
+#if defined(__CUDA_ARCH__)
+    *reinterpret_cast<Packet*>(to) = packet;
+#else
+    std::memcpy(to, &packet, sizeof packet);
+#endif
   }
 
   /// Calls `visit(spot, packets)` for each member of a thread's slice. It loads `kBurst` members

@@ -78,8 +78,9 @@ struct MapPass {
   FAKEQUANT_FORMULA void run(const ThreadMap& map, const Place& place, const Group* groups,
                              Sums* sums) const {
     V terms[P::kGroups][2] = {};
+    const bool saturates = kPlainForward && may_overflow(groups);
     const auto visit = [&](const Spot& spot, const Packet* inputs) {
-      map_packet(map, spot, inputs, groups, terms);
+      map_packet(map, spot, inputs, groups, saturates, terms);
     };
     const auto pause = [&] {
       if (F::kSums > 0) move_terms(terms, sums);
@@ -88,6 +89,22 @@ struct MapPass {
   }
 
  private:
+  /// It does not saturate by itself, and the NaN of a bad scale goes right through it.
+  static constexpr bool kPlainForward = P::Variant::kPlain && F::kInputs == 1;
+
+  FAKEQUANT_FORMULA bool may_overflow(const Group* groups) const {
+    const LevelMap<T>& map = formula.levels;
+    const V reach = magnitude(V(map.lowest)) + magnitude(V(map.highest));
+    bool may = false;
+    FAKEQUANT_UNROLLED
+    for (int g = 0; g < P::kGroups; ++g) {
+      const V most =
+          reach * magnitude(V(groups[g].scale.value)) + magnitude(V(groups[g].zero_point.value));
+      may = may || (most + most >= V(map.largest_value)).set;
+    }
+    return may;
+  }
+
   FAKEQUANT_FORMULA static void move_terms(V (*terms)[2], Sums* sums) {
     FAKEQUANT_UNROLLED
     for (int g = 0; g < P::kGroups; ++g) {
@@ -99,9 +116,9 @@ struct MapPass {
   }
 
   FAKEQUANT_FORMULA void map_packet(const ThreadMap& map, const Spot& spot, const Packet* inputs,
-                                    const Group* groups, V (*terms)[2]) const {
+                                    const Group* groups, bool saturates, V (*terms)[2]) const {
     float noise[P::kWidth] = {};
-    if (formula.levels.rounding == Rounding::stochastic) {
+    if (!P::Variant::kPlain && formula.levels.rounding == Rounding::stochastic) {
       FAKEQUANT_UNROLLED
       for (int lane = 0; lane < P::kWidth; ++lane) {
         noise[lane] = uniform_noise(operands.noise_key, map.index_of(spot, lane));
@@ -119,11 +136,16 @@ struct MapPass {
           V(0),
           {V(0), V(0)}};
       formula.apply(io);
-      results[lane] = select(is_nan(scale), scale, io.result);
+      results[lane] = kPlainForward ? io.result : select(is_nan(scale), scale, io.result);
       FAKEQUANT_UNROLLED
       for (int k = 0; k < 2; ++k) terms[g][k] = terms[g][k] + io.terms[k];
     }
-    if (operands.output != nullptr) write(spot, results);
+    if (rarely(saturates)) {
+      const V largest(formula.levels.largest_value);
+      FAKEQUANT_UNROLLED
+      for (V& result : results) result = clamp(result, V(0) - largest, largest);
+    }
+    if (F::kInputs == 1 || operands.output != nullptr) write(spot, results);
   }
 
   FAKEQUANT_FORMULA void write(const Spot& spot, V* results) const {
