@@ -13,10 +13,11 @@ from fakequant_torch._balance import balance
 from fakequant_torch._blocks import quantized_layers, swapped
 from fakequant_torch._curvature import Curvature, fisher_probe
 from fakequant_torch._distillation import mean_divergence
+from fakequant_torch._shipping import count_differences
 from fakequant_torch.calibration import calibrate, distil, sample_windows
 from test_gguf import needs_llama_cpp
 from torch.testing import assert_close
-from transformers import GPT2Config, GPT2LMHeadModel
+from transformers import AutoModelForCausalLM, GPT2Config, GPT2LMHeadModel
 
 SMALL = {"hidden_size": 64, "intermediate_size": 96, "initializer_range": 0.1}
 
@@ -216,6 +217,19 @@ def test_the_commands_file_beats_llama_imatrix_at_the_same_size(tmp_path, capsys
     rows = re.findall(r" (\d\.\d{4}) +([\d.]+) MB\n", capsys.readouterr().out)
     (nearest, weighted, ours), sizes = zip(*((float(kl), size) for kl, size in rows))
     assert ours < 0.8 * min(nearest, weighted) and len(set(sizes)) == 1
+
+
+def test_the_command_drops_a_result_that_is_worse(folder, tmp_path, monkeypatch, capsys):
+    def spoil(model, windows):
+        calibrate(model, windows)
+        model.model.norm.weight.detach().mul_(-30)
+
+    monkeypatch.setattr(_post_training, "calibrate", spoil)
+    _command.main([folder, str(tmp_path / "out.gguf"), "--windows", "2", "--context", "256"])
+    assert "nearest level instead" in capsys.readouterr().out
+    plain = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    fq.prepare(plain, {"*.embed_tokens": "gguf:q8_0", "lm_head": "gguf:q8_0", "*": "gguf:q4_0"})
+    assert count_differences(plain, tmp_path / "out.gguf")[0] == 0
 
 
 def test_the_command_refuses_bad_input_before_any_work(folder, tmp_path, monkeypatch, capsys):
