@@ -35,7 +35,7 @@ struct Formula {
   enum Count { kCounts };
 
   /// How many floats the `Common` variant takes at a time: 8, 16 or 32; or 0 to have no such
-  /// variant. The other variants take one register at a time.
+  /// variant. The `General` variant takes 64 bytes at a time.
   static constexpr int kCommonWidth = 0;
   static bool is_common() noexcept { return true; }
 

@@ -364,13 +364,14 @@ struct LevelMap {
   FAKEQUANT_FORMULA static V value_in_double(const V& q, const V& s, const V& z) noexcept {
     using D = typename V::Doubles;
     T lanes[3][V::kWidth];
+    double products[V::kWidth];
     (q + V(0)).store(lanes[0]);
     z.store(lanes[1]);
     s.store(lanes[2]);
     FAKEQUANT_UNROLLED
     for (int i = 0; i < V::kWidth; i += D::kWidth)
-      ((D::load(lanes[0] + i) - D::load(lanes[1] + i)) * D::load(lanes[2] + i)).store(lanes[0] + i);
-    return V::load(lanes[0]);
+      ((D::load(lanes[0] + i) - D::load(lanes[1] + i)) * D::load(lanes[2] + i)).store(products + i);
+    return V::load(products);
   }
 
   template <class V>

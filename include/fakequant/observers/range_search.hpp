@@ -26,7 +26,10 @@ class RangeSearch {
     const double least = histogram_.min;
     const double most = histogram_.max;
     best_ = {least, most};
-    scan(std::max(-least, most), [&](T limit) { return inside_of(histogram_, -limit, limit); });
+    const double reach = std::max(-least, most);
+    scan(reach, [&](T limit) {
+      return limit < reach ? inside_of(histogram_, -limit, limit) : Interval{least, most};
+    });
     if (symmetry_ == Symmetry::affine && least < 0 && most > 0) {
       const auto with_upper = [&](T limit) { return Interval{best_.lower, limit}; };
       scan(most, with_upper);

@@ -237,6 +237,14 @@ struct Register<float> {
     const HalfRegister bytes{eight, 0};
     return from_integers(std::is_signed_v<Byte> ? widen_signed_bytes(bytes) : widen_bytes(bytes));
   }
+  FAKEQUANT_REGISTER Type load(const double* from) noexcept {
+    const auto* doubles = reinterpret_cast<const Unaligned*>(from);
+    Type both;
+    __asm__("vinsertf128 {$1, %2, %t1, %0|%0, %t1, %2, 1}"
+            : "=x"(both)
+            : "x"(from_doubles(doubles[0])), "x"(from_doubles(doubles[1])));
+    return both;
+  }
   FAKEQUANT_REGISTER Type load(const std::int16_t* from) noexcept {
     return from_integers(widen_signed_words(load_half_register(from)));
   }
@@ -261,6 +269,7 @@ struct Register<float> {
   FAKEQUANT_UNARY(Type, to_integers, Type, "vcvttps2dq")
   FAKEQUANT_UNARY(Type, from_integers, Bits, "vcvtdq2ps")
   FAKEQUANT_UNARY(Type, from_halves, HalfRegister, "vcvtph2ps")
+  FAKEQUANT_UNARY(HalfRegister, from_doubles, Type, "vcvtpd2ps")
   FAKEQUANT_UNARY(Bits, widen_words, HalfRegister, "vpmovzxwd")
   FAKEQUANT_UNARY(Bits, widen_signed_words, HalfRegister, "vpmovsxwd")
   FAKEQUANT_UNARY(Bits, widen_bytes, HalfRegister, "vpmovzxbd")

@@ -168,6 +168,11 @@ struct Register<float> {
                                 : vreinterpretq_s16_u16(vmovl_u8(vcreate_u8(four)));
     return vcvtq_f32_s32(vmovl_s16(vget_low_s16(words)));
   }
+  FAKEQUANT_REGISTER Type load(const double* from) noexcept {
+    Type narrow = vcvt_high_f32_f64(vcvt_f32_f64(vld1q_f64(from)), vld1q_f64(from + 2));
+    __asm__("" : "+w"(narrow));
+    return narrow;
+  }
   FAKEQUANT_REGISTER Type load(const std::int16_t* from) noexcept {
     return vcvtq_f32_s32(vmovl_s16(vld1_s16(from)));
   }

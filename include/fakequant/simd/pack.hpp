@@ -57,7 +57,7 @@ struct Pack {
     return *this;
   }
 
-  /// They also load and store narrower reals, and some integers.
+  /// They also load and store some other reals and integers.
   template <class Source>
   FAKEQUANT_SIMD static Pack load(const Source* from) noexcept {
     return {kRaw, R::load(from + I * kStep)...};

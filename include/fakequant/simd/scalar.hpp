@@ -39,12 +39,12 @@ struct One {
   template <class Number>
   FAKEQUANT_FORMULA explicit One(Number element) noexcept : value(exact::convert<T>(element)) {}
 
-  /// From T, or from float to double.
+  /// From a float or a double.
   template <class Source>
   FAKEQUANT_FORMULA static One load(const Source* from) noexcept {
     return One(*from);
   }
-  /// To T, or from double to float.
+  /// To either of those.
   template <class Target>
   FAKEQUANT_FORMULA void store(Target* to) const noexcept {
     *to = exact::convert<Target>(value);
