@@ -23,6 +23,15 @@ def bar(x: float, y: float, length: float, colour: str, words: str, style: str =
     return box + text(x + length + gap, y + 10, words, f'font-size="11" {style}')
 
 
+def picture(width: int, height: int, parts: list[str]) -> str:
+    start = (
+        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {height}"'
+        ' font-family="sans-serif" font-size="12" fill="#1f2328">'
+    )
+    paper = f'<rect width="{width}" height="{height}" fill="white"/>'
+    return "\n".join([start, paper, *parts, "</svg>\n"])
+
+
 def panel(left: float, size: str, rows: list[Standing], bottom: float) -> list[str]:
     # The axis follows our own times, so that a few slow peers do not squeeze the close rows.
     longest = math.ceil(1.5 * max(row.closest.ours.median for row in rows))
@@ -47,9 +56,6 @@ def chart(standings: Standings) -> str:
     labels = [row.label for row in next(iter(standings.sizes.values())).values()]
     width, bottom = LEFT + PANEL * len(standings.sizes), TOP + PITCH * len(labels)
     parts = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {bottom + 30}"'
-        ' font-family="sans-serif" font-size="12" fill="#1f2328">',
-        f'<rect width="{width}" height="{bottom + 30}" fill="white"/>',
         text(
             16,
             28,
@@ -64,4 +70,4 @@ def chart(standings: Standings) -> str:
         parts.append(text(LEFT - 10, TOP + PITCH * index + 16, label, 'text-anchor="end"'))
     for index, (size, rows) in enumerate(standings.sizes.items()):
         parts += panel(LEFT + PANEL * index, size, list(rows.values()), bottom)
-    return "\n".join([*parts, "</svg>\n"])
+    return picture(width, bottom + 30, parts)

@@ -38,7 +38,8 @@ FAKEQUANT_NOINLINE std::optional<float> outer_scale(const NestedScales& nested,
       bool divides = is_positive_finite(std::abs(outer)) && storage.has(std::abs(outer));
       const double inverse = divides ? 1 / outer : 0;
       for (int i = 0; divides && i < nested.groups; ++i) {
-        const double own = static_cast<int>(values[i] * inverse + 0x1p20 + 0.5) - 0x1p20;
+        constexpr double kLift = 0x1p20 + 0.5;  // so that cutting rounds negative quotients too
+        const double own = static_cast<int>(values[i] * inverse + kLift) - 0x1p20;
         divides = own >= lowest && own <= highest && fenced(own * outer) == values[i];
       }
       if (divides) return static_cast<float>(outer);
