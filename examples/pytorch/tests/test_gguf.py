@@ -138,6 +138,18 @@ def test_the_command_trains_exports_and_scores(tmp_path, text, capsys, splitter)
     assert {path.name for path in tmp_path.iterdir()} == {"in", "text.txt", "out.gguf"}
 
 
+def test_a_log_that_lost_its_end_is_asked_for_again(tmp_path):
+    for name in "llama-perplexity", "llama-quantize":
+        (tmp_path / name).write_text(
+            '#!/bin/sh\n[ -e "$0.ran" ] && echo "Final estimate: PPL = 2.5 +/- 1"\ntouch "$0.ran"\n'
+        )
+        (tmp_path / name).chmod(0o755)
+    llama, windows = LlamaCpp(str(tmp_path)), torch.zeros(2, 8)
+    assert llama.perplexity(tmp_path, tmp_path, windows) == 2.5
+    with pytest.raises(ValueError, match="gave no result"):
+        llama.divergence(tmp_path, tmp_path, windows, tmp_path)
+
+
 @needs_llama_cpp
 def test_the_command_refuses_bad_input_before_training(folder, tmp_path, text, monkeypatch, capsys):
     def refusal(*arguments):

@@ -11,6 +11,8 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
+_MOST_RUNS = 10
+
 
 class LlamaCpp:
     """The programs in a folder, or else on the PATH."""
@@ -45,7 +47,7 @@ class LlamaCpp:
         return self.run(name, "-m", model, "-f", text, "--no-escape", *sizes, *threads, *flags)
 
     def perplexity(self, model: Path, text: Path, windows: Tensor) -> float:
-        return _number_after("Final estimate: PPL =", self.read("perplexity", model, text, windows))
+        return self._number_after("Final estimate: PPL =", model, text, windows)
 
     def save_logits(self, model: Path, text: Path, windows: Tensor, logits: Path) -> None:
         self.read("perplexity", model, text, windows, "--kl-divergence-base", logits)
@@ -53,14 +55,17 @@ class LlamaCpp:
     def divergence(self, model: Path, text: Path, windows: Tensor, logits: Path) -> float:
         """The mean KL divergence from the logits that were saved."""
         flags = "--kl-divergence-base", logits, "--kl-divergence"
-        return _number_after("Mean +KLD:", self.read("perplexity", model, text, windows, *flags))
+        return self._number_after("Mean +KLD:", model, text, windows, *flags)
 
-
-def _number_after(label: str, log: str) -> float:
-    found = re.search(f"{label} +(-?[0-9.]+)", log)
-    if found is None:
+    def _number_after(
+        self, label: str, model: Path, text: Path, windows: Tensor, *flags: object
+    ) -> float:
+        """On a busy machine, llama.cpp may exit before its log thread has written the result."""
+        for _ in range(_MOST_RUNS):
+            log = self.read("perplexity", model, text, windows, *flags)
+            if found := re.search(f"{label} +(-?[0-9.]+)", log):
+                return float(found[1])
         raise ValueError(f"llama-perplexity gave no result, after this:\n{log[-2000:]}")
-    return float(found[1])
 
 
 def windows_of(tokens: list[int], length: int, start: int | None) -> Tensor:
