@@ -25,6 +25,18 @@ static_assert(sizeof(1.0) == sizeof(double),
 #define FAKEQUANT_HOST_DEVICE
 #endif
 
+// A sanitizer makes long loops very slow to compile, so the general ones are then kept short.
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#define FAKEQUANT_SANITIZED true
+#elif defined(__has_feature)
+#if __has_feature(address_sanitizer) || __has_feature(thread_sanitizer)
+#define FAKEQUANT_SANITIZED true
+#endif
+#endif
+#if !defined(FAKEQUANT_SANITIZED)
+#define FAKEQUANT_SANITIZED false
+#endif
+
 #if defined(__GNUC__)
 #define FAKEQUANT_INLINE inline __attribute__((always_inline))
 #define FAKEQUANT_NOINLINE __attribute__((noinline))

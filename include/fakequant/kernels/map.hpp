@@ -35,10 +35,10 @@ struct MapLoop {
     }
     // Where each operation waits for the one before, four registers at a time keep the CPU busier.
     constexpr bool kLongChain = Prelude || kIsOneOf<Variant, PlainOffset, PlainCodebook>;
-    constexpr int kWidth = std::is_same_v<Variant, Common> ? F::kCommonWidth
-                           : kLongChain                    ? 32
-                           : Variant::kPlain               ? 8
-                                                           : 64 / sizeof(T);
+    constexpr int kWidth = std::is_same_v<Variant, Common>          ? F::kCommonWidth
+                           : kLongChain                             ? 32
+                           : Variant::kPlain || FAKEQUANT_SANITIZED ? 8
+                                                                    : 64 / sizeof(T);
     using V = typename Isa::template Lanes<T, kWidth>;
 
     // The compiler knows that no store can change these copies, and so keeps them in registers.
