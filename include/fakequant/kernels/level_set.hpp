@@ -8,6 +8,7 @@
 #include <mutex>
 #include <vector>
 
+#include "fakequant/core/overlap.hpp"
 #include "fakequant/core/scheme.hpp"
 #include "fakequant/formulas/lane_math.hpp"
 #include "fakequant/kernels/elements.hpp"
