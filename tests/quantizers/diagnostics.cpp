@@ -158,7 +158,7 @@ TEST_CASE("only a change that reverses the last one is an oscillation") {
 TEST_CASE("a weight is frozen at its average level, and follows the scale from then on") {
   const Scheme scheme = GENERATE(symmetric(qint4), symmetric(float4_e2m1fn));
   const QParams q(scheme, 1.0F);
-  OscillationTracker tracker(scheme, 0.25);
+  OscillationTracker tracker(scheme, 0.75);
   OscillationTracker resumed = tracker;
   // The second weight, in row-major order, has the frequencies 0, 0, 1/4 and 7/16. The last is at
   // -2, but its average level is nearer to -3.
@@ -166,7 +166,7 @@ TEST_CASE("a weight is frozen at its average level, and follows the scale from t
   const View<float> w = view(memory.data(), {2, 2}, {1, 2});
   for (const float value : {-3.0F, -2.0F, -3.0F, -2.0F}) {
     CHECK(values_of(resumed.frozen()) == Values(resumed.frozen().size(), 0));
-    resumed = OscillationTracker(scheme, 0.25);
+    resumed = OscillationTracker(scheme, 0.75);
     resumed.load_state(tracker.state());
     memory[2] = value;
     for (OscillationTracker* each : {&tracker, &resumed}) each->update(w, q, 0.25);
@@ -201,7 +201,7 @@ TEST_CASE("a tracker refuses bad input, and stays as it was") {
   CHECK_REFUSED("the threshold must be in", tracker.update(w, kWholeSteps, -1));
   CHECK_REFUSED("got parameters of", tracker.pin(w, QParams(symmetric(qint8), 1.0F)));
   CHECK_REFUSED("share memory", tracker.pin(view(w.data(), {2}, {0}), kWholeSteps));
-  CHECK_REFUSED("its momentum is", tracker.load_state(OscillationTracker(kSteps, 0.5).state()));
+  CHECK_REFUSED("its decay is", tracker.load_state(OscillationTracker(kSteps, 0.5).state()));
   const auto load_with = [&](const char* name, const StateArray& array) {
     State state = before;
     state[name] = array;

@@ -40,13 +40,13 @@ struct Track : Formula {
 
   double sign;
   bool first;
-  double momentum;
+  double rate;  // the weight of a new value
   double threshold;
 
   /// An average that decays for long would become subnormal, which many CPUs handle slowly.
   template <class V>
   FAKEQUANT_FORMULA V moved(const V& average, const V& value) const noexcept {
-    const V result = average + V(momentum) * (value - average);
+    const V result = average + V(rate) * (value - average);
     return keep(magnitude(result) > V(0x1p-500), result);
   }
 
@@ -75,7 +75,7 @@ struct Track : Formula {
 
 template <class T>
 FAKEQUANT_BOUNDARY void track_op(Oscillations& seen, Span<const std::int32_t> codes,
-                                 std::int32_t sign, bool first, T momentum, T threshold) {
+                                 std::int32_t sign, bool first, T decay, T threshold) {
   const Layout x(codes);
   const Layout arrays[] = {Layout(seen.level), Layout(seen.direction), Layout(seen.frozen),
                            Layout(seen.frequency), Layout(seen.average)};
@@ -87,7 +87,8 @@ FAKEQUANT_BOUNDARY void track_op(Oscillations& seen, Span<const std::int32_t> co
     inputs[k] = {&arrays[k]};
     outputs[k] = {&arrays[k], false, qint(17)};
   }
-  call.run(Track{{}, static_cast<T>(sign), first, momentum, threshold}, inputs, outputs);
+  const T rate = (One<T>(1) - One<T>(decay)).value;
+  call.run(Track{{}, static_cast<T>(sign), first, rate, threshold}, inputs, outputs);
 }
 FAKEQUANT_PREBUILT(track_op<double>);
 
@@ -121,9 +122,9 @@ FAKEQUANT_LAZY double dampening_strength(double progress) {
 /// than it last did, and its frequency is the moving average of that.
 class OscillationTracker {
  public:
-  FAKEQUANT_LAZY explicit OscillationTracker(const Scheme& scheme, double momentum = 0.001)
-      : scheme_(detail::check_scheme(kName, scheme)),
-        momentum_(detail::check_decay(kName, momentum, "the momentum")) {
+  /// `decay` is the weight of the old value in each moving average.
+  FAKEQUANT_LAZY explicit OscillationTracker(const Scheme& scheme, double decay = 0.999)
+      : scheme_(detail::check_scheme(kName, scheme)), decay_(detail::check_decay(kName, decay)) {
     if (scheme.format.bits() > 16)
       detail::fail(kName, {"takes formats of up to 16 bits, got ", scheme.format});
     // Any other rounding could take a pinned value to a neighbouring level.
@@ -148,7 +149,7 @@ class OscillationTracker {
     const bool first = seen_.level.empty();
     if (first) seen_ = blank(codes_.size());
     if (first && !codes_.empty()) shape_ = weights.shape();
-    detail::track_op(seen_, codes_, detail::code_sign(scheme_.format), first, momentum_, threshold);
+    detail::track_op(seen_, codes_, detail::code_sign(scheme_.format), first, decay_, threshold);
   }
 
   /// Sets each frozen weight to the value that its level has under `q`, and leaves the others.
@@ -187,7 +188,7 @@ class OscillationTracker {
   FAKEQUANT_LAZY State state() const {
     using Wholes = std::vector<std::int64_t>;
     State state = detail::state_of(kName, scheme_);
-    state["momentum"] = std::vector<double>{momentum_};
+    state["decay"] = std::vector<double>{decay_};
     state["shape"] = Wholes(shape_.begin(), shape_.end());
     state["level"] = Wholes(seen_.level.begin(), seen_.level.end());
     state["direction"] = Wholes(seen_.direction.begin(), seen_.direction.end());
@@ -200,9 +201,9 @@ class OscillationTracker {
   /// Changes nothing if it fails.
   FAKEQUANT_LAZY void load_state(const State& state) {
     detail::check_state_of(kName, state, kName, scheme_);
-    const double momentum = detail::state_array<double>(kName, state, "momentum", 1)[0];
-    if (detail::bits_of(momentum) != detail::bits_of(momentum_))
-      detail::fail(kName, {"its momentum is ", momentum_, ", but the state's is ", momentum});
+    const double decay = detail::state_array<double>(kName, state, "decay", 1)[0];
+    if (detail::bits_of(decay) != detail::bits_of(decay_))
+      detail::fail(kName, {"its decay is ", decay_, ", but the state's is ", decay});
     const Shape shape =
         detail::check_shape(kName, Shape(detail::state_array<std::int64_t>(kName, state, "shape")));
     if (shape.elements() != 0) check_same_shape(shape);
@@ -264,7 +265,7 @@ class OscillationTracker {
   }
 
   Scheme scheme_;
-  double momentum_;
+  double decay_;
   Shape shape_{0};
   detail::Oscillations seen_;
   std::vector<std::int32_t> codes_;  // these two are scratch memory
