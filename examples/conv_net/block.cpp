@@ -30,7 +30,7 @@ const Matrix& Block::forward(fq::QuantizerSet& quantizers, const Matrix& x,
                         bias_);
   }
   x_levels_.resizeLike(x);
-  layer.levels(quantizers[layer.name() + ".weight"], x, input, folded_, bias_, x_levels_,
+  layer.levels(x, input, quantizers[layer.name() + ".weight"], folded_, bias_, x_levels_,
                weight_levels_);
   convolution.forward(x_levels_, weight_levels_, sums_);
   if (live_) normalize();
@@ -44,8 +44,8 @@ void Block::backward(fq::QuantizerSet& quantizers, const Matrix& dy, Matrix* dx)
   layer.backward(quantizers[layer.name() + ".output"], dy, d_sums_, d_bias_);
   if (live_) normalize_backward();
   convolution.backward(d_sums_, x_levels_, weight_levels_, dx, d_levels_);
-  layer.levels_backward(quantizers[layer.name() + ".weight"],
-                        dx != nullptr ? fq::AnyView(*dx) : fq::AnyView(), d_levels_, folded_,
+  layer.levels_backward(dx != nullptr ? fq::AnyView(*dx) : fq::AnyView(), d_levels_,
+                        quantizers[layer.name() + ".weight"], folded_,
                         dx != nullptr ? fq::Gradient(*dx) : fq::Gradient(), gradients_.weight);
   if (live_) return;
   fq::fold_batch_norm_backward(gradients_.weight, d_bias_, values_.weight,

@@ -86,7 +86,7 @@ TEST_CASE("A product layer gives each runtime's codes", "[integer]") {
     NdArray<int> x_levels(x.shape());
     NdArray<int> weight_levels(weight.shape());
     NdArray<std::int64_t> sums(want.shape());
-    layer.levels(weight_quantizer, x, context_with(coding(c, "x")), weight,
+    layer.levels(x, context_with(coding(c, "x")), weight_quantizer, weight,
                  c.array<float>("bias").values, x_levels, weight_levels);
     check_same_values(layer.bias_codes(), c.array<double>("bias_codes").values);
     convolve(c, x_levels, weight_levels, sums);
@@ -210,7 +210,7 @@ TEST_CASE("ONNX Runtime's saturating pairs are refused by the weight's own level
   const auto run = [&](const char* runtime, LayerKind kind, const Format& input, float level) {
     IntegerProduct layer("stem", integer_runtime(runtime), kind);
     Floats levels(2);
-    layer.levels(quantizer, Floats(2), context_with(QParams(affine(input), 1.0F)), Floats{1, level},
+    layer.levels(Floats(2), context_with(QParams(affine(input), 1.0F)), quantizer, Floats{1, level},
                  {}, levels, levels);
     return levels[1];
   };

@@ -140,10 +140,10 @@ TEST_CASE("a steady step of the integer layers allocates nothing") {
   Context input;
   quantizer.forward(x, x, input);
   const auto step = [&] {
-    product.levels(weights, x, input, weight, bias, y, levels);
+    product.levels(x, input, weights, weight, bias, y, levels);
     product.forward(quantizer, levels, 0, y);
     product.backward(quantizer, x, y, means);
-    product.levels_backward(weights, y, levels, weight, y, levels);
+    product.levels_backward(y, levels, weights, weight, y, levels);
     add.forward(quantizer, x, input, x, input, y);
     add.backward(quantizer, y, x, x, y, levels);
     pool.forward(x, input, means);

@@ -60,10 +60,10 @@ TEST_CASE("A product layer has the gradients of the real layer that it stands fo
   Eigen::RowVectorXf d_bias(3);
   Matrix dx = Matrix::Ones(400, 6);
   Matrix d_weight = weight;
-  layer.levels(weights, x, context_with(input), weight, bias, x_levels, w_levels);
+  layer.levels(x, context_with(input), weights, weight, bias, x_levels, w_levels);
   layer.forward(outputs, Matrix(x_levels * w_levels.transpose()), 1, y);
   layer.backward(outputs, dy, d_sums, d_bias);
-  layer.levels_backward(weights, Matrix(d_sums * w_levels), Matrix(d_sums.transpose() * x_levels),
+  layer.levels_backward(Matrix(d_sums * w_levels), Matrix(d_sums.transpose() * x_levels), weights,
                         weight, add_to(dx), d_weight);
 
   const Matrix used = fake_quant(weight, weight_q);
@@ -99,7 +99,7 @@ TEST_CASE("A product layer takes sums of any exact type, and refuses the others"
     Matrix weight = Matrix::Constant(1, 1000, -127);
     weight.leftCols(positive).setConstant(127);
     Eigen::MatrixXi levels(1, 1000);
-    layer.levels(weights, Matrix(weight * 0), input, weight, Floats{0x1p19F}, levels, levels);
+    layer.levels(Matrix(weight * 0), input, weights, weight, Floats{0x1p19F}, levels, levels);
   };
   const auto output = [&](const AnyView& sums) {
     layer.forward(outputs, sums, 0, y);
@@ -138,7 +138,7 @@ TEST_CASE("A nearly dead channel keeps its bias", "[integer]") {
   Matrix w_levels = weight;
   Matrix y(1, 2);
   IntegerProduct layer("dead", micro(), LayerKind::dense);
-  layer.levels(weights, x, input, weight, Floats{1.5F, 1}, x_levels, w_levels);
+  layer.levels(x, input, weights, weight, Floats{1.5F, 1}, x_levels, w_levels);
   layer.forward(outputs, Matrix(x_levels * w_levels.transpose()), 1, y);
   CHECK(values_of(y) == Values{1.5, 2});
   // The least scale is 2^-23, and 1.5 * 2^30 is the most steps that fit.
@@ -148,13 +148,13 @@ TEST_CASE("A nearly dead channel keeps its bias", "[integer]") {
   IntegerProduct strict("dead", micro(), LayerKind::dense, Activation::none,
                         {per_channel(0), 0, false});
   CHECK_REFUSED("dead: in channel 0, a bias of",
-                strict.levels(weights, x, input, weight, Floats{1.5F, 1}, x_levels, w_levels));
+                strict.levels(x, input, weights, weight, Floats{1.5F, 1}, x_levels, w_levels));
   CHECK_REFUSED("biases must be finite",
-                layer.levels(weights, x, input, weight, Floats{kInf, 1}, x_levels, w_levels));
+                layer.levels(x, input, weights, weight, Floats{kInf, 1}, x_levels, w_levels));
   CHECK_REFUSED("needs 2 biases, got 1",
-                layer.levels(weights, x, input, weight, Floats{1}, x_levels, w_levels));
+                layer.levels(x, input, weights, weight, Floats{1}, x_levels, w_levels));
   CHECK_REFUSED("an input holds 1 NaNs",
-                layer.levels(weights, Matrix(x * kNaN), input, weight, {}, x_levels, w_levels));
+                layer.levels(Matrix(x * kNaN), input, weights, weight, {}, x_levels, w_levels));
 }
 
 TEST_CASE("A scale is widened for the largest sum too", "[integer]") {
@@ -163,7 +163,7 @@ TEST_CASE("A scale is widened for the largest sum too", "[integer]") {
   for (const int terms : {66311, 66312}) {
     Matrix weight = Matrix::Constant(1, terms, 127);
     Matrix x(1, 0);
-    layer.levels(weights, x, context_with(QParams(affine(qint8), 1.0F, -128)), weight, {}, x,
+    layer.levels(x, context_with(QParams(affine(qint8), 1.0F, -128)), weights, weight, {}, x,
                  weight);
     CHECK(layer.weight_qparams().scale()[0] == (terms == 66311 ? 1 : 2));
     CHECK(weight(0, 0) == (terms == 66311 ? 127 : 64));
@@ -180,7 +180,7 @@ TEST_CASE("A transposed convolution in groups widens the channel that has the bi
   IntegerProduct layer("up", runtime, LayerKind::transposed_conv);
   NdArray<int> levels(weight.shape());
   Floats x{1, 1};
-  layer.levels(weights, x, context_with(QParams(affine(qint8), 1.0F)), weight, bias, x, levels);
+  layer.levels(x, context_with(QParams(affine(qint8), 1.0F)), weights, weight, bias, x, levels);
   CHECK(values_of(levels) == Values{127, 0, 127, 1, 0, 0, -127, 1});
   CHECK(values_of(layer.weight_qparams().scale()) == Values{1, 2, 0x1p-20, 4});
   CHECK(values_of(layer.bias_codes()) == Values{3, 2, 0x1p30, 2});
@@ -200,7 +200,7 @@ TEST_CASE("A layer whose tensors are not all quantized computes in floats", "[in
   Matrix x_levels = x;
   Matrix w_levels = weight;
   Matrix y(5, 2);
-  layer.levels(weights, x, quantizes_input ? context_with(q) : Context(), weight, bias, x_levels,
+  layer.levels(x, quantizes_input ? context_with(q) : Context(), weights, weight, bias, x_levels,
                w_levels);
   layer.forward(outputs, Matrix(x_levels * w_levels.transpose()), 1, y);
   check_near(y, ((x * fake_quant(weight, weight_q).transpose()).rowwise() + bias).cwiseMax(0));

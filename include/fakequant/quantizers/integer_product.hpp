@@ -38,34 +38,35 @@ class IntegerProduct : public detail::IntegerLayer {
   }
 
   /// Runs the weight's quantizer, and writes `code - zero point` of the fake-quantized x and of the
-  /// weight. `input` is the context that gave x. The bias may be `{}`.
+  /// weight. `x_context` is the context that gave x. The bias may be `{}`.
   template <class Quantizer, class Weight>
-  FAKEQUANT_TAGGED void levels(Quantizer& quantizer, const AnyView& x, const Context& input,
-                               const Weight& weight, const AnyView& bias, const AnyOutput& x_levels,
-                               const AnyOutput& weight_levels, const Options& options = {}) {
+  FAKEQUANT_TAGGED void levels(const AnyView& x, const Context& x_context,
+                               Quantizer& weight_quantizer, const Weight& weight,
+                               const AnyView& bias, const AnyOutput& x_out,
+                               const AnyOutput& weight_out, const Options& options = {}) {
     static_assert(std::is_same_v<detail::RealOf<Weight>, float>,
                   "fakequant: an integer layer takes weights of float, half or bfloat16");
     const AnyView raw(weight);
-    const Granularity& own = quantizer.scheme().granularity;
+    const Granularity& own = weight_quantizer.scheme().granularity;
     const Granularity channels = own.kind == GranularityKind::tensor ? settings_.channels : own;
     has_levels_ = filled_ = false;
     detail::plain_accumulator_op(op(), raw.shape(), channels, bias, sums_);
     const View<float> quantized = weight_.like(raw);
-    quantizer.forward(detail::typed_view<detail::ElementOf<Weight>>(raw), quantized,
-                      weight_context_, options);
-    in_integers_ = input.quantized() && weight_context_.quantized();
+    weight_quantizer.forward(detail::typed_view<detail::ElementOf<Weight>>(raw), quantized,
+                             weight_context_, options);
+    in_integers_ = x_context.quantized() && weight_context_.quantized();
     if (in_integers_) {
-      input_ = input.qparams();
+      input_ = x_context.qparams();
       fit_accumulator(channels, bias, options);
-      check_no_nan(detail::levels_op<float>(op(), x, input_, x_levels, false, options));
-      detail::levels_op<float>(op(), detail::Layout(quantized), sums_.weight, weight_levels, false,
+      check_no_nan(detail::levels_op<float>(op(), x, input_, x_out, false, options));
+      detail::levels_op<float>(op(), detail::Layout(quantized), sums_.weight, weight_out, false,
                                options);
     } else {
-      detail::unscale_op(op(), x, "x", nullptr, detail::target_of(x_levels.layout()),
+      detail::unscale_op(op(), x, "x", nullptr, detail::target_of(x_out.layout()),
                          "the levels of a layer in floats", false, options);
       detail::unscale_op(op(), detail::Layout(quantized), "the weight", nullptr,
-                         detail::target_of(weight_levels.layout()),
-                         "the levels of a layer in floats", false, options);
+                         detail::target_of(weight_out.layout()), "the levels of a layer in floats",
+                         false, options);
     }
     has_levels_ = true;
   }
@@ -112,8 +113,8 @@ class IntegerProduct : public detail::IntegerLayer {
   /// From the gradients of the levels to those of x and the weight. `d_x_levels` may be `{}` if dx
   /// is.
   template <class Quantizer, class Weight>
-  FAKEQUANT_TAGGED void levels_backward(Quantizer& quantizer, const AnyView& d_x_levels,
-                                        const AnyView& d_weight_levels, const Weight& weight,
+  FAKEQUANT_TAGGED void levels_backward(const AnyView& d_x_levels, const AnyView& d_weight_levels,
+                                        Quantizer& weight_quantizer, const Weight& weight,
                                         const Gradient& dx, const Gradient& d_weight,
                                         const Options& options = {}) {
     check_has_levels();
@@ -127,7 +128,7 @@ class IntegerProduct : public detail::IntegerLayer {
     detail::unscale_op(op(), d_weight_levels, "its levels' gradient",
                        in_integers_ ? &sums_.weight : nullptr, detail::target_of(unscaled),
                        "the weight", false, options);
-    quantizer.backward(d_weight_.view(), weight, weight_context_, d_weight, options);
+    weight_quantizer.backward(d_weight_.view(), weight, weight_context_, d_weight, options);
     to_x(false);
   }
 
