@@ -471,7 +471,7 @@ TEST_CASE("a fitted start loses what calibration loses, and the default start st
     CHECK_THAT(health(x, quantizer.qparams()).sqnr_db, WithinAbs(expected, 0.3));
   }
   LsqQuantizer released(scheme);
-  for (const char* start : {"", "mean"})
+  for (const char* start : {"", "default"})
     CHECK(AnyQuantizer(scheme, "lsq", start).forward(x) == released.forward(x));
 }
 
@@ -500,7 +500,7 @@ TEST_CASE("the first rule that matches changes the parts that it gives") {
   set.set_quantizing(false);
   set.apply({{"pool.*", {}, "float"},
              {"[!bc].weight", kNibbles},
-             {"b.w?ight", {}, "lsq", "mean"},
+             {"b.w?ight", {}, "lsq", "default"},
              {"*.weight", kNibbles, "abs_max"},
              {"*.output", {}, "pact"},
              {"input", kNibbles}});

@@ -30,8 +30,8 @@ struct MadeQuantizer {
   std::unique_ptr<HeldQuantizer> calibrator;
 };
 
-/// The start that needs no observer: the estimator's own, from the first tensor's mean magnitude.
-inline constexpr std::string_view kMeanStart = "mean";
+/// The start that needs no observer: the estimator's own, from the first tensor.
+inline constexpr std::string_view kDefaultStart = "default";
 
 namespace FAKEQUANT_ABI {
 
@@ -157,10 +157,10 @@ FAKEQUANT_TAGGED MadeQuantizer make_quantizer(const Scheme& scheme, std::string_
   MadeQuantizer made{make_method_op(scheme, method), nullptr};
   if (!start.empty() && !made.held->learns())
     fail(kOp, {"the method '", shown(method), "' learns nothing, and so has no start"});
-  if (start.empty() || start == kMeanStart) return made;
+  if (start.empty() || start == kDefaultStart) return made;
   made.calibrator = make_method_op(scheme, start);
   if (made.calibrator->as_observing() == nullptr) {
-    fail(kOp, {"a start is 'mean' or a method that observes, such as 'min_max', got '",
+    fail(kOp, {"a start is 'default' or a method that observes, such as 'min_max', got '",
                shown(start), "'"});
   }
   return made;
