@@ -42,8 +42,8 @@ void add_stateless(Ops& ops) {
            [](const auto& s) { fq::health(s.x, s.q, s.options); });
   ops.call("group_health", Relative::lsq_step, kOnAll,
            [](const auto& s) { fq::group_health(s.x, s.q, s.options); });
-  ops.call("dampen", Relative::lsq_step, kOnAll,
-           [](const auto& s) { fq::dampen(s.x, s.q, 0.1, s.dx, s.options); });
+  ops.call("dampening_penalty", Relative::lsq_step, kOnAll,
+           [](const auto& s) { fq::dampening_penalty(s.x, s.q, 0.1, s.dx, s.options); });
   ops.call("search_qparams", Relative::min_max, kOnCodes,
            [](const auto& s) { fq::search_qparams(s.x, s.scheme); });
   for (const int axis : {-1, 0}) {

@@ -120,17 +120,20 @@ TEST_CASE("dampening pulls a weight toward its level, between the end levels") {
   const Floats w{1.25F, -2.375F, 7.25F, -8.25F, 100, -kInf, 3};
   for_each_instruction_set([&] {
     Floats dw(w.size(), 1);
-    CHECK(dampen(w, kWholeSteps, 0.5, add_to(dw)) == 0.5 * (0.25 * 0.25 + 0.375 * 0.375));
+    CHECK(dampening_penalty(w, kWholeSteps, 0.5, add_to(dw)) ==
+          0.5 * (0.25 * 0.25 + 0.375 * 0.375));
     CHECK(dw == Floats{1.25F, 0.625F, 1, 1, 1, 1, 1});
   });
   Values dw(2);
   const QParams negative(parse_scheme("gguf:q4_0"), Floats{-2});
-  CHECK(dampen(Values{15.5, -14.5}, negative, 2, dw) == 2 * 0.25);
+  CHECK(dampening_penalty(Values{15.5, -14.5}, negative, 2, dw) == 2 * 0.25);
   CHECK(dw == Values{-2, 0});
-  CHECK(dampen(Floats{4.5F, 7}, QParams(symmetric(float4_e2m1fn), 1.0F), 1, {}) == 0.25);
-  CHECK(dampen(Floats{0.875F, 2}, QParams(symmetric(Codebook{-1, 0, 1}), 1.0F), 64, {}) == 1);
-  CHECK(std::isnan(dampen(Floats{kNaN}, kWholeSteps, 1, {})));
-  CHECK_REFUSED("the strength must be finite and not negative", dampen(w, kWholeSteps, -1, {}));
+  CHECK(dampening_penalty(Floats{4.5F, 7}, QParams(symmetric(float4_e2m1fn), 1.0F), 1, {}) == 0.25);
+  CHECK(dampening_penalty(Floats{0.875F, 2}, QParams(symmetric(Codebook{-1, 0, 1}), 1.0F), 64,
+                          {}) == 1);
+  CHECK(std::isnan(dampening_penalty(Floats{kNaN}, kWholeSteps, 1, {})));
+  CHECK_REFUSED("the strength must be finite and not negative",
+                dampening_penalty(w, kWholeSteps, -1, {}));
 }
 
 TEST_CASE("the schedules follow their cosines") {

@@ -34,10 +34,11 @@ struct Dampening : LevelFormula<T> {
 };
 
 template <class T>
-FAKEQUANT_BOUNDARY double dampen_op(const Layout& w, const AnyQParams& q, double strength,
-                                    const Gradient& dw, const Options& options) {
+FAKEQUANT_BOUNDARY double dampening_penalty_op(const Layout& w, const AnyQParams& q,
+                                               double strength, const Gradient& dw,
+                                               const Options& options) {
   using V = One<double>;
-  Call<T> call("dampen", w, q.scheme().granularity, options, "w");
+  Call<T> call("dampening_penalty", w, q.scheme().granularity, options, "w");
   const V lambda(check_not_negative(call.op(), "the strength", strength));
   const auto group = call.params(q);
   call.use_rounding(q.scheme().rounding);
@@ -48,16 +49,16 @@ FAKEQUANT_BOUNDARY double dampen_op(const Layout& w, const AnyQParams& q, double
     sum = sum + V(results.sums[Dampening<T>::kSquares][i]);
   return (lambda * sum).value;
 }
-FAKEQUANT_PREBUILT_OP(dampen_op);
+FAKEQUANT_PREBUILT_OP(dampening_penalty_op);
 
 }  // namespace detail
 
 /// Returns strength * sum (Q(w) - clip(w))^2, and gives its gradient with Q(w) held constant:
 /// 2 strength (w - Q(w)) between the end levels, and 0 beyond them.
 template <class W>
-FAKEQUANT_TAGGED double dampen(const W& w, const AnyQParams& q, double strength, const Gradient& dw,
-                               const Options& options = {}) {
-  return detail::dampen_op<detail::RealOf<W>>(AnyView(w), q, strength, dw, options);
+FAKEQUANT_TAGGED double dampening_penalty(const W& w, const AnyQParams& q, double strength,
+                                          const Gradient& dw, const Options& options = {}) {
+  return detail::dampening_penalty_op<detail::RealOf<W>>(AnyView(w), q, strength, dw, options);
 }
 
 }  // namespace fakequant
