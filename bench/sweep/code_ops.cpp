@@ -70,7 +70,7 @@ void add_on_bytes(Ops& ops, const std::string& name, Relative relative, Run work
   });
 }
 
-fq::Windows halving(const fq::Shape& shape) {
+fq::PoolWindows halving(const fq::Shape& shape) {
   return {shape.rank() == 2 ? fq::Shape{2, 2} : fq::Shape{1, 1, 2, 2}};
 }
 

@@ -5,7 +5,7 @@
 namespace conv_net {
 
 Block::Block(const std::string& name, const fq::IntegerRuntime& runtime, fq::LayerKind kind,
-             const Geometry& geometry, fq::Activation activation, std::mt19937& random)
+             const Geometry& geometry, fq::FusedActivation activation, std::mt19937& random)
     : layer(name, runtime, kind, activation), convolution(geometry) {
   // By hand, since the standard distributions differ between libraries.
   const float reach = std::sqrt(3.0F / static_cast<float>(geometry.terms()));

@@ -25,7 +25,7 @@ class Block {
  public:
   /// A dense layer keeps no statistics: its gamma and beta are a plain factor and bias.
   Block(const std::string& name, const fq::IntegerRuntime& runtime, fq::LayerKind kind,
-        const Geometry& geometry, fq::Activation activation, std::mt19937& random);
+        const Geometry& geometry, fq::FusedActivation activation, std::mt19937& random);
 
   /// With `live`, the batch norm takes the batch's statistics, and nothing may be quantized.
   /// Otherwise its running statistics are folded into the weight and bias, as they are deployed.

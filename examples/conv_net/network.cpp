@@ -5,7 +5,7 @@
 namespace conv_net {
 namespace {
 
-using fq::Activation;
+using fq::FusedActivation;
 using fq::LayerKind;
 
 /// Images of this side, with their four axes. The matrix must have its size already.
@@ -16,16 +16,16 @@ fq::View<float> images_in(Matrix& rows, int side) {
 }  // namespace
 
 Network::Network(const fq::IntegerRuntime& runtime, int weight_bits, std::mt19937& random)
-    : stem("stem", runtime, LayerKind::conv, {28, 1, 16, 3, 2}, Activation::relu6, random),
+    : stem("stem", runtime, LayerKind::conv, {28, 1, 16, 3, 2}, FusedActivation::relu6, random),
       depthwise("depthwise", runtime, LayerKind::depthwise, {14, 16, 16, 3, 1, true},
-                Activation::relu6, random),
-      pointwise("pointwise", runtime, LayerKind::conv, {14, 16, 16}, Activation::none, random),
+                FusedActivation::relu6, random),
+      pointwise("pointwise", runtime, LayerKind::conv, {14, 16, 16}, FusedActivation::none, random),
       add("add", runtime, LayerKind::add),
       pool("pool", runtime, LayerKind::average_pool, {{1, 2, 2, 1}}),
-      middle("middle", runtime, LayerKind::conv, {7, 16, 32, 3}, Activation::relu6, random),
-      last("last", runtime, LayerKind::conv, {7, 32, 64, 3, 2}, Activation::relu6, random),
+      middle("middle", runtime, LayerKind::conv, {7, 16, 32, 3}, FusedActivation::relu6, random),
+      last("last", runtime, LayerKind::conv, {7, 32, 64, 3, 2}, FusedActivation::relu6, random),
       mean("mean", runtime, LayerKind::mean, {{1, 4, 4, 1}}),
-      dense("dense", runtime, LayerKind::dense, {1, 64, 10}, Activation::none, random) {
+      dense("dense", runtime, LayerKind::dense, {1, 64, 10}, FusedActivation::none, random) {
   const fq::AnyQuantizer activation(runtime.activation_scheme(), "moving_average");
   quantizers.add("input", {runtime.activation_scheme(), "fixed_range(0, 1)"});
   quantizers.add("add.output", activation);

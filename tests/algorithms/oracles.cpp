@@ -27,8 +27,8 @@ Verdict agrees(const Got& got, const Case& c, const std::string& name, double to
 TEST_CASE("the search chooses the scales of llmcompressor, AutoRound and four over six") {
   for (const Case& c : recorded("search")) {
     INFO(c.label());
-    const Search search{c.array<float>("importance").values, c.array<float>("ratios").values,
-                        false};
+    const SearchSettings search{c.array<float>("importance").values,
+                                c.array<float>("ratios").values, false};
     const QParams q = search_qparams(c.array<float>("x").view(), scheme_of(c), search);
     const Floats want = c.array<float>("scale").values;
     REQUIRE(q.scale().size() == want.size());

@@ -99,7 +99,7 @@ TEST_CASE("a search has the same bits on any instruction set, threads, layout an
   for (const char* text : {"gguf:q4_0", "gguf:q4_k", "gguf:iq4_nl", "nvfp4 block:16x16", "uint4"}) {
     INFO(text);
     const Scheme scheme = parse_scheme(text);
-    const Search search{importance, {1, 0.9F, 0.6F}};
+    const SearchSettings search{importance, {1, 0.9F, 0.6F}};
     const QParams want = search_qparams(view_of(x), scheme, search);
     for_each_runner({1 << 20}, [&](const Options& options) {
       CHECK(search_qparams(view_of(x), scheme, search, options) == want);

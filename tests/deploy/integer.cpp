@@ -77,7 +77,7 @@ TEST_CASE("A product layer gives each runtime's codes", "[integer]") {
     const QParams q(scheme, scales);
     auto weight_quantizer = quantizer_with(q);
     auto output_quantizer = quantizer_with(coding(c, "y"));
-    IntegerProduct layer("layer", runtime, kind, named<Activation>(c.text("activation")),
+    IntegerProduct layer("layer", runtime, kind, named<FusedActivation>(c.text("activation")),
                          {per_channel(0), static_cast<int>(c.integer("bias_bits"))});
 
     const NdArray<float> x = values(c, "x");
@@ -102,7 +102,7 @@ TEST_CASE("An add or a multiply gives each runtime's codes", "[integer]") {
   for (const Case& c : cases("integer", "pair")) {
     INFO(c.label());
     IntegerElementwise layer("layer", runtime_of(c), named<LayerKind>(c.text("kind")),
-                             named<Activation>(c.text("activation")));
+                             named<FusedActivation>(c.text("activation")));
     auto quantizer = quantizer_with(coding(c, "y"));
     const NdArray<float> want = values(c, "y");
     for_each_instruction_set([&] {

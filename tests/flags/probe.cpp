@@ -199,7 +199,7 @@ void probe_integers(Hashes& out, const NdArray<float>& values) {
     NdArray<int> sums(x.shape());
     NdArray<float> y(x.shape());
     NdArray<float> dx(x.shape());
-    IntegerProduct product("product", runtime, LayerKind::depthwise, Activation::relu6);
+    IntegerProduct product("product", runtime, LayerKind::depthwise, FusedActivation::relu6);
     product.levels(x, input, weights, values, bias, sums, levels);
     for (std::size_t i = 0; i < sums.size(); ++i) sums[i] *= levels[i];
     product.forward(quantizer, sums, 0, y);

@@ -119,16 +119,16 @@ TEST_CASE("A Requantizer clamps for its activation, and refuses what it cannot d
           "[requantizer]") {
   const QParams one(affine(qint8), 1.0F);
   const QParams output(affine(qint8), 4.0F, -3);  // 6 is at 1.5 levels
-  const auto codes = [&](Requantization mode, Activation activation, const QParams& to) {
+  const auto codes = [&](Requantization mode, FusedActivation activation, const QParams& to) {
     std::vector<std::int8_t> result(3);
     Requantizer(one, one, to, mode, activation).apply(Codes{-40, 4, 4000}, 0, result);
     return Codes(result.begin(), result.end());
   };
-  CHECK(codes(Requantization::float64, Activation::none, output) == Codes{-13, -2, 127});
-  CHECK(codes(Requantization::float64, Activation::relu, output) == Codes{-3, -2, 127});
-  CHECK(codes(Requantization::float64, Activation::relu6, output) == Codes{-3, -2, -1});
-  CHECK(codes(Requantization::float32, Activation::relu6, output) == Codes{-3, -2, -2});
-  CHECK(codes(Requantization::float64, Activation::relu6, QParams(affine(qint8), 1e-30F)) ==
+  CHECK(codes(Requantization::float64, FusedActivation::none, output) == Codes{-13, -2, 127});
+  CHECK(codes(Requantization::float64, FusedActivation::relu, output) == Codes{-3, -2, 127});
+  CHECK(codes(Requantization::float64, FusedActivation::relu6, output) == Codes{-3, -2, -1});
+  CHECK(codes(Requantization::float32, FusedActivation::relu6, output) == Codes{-3, -2, -2});
+  CHECK(codes(Requantization::float64, FusedActivation::relu6, QParams(affine(qint8), 1e-30F)) ==
         Codes{0, 127, 127});
 
   const auto mode = Requantization::double_rounding;
@@ -162,7 +162,7 @@ TEST_CASE("Codes are added, multiplied and averaged", "[requantizer]") {
   CHECK(got == Codes{1, -5, 2, 127});
   integer_add(a, halves, b, ones, got, ones, Addition::shared_shift);
   CHECK(got == Codes{1, -4, 2, 127});
-  integer_add(a, halves, b, ones, got, ones, Addition::float32, Activation::relu6);
+  integer_add(a, halves, b, ones, got, ones, Addition::float32, FusedActivation::relu6);
   CHECK(got == Codes{0, -2, 2, 4});
   integer_multiply(a, halves, b, ones, got, ones, Requantization::float32);
   CHECK(got == Codes{-1, -1, 0, 127});
@@ -173,7 +173,7 @@ TEST_CASE("Codes are added, multiplied and averaged", "[requantizer]") {
                   view(got.data(), {2, 2}), ones, Averaging::raw_codes);
   CHECK(got == Codes{1, 3, 0, -4});
 
-  const auto pool = [&](const Windows& windows, const QParams& to) {
+  const auto pool = [&](const PoolWindows& windows, const QParams& to) {
     integer_average(a, ones, windows, got, to, Averaging::raw_codes);
   };
   CHECK_REFUSED("the same format, scale and zero point", pool({{1}}, halves));

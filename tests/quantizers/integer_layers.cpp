@@ -52,7 +52,7 @@ TEST_CASE("A product layer has the gradients of the real layer that it stands fo
   auto weights = quantizer_with(weight_q);
   LsqQuantizer outputs = lsq_with(step, -100);
 
-  IntegerProduct layer("dense", micro(), LayerKind::dense, Activation::relu6);
+  IntegerProduct layer("dense", micro(), LayerKind::dense, FusedActivation::relu6);
   Matrix x_levels = x;
   Matrix w_levels = weight;
   Matrix y = dy;
@@ -145,7 +145,7 @@ TEST_CASE("A nearly dead channel keeps its bias", "[integer]") {
   CHECK(values_of(layer.weight_qparams().scale()) == Values{0x1p-17, 1});
   CHECK(values_of(layer.bias_codes()) == Values{0x1.8p30, 0x1p13});
   if (bits == 16) return;
-  IntegerProduct strict("dead", micro(), LayerKind::dense, Activation::none,
+  IntegerProduct strict("dead", micro(), LayerKind::dense, FusedActivation::none,
                         {per_channel(0), 0, false});
   CHECK_REFUSED("dead: in channel 0, a bias of",
                 strict.levels(x, input, weights, weight, Floats{1.5F, 1}, x_levels, w_levels));
@@ -196,7 +196,7 @@ TEST_CASE("A layer whose tensors are not all quantized computes in floats", "[in
   auto weights = quantizer_with(weight_q);
   auto outputs = quantizer_with(q);
   outputs.set_quantizing(false);
-  IntegerProduct layer("plain", micro(), LayerKind::dense, Activation::relu);
+  IntegerProduct layer("plain", micro(), LayerKind::dense, FusedActivation::relu);
   Matrix x_levels = x;
   Matrix w_levels = weight;
   Matrix y(5, 2);
@@ -216,7 +216,7 @@ TEST_CASE("An add and a multiply pass gradients where nothing was clipped", "[in
   const Array dy = scattered(9, 7, 0.3F);
   auto outputs = quantizer_with(QParams(affine(qint8), 0x1p-6F));
   IntegerElementwise layer("pair", micro(), multiplies ? LayerKind::multiply : LayerKind::add,
-                           Activation::relu);
+                           FusedActivation::relu);
   Array y = a;
   Array da = a;
   Array db = Array::Ones(9, 7);

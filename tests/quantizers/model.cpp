@@ -525,7 +525,7 @@ TEST_CASE("a bad rule is named, and changes nothing") {
   set.add("b", weight_fake_quantize());
   set.add("c", {});
   const State before = set.state();
-  const auto apply = [&](const Rule& rule) { set.apply({{"a", {}, "lsq"}, rule}); };
+  const auto apply = [&](const QuantizerRule& rule) { set.apply({{"a", {}, "lsq"}, rule}); };
   CHECK_REFUSED("the rule 'A' matches no layer", apply({"A", kNibbles}));
   CHECK_REFUSED("the rule 'a': its pattern is there twice", apply({"a", kNibbles}));
   CHECK_REFUSED("the rule '[a]': AnyQuantizer: unknown method 'lqs'", apply({"[a]", {}, "lqs"}));

@@ -93,7 +93,7 @@ class InputMoments {
     return detail::exact::divide(sum, static_cast<double>(std::max<std::int64_t>(tokens_, 1)));
   }
 
-  /// The mean square of each input, as `Search` takes it.
+  /// The mean square of each input, as `SearchSettings` takes it.
   FAKEQUANT_LAZY std::vector<double> importance() const {
     const detail::StandardFloats floats;
     std::vector<double> squares;

@@ -11,7 +11,7 @@
 
 namespace fakequant {
 
-struct Search {
+struct SearchSettings {
   /// What each squared error is multiplied by: a number for each column, such as the mean square of
   /// the input that it meets. It may also span more of the last axes. By default it is 1.
   AnyView importance = {};
@@ -61,7 +61,8 @@ Span<const float> read_importance(const char* op, const Layout& importance, cons
 
 template <class T>
 FAKEQUANT_BOUNDARY void search_op(const char* op, const Layout& x, const Scheme& scheme,
-                                  const Search& search, QParams& target, const Options& options) {
+                                  const SearchSettings& search, QParams& target,
+                                  const Options& options) {
   Call<T> call(op, x, check_scheme(op, scheme).granularity, options);
   if (search.ratios.size() > kMostCandidates)
     fail(op, {"takes at most ", kMostCandidates, " ratios, got ", search.ratios.size()});
@@ -85,7 +86,7 @@ inline namespace FAKEQUANT_ABI {
 /// The parameters with the least weighted squared error among many, each scored as it is stored.
 /// No group, or nest of groups, has a larger error than under `dynamic_qparams`.
 template <class X>
-QParams search_qparams(const X& x, const Scheme& scheme, const Search& search = {},
+QParams search_qparams(const X& x, const Scheme& scheme, const SearchSettings& search = {},
                        const Options& options = {}) {
   QParams q;
   detail::search_op<detail::RealOf<X>>("search_qparams", AnyView(x), scheme, search, q, options);

@@ -37,7 +37,7 @@ enum class Averaging {
 };
 
 /// A clamp that is fused into the layer before it.
-enum class Activation { none, relu, relu6 };
+enum class FusedActivation { none, relu, relu6 };
 
 namespace detail {
 
@@ -87,7 +87,7 @@ inline std::string to_string(Addition value) { return detail::name_of(value, det
 inline std::string to_string(Averaging value) {
   return detail::name_of(value, detail::kAveragings);
 }
-inline std::string to_string(Activation value) {
+inline std::string to_string(FusedActivation value) {
   return detail::name_of(value, detail::kActivations);
 }
 

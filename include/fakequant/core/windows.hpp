@@ -10,12 +10,13 @@
 namespace fakequant {
 
 /// Each has an entry for every axis of the tensor, so a 2x2 pooling of channels last is
-/// `Windows{{1, 2, 2, 1}}`. A mean is a window that covers whole axes. Padding is never counted.
-struct Windows {
+/// `PoolWindows{{1, 2, 2, 1}}`. A mean is a window that covers whole axes. Padding is never
+/// counted.
+struct PoolWindows {
   Shape size;
-  Shape stride = {};  ///< the size, if left out
-  Shape before = {};  ///< padding; none if left out
-  Shape after = {};
+  Shape stride = {};      ///< the size, if left out
+  Shape pad_before = {};  ///< none, if left out
+  Shape pad_after = {};
 };
 
 namespace detail::FAKEQUANT_ABI {
@@ -24,13 +25,13 @@ namespace detail::FAKEQUANT_ABI {
 template <class = void>
 class WindowWalk {
  public:
-  WindowWalk(const char* op, const Shape& shape, const Windows& windows)
+  WindowWalk(const char* op, const Shape& shape, const PoolWindows& windows)
       : shape_(shape), pooled_(shape), windows_(windows) {
     Shape zeros = shape;
     for (int axis = 0; axis < shape.rank(); ++axis) zeros[axis] = 0;
     if (windows.stride.rank() == 0) windows_.stride = windows.size;
-    if (windows.before.rank() == 0) windows_.before = zeros;
-    if (windows.after.rank() == 0) windows_.after = zeros;
+    if (windows.pad_before.rank() == 0) windows_.pad_before = zeros;
+    if (windows.pad_after.rank() == 0) windows_.pad_after = zeros;
     const auto& [size, stride, before, after] = windows_;
     for (const Shape* part : {&size, &stride, &before, &after}) {
       if (part->rank() != shape.rank())
@@ -61,7 +62,8 @@ class WindowWalk {
     const auto covers = [&](int first, int end) {
       for (int axis = 0; axis < shape_.rank(); ++axis) {
         const std::int64_t wanted = axis >= first && axis < end ? shape_[axis] : 1;
-        if (windows_.size[axis] != wanted || windows_.before[axis] + windows_.after[axis] > 0)
+        if (windows_.size[axis] != wanted ||
+            windows_.pad_before[axis] + windows_.pad_after[axis] > 0)
           return false;
       }
       return true;
@@ -94,7 +96,7 @@ class WindowWalk {
       inputs[0] = 0;
       for (int axis = axes_ - 1; axis >= 0; --axis) {
         const std::int64_t stride = windows_.stride[axis];
-        const std::int64_t start = index[axis] * stride - windows_.before[axis];
+        const std::int64_t start = index[axis] * stride - windows_.pad_before[axis];
         const std::int64_t first = std::max<std::int64_t>(start, 0);
         const std::int64_t length = std::min(start + windows_.size[axis], shape_[axis]) - first;
         for (std::int64_t k = length - 1; k >= 0; --k) {
@@ -117,7 +119,7 @@ class WindowWalk {
  private:
   Shape shape_;
   Shape pooled_;
-  Windows windows_;
+  PoolWindows windows_;
   int axes_ = 0;
   std::int64_t row_ = 1;
 };

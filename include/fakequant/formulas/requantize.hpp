@@ -106,17 +106,17 @@ FAKEQUANT_FORMULA V requantized(Requantization mode, const V& sum, const Multipl
 }
 
 /// The output's codes that an activation leaves.
-FAKEQUANT_LAZY IntFormat activated_codes(const Coding& output, Activation activation,
+FAKEQUANT_LAZY IntFormat activated_codes(const Coding& output, FusedActivation activation,
                                          bool in_floats) {
   using F = One<float>;
-  if (activation == Activation::none) return output.codes;
+  if (activation == FusedActivation::none) return output.codes;
   const F zero(output.zero_point);
   const F six = F(6) / F(output.scale);
   const F top = in_floats ? round_half_even(six + zero) : nearest_away(min(six, F(0x1p20F))) + zero;
   const F highest(output.codes.qmax);
   return {static_cast<std::int64_t>(zero.value),
           static_cast<std::int64_t>(
-              (activation == Activation::relu ? highest : min(top, highest)).value)};
+              (activation == FusedActivation::relu ? highest : min(top, highest)).value)};
 }
 
 /// The last step of each of these formulas: from a level to a clamped code.

@@ -22,7 +22,7 @@ class RulesReader : public nlohmann::json_sax<nlohmann::json> {
  public:
   explicit RulesReader(const InputFile& file) : file_(file) {}
 
-  std::vector<Rule> rules;
+  std::vector<QuantizerRule> rules;
 
   bool start_object(std::size_t /*size*/) override {
     if (depth_ == kInList) rules.emplace_back();
@@ -116,7 +116,7 @@ class RulesReader : public nlohmann::json_sax<nlohmann::json> {
 namespace fakequant::io {
 
 /// Reads {"rules": [{"match": ..., "scheme": ..., "method": ..., "start": ...}]}, of up to 1 MiB.
-FAKEQUANT_LAZY std::vector<Rule> load_rules(const std::filesystem::path& path) {
+FAKEQUANT_LAZY std::vector<QuantizerRule> load_rules(const std::filesystem::path& path) {
   detail::InputFile file(path);
   if (file.size() > detail::kMaxRulesBytes) file.refuse({"the file is over the limit of 1 MiB"});
   const std::string text = file.text(0, file.size());

@@ -41,7 +41,7 @@ FAKEQUANT_TAGGED IntFormat run_on_codes(const char* op, const F& formula, const 
 template <class T = double>
 FAKEQUANT_BOUNDARY IntFormat integer_add_op(const char* op, const Coded& a, const Coded& b,
                                             const Coded& result, Addition mode,
-                                            Activation activation, const Options& options) {
+                                            FusedActivation activation, const Options& options) {
   const StandardFloats floats;
   check_known(op, "addition", mode, kAdditions);
   const Coding first = checked_codes(op, "a", a);
@@ -62,7 +62,8 @@ FAKEQUANT_PREBUILT(integer_add_op<>);
 template <class T = double>
 FAKEQUANT_BOUNDARY IntFormat integer_multiply_op(const char* op, const Coded& a, const Coded& b,
                                                  const Coded& result, Requantization mode,
-                                                 Activation activation, const Options& options) {
+                                                 FusedActivation activation,
+                                                 const Options& options) {
   const StandardFloats floats;
   check_known(op, "requantization", mode, kRequantizations);
   const Coding first = checked_codes(op, "a", a);
@@ -106,8 +107,9 @@ FAKEQUANT_TAGGED void add_windows(const T* values, const WindowWalk<>::Line& lin
 }
 
 template <class T = float>
-FAKEQUANT_BOUNDARY void integer_average_op(const char* op, const Coded& x, const Windows& windows,
-                                           const Coded& result, Averaging mode) {
+FAKEQUANT_BOUNDARY void integer_average_op(const char* op, const Coded& x,
+                                           const PoolWindows& windows, const Coded& result,
+                                           Averaging mode) {
   const StandardFloats floats;
   check_known(op, "averaging", mode, kAveragings);
   const Coding from = checked_codes(op, "x", x);
@@ -194,7 +196,7 @@ std::int64_t levels_of(const Y& y, const QParams& q, const AnyOutput& levels,
 template <class = void>
 void integer_add(const AnyView& a, const QParams& a_q, const AnyView& b, const QParams& b_q,
                  const AnyOutput& result, const QParams& result_q, Addition rounding,
-                 Activation activation = Activation::none, const Options& options = {}) {
+                 FusedActivation activation = FusedActivation::none, const Options& options = {}) {
   detail::integer_add_op("integer_add", {a, a_q}, {b, b_q}, {result, result_q}, rounding,
                          activation, options);
 }
@@ -203,14 +205,15 @@ void integer_add(const AnyView& a, const QParams& a_q, const AnyView& b, const Q
 template <class = void>
 void integer_multiply(const AnyView& a, const QParams& a_q, const AnyView& b, const QParams& b_q,
                       const AnyOutput& result, const QParams& result_q, Requantization rounding,
-                      Activation activation = Activation::none, const Options& options = {}) {
+                      FusedActivation activation = FusedActivation::none,
+                      const Options& options = {}) {
   detail::integer_multiply_op("integer_multiply", {a, a_q}, {b, b_q}, {result, result_q}, rounding,
                               activation, options);
 }
 
 /// The average of each window of a tensor of codes: an average pooling, or a mean.
 template <class = void>
-void integer_average(const AnyView& x, const QParams& x_q, const Windows& windows,
+void integer_average(const AnyView& x, const QParams& x_q, const PoolWindows& windows,
                      const AnyOutput& result, const QParams& result_q, Averaging rounding) {
   detail::integer_average_op("integer_average", {x, x_q}, windows, {result, result_q}, rounding);
 }

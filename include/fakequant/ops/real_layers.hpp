@@ -16,9 +16,9 @@ struct Activated : Formula {
   float low;
   float high;
 
-  explicit Activated(Activation activation)
-      : low(activation == Activation::none ? -FLT_MAX : 0),
-        high(activation == Activation::relu6 ? 6 : FLT_MAX) {}
+  explicit Activated(FusedActivation activation)
+      : low(activation == FusedActivation::none ? -FLT_MAX : 0),
+        high(activation == FusedActivation::relu6 ? 6 : FLT_MAX) {}
 
   template <class V>
   FAKEQUANT_FORMULA V activated(const V& x) const noexcept {
@@ -107,7 +107,7 @@ struct Settle : Activated {
   float zero_point;
   float reach;
 
-  Settle(Activation activation, const Coding& output)
+  Settle(FusedActivation activation, const Coding& output)
       : Activated(activation), scale(output.scale), zero_point(output.zero_point) {
     using F = One<float>;
     const F lowest(output.lowest_level());
@@ -152,7 +152,7 @@ struct SumScales {
 /// Returns how many of the sums are not whole, or larger than their channel's largest.
 template <class T = float>
 FAKEQUANT_BOUNDARY std::int64_t real_of_sums_op(const char* op, const Layout& sums, int axis,
-                                                const SumScales& scales, Activation activation,
+                                                const SumScales& scales, FusedActivation activation,
                                                 const Layout& real, const Options& options) {
   Call<T> call(op, sums, per_channel(axis), options, "the sums");
   call.check_fits({scales.bias.size()}, "output channels in the weight");
@@ -168,7 +168,7 @@ FAKEQUANT_PREBUILT(real_of_sums_op<>);
 template <class T = float>
 FAKEQUANT_BOUNDARY void real_of_sums_backward_op(const char* op, const Layout& gradient,
                                                  const Layout& real, int axis, const float* step,
-                                                 Activation activation, const Gradient& d_sums,
+                                                 FusedActivation activation, const Gradient& d_sums,
                                                  const Gradient& d_bias, bool only_checks,
                                                  const Options& options) {
   ChannelCall<T> call(op, gradient, per_channel(axis), options, "dy");
@@ -199,8 +199,8 @@ FAKEQUANT_PREBUILT(unscale_op<>);
 
 template <class T = float>
 FAKEQUANT_BOUNDARY void real_of_pair_op(const char* op, const Layout& a, const Layout& b,
-                                        bool multiplies, Activation activation, const Layout& real,
-                                        const Options& options) {
+                                        bool multiplies, FusedActivation activation,
+                                        const Layout& real, const Options& options) {
   Call<T> call(op, a, per_tensor(), options, "a");
   call.input(a, "a");
   const auto second = call.input(b, "b");
@@ -218,7 +218,7 @@ struct PairGradients {
 template <class T = float>
 FAKEQUANT_BOUNDARY void real_of_pair_backward_op(const char* op, const Layout& gradient,
                                                  const Layout& real, const PairGradients& pair,
-                                                 bool multiplies, Activation activation,
+                                                 bool multiplies, FusedActivation activation,
                                                  bool only_checks, const Options& options) {
   Call<T> call(op, gradient, per_tensor(), options, "dy");
   const std::array inputs{call.input(real, "the values"), call.input(pair.a, "a"),
@@ -231,7 +231,7 @@ FAKEQUANT_PREBUILT(real_of_pair_backward_op<>);
 
 /// The averages are row-major.
 template <class T = float>
-FAKEQUANT_BOUNDARY void real_average_op(const char* op, const Layout& x, const Windows& windows,
+FAKEQUANT_BOUNDARY void real_average_op(const char* op, const Layout& x, const PoolWindows& windows,
                                         T* averages) {
   using V = One<T>;
   const StandardFloats floats;
@@ -255,7 +255,7 @@ FAKEQUANT_PREBUILT(real_average_op<>);
 /// Both are row-major. It overwrites the gradient of the averages.
 template <class T = float>
 FAKEQUANT_BOUNDARY void real_average_backward_op(const char* op, T* gradient, const Shape& shape,
-                                                 const Windows& windows, T* dx) {
+                                                 const PoolWindows& windows, T* dx) {
   using V = One<T>;
   const StandardFloats floats;
   const WindowWalk<> walk(op, shape, windows);
@@ -285,7 +285,8 @@ FAKEQUANT_PREBUILT(real_average_backward_op<>);
 
 template <class T = float>
 FAKEQUANT_BOUNDARY void settle_op(const char* op, const Coded& output, const Layout& real,
-                                  Activation activation, const Layout& y, const Options& options) {
+                                  FusedActivation activation, const Layout& y,
+                                  const Options& options) {
   Call<T> call(op, output.codes, per_tensor(), options, "the codes");
   const auto real_in = call.input(real, "the values");
   const std::array outputs{call.output(y, "y"), call.output(real, "the values")};

@@ -40,8 +40,8 @@ FAKEQUANT_LAZY Coding coding_of(const char* op, const char* name, const QParams&
   return {q.scale()[0], q.zero_point()[0], q.scheme().format.codes()};
 }
 
-FAKEQUANT_LAZY CodeFormula code_formula(const char* op, const Coding& output, Activation activation,
-                                        bool in_floats) {
+FAKEQUANT_LAZY CodeFormula code_formula(const char* op, const Coding& output,
+                                        FusedActivation activation, bool in_floats) {
   check_known(op, "activation", activation, kActivations);
   return {{}, output.zero_point, activated_codes(output, activation, in_floats)};
 }
@@ -59,7 +59,7 @@ struct Rescaling {
 template <class = void>
 FAKEQUANT_BOUNDARY void plan_rescaling(const char* op, const QParams& input, const QParams& weight,
                                        const QParams& output, Requantization mode,
-                                       Activation activation, Rescaling& target) {
+                                       FusedActivation activation, Rescaling& target) {
   const StandardFloats floats;
   check_known(op, "requantization", mode, kRequantizations);
   const Coding from = coding_of(op, "the input", input);
@@ -120,7 +120,8 @@ class Requantizer {
  public:
   /// The input and output have one scale each. The weight has one, or one for each output channel.
   FAKEQUANT_LAZY Requantizer(const QParams& input, const QParams& weight, const QParams& output,
-                             Requantization rounding, Activation activation = Activation::none) {
+                             Requantization rounding,
+                             FusedActivation activation = FusedActivation::none) {
     detail::plan_rescaling(kName, input, weight, output, rounding, activation, plan_);
   }
 

@@ -14,9 +14,9 @@ class IntegerAverage : public detail::IntegerLayer {
  public:
   /// `kind` is `average_pool` or `mean`.
   FAKEQUANT_LAZY IntegerAverage(std::string name, const IntegerRuntime& runtime, LayerKind kind,
-                                const Windows& windows)
+                                const PoolWindows& windows)
       : IntegerLayer(std::move(name), runtime, kind, {LayerKind::average_pool, LayerKind::mean},
-                     Activation::none),
+                     FusedActivation::none),
         windows_(windows) {}
 
   /// x is fake-quantized, and `input` is the context that gave it. y may leave out axes of
@@ -94,7 +94,7 @@ class IntegerAverage : public detail::IntegerLayer {
     to_x(false);
   }
 
-  Windows windows_;
+  PoolWindows windows_;
   Shape shape_;
   bool has_quantizer_ = false;
   QParams input_;

@@ -13,7 +13,7 @@ class IntegerElementwise : public detail::IntegerLayer {
  public:
   /// `kind` is `add` or `multiply`.
   FAKEQUANT_LAZY IntegerElementwise(std::string name, const IntegerRuntime& runtime, LayerKind kind,
-                                    Activation activation = Activation::none)
+                                    FusedActivation activation = FusedActivation::none)
       : IntegerLayer(std::move(name), runtime, kind, {LayerKind::add, LayerKind::multiply},
                      activation) {}
 

@@ -58,7 +58,7 @@ class IntegerLayer {
  public:
   const std::string& name() const { return name_; }
   LayerKind kind() const { return kind_; }
-  Activation activation() const { return activation_; }
+  FusedActivation activation() const { return activation_; }
 
   /// What the output's quantizer did in the last forward. The next layer takes it with y.
   const Context& context() const { return context_; }
@@ -71,7 +71,7 @@ class IntegerLayer {
 
  protected:
   FAKEQUANT_LAZY IntegerLayer(std::string name, const IntegerRuntime& runtime, LayerKind kind,
-                              std::pair<LayerKind, LayerKind> kinds, Activation activation)
+                              std::pair<LayerKind, LayerKind> kinds, FusedActivation activation)
       : name_(std::move(name)), runtime_(runtime), kind_(kind), activation_(activation) {
     check_known(op(), "activation", activation, kActivations);
     if (kind < kinds.first || kind > kinds.second)
@@ -136,7 +136,7 @@ class IntegerLayer {
   std::string name_;
   IntegerRuntime runtime_;
   LayerKind kind_;
-  Activation activation_;
+  FusedActivation activation_;
   Context context_;
   Kept<float> real_;
   Kept<float> spare_;

@@ -29,7 +29,7 @@ class IntegerProduct : public detail::IntegerLayer {
  public:
   /// `name` is for messages.
   FAKEQUANT_LAZY IntegerProduct(std::string name, const IntegerRuntime& runtime, LayerKind kind,
-                                Activation activation = Activation::none,
+                                FusedActivation activation = FusedActivation::none,
                                 const ProductSettings& settings = {})
       : IntegerLayer(std::move(name), runtime, kind, {LayerKind::conv, LayerKind::dense},
                      activation),

@@ -166,7 +166,7 @@ class IntegerRuntime {
   /// The rounding of an average pooling or a mean of a tensor of this shape.
   FAKEQUANT_LAZY Averaging averaging(const std::string& layer, LayerKind kind, const QParams& input,
                                      const QParams& output, const Shape& shape,
-                                     const Windows& windows) const {
+                                     const PoolWindows& windows) const {
     using V = detail::One<double>;
     const char* op = layer.c_str();
     const detail::StandardFloats floats;

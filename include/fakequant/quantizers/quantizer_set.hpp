@@ -73,10 +73,10 @@ class QuantizerSet {
 
   /// Makes each quantizer anew by the first rule that matches one of its names. A rule that matches
   /// no name is refused. It changes nothing if it fails.
-  FAKEQUANT_LAZY void apply(const std::vector<Rule>& rules) {
+  FAKEQUANT_LAZY void apply(const std::vector<QuantizerRule>& rules) {
     detail::check_rules(rules);
-    std::map<const Core*, const Rule*> chosen;
-    for (const Rule& rule : rules) {
+    std::map<const Core*, const QuantizerRule*> chosen;
+    for (const QuantizerRule& rule : rules) {
       for (const AnyQuantizer* each : matching(rule.match, "the rule"))
         chosen.emplace(each->core_.get(), &rule);
     }

@@ -14,7 +14,7 @@
 namespace fakequant {
 
 /// What it leaves out stays as the layer has it. The method "float" leaves a layer unquantized.
-struct Rule {
+struct QuantizerRule {
   std::string match;  ///< a pattern of names, with *, ? and [sets]
   std::optional<Scheme> scheme = {};
   std::string method = {};
@@ -23,20 +23,20 @@ struct Rule {
 
 namespace detail::FAKEQUANT_ABI {
 
-inline std::string rule_name(const Rule& rule) {
+inline std::string rule_name(const QuantizerRule& rule) {
   return join({"the rule '", printable(rule.match), "'"});
 }
 
 /// What can be told without a model. Each message starts with `source`.
 template <class = void>
-void check_rules(const std::vector<Rule>& rules, const std::string& source = {}) {
+void check_rules(const std::vector<QuantizerRule>& rules, const std::string& source = {}) {
   std::set<std::string> patterns;
-  for (const Rule& rule : rules) {
+  for (const QuantizerRule& rule : rules) {
     const std::string name = source + rule_name(rule);
     if (!patterns.insert(rule.match).second) fail(name.c_str(), {"its pattern is there twice"});
     const std::string subject = name + ": ";
     const ErrorSubject about(subject.c_str());
-    if (rule.scheme) check_scheme("Rule", *rule.scheme);
+    if (rule.scheme) check_scheme("QuantizerRule", *rule.scheme);
     // Every method takes the default scheme.
     make_quantizer(Scheme(), rule.method.empty() ? "lsq" : rule.method, rule.start);
   }
@@ -44,7 +44,7 @@ void check_rules(const std::vector<Rule>& rules, const std::string& source = {})
 
 /// The quantizer that a rule makes of a layer's present one, with the same switches.
 template <class = void>
-QuantizerCore follow_rule(const Rule& rule, const QuantizerCore& present) {
+QuantizerCore follow_rule(const QuantizerRule& rule, const QuantizerCore& present) {
   constexpr const char* kOp = "QuantizerSet";
   QuantizerRecipe recipe = present.recipe;
   if (rule.scheme) recipe.scheme = rule.scheme;
