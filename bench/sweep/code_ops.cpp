@@ -92,19 +92,21 @@ void add_arithmetic(Ops& ops) {
   for (const auto mode : {fq::Addition::double_rounding, fq::Addition::float32}) {
     add_on_bytes(ops, "integer_add(" + to_string(mode) + ")", Relative::ste_step,
                  [mode](const Floats& s, const auto& a, const auto& result) {
-                   fq::integer_add(a.codes, s.q, a.codes, s.q, result, s.q, mode);
+                   fq::integer_add(a.codes, s.q, a.codes, s.q, s.q, mode, fq::FusedActivation::none,
+                                   result);
                  });
   }
   add_on_bytes(ops, "integer_multiply", Relative::ste_step,
                [](const Floats& s, const auto& a, const auto& result) {
-                 fq::integer_multiply(a.codes, s.q, a.codes, s.q, result, s.q,
-                                      fq::Requantization::double_rounding);
+                 fq::integer_multiply(a.codes, s.q, a.codes, s.q, s.q,
+                                      fq::Requantization::double_rounding,
+                                      fq::FusedActivation::none, result);
                });
   add_on_bytes(ops, "integer_average", Relative::ste_step,
                [](const Floats& s, const auto& a, const auto& result) {
-                 fq::integer_average(a.codes, s.q, halving(s.x.shape()),
-                                     fq::view(result.data(), halved(s.x.shape())), s.q,
-                                     fq::Averaging::raw_codes);
+                 fq::integer_average(a.codes, s.q, halving(s.x.shape()), s.q,
+                                     fq::Averaging::raw_codes,
+                                     fq::view(result.data(), halved(s.x.shape())));
                });
   add_on_bytes(ops, "QFunctional::add", Relative::ste_step,
                [](const Floats& s, const auto& a, const auto& result) {

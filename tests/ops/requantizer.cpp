@@ -158,23 +158,23 @@ TEST_CASE("Codes are added, multiplied and averaged", "[requantizer]") {
   const Codes a{2, 0, 6, 127};   // 0.5, -0.5, 2.5 and 63
   const Codes b{0, -4, -1, 98};  // 2, -2, 1 and 100
   Codes got(4);
-  integer_add(a, halves, b, ones, got, ones, Addition::double_rounding);
+  integer_add(a, halves, b, ones, ones, Addition::double_rounding, FusedActivation::none, got);
   CHECK(got == Codes{1, -5, 2, 127});
-  integer_add(a, halves, b, ones, got, ones, Addition::shared_shift);
+  integer_add(a, halves, b, ones, ones, Addition::shared_shift, FusedActivation::none, got);
   CHECK(got == Codes{1, -4, 2, 127});
-  integer_add(a, halves, b, ones, got, ones, Addition::float32, FusedActivation::relu6);
+  integer_add(a, halves, b, ones, ones, Addition::float32, FusedActivation::relu6, got);
   CHECK(got == Codes{0, -2, 2, 4});
-  integer_multiply(a, halves, b, ones, got, ones, Requantization::float32);
+  integer_multiply(a, halves, b, ones, ones, Requantization::float32, FusedActivation::none, got);
   CHECK(got == Codes{-1, -1, 0, 127});
 
   // Channels first, with a padded column on the left.
   const Codes image{1, 2, 4, 0, -3, -4};
-  integer_average(view(image.data(), {2, 1, 3}), ones, {{1, 1, 2}, {}, {0, 0, 1}},
-                  view(got.data(), {2, 2}), ones, Averaging::raw_codes);
+  integer_average(view(image.data(), {2, 1, 3}), ones, {{1, 1, 2}, {}, {0, 0, 1}}, ones,
+                  Averaging::raw_codes, view(got.data(), {2, 2}));
   CHECK(got == Codes{1, 3, 0, -4});
 
   const auto pool = [&](const PoolWindows& windows, const QParams& to) {
-    integer_average(a, ones, windows, got, to, Averaging::raw_codes);
+    integer_average(a, ones, windows, to, Averaging::raw_codes, got);
   };
   CHECK_REFUSED("the same format, scale and zero point", pool({{1}}, halves));
   CHECK_REFUSED("must have the shape 2, got 4", pool({{2}}, ones));
@@ -183,11 +183,13 @@ TEST_CASE("Codes are added, multiplied and averaged", "[requantizer]") {
   CHECK_REFUSED("a stride of 1 or more", pool({{1}, {0}}, ones));
   CHECK_REFUSED("the padding must be", pool({{2}, {1}, {2}}, ones));
   CHECK_REFUSED("lie in [-128,127], got 128",
-                integer_add(Codes(4, 128), ones, b, ones, got, ones, Addition::float32));
-  CHECK_REFUSED("b must be integer codes",
-                integer_add(a, ones, Floats(4), ones, got, ones, Addition::float32));
-  CHECK_REFUSED("up to 8 bits", integer_add(a, ones, b, QParams(affine(qint16), 1.0F), got, ones,
-                                            Addition::float32));
+                integer_add(Codes(4, 128), ones, b, ones, ones, Addition::float32,
+                            FusedActivation::none, got));
+  CHECK_REFUSED(
+      "b must be integer codes",
+      integer_add(a, ones, Floats(4), ones, ones, Addition::float32, FusedActivation::none, got));
+  CHECK_REFUSED("up to 8 bits", integer_add(a, ones, b, QParams(affine(qint16), 1.0F), ones,
+                                            Addition::float32, FusedActivation::none, got));
   CHECK(got == Codes{1, 3, 0, -4});
 }
 

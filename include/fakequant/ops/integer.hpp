@@ -195,27 +195,29 @@ std::int64_t levels_of(const Y& y, const QParams& q, const AnyOutput& levels,
 /// The sum of two tensors of codes of one shape, each with one scale. `result` may be either.
 template <class = void>
 void integer_add(const AnyView& a, const QParams& a_q, const AnyView& b, const QParams& b_q,
-                 const AnyOutput& result, const QParams& result_q, Addition rounding,
-                 FusedActivation activation = FusedActivation::none, const Options& options = {}) {
-  detail::integer_add_op("integer_add", {a, a_q}, {b, b_q}, {result, result_q}, rounding,
+                 const QParams& result_q, Addition addition, FusedActivation activation,
+                 const AnyOutput& result, const Options& options = {}) {
+  detail::integer_add_op("integer_add", {a, a_q}, {b, b_q}, {result, result_q}, addition,
                          activation, options);
 }
 
 /// Their product, likewise.
 template <class = void>
 void integer_multiply(const AnyView& a, const QParams& a_q, const AnyView& b, const QParams& b_q,
-                      const AnyOutput& result, const QParams& result_q, Requantization rounding,
-                      FusedActivation activation = FusedActivation::none,
+                      const QParams& result_q, Requantization requantization,
+                      FusedActivation activation, const AnyOutput& result,
                       const Options& options = {}) {
-  detail::integer_multiply_op("integer_multiply", {a, a_q}, {b, b_q}, {result, result_q}, rounding,
-                              activation, options);
+  detail::integer_multiply_op("integer_multiply", {a, a_q}, {b, b_q}, {result, result_q},
+                              requantization, activation, options);
 }
 
-/// The average of each window of a tensor of codes: an average pooling, or a mean.
+/// The average of each window of a tensor of codes: an average pooling, or a mean. It runs on the
+/// calling thread, whatever the executor.
 template <class = void>
 void integer_average(const AnyView& x, const QParams& x_q, const PoolWindows& windows,
-                     const AnyOutput& result, const QParams& result_q, Averaging rounding) {
-  detail::integer_average_op("integer_average", {x, x_q}, windows, {result, result_q}, rounding);
+                     const QParams& result_q, Averaging averaging, const AnyOutput& result,
+                     const Options& /*options*/ = {}) {
+  detail::integer_average_op("integer_average", {x, x_q}, windows, {result, result_q}, averaging);
 }
 
 }  // namespace FAKEQUANT_ABI
