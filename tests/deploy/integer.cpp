@@ -12,6 +12,7 @@ namespace fakequant::test {
 namespace {
 
 using deploy::integer_runtime;
+using detail::RuntimeAccess;
 
 template <class Enum>
 Enum named(const std::string& name) {
@@ -169,7 +170,7 @@ TEST_CASE("A preset names the layer that breaks a constraint, and the remedy", "
   const QParams weight(symmetric(IntFormat{-127, 127}), 1.0F);
   const auto conv = [&](const IntegerRuntime& runtime, const QParams& in, const QParams& w,
                         const QParams& out) {
-    return runtime.requantization("stem", LayerKind::conv, in, w, out, 9);
+    return RuntimeAccess::requantization(runtime, "stem", LayerKind::conv, in, w, out, 9);
   };
   CHECK_REFUSED("stem: tflite-micro needs symmetric weights", conv(micro, bytes, bytes, bytes));
   CHECK_REFUSED("use its weight_scheme()",
@@ -186,23 +187,26 @@ TEST_CASE("A preset names the layer that breaks a constraint, and the remedy", "
   CHECK_REFUSED("below 256", conv(xnnpack, bytes, weight, QParams(affine(qint8), 0x1p-8F)));
   CHECK(conv(xnnpack, bytes, weight, QParams(affine(qint8), 0x1.01p-8F)) ==
         Requantization::float32);
+  CHECK_REFUSED("head: tflite-micro takes 4-bit weights in a dense layer only with one scale",
+                RuntimeAccess::requantization(
+                    micro, "head", LayerKind::dense, bytes,
+                    QParams(symmetric(qint4, per_channel(0)), {1.0F, 2.0F}), bytes, 8));
   CHECK_REFUSED(
-      "head: tflite-micro takes 4-bit weights in a dense layer only with one scale",
-      micro.requantization("head", LayerKind::dense, bytes,
-                           QParams(symmetric(qint4, per_channel(0)), {1.0F, 2.0F}), bytes, 8));
-  CHECK_REFUSED("no dense kernel for 16-bit activations, 8-bit weights and a 32-bit bias",
-                micro.requantization("head", LayerKind::dense, words, weight, words, 8, 32));
+      "no dense kernel for 16-bit activations, 8-bit weights and a 32-bit bias",
+      RuntimeAccess::requantization(micro, "head", LayerKind::dense, words, weight, words, 8, 32));
   CHECK_REFUSED("skip: tflite-micro has no add kernel",
-                micro.addition("skip", words, words, words, 16));
-  CHECK_REFUSED("the last 1 of 17 elements",
-                xnnpack.addition("skip", bytes, bytes, QParams(affine(qint8), 2048.0F), 17));
-  CHECK_REFUSED("pool: xnnpack needs the same format, scale and zero point",
-                xnnpack.averaging("pool", LayerKind::average_pool, bytes,
-                                  QParams(affine(qint8), 1.0F, 4), {1, 4, 4, 2}, {{1, 2, 2, 1}}));
+                RuntimeAccess::addition(micro, "skip", words, words, words, 16));
   CHECK_REFUSED(
-      "a mean only over each whole image",
-      micro.averaging("mean", LayerKind::mean, bytes, bytes, {1, 4, 4, 2}, {{1, 4, 4, 2}}));
-  CHECK_REFUSED("join: onnxruntime needs the same", onnx.check_unscaled("join", bytes, words));
+      "the last 1 of 17 elements",
+      RuntimeAccess::addition(xnnpack, "skip", bytes, bytes, QParams(affine(qint8), 2048.0F), 17));
+  CHECK_REFUSED(
+      "pool: xnnpack needs the same format, scale and zero point",
+      RuntimeAccess::averaging(xnnpack, "pool", LayerKind::average_pool, bytes,
+                               QParams(affine(qint8), 1.0F, 4), {1, 4, 4, 2}, {{1, 2, 2, 1}}));
+  CHECK_REFUSED("a mean only over each whole image",
+                RuntimeAccess::averaging(micro, "mean", LayerKind::mean, bytes, bytes, {1, 4, 4, 2},
+                                         {{1, 4, 4, 2}}));
+  CHECK_REFUSED("join: onnxruntime needs the same", onnx.check_same_qparams("join", bytes, words));
 }
 
 TEST_CASE("ONNX Runtime's saturating pairs are refused by the weight's own levels", "[integer]") {

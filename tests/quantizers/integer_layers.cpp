@@ -146,7 +146,7 @@ TEST_CASE("A nearly dead channel keeps its bias", "[integer]") {
   CHECK(values_of(layer.bias_codes()) == Values{0x1.8p30, 0x1p13});
   if (bits == 16) return;
   IntegerProduct strict("dead", micro(), LayerKind::dense, FusedActivation::none,
-                        {per_channel(0), 0, false});
+                        {per_channel(0), {}, false});
   CHECK_REFUSED("dead: in channel 0, a bias of",
                 strict.levels(x, input, weights, weight, Floats{1.5F, 1}, x_levels, w_levels));
   CHECK_REFUSED("biases must be finite",

@@ -24,7 +24,7 @@ struct Accumulator {
 
 struct AccumulatorLimits {
   int bits;
-  bool widens;
+  bool widen_scales;
 };
 
 struct WeightTotals : LevelsFormula {
@@ -95,7 +95,7 @@ FAKEQUANT_BOUNDARY void accumulator_op(const char* op, const Layout& weight, con
   // The 16-bit multiplier needs room in 64 bits. A bias past 32 bits could need a multiplier so
   // small that runtimes make it zero, so widening does not stop before that.
   const V limit(limits.bits == 32 ? INT32_MAX : 0x1p47 - 1);
-  const V bias_limit = limits.widens ? V(INT32_MAX) : limit;
+  const V bias_limit = limits.widen_scales ? V(INT32_MAX) : limit;
   const V down(-from.lowest_level());
   const V up(from.highest_level());
   for (bool widened = true; widened;) {
@@ -128,7 +128,7 @@ FAKEQUANT_BOUNDARY void accumulator_op(const char* op, const Layout& weight, con
         target.largest = std::max(target.largest, sum.value);
         continue;
       }
-      if (!limits.widens) {
+      if (!limits.widen_scales) {
         fail(op, {"in channel ", i, ", a bias of ", code.value, " steps of ", step.value,
                   " and sums of up to ", sum.value, " overflow the ", limits.bits,
                   "-bit accumulator; let the layer widen the weight's scale"});

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <type_traits>
 #include <utility>
@@ -17,9 +18,9 @@ struct ProductSettings {
   /// Where the output channels lie in a weight that has one scale. Otherwise its scheme says so.
   Granularity channels = per_channel(0);
   /// Of the bias and the accumulator: 32 or 64. By default 32, or 64 for an input of over 8 bits.
-  int bias_bits = 0;
+  std::optional<int> bias_bits = {};
   /// Whether a scale is doubled until the bias and the sums fit. If not, that is an error.
-  bool widens = true;
+  bool widen_scales = true;
 };
 
 /// A step calls `levels`, multiplies those, and calls `forward` on the sums. Its backward calls
@@ -162,7 +163,7 @@ class IntegerProduct : public detail::IntegerLayer {
     const int bits =
         Access::kernel(runtime_, op(), kind_, input_, q, settings_.bias_bits).bias_bits;
     detail::accumulator_op(op(), detail::Layout(weight_.view()), q, channels, bias, input_,
-                           {bits, settings_.widens}, sums_, options);
+                           {bits, settings_.widen_scales}, sums_, options);
     if (sums_.above_64 > 0 && Access::saturates_pairs(runtime_, kind_, input_, q)) {
       detail::fail(op(), {"without VNNI, ", runtime_.name(), " saturates pairs of unsigned inputs ",
                           "times signed weights beyond 64, and this has ", sums_.above_64,
@@ -189,8 +190,8 @@ class IntegerProduct : public detail::IntegerLayer {
   FAKEQUANT_LAZY bool plan(const QParams& output) {
     const std::int64_t terms =
         weight_.shape().elements() / static_cast<std::int64_t>(sums_.bias.size());
-    const Requantization rounding = runtime_.requantization(name_, kind_, input_, sums_.weight,
-                                                            output, terms, settings_.bias_bits);
+    const Requantization rounding = detail::RuntimeAccess::requantization(
+        runtime_, name_, kind_, input_, sums_.weight, output, terms, settings_.bias_bits);
     detail::plan_rescaling(op(), input_, sums_.weight, output, rounding, activation_, rescaling_);
     const bool shifts =
         detail::RuntimeAccess::overflows(runtime_) && !detail::info(rounding).is_float();

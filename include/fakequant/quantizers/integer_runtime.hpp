@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <optional>
 #include <string>
 
 #include "fakequant/core/scheme.hpp"
@@ -73,7 +74,7 @@ struct RuntimeAccess;
 
 inline std::string to_string(LayerKind kind) { return detail::name_of(kind, detail::kLayerKinds); }
 
-/// Each member that is given a layer's name refuses what the runtime would refuse or get wrong.
+/// Whatever is given a layer's name refuses what the runtime would refuse or get wrong.
 class IntegerRuntime {
  public:
   /// A runtime of your own, which takes any integer formats. Products and multiplications share
@@ -110,12 +111,37 @@ class IntegerRuntime {
                      found.needs_one_scale ? per_tensor() : per_channel(channel_axis));
   }
 
+  /// For a layer that moves codes and cannot rescale them: a max pooling, a reshape, or each input
+  /// of a concatenation.
+  FAKEQUANT_LAZY void check_same_qparams(const std::string& layer, const QParams& input,
+                                         const QParams& output) const {
+    const char* op = layer.c_str();
+    const detail::StandardFloats floats;
+    const Coding from = detail::coding_of(op, "the input", input);
+    const Coding to = detail::coding_of(op, "the output", output);
+    if (detail::same_coding(input, output)) return;
+    detail::fail(op, {name(), " needs the same format, scale and zero point on both sides, got ",
+                      input.scheme().format, ", ", from.scale, " and ", from.zero_point,
+                      " against ", output.scheme().format, ", ", to.scale, " and ", to.zero_point,
+                      "; give the output the input's parameters"});
+  }
+
+ private:
+  using Row = detail::RuntimeRow;
+  using Kernel = detail::ProductKernel;
+  using Coding = detail::Coding;
+  friend detail::RuntimeAccess;
+
+  explicit IntegerRuntime(const Row& row) : row_(row) {}
+
+  bool is_any() const { return row_.codes == Row::kAny; }
+
   /// The rounding of a convolution or dense layer, each of whose sums has so many `terms`. Its bias
   /// has 32 bits by default, or 64 if the input has more than 8.
   FAKEQUANT_LAZY Requantization requantization(const std::string& layer, LayerKind kind,
                                                const QParams& input, const QParams& weight,
                                                const QParams& output, std::int64_t terms,
-                                               int bias_bits = 0) const {
+                                               std::optional<int> bias_bits) const {
     const char* op = layer.c_str();
     const detail::StandardFloats floats;
     const Kernel found = product_kernel(op, kind, input, weight, bias_bits);
@@ -182,38 +208,13 @@ class IntegerRuntime {
     const Averaging rounding = kind == LayerKind::mean ? row_.mean
                                : global                ? row_.global_pooling
                                                        : row_.pooling;
-    if (rounding == Averaging::raw_codes) check_unscaled(layer, input, output);
+    if (rounding == Averaging::raw_codes) check_same_qparams(layer, input, output);
     const V count(windows.size.elements());
     check_ratio(
         op, ratio,
         rounding == Averaging::float32_levels ? (V(256) * count).value : detail::kMostRatio);
     return rounding;
   }
-
-  /// For a layer that moves codes and cannot rescale them: a max pooling, a reshape, or each input
-  /// of a concatenation.
-  FAKEQUANT_LAZY void check_unscaled(const std::string& layer, const QParams& input,
-                                     const QParams& output) const {
-    const char* op = layer.c_str();
-    const detail::StandardFloats floats;
-    const Coding from = detail::coding_of(op, "the input", input);
-    const Coding to = detail::coding_of(op, "the output", output);
-    if (detail::same_coding(input, output)) return;
-    detail::fail(op, {name(), " needs the same format, scale and zero point on both sides, got ",
-                      input.scheme().format, ", ", from.scale, " and ", from.zero_point,
-                      " against ", output.scheme().format, ", ", to.scale, " and ", to.zero_point,
-                      "; give the output the input's parameters"});
-  }
-
- private:
-  using Row = detail::RuntimeRow;
-  using Kernel = detail::ProductKernel;
-  using Coding = detail::Coding;
-  friend detail::RuntimeAccess;
-
-  explicit IntegerRuntime(const Row& row) : row_(row) {}
-
-  bool is_any() const { return row_.codes == Row::kAny; }
 
   FAKEQUANT_LAZY static double ratio_of(float first, float second, float output) {
     return detail::multiplier_of(first, second, output, Requantization::float32).factor;
@@ -274,15 +275,13 @@ class IntegerRuntime {
   }
 
   FAKEQUANT_LAZY Kernel product_kernel(const char* op, LayerKind kind, const QParams& input,
-                                       const QParams& weight, int bias_bits) const {
+                                       const QParams& weight, std::optional<int> bias_bits) const {
     activation(op, kind, "the input", input, input);
     const Scheme& scheme = detail::check_integer(op, "the weight", weight).scheme();
     const int bits = input.scheme().format.bits();
     const auto [qmin, qmax] = scheme.format.codes();
-    const Kernel found = kernel(op, kind, bits, scheme.format.bits(),
-                                bias_bits != 0 ? bias_bits
-                                : bits > 8     ? 64
-                                               : 32);
+    const Kernel found =
+        kernel(op, kind, bits, scheme.format.bits(), bias_bits.value_or(bits > 8 ? 64 : 32));
     if (is_any()) return found;
     const bool is_signed = qmin < 0 && qmax > 0 && qmin >= (found.weight_bits == 4 ? -8 : -127) &&
                            qmax <= (found.weight_bits == 4 ? 7 : 127);
@@ -320,8 +319,35 @@ struct RuntimeAccess {
 
   FAKEQUANT_LAZY static ProductKernel kernel(const IntegerRuntime& runtime, const char* op,
                                              LayerKind kind, const QParams& input,
-                                             const QParams& weight, int bias_bits) {
+                                             const QParams& weight, std::optional<int> bias_bits) {
     return runtime.product_kernel(op, kind, input, weight, bias_bits);
+  }
+
+  FAKEQUANT_LAZY static Requantization requantization(const IntegerRuntime& runtime,
+                                                      const std::string& layer, LayerKind kind,
+                                                      const QParams& input, const QParams& weight,
+                                                      const QParams& output, std::int64_t terms,
+                                                      std::optional<int> bias_bits = {}) {
+    return runtime.requantization(layer, kind, input, weight, output, terms, bias_bits);
+  }
+
+  FAKEQUANT_LAZY static Requantization multiplication(const IntegerRuntime& runtime,
+                                                      const std::string& layer, const QParams& a,
+                                                      const QParams& b, const QParams& output) {
+    return runtime.multiplication(layer, a, b, output);
+  }
+
+  FAKEQUANT_LAZY static Addition addition(const IntegerRuntime& runtime, const std::string& layer,
+                                          const QParams& a, const QParams& b, const QParams& output,
+                                          std::int64_t sample_size) {
+    return runtime.addition(layer, a, b, output, sample_size);
+  }
+
+  FAKEQUANT_LAZY static Averaging averaging(const IntegerRuntime& runtime, const std::string& layer,
+                                            LayerKind kind, const QParams& input,
+                                            const QParams& output, const Shape& shape,
+                                            const PoolWindows& windows) {
+    return runtime.averaging(layer, kind, input, output, shape, windows);
   }
 };
 
