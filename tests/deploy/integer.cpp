@@ -23,7 +23,8 @@ Enum named(const std::string& name) {
 
 IntegerRuntime runtime_of(const Case& c) {
   if (c.text("runtime") != "litert-optimized") return integer_runtime(c.text("runtime"));
-  return {Requantization::ties_upward, Addition::single_rounding, Averaging::ties_upward};
+  return {Requantization::double_rounding_half_up, Addition::single_rounding,
+          Averaging::double_rounding_half_up};
 }
 
 QParams coding(const Case& c, const std::string& name) {

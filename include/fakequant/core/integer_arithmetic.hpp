@@ -9,13 +9,13 @@ namespace fakequant {
 
 /// How a sum of products is brought to the output's scale.
 enum class Requantization {
-  double_rounding,         ///< a 32-bit multiplier, and then a shift whose ties go away from zero
-  ties_upward,             ///< the same, but the shift's ties go up
-  single_rounding,         ///< the same multiplier, rounded once
-  short_multiplier,        ///< a 16-bit multiplier, rounded once
-  float64,                 ///< a product of doubles, with ties away from zero
-  float32,                 ///< a product of floats, with ties to even
-  float32_with_zero_point  ///< the same, but the zero point is added before it is rounded
+  double_rounding,          ///< a 32-bit multiplier, and then a shift whose ties go away from zero
+  double_rounding_half_up,  ///< the same, but the shift's ties go up
+  single_rounding,          ///< the same multiplier, rounded once
+  short_multiplier,         ///< a 16-bit multiplier, rounded once
+  float64,                  ///< a product of doubles, with ties away from zero
+  float32,                  ///< a product of floats, with ties to even
+  float32_with_zero_point   ///< the same, but the zero point is added before it is rounded
 };
 
 /// How two tensors with their own scales are added.
@@ -28,12 +28,12 @@ enum class Addition {
 
 /// How the codes of a window are averaged.
 enum class Averaging {
-  raw_codes,        ///< their mean, with ties away from zero; scale and zero point cannot change
-  double_rounding,  ///< their sum is requantized, by a multiplier that is divided by their number
-  ties_upward,      ///< the same, with a multiplier from floats and the zero points rounded apart
-  float32_codes,    ///< their sum times a float, plus a float that holds both zero points
-  float32_levels,   ///< the sum of their levels times a float
-  float32_values    ///< their dequantized values are added up as floats, and quantized
+  raw_codes,                ///< their mean, with ties away from zero; it cannot rescale
+  double_rounding,          ///< their sum is requantized, by a multiplier over their number
+  double_rounding_half_up,  ///< the same with ties up, a ratio of floats, and zero points apart
+  float32_codes,            ///< their sum times a float, plus a float that holds both zero points
+  float32_levels,           ///< the sum of their levels times a float
+  float32_values            ///< their dequantized values are added up as floats, and quantized
 };
 
 /// A clamp that is fused into the layer before it.
@@ -55,7 +55,7 @@ struct RequantizationRow {
 
 inline constexpr RequantizationRow kRequantizations[] = {
     {"double_rounding", RequantizationRow::kFixedPoint, -1},
-    {"ties_upward", RequantizationRow::kFixedPoint, 1},
+    {"double_rounding_half_up", RequantizationRow::kFixedPoint, 1},
     {"single_rounding", RequantizationRow::kFixedPoint},
     {"short_multiplier", RequantizationRow::kFixedPoint, 0, 16},
     {"float64", RequantizationRow::kDouble},
@@ -63,9 +63,9 @@ inline constexpr RequantizationRow kRequantizations[] = {
     {"float32_with_zero_point", RequantizationRow::kFloatWithZeroPoint}};
 inline constexpr NamedRow kAdditions[] = {
     {"double_rounding"}, {"single_rounding"}, {"shared_shift"}, {"float32"}};
-inline constexpr NamedRow kAveragings[] = {{"raw_codes"},      {"double_rounding"},
-                                           {"ties_upward"},    {"float32_codes"},
-                                           {"float32_levels"}, {"float32_values"}};
+inline constexpr NamedRow kAveragings[] = {
+    {"raw_codes"},     {"double_rounding"}, {"double_rounding_half_up"},
+    {"float32_codes"}, {"float32_levels"},  {"float32_values"}};
 inline constexpr NamedRow kActivations[] = {{"none"}, {"relu"}, {"relu6"}};
 
 constexpr const RequantizationRow& info(Requantization value) {

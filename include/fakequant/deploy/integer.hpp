@@ -36,11 +36,12 @@ inline constexpr ProductKernel kXnnpackKernels[] = {
     {LayerKind::conv, 8, 8, 32, Requantization::float32},
     {LayerKind::depthwise, 8, 8, 32, Requantization::float32},
     {LayerKind::dense, 8, 8, 32, Requantization::float32},
-    {LayerKind::conv, 8, 4, 32, Requantization::ties_upward},
-    {LayerKind::dense, 8, 4, 32, Requantization::float32, true, Requantization::ties_upward},
+    {LayerKind::conv, 8, 4, 32, Requantization::double_rounding_half_up},
+    {LayerKind::dense, 8, 4, 32, Requantization::float32, true,
+     Requantization::double_rounding_half_up},
     {LayerKind::conv, 16, 8, 64, Requantization::short_multiplier},
     {LayerKind::dense, 16, 8, 64, Requantization::float64},
-    {LayerKind::conv, 16, 8, 32, Requantization::ties_upward}};
+    {LayerKind::conv, 16, 8, 32, Requantization::double_rounding_half_up}};
 
 inline constexpr ProductKernel kOnnxRuntimeKernels[] = {
     {LayerKind::conv, 8, 8, 32, Requantization::float32},

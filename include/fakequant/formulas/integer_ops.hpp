@@ -102,8 +102,8 @@ class AverageCodes {
     const F spread = F(input.scale) / (F(count) * F(output.scale));
     by_.factor =
         finite_ratio(mode == Averaging::float32_codes ? ratio * (F(1) / F(count)) : spread);
-    if (mode == Averaging::ties_upward) {
-      by_ = multiplier_of(by_.factor, Requantization::ties_upward);
+    if (mode == Averaging::double_rounding_half_up) {
+      by_ = multiplier_of(by_.factor, Requantization::double_rounding_half_up);
     } else if (mode == Averaging::double_rounding) {
       const auto twice = Requantization::double_rounding;
       const Multiplier whole = multiplier_of((V(input.scale) / V(output.scale)).value, twice);
@@ -143,9 +143,9 @@ class AverageCodes {
         return nearest_away(total / D(V(count_).value));
       case Averaging::double_rounding:
         return requantized(Requantization::double_rounding, total - D(zeros.value), by_) + zero;
-      case Averaging::ties_upward: {
+      case Averaging::double_rounding_half_up: {
         const F shift = F(input_.zero_point) * F(input_.scale) / F(output_.scale);
-        return requantized(Requantization::ties_upward, total, by_) + zero -
+        return requantized(Requantization::double_rounding_half_up, total, by_) + zero -
                nearest_away(D(shift.value));
       }
       case Averaging::float32_codes: {
