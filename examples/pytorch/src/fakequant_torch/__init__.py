@@ -1,7 +1,21 @@
 """Quantization-aware training for PyTorch, on fakequant's kernels."""
 
+from ._algorithms import InputMoments, gptq, search_qparams
+from ._modules import (
+    BitNetQuantizer,
+    DsqQuantizer,
+    DynamicQuantizer,
+    FakeQuantize,
+    FixedQuantizer,
+    LsqQuantizer,
+    PactQuantizer,
+    ParetoQuantizer,
+    Quantizer,
+    RotatedQuantizer,
+    TqtQuantizer,
+)
 from ._prepare import prepare
-from .algorithms import InputMoments, gptq, search_qparams
+from ._rounding import AdaRoundQuantizer, AutoRoundQuantizer
 from .functional import (
     LearnedRounding,
     QParams,
@@ -22,20 +36,6 @@ from .functional import (
     tqt,
     with_tensor_scale,
 )
-from .modules import (
-    BitNetQuantizer,
-    DsqQuantizer,
-    DynamicQuantizer,
-    FakeQuantize,
-    FixedQuantizer,
-    LsqQuantizer,
-    PactQuantizer,
-    ParetoQuantizer,
-    Quantizer,
-    RotatedQuantizer,
-    TqtQuantizer,
-)
-from .rounding import AdaRoundQuantizer, AutoRoundQuantizer
 from .scheme import (
     Codebook,
     Convention,

@@ -9,10 +9,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
+from ._algorithms import search_qparams
+from ._modules import FixedQuantizer, settled
 from ._prepare import Layer, layers_of
-from .algorithms import search_qparams
 from .functional import QParams
-from .modules import FixedQuantizer, settled
 from .scheme import Scheme
 
 

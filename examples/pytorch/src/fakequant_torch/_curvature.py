@@ -9,7 +9,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from .algorithms import InputMoments, gptq
+from ._algorithms import InputMoments, gptq
 from .functional import QParams
 from .scheme import Scheme
 

@@ -9,9 +9,9 @@ from torch import Tensor, nn
 from tqdm import tqdm
 
 from ._blocks import check_windows, frozen, logits_of, quantized_layers, swapped
+from ._modules import FixedQuantizer
+from ._rounding import as_stored, has_free_scales
 from .functional import QParams, bits_per_weight
-from .modules import FixedQuantizer
-from .rounding import as_stored, has_free_scales
 from .scheme import IntFormat, Symmetry
 
 _CHECKS = 2

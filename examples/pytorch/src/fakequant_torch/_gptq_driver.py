@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 from tqdm import tqdm
 
+from ._algorithms import InputMoments, gptq
 from ._balance import balance
 from ._blocks import (
     Block,
@@ -25,7 +26,6 @@ from ._blocks import (
 from ._curvature import Curvature, fisher_probe
 from ._llama import STREAM_BEFORE, is_llama_block
 from ._prepare import Layer
-from .algorithms import InputMoments, gptq
 
 _TOKENS_AT_ONCE = 4096
 

@@ -10,9 +10,9 @@ from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
 from ._fallback import block_size, gguf_type, scheme_for_rows
+from ._modules import DynamicQuantizer, Quantizer, as_scheme
 from ._rules import FileRule, MakeQuantizer, load_rules
 from .functional import bits_per_weight, parse_scheme, to_string
-from .modules import DynamicQuantizer, Quantizer, as_scheme
 from .scheme import Scheme
 
 Rule = Union[Scheme, str, Tuple[Union[Scheme, str], MakeQuantizer], None]
@@ -29,7 +29,7 @@ class Layer(NamedTuple):
 
 
 class Target(Protocol):
-    def check(self, model: nn.Module, layers: list[Layer]) -> None:
+    def _check(self, model: nn.Module, layers: list[Layer]) -> None:
         """Raises a ValueError if the model could not be exported with these quantizers."""
 
 
@@ -152,7 +152,7 @@ def prepare(
             )
             planned.append(layer._replace(quantizer=quantizer))
     if target is not None:
-        target.check(model, planned)
+        target._check(model, planned)
 
     for _, module, _, quantizer in planned:
         if quantizer is not None and not parametrize.is_parametrized(module, "weight"):

@@ -11,12 +11,12 @@ import torch
 from torch import Tensor, nn
 from tqdm import tqdm
 
+from ._algorithms import search_qparams
 from ._blocks import Block, first_inputs, fix, quantized_layers, scheme_of, search_the_rest, swapped
+from ._modules import Quantizer
 from ._prepare import Layer
-from .algorithms import search_qparams
+from ._rounding import AdaRoundQuantizer, AutoRoundQuantizer
 from .functional import ada_round_penalty
-from .modules import Quantizer
-from .rounding import AdaRoundQuantizer, AutoRoundQuantizer
 
 
 def _auto_round(quantizers: nn.ModuleList, losses: Iterator[Tensor], steps: int) -> None:

@@ -9,14 +9,14 @@ from typing import Any, Callable, NamedTuple
 
 from torch import Tensor
 
-from . import modules
+from . import _modules
 from ._registration import ops
 from .functional import parse_scheme
 from .scheme import Scheme
 
 MAX_BYTES = 2**20
 KEYS = ("match", "scheme", "method", "start")
-MakeQuantizer = Callable[[Scheme, Tensor], modules.Quantizer]
+MakeQuantizer = Callable[[Scheme, Tensor], _modules.Quantizer]
 
 
 class Pairs(tuple):
@@ -47,8 +47,8 @@ class FileRule(NamedTuple):
         return scheme, make
 
 
-def with_alpha(alpha: float, start: str, scheme: Scheme, x: Tensor) -> modules.Quantizer:
-    quantizer = modules.DsqQuantizer(scheme, x, start)
+def with_alpha(alpha: float, start: str, scheme: Scheme, x: Tensor) -> _modules.Quantizer:
+    quantizer = _modules.DsqQuantizer(scheme, x, start)
     quantizer.get_parameter("alpha").detach().fill_(alpha)
     return quantizer
 
@@ -57,20 +57,20 @@ def maker(method: str, start: str) -> MakeQuantizer | None:
     """What makes the quantizer of a method, or None for float."""
     ops._check_method(method, start)
     name, _, number = "".join(method.lower().split()).rstrip(")").partition("(")
-    makers: dict[str, MakeQuantizer | None] = {"float": None, "dynamic": modules.DynamicQuantizer}
-    makers["moving_average"] = modules.FakeQuantize
+    makers: dict[str, MakeQuantizer | None] = {"float": None, "dynamic": _modules.DynamicQuantizer}
+    makers["moving_average"] = _modules.FakeQuantize
     for each in (
-        modules.LsqQuantizer,
-        modules.TqtQuantizer,
-        modules.PactQuantizer,
-        modules.DsqQuantizer,
-        modules.ParetoQuantizer,
+        _modules.LsqQuantizer,
+        _modules.TqtQuantizer,
+        _modules.PactQuantizer,
+        _modules.DsqQuantizer,
+        _modules.ParetoQuantizer,
     ):
-        makers[each.estimator] = partial(each, start=start)
+        makers[each._estimator] = partial(each, start=start)
     if name in makers and not number:
         return makers[name]
     if name == "moving_average":
-        return partial(modules.FakeQuantize, decay=float(number))
+        return partial(_modules.FakeQuantize, decay=float(number))
     if name == "dsq":
         return partial(with_alpha, float(number), start)
     raise ValueError(f"the method {method!r} is only in C++; Python has {', '.join(makers)}")

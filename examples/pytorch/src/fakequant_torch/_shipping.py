@@ -21,7 +21,7 @@ from .functional import parse_scheme
 
 def load(arguments: Namespace) -> Any:
     model = AutoModelForCausalLM.from_pretrained(arguments.model, dtype=torch.float32).eval()
-    Gguf().check(model, list(layers_of(model)))  # before any rules, which only a Llama matches
+    Gguf()._check(model, list(layers_of(model)))  # before any rules, which only a Llama matches
     check_length(model, arguments.context)
     return model
 

@@ -16,10 +16,10 @@ from ._blocks import (
 )
 from ._distillation import distil, mean_divergence
 from ._gptq_driver import run_gptq
+from ._modules import DynamicQuantizer
 from ._prepare import Layer
 from ._rounding_driver import METHODS, learn_rounding
 from ._sampling import sample_windows
-from .modules import DynamicQuantizer
 from .scheme import Rounding
 
 __all__ = ["calibrate", "distil", "mean_divergence", "sample_windows"]

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from ._registration import ops
-from .scheme import Rounding, Scheme, Symmetry, decode_scheme
+from .scheme import Rounding, Scheme, Symmetry, _decode_scheme
 
 
 class QParams(NamedTuple):
@@ -21,7 +21,7 @@ class QParams(NamedTuple):
 def parse_scheme(text: str) -> Scheme:
     """The scheme that `to_string` wrote, or that words such as "gguf:q4_k" name."""
     try:
-        return decode_scheme(ops._parse_scheme(text))
+        return _decode_scheme(ops._parse_scheme(text))
     except RuntimeError as error:  # as which the stable ABI passes on every error
         raise ValueError(str(error)) from None
 

@@ -224,7 +224,7 @@ def decode_granularity(code: Sequence[int]) -> Granularity:
     return Granularity(GranularityKind(kind), axis, tuple(block))
 
 
-def decode_scheme(code: Sequence[int]) -> Scheme:
+def _decode_scheme(code: Sequence[int]) -> Scheme:
     """The scheme of a list that the C++ library made."""
     kind, first, second, specials, symmetry, rule, rounding, convention = code[:8]
     more = code[code.index(_MORE) + 1 :]

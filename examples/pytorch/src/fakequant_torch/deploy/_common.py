@@ -10,8 +10,8 @@ from typing import Any, Iterator, NamedTuple, Union
 
 from torch import Tensor, nn
 
+from .._modules import Quantizer
 from .._prepare import Layer
-from ..modules import Quantizer
 from ..scheme import Rounding, Scheme
 
 PathName = Union[str, "os.PathLike[str]"]

@@ -91,7 +91,7 @@ class CompressedTensors:
     def __init__(self, tokenizer: PathName | None = None) -> None:
         self.tokenizer = tokenizer
 
-    def check(self, model: nn.Module, layers: list[Layer]) -> None:
+    def _check(self, model: nn.Module, layers: list[Layer]) -> None:
         """`prepare` calls this, to refuse a model that `export` could not write."""
         self._contents(model, layers)
 

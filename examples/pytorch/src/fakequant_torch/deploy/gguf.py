@@ -101,7 +101,7 @@ class Gguf:
     def __init__(self, tokenizer: PathName | None = None) -> None:
         self.tokenizer = tokenizer
 
-    def check(self, model: nn.Module, layers: list[Layer]) -> None:
+    def _check(self, model: nn.Module, layers: list[Layer]) -> None:
         """`prepare` calls this, to refuse a model that `export` could not write."""
         self._contents(model, layers)
 

@@ -78,7 +78,7 @@ class MatMulNBits:
     def __init__(self, *example: Tensor) -> None:
         self.example = example
 
-    def check(self, model: nn.Module, layers: list[Layer]) -> None:
+    def _check(self, model: nn.Module, layers: list[Layer]) -> None:
         """`prepare` calls this, to refuse a model that `export` could not write."""
         self._program(model, layers)
 

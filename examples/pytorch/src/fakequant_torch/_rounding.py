@@ -8,9 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from . import functional
+from ._modules import FixedQuantizer
 from ._registration import ops
 from .functional import LearnedRounding, QParams
-from .modules import FixedQuantizer
 from .scheme import IntFormat, ScaleRule, Scheme, Symmetry
 
 

@@ -10,7 +10,7 @@ from torch import Tensor, distributed, nn
 from . import functional
 from ._registration import ops
 from .functional import QParams, parse_scheme, to_string
-from .scheme import ScaleRule, Scheme, decode_scheme
+from .scheme import ScaleRule, Scheme, _decode_scheme
 
 
 def as_scheme(scheme: Scheme | str) -> Scheme:
@@ -177,63 +177,63 @@ class FakeQuantize(Quantizer):
 
 
 class _Learned(Quantizer):
-    """`names` are the op's learned arguments. The last is None if the scheme has no use for it."""
+    """`_names` are the op's learned arguments. The last is None if the scheme has no use for it."""
 
-    estimator: ClassVar[str]
-    names: ClassVar[tuple[str, ...]]
+    _estimator: ClassVar[str]
+    _names: ClassVar[tuple[str, ...]]
 
     def __init__(self, scheme: Scheme | str, x: Tensor, start: str = "mean") -> None:
         """`start` may name a method that observes, such as "min_max", whose range of x it takes."""
         super().__init__(scheme)
-        first = ops._first_parameters(x.detach(), self.estimator, start, self.scheme.encode())
+        first = ops._first_parameters(x.detach(), self._estimator, start, self.scheme.encode())
         grid = self.scheme.granularity.grid_shape(x.shape)
-        for i, name in enumerate(self.names):
+        for i, name in enumerate(self._names):
             values = nn.Parameter(first[i].reshape(grid).clone()) if i < len(first) else None
             self.register_parameter(name, values)
 
     def forward(self, x: Tensor) -> Tensor:
-        learned = [getattr(self, name) for name in self.names]
-        return getattr(functional, self.estimator)(x, self.scheme, *learned)
+        learned = [getattr(self, name) for name in self._names]
+        return getattr(functional, self._estimator)(x, self.scheme, *learned)
 
     def deployed(self, x: Tensor) -> tuple[Scheme, QParams]:
         learned = [parameter.detach() for parameter in self.parameters()]
         arrays = [*learned, None, None][:3]
         scale, zero_point, code = ops._learned_qparams(
-            *arrays, self.estimator, self.scheme.encode()
+            *arrays, self._estimator, self.scheme.encode()
         )
-        return decode_scheme(code), QParams(scale, zero_point)
+        return _decode_scheme(code), QParams(scale, zero_point)
 
 
 class LsqQuantizer(_Learned):
     """Learns `scale`; and `zero_point` too, under a scheme with zero points or offsets."""
 
-    estimator = "lsq"
-    names = ("scale", "zero_point")
+    _estimator = "lsq"
+    _names = ("scale", "zero_point")
 
 
 class TqtQuantizer(_Learned):
     """Learns `log2_threshold`."""
 
-    estimator = "tqt"
-    names = ("log2_threshold",)
+    _estimator = "tqt"
+    _names = ("log2_threshold",)
 
 
 class PactQuantizer(_Learned):
     """Learns `upper`; and `lower` too, under an affine scheme."""
 
-    estimator = "pact"
-    names = ("upper", "lower")
+    _estimator = "pact"
+    _names = ("upper", "lower")
 
 
 class DsqQuantizer(_Learned):
     """Learns `alpha` and `upper`; and `lower` too, under an affine scheme."""
 
-    estimator = "dsq"
-    names = ("alpha", "upper", "lower")
+    _estimator = "dsq"
+    _names = ("alpha", "upper", "lower")
 
 
 class ParetoQuantizer(_Learned):
     """Learns `alpha`."""
 
-    estimator = "pareto"
-    names = ("alpha",)
+    _estimator = "pareto"
+    _names = ("alpha",)
