@@ -11,7 +11,7 @@ namespace {
 std::tuple<Tensor, Tensor> search_qparams(const Tensor& x, const OptionalTensor& importance,
                                           const Integers& scheme, const std::vector<double>& ratios,
                                           bool refit) {
-  fq::Search search{{}, {ratios.begin(), ratios.end()}, refit};
+  fq::SearchSettings search{{}, {ratios.begin(), ratios.end()}, refit};
   if (importance) search.importance = doubles(*importance, "importances");
   const fq::Scheme own = with_tensor_scale("search_qparams", decode(scheme));
   return tensors_of(x, with_element(x, [&](auto zero) {

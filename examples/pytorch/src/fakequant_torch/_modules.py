@@ -182,7 +182,7 @@ class _Learned(Quantizer):
     _estimator: ClassVar[str]
     _names: ClassVar[tuple[str, ...]]
 
-    def __init__(self, scheme: Scheme | str, x: Tensor, start: str = "mean") -> None:
+    def __init__(self, scheme: Scheme | str, x: Tensor, start: str = "default") -> None:
         """`start` may name a method that observes, such as "min_max", whose range of x it takes."""
         super().__init__(scheme)
         first = ops._first_parameters(x.detach(), self._estimator, start, self.scheme.encode())
