@@ -216,7 +216,7 @@ STABLE_TORCH_LIBRARY(fakequant, m) {
   declare(m, "learned_round",
           "Tensor v, Tensor scale, Tensor? zero_point, int[] scheme, int method",
           "(Tensor, Tensor, Tensor, Tensor)");
-  m.def("unclipped_fake_quant(Tensor x, int[] scheme, Tensor? seed=None) -> Tensor");
+  m.def("_identity_ste_fake_quant(Tensor x, int[] scheme, Tensor? seed=None) -> Tensor");
   m.def(
       "_ada_round_initialize(Tensor x, Tensor scale, Tensor? zero_point, int[] scheme) -> Tensor");
   m.def("ada_round_penalty(Tensor v, float beta) -> (Tensor, Tensor)");
@@ -240,7 +240,7 @@ STABLE_TORCH_LIBRARY_IMPL(fakequant, CPU, m) {
   m.impl("pareto_backward", TORCH_BOX(&pareto_backward));
   m.impl("learned_round", TORCH_BOX(&learned_round));
   m.impl("learned_round_backward", TORCH_BOX(&learned_round_backward));
-  m.impl("unclipped_fake_quant", TORCH_BOX(&dynamic_fake_quant));
+  m.impl("_identity_ste_fake_quant", TORCH_BOX(&dynamic_fake_quant));
   m.impl("_ada_round_initialize", TORCH_BOX(&ada_round_initialize));
   m.impl("ada_round_penalty", TORCH_BOX(&ada_round_penalty));
   m.impl("hadamard", TORCH_BOX(&hadamard));

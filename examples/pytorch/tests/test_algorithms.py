@@ -1,6 +1,7 @@
 """The search, GPTQ, learned rounding, rotation and ternary, as Python reaches them."""
 
 import copy
+from functools import partial
 
 import fakequant_torch as fq
 import pytest
@@ -135,16 +136,20 @@ def test_a_rotated_layer_trains_and_is_not_exported(tmp_path):
 
 def test_bitnet_is_that_of_transformers():
     x, dy = torch.randn(8, 64, requires_grad=True), torch.randn(8, 64)
-    y = fq.BitNetQuantizer("bitnet")(x)
+    y = fq.DynamicQuantizer("bitnet", ste=fq.Ste.identity)(x)
     with torch.compiler.set_stance("force_eager"):
         assert_close(y, WeightQuant.apply(x))
     assert torch.equal(torch.autograd.grad(y, x, dy)[0], dy)
+    assert not torch.autograd.grad(fq.DynamicQuantizer("bitnet")(x), x, dy)[0].all()
+    with pytest.raises(TypeError, match="Ste.identity, got 'clipped'"):
+        fq.dynamic_fake_quant(x, fq.parse_scheme("bitnet"), ste="clipped")
 
 
 def test_ternary_layers_train_and_are_written_as_tq2_0(tmp_path):
     model = tiny_llama.load(tiny_llama.save(tmp_path))
     pareto = "int[-1,1] channel scale_type half", fq.ParetoQuantizer
-    rules = {"*.up_proj": ("bitnet:half", fq.BitNetQuantizer), "*.gate_proj": pareto}
+    bitnet = "bitnet:half", partial(fq.DynamicQuantizer, ste=fq.Ste.identity)
+    rules = {"*.up_proj": bitnet, "*.gate_proj": pareto}
     fq.prepare(model, rules, Gguf())
     Gguf().export(tiny_llama.train(model), tmp_path / "model.gguf")
     assert tiny_llama.types_in(tmp_path / "model.gguf") == {"F32", "TQ2_0"}

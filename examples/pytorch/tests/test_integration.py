@@ -84,7 +84,7 @@ def test_opcheck_of_dynamic_qparams(groups):
 
 @each_dtype
 @each_dense_layout
-def test_opcheck_of_rounding_rotation_and_unclipped_ops(dtype, layout):
+def test_opcheck_of_rounding_rotation_and_identity_ste_ops(dtype, layout):
     x = LAYOUTS[layout](torch.randn(SHAPE, dtype=dtype)).requires_grad_()
     v, scale, zero_point = (
         t.requires_grad_() for t in (torch.randn(SHAPE), channels(0.1, 0.3), channels(4, 4))
@@ -93,7 +93,7 @@ def test_opcheck_of_rounding_rotation_and_unclipped_ops(dtype, layout):
         (ops.learned_round, x, v, scale, zero_point, AFFINE.encode(), 1),
         (ops.ada_round_penalty, x, 3.0),
         (ops.hadamard, x, torch.tensor([1.0, -1, -1, 1]), 4, 1, False),
-        (ops.unclipped_fake_quant, x, SYMMETRIC.encode()),
+        (ops._identity_ste_fake_quant, x, SYMMETRIC.encode()),
     ):
         torch.library.opcheck(op.default, tuple(arguments))
 

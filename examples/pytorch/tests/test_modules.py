@@ -1,6 +1,7 @@
 """The quantizers as modules, under what a training loop does to a module."""
 
 import copy
+from functools import partial
 
 import fakequant_torch as fq
 import pytest
@@ -18,7 +19,7 @@ KINDS = {
     "pact": (fq.PactQuantizer, "int4 column"),
     "dsq": (fq.DsqQuantizer, "uint4"),
     "pareto": (fq.ParetoQuantizer, "int2 channel"),
-    "bitnet": (fq.BitNetQuantizer, "bitnet"),
+    "bitnet": (partial(fq.DynamicQuantizer, ste=fq.Ste.identity), "bitnet"),
 }
 each_kind = pytest.mark.parametrize("kind", KINDS)
 

@@ -2,7 +2,6 @@
 
 from ._algorithms import InputMoments, gptq, search_qparams
 from ._modules import (
-    BitNetQuantizer,
     DsqQuantizer,
     DynamicQuantizer,
     FakeQuantize,
@@ -19,6 +18,7 @@ from ._rounding import AdaRoundQuantizer, AutoRoundQuantizer
 from .functional import (
     LearnedRounding,
     QParams,
+    Ste,
     ada_round_penalty,
     bits_per_weight,
     dsq,
@@ -68,7 +68,6 @@ from .scheme import (
 __all__ = [
     "AdaRoundQuantizer",
     "AutoRoundQuantizer",
-    "BitNetQuantizer",
     "Codebook",
     "Convention",
     "DsqQuantizer",
@@ -92,6 +91,7 @@ __all__ = [
     "ScaleRule",
     "ScaleType",
     "Scheme",
+    "Ste",
     "Symmetry",
     "TqtQuantizer",
     "ada_round_penalty",

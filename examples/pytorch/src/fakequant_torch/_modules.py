@@ -9,7 +9,7 @@ from torch import Tensor, distributed, nn
 
 from . import functional
 from ._registration import ops
-from .functional import QParams, parse_scheme, to_string
+from .functional import QParams, Ste, parse_scheme, to_string
 from .scheme import ScaleRule, Scheme, _decode_scheme
 
 
@@ -52,24 +52,20 @@ class Quantizer(nn.Module):
 class DynamicQuantizer(Quantizer):
     """Fits its scales to each tensor that it is given, and so has no state."""
 
-    def __init__(self, scheme: Scheme | str, x: Tensor | None = None) -> None:
+    def __init__(
+        self, scheme: Scheme | str, x: Tensor | None = None, *, ste: Ste = Ste.clipped
+    ) -> None:
         super().__init__(scheme)
+        self.ste = ste
         if x is not None:
             functional.bits_per_weight(self.scheme, x.shape)  # refuses what x cannot take
 
     def forward(self, x: Tensor) -> Tensor:
-        return functional.dynamic_fake_quant(x, self.scheme)
+        return functional.dynamic_fake_quant(x, self.scheme, ste=self.ste)
 
     def deployed(self, x: Tensor) -> tuple[Scheme, QParams]:
         scheme = settled(self.scheme, x)
         return scheme, functional.dynamic_qparams(x, scheme)
-
-
-class BitNetQuantizer(DynamicQuantizer):
-    """The same, but clipped values keep their gradient. With "bitnet" it is BitNet b1.58's."""
-
-    def forward(self, x: Tensor) -> Tensor:
-        return functional.dynamic_fake_quant(x, self.scheme, clip_gradient=False)
 
 
 class FixedQuantizer(Quantizer):

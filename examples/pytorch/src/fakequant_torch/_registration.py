@@ -102,7 +102,7 @@ def save_gradient(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tenso
 
 
 register(ops.hadamard, like_x, rotate_back, save_rotation)
-register(ops.unclipped_fake_quant, like_x, only_needed, None)
+register(ops._identity_ste_fake_quant, like_x, only_needed, None)
 register(
     ops.ada_round_penalty,
     lambda v, _: (v.new_empty((), dtype=torch.float32), torch.empty_like(v)),

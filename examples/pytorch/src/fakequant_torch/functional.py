@@ -54,9 +54,18 @@ def fake_quant(
     return ops.fake_quant(x, scale, zero_point, scheme.encode(), _seed(scheme))
 
 
-def dynamic_fake_quant(x: Tensor, scheme: Scheme, clip_gradient: bool = True) -> Tensor:
+class Ste(Enum):
+    """Where the straight-through estimator passes the gradient."""
+
+    clipped = 0  # where the value was not clipped
+    identity = 1  # everywhere
+
+
+def dynamic_fake_quant(x: Tensor, scheme: Scheme, *, ste: Ste = Ste.clipped) -> Tensor:
     """`fake_quant` with the parameters that fit x, in one pass where the groups are small."""
-    op = ops.dynamic_fake_quant if clip_gradient else ops.unclipped_fake_quant
+    if not isinstance(ste, Ste):
+        raise TypeError(f"ste must be Ste.clipped or Ste.identity, got {ste!r}")
+    op = ops.dynamic_fake_quant if ste is Ste.clipped else ops._identity_ste_fake_quant
     return op(x, scheme.encode(), _seed(scheme))
 
 
