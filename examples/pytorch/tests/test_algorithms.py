@@ -80,12 +80,12 @@ def test_auto_round_has_the_gradients_of_its_formula():
     assert torch.equal(module(x), fq.dynamic_fake_quant(x, module.scheme))
     module.v.data.uniform_(-0.4, 0.4)
     module(x).backward(dy)
-    v, upper = (p.detach().requires_grad_() for p in (module.v, module.upper))
+    v, upper = (p.detach().requires_grad_() for p in (module.v, module.upper_factor))
     scale = module.scale * upper
     steps = x / scale + v
     y = (steps + (steps.round() - steps).detach()) * scale
     assert_close(module(x), y)
-    assert_close((module.v.grad, module.upper.grad), torch.autograd.grad(y, (v, upper), dy))
+    assert_close((module.v.grad, module.upper_factor.grad), torch.autograd.grad(y, (v, upper), dy))
 
 
 @pytest.mark.parametrize("kind", [fq.AutoRoundQuantizer, fq.AdaRoundQuantizer])

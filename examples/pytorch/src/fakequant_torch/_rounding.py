@@ -41,19 +41,20 @@ def as_stored(scheme: Scheme, scale: Tensor, zero_point: Tensor) -> QParams:
 class AutoRoundQuantizer(FixedQuantizer):
     """Learns an offset `v` for each weight, and a factor for each end of each group's range.
 
-    A symmetric scheme has only `upper`, and one whose scales are not free has neither.
+    A symmetric scheme has only `upper_factor`, and one whose scales are not free has neither.
     """
 
     def __init__(self, scheme: Scheme | str, x: Tensor, qparams: QParams | None = None) -> None:
         super().__init__(scheme, x, qparams)
         self.v = nn.Parameter(torch.zeros(x.shape))
         free, shifts = has_free_scales(self.scheme), self.scheme.symmetry is not Symmetry.symmetric
-        self.upper = nn.Parameter(torch.ones_like(self.scale)) if free else None
-        self.lower = nn.Parameter(torch.ones_like(self.scale)) if free and shifts else None
+        self.upper_factor = nn.Parameter(torch.ones_like(self.scale)) if free else None
+        self.lower_factor = nn.Parameter(torch.ones_like(self.scale)) if free and shifts else None
         self._to_encode(x)  # refuses a scheme that it cannot take
 
     def forward(self, x: Tensor) -> Tensor:
-        return functional.learned_round(x, self.scheme, *self._qparams(), self.v)
+        method = LearnedRounding.auto_round
+        return functional.learned_round(x, self.scheme, self.v, *self._qparams(), method=method)
 
     def deployed(self, x: Tensor) -> tuple[Scheme, QParams]:
         return self.scheme, QParams(*(values.detach() for values in self._qparams()))
@@ -63,17 +64,17 @@ class AutoRoundQuantizer(FixedQuantizer):
 
     def _qparams(self) -> QParams:
         scheme, scale, shift = self.scheme, self.scale, self.zero_point
-        if self.upper is None:
+        if self.upper_factor is None:
             return QParams(scale, shift)
-        if self.lower is None:
-            return as_stored(scheme, scale * self.upper, shift)
+        if self.lower_factor is None:
+            return as_stored(scheme, scale * self.upper_factor, shift)
         assert isinstance(scheme.format, IntFormat)
         qmin, qmax = scheme.format.qmin, scheme.format.qmax
         is_offset = scheme.symmetry is Symmetry.offset
         low, high = (q * scale + shift if is_offset else (q - shift) * scale for q in (qmin, qmax))
         # As changes, so that factors of 1 give exactly the first parameters.
-        rise = low * (self.lower - 1)
-        growth = (high * (self.upper - 1) - rise) / (qmax - qmin)
+        rise = low * (self.lower_factor - 1)
+        growth = (high * (self.upper_factor - 1) - rise) / (qmax - qmin)
         if is_offset:
             return as_stored(scheme, scale + growth, shift + rise - qmin * growth)
         steps = (low + rise) / (scale + growth).clamp(min=torch.finfo().tiny)
@@ -96,4 +97,6 @@ class AdaRoundQuantizer(FixedQuantizer):
 
     def _round(self, x: Tensor, soft: bool) -> Tensor:
         method = LearnedRounding.ada_round if soft else LearnedRounding.hard_ada_round
-        return functional.learned_round(x, self.scheme, self.scale, self.zero_point, self.v, method)
+        return functional.learned_round(
+            x, self.scheme, self.v, self.scale, self.zero_point, method=method
+        )

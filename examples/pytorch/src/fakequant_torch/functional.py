@@ -116,10 +116,11 @@ class LearnedRounding(Enum):
 def learned_round(
     x: Tensor,
     scheme: Scheme,
-    scale: Tensor,
-    zero_point: Tensor | None,
     v: Tensor,
-    method: LearnedRounding = LearnedRounding.auto_round,
+    scale: Tensor,
+    zero_point: Tensor | None = None,
+    *,
+    method: LearnedRounding,
 ) -> Tensor:
     """`fake_quant`, with the rounding that v chooses for each element."""
     shift = None if scheme.symmetry is Symmetry.symmetric else zero_point
