@@ -31,7 +31,7 @@ def test_a_search_takes_the_best_of_its_ratios_by_the_importances():
     ratios = [1.0, 0.75, 0.5]
     tried = x.abs().amax(1, keepdim=True) / 3 * torch.tensor(ratios)[:, None, None]
     errors = (((x / tried).round().clamp(-4, 3) * tried - x).square() * importance).sum(-1)
-    found = fq.search_qparams(x, scheme, importance, ratios, refit=False)
+    found = fq.search_qparams(x, scheme, importance, ratios=ratios, refit=False)
     assert_close(found.scale, tried[errors.argmin(0), range(20)])
     assert len(errors.argmin(0).unique()) > 1
 

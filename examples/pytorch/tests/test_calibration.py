@@ -51,7 +51,7 @@ def test_windows_are_drawn_from_the_models_own_predictions(teacher, windows):
     surprise, entropy = -logs.gather(2, windows[:, 1:, None]), -(logs.exp() * logs).sum(-1)
     assert surprise.mean() == pytest.approx(entropy.mean().item(), abs=0.06)
     assert entropy.mean() < math.log(608) - 0.25
-    assert sample_windows(teacher, 2, 4, seed=1, start=0)[:, 0].tolist() == [0, 0]
+    assert sample_windows(teacher, 2, 4, seed=1, bos_token_id=0)[:, 0].tolist() == [0, 0]
 
 
 def test_the_probe_has_the_curvature_of_the_divergence():
@@ -133,7 +133,7 @@ def test_each_method_beats_the_nearest_levels_on_other_text(
     model = prepared(teacher, scheme).train()
     model.model.norm.requires_grad_(False)
     nearest = mean_divergence(model, teacher, windows[32:])
-    calibrate(model, windows[:32], method, steps)
+    calibrate(model, windows[:32], method, steps=steps)
     assert mean_divergence(model, teacher, windows[32:]) < 0.8 * nearest
     for _, module, weight, quantizer in quantized_layers(model):
         assert type(quantizer) is fq.FixedQuantizer and torch.equal(module.weight, weight)
@@ -176,7 +176,6 @@ def test_bad_input_is_refused_and_changes_nothing(teacher, windows):
     state = copy.deepcopy(model.state_dict())
     for message, *arguments in (
         ("must be gptq, auto_round or ada_round", model, windows, "awq"),
-        ("gptq cannot take 5 steps", model, windows, "gptq", 5),
         ("int64 tokens", model, windows[0]),
         ("int64 tokens", model, windows[:0]),
         ("from 0 to 607", model, windows + 600),
@@ -188,6 +187,8 @@ def test_bad_input_is_refused_and_changes_nothing(teacher, windows):
     ):
         with pytest.raises(ValueError, match=message):
             calibrate(*arguments)
+    with pytest.raises(ValueError, match="gptq cannot take 5 steps"):
+        calibrate(model, windows, steps=5)
     with pytest.raises(ValueError, match="call calibrate first"):
         distil(model, teacher, windows, windows)
     model.model.layers[1].input_layernorm.weight.data[0] = torch.inf

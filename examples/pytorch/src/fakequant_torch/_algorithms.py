@@ -16,6 +16,7 @@ def search_qparams(
     x: Tensor,
     scheme: Scheme,
     importance: Tensor | None = None,
+    *,
     ratios: Sequence[float] = (),
     refit: bool = True,
 ) -> QParams:

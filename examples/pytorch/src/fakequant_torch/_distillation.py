@@ -70,7 +70,12 @@ def mean_divergence(model: nn.Module, teacher: nn.Module, windows: Tensor) -> fl
 
 
 def distil(
-    model: Any, teacher: nn.Module, windows: Tensor, held_out: Tensor, learning_rate: float = 5e-4
+    model: Any,
+    teacher: nn.Module,
+    windows: Tensor,
+    held_out: Tensor,
+    *,
+    learning_rate: float = 5e-4,
 ) -> tuple[float, float]:
     """Trains a calibrated model's scales, norms and biases toward the teacher, a window a step.
 

@@ -98,6 +98,7 @@ class RotatedQuantizer(Quantizer):
         self,
         scheme: Scheme | str,
         x: Tensor,
+        *,
         size: int = 32,
         signs: Tensor | None = None,
         inner: Callable[[Scheme, Tensor], Quantizer] = DynamicQuantizer,
@@ -178,7 +179,7 @@ class _Learned(Quantizer):
     _estimator: ClassVar[str]
     _names: ClassVar[tuple[str, ...]]
 
-    def __init__(self, scheme: Scheme | str, x: Tensor, start: str = "default") -> None:
+    def __init__(self, scheme: Scheme | str, x: Tensor, *, start: str = "default") -> None:
         """`start` may name a method that observes, such as "min_max", whose range of x it takes."""
         super().__init__(scheme)
         first = ops._first_parameters(x.detach(), self._estimator, start, self.scheme.encode())

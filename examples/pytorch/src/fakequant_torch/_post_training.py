@@ -48,7 +48,9 @@ def choose_windows(
     given = given[torch.randperm(len(given), generator=generator)][: -(-count // 4) + 1]
     given_out = int(len(given) > 1)
     needed = count + _HELD_OUT - len(given)
-    written = sample_windows(model, needed, arguments.context, arguments.seed, start)
+    written = sample_windows(
+        model, needed, arguments.context, seed=arguments.seed, bos_token_id=start
+    )
     held_out = torch.cat([given[:given_out], written[: _HELD_OUT - given_out]])
     windows = torch.cat([given[given_out:], written[_HELD_OUT - given_out :]])
     return windows[torch.randperm(count, generator=generator)], held_out

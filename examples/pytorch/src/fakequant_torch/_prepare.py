@@ -108,6 +108,7 @@ def prepare(
     model: nn.Module,
     rules: Mapping[str, Rule] | str | PathLike[str],
     target: Target | None = None,
+    *,
     default: Scheme | str | None = None,
 ) -> Report:
     """Quantizes, in place, the weight of each layer whose name matches a pattern such as "*_proj".

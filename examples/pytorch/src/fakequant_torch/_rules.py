@@ -48,7 +48,7 @@ class FileRule(NamedTuple):
 
 
 def with_alpha(alpha: float, start: str, scheme: Scheme, x: Tensor) -> _modules.Quantizer:
-    quantizer = _modules.DsqQuantizer(scheme, x, start)
+    quantizer = _modules.DsqQuantizer(scheme, x, start=start)
     quantizer.get_parameter("alpha").detach().fill_(alpha)
     return quantizer
 

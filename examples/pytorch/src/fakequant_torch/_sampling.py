@@ -36,20 +36,20 @@ class _Layer(DynamicLayer):
 
 
 def sample_windows(
-    model: Any, count: int, length: int, seed: int = 0, start: int | None = None
+    model: Any, count: int, length: int, *, seed: int = 0, bos_token_id: int | None = None
 ) -> Tensor:
     """Windows of tokens at temperature 1, each from one random token, with the end token barred.
 
-    `start` is the token that the model's texts begin with, if it has one.
+    `bos_token_id` is the token that the model's texts begin with, if it has one.
     """
     if count < 0 or length < 2:
         raise ValueError(f"cannot write {count} windows of {length} tokens")
     check_length(model, length)
     generator = torch.Generator().manual_seed(seed)
     windows = torch.randint(model.config.vocab_size, (count, length), generator=generator)
-    given = 1 if start is None else 2
-    if start is not None:
-        windows[:, 0] = start
+    given = 1 if bos_token_id is None else 2
+    if bos_token_id is not None:
+        windows[:, 0] = bos_token_id
     ends = model.config.eos_token_id
     batches = windows.tensor_split(-(-count // _BATCH)) if count else ()
     bar = tqdm(total=count * (length - 1), desc="Writing text", unit="token")

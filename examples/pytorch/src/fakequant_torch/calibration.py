@@ -25,7 +25,9 @@ from .scheme import Rounding
 __all__ = ["calibrate", "distil", "mean_divergence", "sample_windows"]
 
 
-def calibrate(model: Any, windows: Tensor, method: str = "gptq", steps: int | None = None) -> None:
+def calibrate(
+    model: Any, windows: Tensor, method: str = "gptq", *, steps: int | None = None
+) -> None:
     """Chooses the scales and levels of a prepared model's weights, one block at a time.
 
     Each row of `windows` is a text's tokens. The method is "gptq", or "auto_round" or "ada_round"
