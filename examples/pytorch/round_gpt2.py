@@ -12,7 +12,7 @@ from pathlib import Path
 import fakequant_torch as fq
 import torch
 from fakequant_torch._text import read_text
-from fakequant_torch.calibration import calibrate, mean_divergence
+from fakequant_torch.calibration import mean_divergence, round_weights
 from finetune import prepared
 from transformers import AutoTokenizer, GPT2LMHeadModel
 
@@ -31,7 +31,7 @@ def run(arguments: argparse.Namespace) -> None:
         model = copy.deepcopy(teacher)
         fq.prepare(model, {"transformer.h.*": arguments.scheme})
         if method != "nearest":
-            calibrate(model, windows, method)
+            round_weights(model, windows, method)
         print(f"{method:12}{mean_divergence(model, teacher, scored):.3f}", flush=True)
 
 

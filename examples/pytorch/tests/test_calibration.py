@@ -14,7 +14,7 @@ from fakequant_torch._blocks import quantized_layers, swapped
 from fakequant_torch._curvature import Curvature, fisher_probe
 from fakequant_torch._distillation import mean_divergence
 from fakequant_torch._shipping import count_differences
-from fakequant_torch.calibration import calibrate, distil, sample_windows
+from fakequant_torch.calibration import distil, round_weights, sample_windows
 from test_gguf import needs_llama_cpp
 from torch.testing import assert_close
 from transformers import AutoModelForCausalLM, GPT2Config, GPT2LMHeadModel
@@ -133,7 +133,7 @@ def test_each_method_beats_the_nearest_levels_on_other_text(
     model = prepared(teacher, scheme).train()
     model.model.norm.requires_grad_(False)
     nearest = mean_divergence(model, teacher, windows[32:])
-    calibrate(model, windows[:32], method, steps=steps)
+    round_weights(model, windows[:32], method, steps=steps)
     assert mean_divergence(model, teacher, windows[32:]) < 0.8 * nearest
     for _, module, weight, quantizer in quantized_layers(model):
         assert type(quantizer) is fq.FixedQuantizer and torch.equal(module.weight, weight)
@@ -149,7 +149,7 @@ def test_another_architecture_is_calibrated():
     fq.prepare(model, {"*": "int3 group:32"})
     windows = sample_windows(teacher, 40, 32)
     nearest = mean_divergence(model, teacher, windows[32:])
-    calibrate(model, windows[:32])
+    round_weights(model, windows[:32])
     assert distil(model, teacher, windows[:32], windows[32:])[1] < 0.7 * nearest
 
 
@@ -160,7 +160,7 @@ def test_distilling_keeps_the_levels_and_only_a_better_result(teacher, windows, 
         return weight[0, :32].argsort(stable=True), weight[0, :32].unique().numel()
 
     model = prepared(teacher, scheme)
-    calibrate(model, windows[:2])
+    round_weights(model, windows[:2])
     state, first_levels = copy.deepcopy(model.state_dict()), levels()
     before, after = distil(model, teacher, windows[:8], windows[32:], learning_rate=1)
     assert before == after
@@ -186,15 +186,15 @@ def test_bad_input_is_refused_and_changes_nothing(teacher, windows):
         ("has a LsqQuantizer", prepared(teacher, ("int4", fq.LsqQuantizer)), windows),
     ):
         with pytest.raises(ValueError, match=message):
-            calibrate(*arguments)
+            round_weights(*arguments)
     with pytest.raises(ValueError, match="gptq cannot take 5 steps"):
-        calibrate(model, windows, steps=5)
-    with pytest.raises(ValueError, match="call calibrate first"):
+        round_weights(model, windows, steps=5)
+    with pytest.raises(ValueError, match="call round_weights first"):
         distil(model, teacher, windows, windows)
     model.model.layers[1].input_layernorm.weight.data[0] = torch.inf
     for method in ("gptq", "auto_round"):
         with pytest.raises(ValueError, match="not finite"):
-            calibrate(model, windows, method)
+            round_weights(model, windows, method)
     model.model.layers[1].input_layernorm.weight.data[0] = 1
     assert_close(model.state_dict(), state, rtol=0, atol=0)
 
@@ -222,10 +222,10 @@ def test_the_commands_file_beats_llama_imatrix_at_the_same_size(tmp_path, capsys
 
 def test_the_command_drops_a_result_that_is_worse(folder, tmp_path, monkeypatch, capsys):
     def spoil(model, windows):
-        calibrate(model, windows)
+        round_weights(model, windows)
         model.model.norm.weight.detach().mul_(-30)
 
-    monkeypatch.setattr(_post_training, "calibrate", spoil)
+    monkeypatch.setattr(_post_training, "round_weights", spoil)
     _command.main([folder, str(tmp_path / "out.gguf"), "--windows", "2", "--context", "256"])
     assert "nearest level instead" in capsys.readouterr().out
     plain = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)

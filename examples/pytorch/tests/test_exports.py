@@ -7,7 +7,7 @@ import pytest
 import tiny_llama
 import torch
 from fakequant_torch.deploy.compressed_tensors import CompressedTensors
-from fakequant_torch.deploy.onnxruntime import MatMulNBits
+from fakequant_torch.deploy.onnxruntime import OnnxRuntime
 from torch import nn
 from torch.testing import assert_close
 from transformers import AutoModelForCausalLM, AutoTokenizer
@@ -68,14 +68,14 @@ def test_onnx_runtime_gives_the_trained_logits(folder, tmp_path):
         {"*q_proj": "onnxruntime:uint2", "lm_head": "onnxruntime:int8", "*_proj": "gguf:q4_0"},
     )
     path = tmp_path / "model.onnx"
-    MatMulNBits().export(tiny_llama.train(model), path)
+    OnnxRuntime().export(tiny_llama.train(model), path)
     assert [node.op_type for node in onnx.load(path).graph.node].count("MatMulNBits") == 15
     (logits,) = onnxruntime.InferenceSession(path).run(["logits"], {"input_ids": TOKENS.numpy()})
     assert_close(torch.from_numpy(logits), model(TOKENS).logits, rtol=0, atol=1e-4)
 
 
 def test_onnx_runtime_has_every_weight_of_any_module(tmp_path):
-    model, target = nn.Sequential(nn.Linear(96, 5)), MatMulNBits(torch.ones(2, 96))
+    model, target = nn.Sequential(nn.Linear(96, 5)), OnnxRuntime(torch.ones(2, 96))
     with pytest.raises(ValueError, match="nearest scheme that it can is onnxruntime:int4"):
         fq.prepare(model, {"0": "int4 channel"}, target)
     fq.prepare(model, {"0": ("onnxruntime:uint4", fq.LsqQuantizer)}, target)

@@ -77,7 +77,7 @@ def distil(
     *,
     learning_rate: float = 5e-4,
 ) -> tuple[float, float]:
-    """Trains a calibrated model's scales, norms and biases toward the teacher, a window a step.
+    """Trains a rounded model's scales, norms and biases toward the teacher, a window a step.
 
     It keeps the state that is best on the held-out windows, which may be the first. It returns the
     mean KL divergence on those, before and after.
@@ -90,7 +90,7 @@ def distil(
     for layer in quantized_layers(model):
         fixed, weight = layer.quantizer, layer.weight
         if type(fixed) is not FixedQuantizer or not torch.equal(fixed(weight), weight):
-            raise ValueError(f"{layer.name} is not rounded yet; call calibrate first")
+            raise ValueError(f"{layer.name} is not rounded yet; call round_weights first")
         # From 8 bits on there is nothing left to gain.
         if has_free_scales(fixed.scheme) and bits_per_weight(fixed.scheme, weight.shape) < 8:
             layers.append(layer)

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from ._llama_cpp import LlamaCpp
 from ._shipping import give_types, load, start_token, windows_in, write
 from ._text import read_text
-from .calibration import calibrate, distil, mean_divergence, sample_windows
+from .calibration import distil, mean_divergence, round_weights, sample_windows
 from .deploy._vocabulary import Vocabulary
 from .deploy.gguf import Gguf
 
@@ -105,7 +105,7 @@ def run(arguments: Namespace, scratch: Path) -> None:
 
     windows, held_out = choose_windows(in_float, given, start_token(vocabulary), arguments)
     nearest = mean_divergence(model, in_float, held_out)
-    calibrate(model, windows)
+    round_weights(model, windows)
     before, after = distil(model, in_float, windows[:_MOST_STEPS], held_out)
     print(
         f"Mean KL divergence from the float model, on {len(held_out)} held-out windows: "

@@ -22,10 +22,10 @@ from ._rounding_driver import METHODS, learn_rounding
 from ._sampling import sample_windows
 from .scheme import Rounding
 
-__all__ = ["calibrate", "distil", "mean_divergence", "sample_windows"]
+__all__ = ["distil", "mean_divergence", "round_weights", "sample_windows"]
 
 
-def calibrate(
+def round_weights(
     model: Any, windows: Tensor, method: str = "gptq", *, steps: int | None = None
 ) -> None:
     """Chooses the scales and levels of a prepared model's weights, one block at a time.

@@ -71,7 +71,7 @@ def _frozen(model: nn.Module, layers: list[Layer]) -> nn.Module:
     return copy.deepcopy(model, shared).eval()
 
 
-class MatMulNBits:
+class OnnxRuntime:
     """`example` is the model's inputs, whose first axis may have any length in the file. With none,
     the model is a language model, and the file maps `input_ids` of any shape to `logits`."""
 
