@@ -213,8 +213,8 @@ def test_the_commands_file_beats_llama_imatrix_at_the_same_size(tmp_path, capsys
     own, other = tmp_path / "own.txt", tmp_path / "other.txt"
     own.write_text(tiny_llama.TEXT[:4000], encoding="utf-16", newline="\r\n")
     other.write_text(tiny_llama.TEXT[4000:12000], encoding="utf-8")
-    flags = "--no-finetune", "--windows", "16", "--context", "256", "--score", str(other)
-    _command.main([source, str(own), str(tmp_path / "out.gguf"), *flags])
+    flags = "--text", str(own), "--windows", "16", "--context", "256", "--score", str(other)
+    _command.main([source, str(tmp_path / "out.gguf"), *flags])
     rows = re.findall(r" (\d\.\d{4}) +([\d.]+) MB\n", capsys.readouterr().out)
     (nearest, weighted, ours), sizes = zip(*((float(kl), size) for kl, size in rows))
     assert ours < 0.8 * min(nearest, weighted) and len(set(sizes)) == 1
@@ -243,9 +243,12 @@ def test_the_command_refuses_bad_input_before_any_work(folder, tmp_path, monkeyp
     new, short = tmp_path / "new.gguf", tmp_path / "short.txt"
     short.write_text("A few words.")
     assert "must be a new file" in refusal(short)
-    assert "--steps is only for fine-tuning" in refusal(new, "--steps", 3)
-    assert "--windows is only for --no-finetune" in refusal(short, new, "--windows", 3)
+    assert "--finetune needs --text" in refusal(new, "--finetune")
+    assert "--steps needs --finetune" in refusal(new, "--text", short, "--steps", 3)
+    assert "unrecognized arguments" in refusal(short, new)
+    tuning = "--text", short, "--finetune"
+    assert "--windows cannot go with --finetune" in refusal(new, *tuning, "--windows", 3)
     assert "at most 1024" in refusal(new, "--windows", 1025)
-    assert "short.txt is too short" in refusal(short, new, "--no-finetune")
+    assert "short.txt is too short" in refusal(new, "--text", short)
     assert "is not in" in refusal(new, "--llama-cpp", tmp_path, "--score", short)
     assert list(tmp_path.iterdir()) == [short]

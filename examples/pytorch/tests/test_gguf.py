@@ -129,7 +129,7 @@ def test_the_command_trains_exports_and_scores(tmp_path, text, capsys, splitter)
         tiny_llama.TEXT + r"A backslash is text: \n <s>" * 20, encoding="utf-16", newline="\r\n"
     )
     flags = "--steps", "3", "--context", "256", "--type", "Q5_1", "--compare"
-    _command.main([source, str(text), str(tmp_path / "out.gguf"), *flags])
+    _command.main([source, str(tmp_path / "out.gguf"), "--text", str(text), "--finetune", *flags])
     printed = capsys.readouterr().out
     assert printed.count("6.00 bits  Q5_1") == 14 and ": 0 of " in printed
     ours, theirs, in_float, quantized = map(float, re.findall(r" (\d+\.\d{4})\n", printed))
@@ -152,19 +152,19 @@ def test_a_log_that_lost_its_end_is_asked_for_again(tmp_path):
 
 @needs_llama_cpp
 def test_the_command_refuses_bad_input_before_training(folder, tmp_path, text, monkeypatch, capsys):
-    def refusal(*arguments):
+    def refusal(given, output, *flags):
         with pytest.raises(SystemExit) as stop:
-            _command.main(list(map(str, arguments)))
+            _command.main(list(map(str, (folder, output, "--text", given, "--finetune", *flags))))
         return f"{stop.value} {capsys.readouterr().err}"
 
     monkeypatch.delattr(_finetuning, "train")
     new, short = tmp_path / "new.gguf", tmp_path / "short.txt"
     short.write_text("A few words.")
-    assert "must be a new file" in refusal(folder, text, text)
-    assert "No such file" in refusal(folder, text, tmp_path / "missing/new.gguf")
-    assert "the nearest are gguf:q4_k" in refusal(folder, text, new, "--type", "q4_k_m")
-    assert "is not in" in refusal(folder, text, new, "--llama-cpp", tmp_path)
-    assert "pure Q4_K" in refusal(folder, text, new, "--type", "q4_k", "--compare")
-    assert "too short" in refusal(folder, short, new)
-    assert "context is at most 512" in refusal(folder, text, new, "--context", 1024)
+    assert "must be a new file" in refusal(text, text)
+    assert "No such file" in refusal(text, tmp_path / "missing/new.gguf")
+    assert "the nearest are gguf:q4_k" in refusal(text, new, "--type", "q4_k_m")
+    assert "is not in" in refusal(text, new, "--llama-cpp", tmp_path)
+    assert "pure Q4_K" in refusal(text, new, "--type", "q4_k", "--compare")
+    assert "too short" in refusal(short, new)
+    assert "context is at most 512" in refusal(text, new, "--context", 1024)
     assert {path.name for path in tmp_path.iterdir()} == {"text.txt", "short.txt"}

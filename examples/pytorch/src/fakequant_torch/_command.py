@@ -1,7 +1,6 @@
 """Writes a language model as a GGUF file that holds exactly the weights that it was tuned with.
 
-With a text, it fine-tunes the model on that. With no text, or with --no-finetune, it keeps the
-model as close to the float one as it can.
+It keeps the model as close to the float one as it can, unless --finetune trains it on the text.
 """
 
 from __future__ import annotations
@@ -36,8 +35,8 @@ def make_parser() -> argparse.ArgumentParser:
     )
     add = parser.add_argument
     add("model", help="a Llama: its name on Hugging Face, or a folder")
-    add("text", type=Path, nargs="?", help="a text file of at most 16 MiB")
     add("output", type=Path, help="the .gguf file to write, which must be new")
+    add("--text", type=Path, metavar="FILE", help="to calibrate or fine-tune on: at most 16 MiB")
     add("--type", type=gguf_type, default="q4_0", help="of the blocks' matrices")
     add("--embedding-type", type=gguf_type, default="q8_0", help="and the output layer's")
     add("--context", type=int, default=512, help="tokens in a window: a multiple of 256")
@@ -50,12 +49,12 @@ def make_parser() -> argparse.ArgumentParser:
         help="of llama.cpp's programs, if not $LLAMA_CPP or the PATH",
     )
     add = parser.add_argument_group("fine-tuning").add_argument
+    add("--finetune", action="store_true", help="train on the text, which --text must give")
     add("--steps", type=int, help="of training")
     add("--batch", type=int, help="windows in a step")
     add("--learning-rate", type=float, help="at the first step")
     add("--compare", action="store_true", help="also fine-tune in float, and run llama-quantize")
     add = parser.add_argument_group("no fine-tuning").add_argument
-    add("--no-finetune", action="store_true", help="use the text only to calibrate")
     add("--windows", type=int, help="to calibrate on, of which up to a quarter are the text's")
     add(
         "--score",
@@ -70,16 +69,17 @@ def make_parser() -> argparse.ArgumentParser:
 
 def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
     parser = make_parser()
-    arguments = parser.parse_intermixed_args(argv)
-    arguments.no_finetune |= arguments.text is None
+    arguments = parser.parse_args(argv)
+    if arguments.finetune and arguments.text is None:
+        parser.error("--finetune needs --text")
 
     def flag(name: str) -> str:
         return f"--{name.replace('_', '-')}"
 
-    for name, default in (_FINETUNING if arguments.no_finetune else _POST_TRAINING).items():
+    for name, default in (_POST_TRAINING if arguments.finetune else _FINETUNING).items():
         if getattr(arguments, name) != default:
-            mode = "fine-tuning on a text" if arguments.no_finetune else "--no-finetune"
-            parser.error(f"{flag(name)} is only for {mode}")
+            relation = "cannot go with" if arguments.finetune else "needs"
+            parser.error(f"{flag(name)} {relation} --finetune")
     for name in ("steps", "batch", "context", "held_out", "learning_rate", "windows"):
         if not 0 < getattr(arguments, name) < math.inf:
             parser.error(f"{flag(name)} must be positive")
@@ -94,13 +94,13 @@ def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
 
 def main(argv: list[str] | None = None) -> None:
     arguments = parse_arguments(argv)
-    mode = _post_training if arguments.no_finetune else _finetuning
+    mode = _finetuning if arguments.finetune else _post_training
     try:
         # Beside the output, so that a folder that cannot be written is found before any training.
         with TemporaryDirectory(prefix=".fakequant-", dir=arguments.output.parent) as scratch:
             mode.run(arguments, Path(scratch))
     except (OSError, ValueError) as error:
-        job = "quantize {model}" if arguments.no_finetune else "train {model} on {text}"
+        job = "train {model} on {text}" if arguments.finetune else "quantize {model}"
         raise SystemExit(f"Cannot {job.format_map(vars(arguments))}: {error}") from None
 
 
