@@ -35,6 +35,13 @@ def test_the_first_rule_counts_and_the_report_tells_each_layer():
     )
 
 
+def test_a_pattern_matches_the_name_of_a_layer_or_of_its_weight():
+    by_layer = fq.prepare(tied_model(), {"head": "int8", "u?": "int4"})
+    assert fq.prepare(tied_model(), {"head.weight": "int8", "u?.weight": "int4"}) == by_layer
+    report = fq.prepare(tied_model(), {"up.weight": None, "up": "int4", "*.weight": "int8"})
+    assert report["up"].scheme is None and report["down"].scheme == fq.parse_scheme("int8")
+
+
 def test_tied_weights_stay_tied_through_training_and_copying():
     model = tied_model()
     fq.prepare(model, {"embed": ("int4 channel", fq.LsqQuantizer)})

@@ -117,26 +117,28 @@ def prepare(
     float. The first that matches counts. Layers that share a weight share its quantizer. A target
     checks that it could export the result. If anything is refused, the model is left as it was.
 
-    `rules` may be the path of a JSON file, whose patterns match names such as "up_proj.weight".
+    A pattern may match the name of the weight instead, as "*_proj.weight" does. `rules` may be the
+    path of a JSON file, whose patterns match only those names.
     `default` is the scheme of a weight that gets none from a rule.
     """
     from_file = isinstance(rules, (str, PathLike))
     given = load_rules(rules) if isinstance(rules, (str, PathLike)) else rules
 
-    def name_of(layer: Layer) -> str:
-        return f"{layer.name}.weight".lstrip(".") if from_file else layer.name
+    def names_of(some: list[Layer]) -> list[str]:
+        weights = [f"{layer.name}.weight".lstrip(".") for layer in some]
+        return weights if from_file else [layer.name for layer in some] + weights
 
     layers = list(layers_of(model))
     check_model(model, layers)
-    check_patterns(given, [name_of(layer) for layer in layers])
+    check_patterns(given, names_of(layers))
     by_weight: dict[int, list[Layer]] = {}
     for layer in layers:
         by_weight.setdefault(id(layer.weight), []).append(layer)
 
     report, planned = Report(), []
     for tied in by_weight.values():
-        first = tied[0]
-        pattern = next((p for p in given if any(fnmatchcase(name_of(t), p) for t in tied)), None)
+        first, names = tied[0], names_of(tied)
+        pattern = next((p for p in given if any(fnmatchcase(name, p) for name in names)), None)
         try:
             rule = default if pattern is None else given[pattern]
             quantizer, note = choose(
