@@ -67,6 +67,7 @@ def test_later_rows_make_up_for_earlier_ones(text):
     x, dy = torch.randn(500, 64), torch.randn(500, 4) @ torch.randn(4, 60)
     curvature = Curvature(weight)
     curvature.accumulate(x, dy)
+    curvature.measure_inputs(x)
     y, qparams = curvature.round(curvature.corrected(weight, x), scheme)
     assert torch.equal(fq.fake_quant(y, scheme, *qparams), y)
     alone = fq.gptq(weight, scheme, curvature.inputs)[0]
@@ -85,6 +86,7 @@ def test_a_correction_is_the_ridge_fit_to_the_old_outputs():
     moments = new.T @ (new * counts)
     ridge = torch.diag(1.2 * moments.diagonal() + 0.01 * moments.diagonal().mean())
     change = ((old - new) @ weight.T + owed).T @ (new * counts) @ (moments + ridge).inverse()
+    curvature.measure_inputs(new)
     assert_close(curvature.corrected(weight, new, owed) - weight, change, atol=2e-4, rtol=0)
 
 
@@ -99,6 +101,7 @@ def test_one_token_that_goes_its_own_way_does_not_ruin_a_weight(strays):
         owed[7] = 1e5
     curvature = Curvature(weight)
     curvature.accumulate(x, dy)
+    curvature.measure_inputs(new)
     assert (curvature.corrected(weight, new, owed) - weight).norm() < 0.01 * weight.norm()
 
 

@@ -6,6 +6,8 @@ the layer's inputs and G those of the gradients of its outputs.
 
 from __future__ import annotations
 
+from typing import Iterator
+
 import torch
 from torch import Tensor
 
@@ -69,22 +71,25 @@ class Curvature:
     def divide_outputs(self, divisors: Tensor) -> None:
         self.outputs.sums *= divisors.double().outer(divisors)
 
+    def measure_inputs(self, x: Tensor) -> None:
+        """Takes H from the inputs x, or from the float ones if x has other tokens. `corrected` and
+        `round` need it."""
+        for tokens, old, counts in self._float_inputs():
+            self.inputs.accumulate((x[tokens] if self._is_paired(x) else old) * counts.sqrt())
+
     def corrected(self, weight: Tensor, x: Tensor, owed: Tensor | None = None) -> Tensor:
-        """Takes H from the inputs x. It returns the weight that best gives the old outputs from
-        them, plus what is `owed`."""
-        are_paired = len(x) == self.outputs.tokens
-        sums, first = torch.zeros_like(weight), 0
-        for stored, counts in self._batches:
-            tokens, old = slice(first, first := first + len(stored)), stored / self._divisors
-            self.inputs.accumulate((x[tokens] if are_paired else old) * counts.sqrt())
-            if are_paired:
-                errors = old.sub_(x[tokens]) @ weight.T + (0 if owed is None else owed[tokens])
-                sums.addmm_((_tamed(errors, counts) * counts).T, x[tokens])
+        """The weight that best gives the old outputs from the inputs x, plus what is `owed`."""
+        assert self.inputs.tokens == self.outputs.tokens, "call measure_inputs once first"
+        sums = torch.zeros_like(weight)
+        for tokens, old, counts in self._float_inputs() if self._is_paired(x) else ():
+            errors = old.sub_(x[tokens]) @ weight.T + (0 if owed is None else owed[tokens])
+            sums.addmm_((_tamed(errors, counts) * counts).T, x[tokens])
         move = torch.cholesky_solve(sums.T.double(), self._factor(self.inputs.sums))
         return weight + move.T.float()
 
     def round(self, weight: Tensor, scheme: Scheme) -> tuple[Tensor, QParams]:
         """Runs GPTQ on blocks of rows in turn. The later rows make up for the earlier ones."""
+        assert self.inputs.tokens == self.outputs.tokens, "call measure_inputs once first"
         if not has_own_rows(scheme, weight):
             return gptq(weight, scheme, self.inputs, shrinkage=self._shrinkage())
         order = self.outputs.importance().argsort(stable=True)
@@ -100,6 +105,15 @@ class Curvature:
             parts.append((y, *qparams))
         y, *found = (torch.cat(each[::-1])[order.argsort()] for each in zip(*parts))
         return y, QParams(*found)
+
+    def _is_paired(self, x: Tensor) -> bool:
+        return len(x) == int(self.outputs.tokens)
+
+    def _float_inputs(self) -> Iterator[tuple[slice, Tensor, Tensor]]:
+        """Each batch's place among the tokens, a copy of its inputs, and what its tokens count."""
+        first = 0
+        for stored, counts in self._batches:
+            yield slice(first, first := first + len(stored)), stored / self._divisors, counts
 
     def _shrinkage(self) -> float:
         return 0.1 + 2000 / max(int(self.inputs.tokens), 2000)

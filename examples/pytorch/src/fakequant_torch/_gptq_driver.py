@@ -108,10 +108,9 @@ def _round_on_the_way(
         if (curvature := curvatures.pop(layer.name, None)) is None:
             return
         owed = float_streams[layer.name] - streams[layer.name][0] if layer.name in streams else None
-        weight, scheme = (
-            curvature.corrected(layer.weight, x[0].flatten(0, -2), owed),
-            scheme_of(layer),
-        )
+        inputs, scheme = x[0].flatten(0, -2), scheme_of(layer)
+        curvature.measure_inputs(inputs)
+        weight = curvature.corrected(layer.weight, inputs, owed)
         fix(model, layer, scheme, *curvature.round(weight, scheme))
 
     with ExitStack() as hooks:
