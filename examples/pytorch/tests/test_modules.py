@@ -6,6 +6,7 @@ from functools import partial
 import fakequant_torch as fq
 import pytest
 import torch
+from safetensors.torch import load, save
 from torch import distributed, nn
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
@@ -65,6 +66,37 @@ def test_state_dict_and_deepcopy_carry_what_was_learned(kind):
     fresh.load_state_dict(trained.state_dict())
     for other in (fresh, copy.deepcopy(trained)):
         assert torch.equal(result(other, batch(4)), result(trained, batch(4)))
+
+
+@pytest.mark.parametrize("strict", [True, False])
+@pytest.mark.parametrize("kind", [fq.LsqQuantizer, fq.FakeQuantize, fq.FixedQuantizer])
+def test_a_state_of_another_scheme_is_refused(kind, strict):
+    saved, other = (
+        nn.Sequential(kind(f"{name} channel", batch(i))) for i, name in enumerate(["int4", "nf4"])
+    )
+    before = copy.deepcopy(other.state_dict())
+    with pytest.raises(RuntimeError, match="0: the state was saved under another scheme") as error:
+        other.load_state_dict(load(save(saved.state_dict())), strict=strict)
+    assert all(fq.to_string(each[0].scheme) in str(error.value) for each in (saved, other))
+    assert_close(other.state_dict(), before, rtol=0, atol=0)
+
+
+def test_a_scheme_is_saved_as_text_and_compared_by_its_meaning():
+    scheme = fq.Scheme(fq.Codebook((-1, 0.1, 1)))  # 0.1 is no float32
+    module = fq.FixedQuantizer(scheme, batch(0))
+    state = module.state_dict()
+    assert bytes(state["_extra_state"].tolist()).decode().rstrip() == fq.to_string(scheme)
+    module.load_state_dict(state)
+    state["_extra_state"] = torch.tensor(list(b"codebook[3]{-1,0.1,1}"), dtype=torch.uint8)
+    module.load_state_dict(state)
+
+
+def test_the_tensor_scale_of_nvfp4_comes_from_the_state():
+    saved, fresh = (fq.FixedQuantizer("nvfp4", batch(seed)) for seed in (0, 5))
+    assert fresh.scheme != saved.scheme
+    assert fresh.get_extra_state().shape == saved.get_extra_state().shape
+    fresh.load_state_dict(saved.state_dict())
+    assert fresh.scheme == saved.scheme and torch.equal(fresh(batch(1)), saved(batch(1)))
 
 
 @pytest.mark.parametrize("kind", [kind for kind in KINDS if kind != "stochastic"])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any, Callable, ClassVar
 
 import torch
@@ -49,6 +50,36 @@ class Quantizer(nn.Module):
         return super()._apply(keeping_type, recurse)
 
 
+class _Stateful(Quantizer):
+    """Saves its scheme's text as bytes, since its state means nothing under another scheme."""
+
+    def get_extra_state(self) -> Tensor:
+        # Padded, since distributed checkpoints need one size whatever the tensor scale's digits.
+        text = to_string(self.scheme).ljust(256)
+        return torch.tensor(list(text.encode()), dtype=torch.uint8, device="cpu")
+
+    def set_extra_state(self, state: Tensor) -> None:
+        """NVFP4's tensor scale was fitted as the other scales were, and is loaded with them."""
+        text, own = bytes(state.byte().tolist()).decode().rstrip(), to_string(self.scheme)
+        saved = parse_scheme(text)
+        if saved != replace(parse_scheme(own), tensor_scale=saved.tensor_scale):
+            raise ValueError(
+                f"the state was saved under another scheme than {own!r}, namely {text!r}"
+            )
+        self.scheme = replace(self.scheme, tensor_scale=saved.tensor_scale)
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *others: Any) -> None:
+        """Checks the scheme first, where PyTorch would do so after it had copied the scales."""
+        *_, errors = others
+        try:
+            if (saved := state.get(f"{prefix}_extra_state")) is not None:
+                self.set_extra_state(saved)
+        except ValueError as error:
+            errors.append(f"{prefix[:-1] or type(self).__name__}: {error}")
+        else:
+            super()._load_from_state_dict(state, prefix, *others)
+
+
 class DynamicQuantizer(Quantizer):
     """Fits its scales to each tensor that it is given, and so has no state."""
 
@@ -68,7 +99,7 @@ class DynamicQuantizer(Quantizer):
         return scheme, functional.dynamic_qparams(x, scheme)
 
 
-class FixedQuantizer(Quantizer):
+class FixedQuantizer(_Stateful):
     """Keeps the buffers `scale` and `zero_point`: the given ones, or else those that fit x."""
 
     scale: Tensor
@@ -152,7 +183,7 @@ def _(x: Tensor, ends: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
     return scale, torch.empty_like(scale)
 
 
-class FakeQuantize(Quantizer):
+class FakeQuantize(_Stateful):
     """Follows each group's range with a moving average, in training. All ranks share each step."""
 
     ends: Tensor
@@ -173,7 +204,7 @@ class FakeQuantize(Quantizer):
         return QParams(*_observe(x.detach(), self.ends, self.scheme.encode(), self.decay, training))
 
 
-class _Learned(Quantizer):
+class _Learned(_Stateful):
     """`_names` are the op's learned arguments. The last is None if the scheme has no use for it."""
 
     _estimator: ClassVar[str]
