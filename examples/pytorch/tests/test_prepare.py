@@ -5,6 +5,7 @@ import copy
 import fakequant_torch as fq
 import pytest
 import torch
+from fakequant_torch.deploy.gguf import Gguf
 from torch import nn
 
 
@@ -90,6 +91,13 @@ def test_a_16_bit_forward_is_the_decoded_value_narrowed_once():
         ({"up": "int4", "down": "q4_0"}, "down, by the rule 'down'.*nearest are gguf:q4_0"),
         ({"up": "int4", "down": ("gguf:q4_0", fq.PactQuantizer)}, "negative or zero"),
         ({"up": "int4 per_channel(2)"}, "names an axis"),
+        ({"up": "int4", "down": fq.LsqQuantizer}, "down, by the rule 'down': a rule must be like"),
+        ({"up": fq.qint4}, "a rule must be like"),
+        ({"up": (fq.LsqQuantizer, "int4")}, "a rule must be like"),
+        ({"up": ("int4",)}, "a rule must be like"),
+        ({"up": ("int4", "mse")}, "'mse' is only in C"),
+        ("int4", "must be a dict such as"),
+        (fq.Scheme(fq.qint4), "must be a dict such as"),
     ],
 )
 def test_a_bad_rule_leaves_the_model_as_it_was(rules, message):
@@ -106,3 +114,17 @@ def test_another_device_and_a_second_call_are_refused():
     fq.prepare(model, {"up": "int4"})
     with pytest.raises(ValueError, match="up has a quantizer already"):
         fq.prepare(model, {"down": "int4"})
+
+
+def test_a_pair_may_name_its_method():
+    model = tied_model()
+    rules = {"up": ("int4", "lsq"), "down": ("int8", "moving_average(0.5)"), "*": ("int4", "float")}
+    assert fq.prepare(model, rules)["head"].scheme is None
+    assert type(model.up.parametrizations.weight[0]) is fq.LsqQuantizer
+    assert model.down.parametrizations.weight[0].decay == 0.5
+
+
+@pytest.mark.parametrize("target", ["gguf", Gguf])
+def test_a_target_must_be_an_object(target):
+    with pytest.raises(ValueError, match=r"such as .*Gguf\(\)"):
+        fq.prepare(tied_model(), {"up": "gguf:q4_0"}, target)

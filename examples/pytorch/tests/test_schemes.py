@@ -96,3 +96,18 @@ def test_a_scheme_can_be_made_inside_a_compiled_function():
 
     x = torch.randn(3, 16)
     assert torch.equal(torch.compile(quantized, fullgraph=True, backend="eager")(x), quantized(x))
+
+
+@pytest.mark.parametrize("wrong", ["int4", fq.qint4])
+def test_an_op_says_how_to_make_a_scheme(wrong):
+    x, one = torch.randn(4, 32), torch.ones(1)
+    for call in (
+        lambda: fq.dynamic_fake_quant(x, wrong),
+        lambda: fq.lsq(x, wrong, one),
+        lambda: fq.learned_round(x, wrong, x, one, method=fq.LearnedRounding.auto_round),
+        lambda: fq.with_tensor_scale(wrong, x),
+        lambda: fq.search_qparams(x, wrong),
+        lambda: fq.DynamicQuantizer(fq.qint4),
+    ):
+        with pytest.raises(TypeError, match="call parse_scheme"):
+            call()

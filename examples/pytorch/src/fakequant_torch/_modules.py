@@ -11,11 +11,11 @@ from torch import Tensor, distributed, nn
 from . import functional
 from ._registration import ops
 from .functional import QParams, Ste, parse_scheme, to_string
-from .scheme import ScaleRule, Scheme, _decode_scheme
+from .scheme import ScaleRule, Scheme, _checked, _decode_scheme
 
 
 def as_scheme(scheme: Scheme | str) -> Scheme:
-    return parse_scheme(scheme) if isinstance(scheme, str) else scheme
+    return parse_scheme(scheme) if isinstance(scheme, str) else _checked(scheme)
 
 
 def settled(scheme: Scheme, x: Tensor) -> Scheme:

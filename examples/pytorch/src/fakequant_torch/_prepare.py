@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from fnmatch import fnmatchcase
 from os import PathLike
+from os.path import exists
 from typing import Iterable, Iterator, Mapping, NamedTuple, Protocol, Tuple, Union
 
 from torch import Tensor, nn
@@ -11,11 +12,11 @@ from torch.nn.utils import parametrize
 
 from ._fallback import block_size, gguf_type, scheme_for_rows
 from ._modules import DynamicQuantizer, Quantizer, as_scheme
-from ._rules import FileRule, MakeQuantizer, load_rules
+from ._rules import FileRule, MakeQuantizer, load_rules, maker
 from .functional import bits_per_weight, parse_scheme, to_string
 from .scheme import Scheme
 
-Rule = Union[Scheme, str, Tuple[Union[Scheme, str], MakeQuantizer], None]
+Rule = Union[Scheme, str, Tuple[Union[Scheme, str], Union[MakeQuantizer, str]], None]
 LAYER_TYPES = (nn.Linear, nn.Embedding, nn.Conv1d, nn.Conv2d, nn.Conv3d)
 
 
@@ -70,19 +71,42 @@ def layers_of(model: nn.Module) -> Iterator[Layer]:
             yield Layer(name, module, weight, quantizer)
 
 
+def split_rule(rule: Rule) -> tuple[Scheme | str, MakeQuantizer | None]:
+    """Its scheme, and what makes its quantizer: None for the method "float"."""
+    scheme, make = rule if isinstance(rule, tuple) and len(rule) == 2 else (rule, DynamicQuantizer)
+    if not isinstance(scheme, (Scheme, str)) or not (isinstance(make, str) or callable(make)):
+        raise ValueError(
+            f'a rule must be like "int4", ("int4", "lsq"), ("int4", LsqQuantizer) or None, got {rule!r}'
+        )
+    return scheme, maker(make, "") if isinstance(make, str) else make
+
+
 def choose(tied: list[Layer], pattern: str | None, rule: Rule) -> tuple[Quantizer | None, str]:
     """The quantizer of a weight that these layers share, and what there is to say about it."""
-    if rule is None:
+    given, make = ("", None) if rule is None else split_rule(rule)
+    if make is None:
         return None, "no rule matches" if pattern is None else f"by the rule {pattern!r}"
     for layer in tied:
         if not isinstance(layer.module, LAYER_TYPES):
             return None, f"the layout of a {type(layer.module).__name__} is unknown"
-    given, make = rule if isinstance(rule, tuple) else (rule, DynamicQuantizer)
     wanted, weight = as_scheme(given), tied[0].weight
     scheme = scheme_for_rows(wanted, weight.shape[-1])
     note = f"{block_size(wanted)} does not divide rows of {weight.shape[-1]}"
     quantizer = None if scheme is None else make(scheme, weight.detach())
     return quantizer, "" if scheme == wanted else note
+
+
+def check_arguments(rules: object, target: object) -> None:
+    is_path = isinstance(rules, str) and (rules.endswith(".json") or exists(rules))
+    if not is_path and not isinstance(rules, (Mapping, PathLike)):
+        raise ValueError(
+            f'the rules must be a dict such as {{"*": "int4"}}, or a JSON file that exists, got {rules!r}'
+        )
+    if target is not None and (isinstance(target, type) or not hasattr(target, "_check")):
+        raise ValueError(
+            "the target must be an object such as fakequant_torch.deploy.gguf.Gguf(), "
+            f"got {target!r}"
+        )
 
 
 def check_model(model: nn.Module, layers: list[Layer]) -> None:
@@ -113,14 +137,16 @@ def prepare(
 ) -> Report:
     """Quantizes, in place, the weight of each layer whose name matches a pattern such as "*_proj".
 
-    A rule is a scheme or its text; or that with a class, as in ("int4", LsqQuantizer); or None, for
-    float. The first that matches counts. Layers that share a weight share its quantizer. A target
-    checks that it could export the result. If anything is refused, the model is left as it was.
+    A rule is a scheme or its text; or that with a class or a method's name, as in
+    ("int4", LsqQuantizer) or ("int4", "lsq"); or None, for float. The first that matches counts.
+    Layers that share a weight share its quantizer. A target checks that it could export the result.
+    If anything is refused, the model is left as it was.
 
     A pattern may match the name of the weight instead, as "*_proj.weight" does. `rules` may be the
     path of a JSON file, whose patterns match only those names.
     `default` is the scheme of a weight that gets none from a rule.
     """
+    check_arguments(rules, target)
     from_file = isinstance(rules, (str, PathLike))
     given = load_rules(rules) if isinstance(rules, (str, PathLike)) else rules
 

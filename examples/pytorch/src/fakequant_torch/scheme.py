@@ -205,6 +205,16 @@ class Scheme:
         return [*numbers, *groups.block, *self._more]
 
 
+def _checked(scheme: Scheme) -> Scheme:
+    """Text and formats have an `encode` too, whose result an op could not explain."""
+    if not isinstance(scheme, Scheme):
+        raise TypeError(
+            f'the scheme must be a Scheme, got {scheme!r}; call parse_scheme("int4") on text, '
+            "or Scheme(qint4) on a format"
+        )
+    return scheme
+
+
 def mx(element: IntFormat | FloatFormat, rule: ScaleRule = ScaleRule.mx_floor) -> Scheme:
     """OCP microscaling: a power-of-two scale for every 32 along the last axis."""
     return Scheme(element, per_group(-1, 32), scale_rule=rule)
