@@ -4,14 +4,16 @@ import json
 import os
 import re
 import shutil
+import signal
 import subprocess
+import sys
 
 import fakequant_torch as fq
 import gguf
 import pytest
 import tiny_llama
 import torch
-from fakequant_torch import _command, _finetuning
+from fakequant_torch import _command, _finetuning, _shipping
 from fakequant_torch._llama_cpp import LlamaCpp, perplexity, windows_of
 from fakequant_torch._shipping import count_differences
 from fakequant_torch.deploy.gguf import Gguf
@@ -161,10 +163,52 @@ def test_the_command_refuses_bad_input_before_training(folder, tmp_path, text, m
     new, short = tmp_path / "new.gguf", tmp_path / "short.txt"
     short.write_text("A few words.")
     assert "must be a new file" in refusal(text, text)
-    assert "No such file" in refusal(text, tmp_path / "missing/new.gguf")
-    assert "the nearest are gguf:q4_k" in refusal(text, new, "--type", "q4_k_m")
     assert "is not in" in refusal(text, new, "--llama-cpp", tmp_path)
     assert "pure Q4_K" in refusal(text, new, "--type", "q4_k", "--compare")
     assert "too short" in refusal(short, new)
     assert "context is at most 512" in refusal(text, new, "--context", 1024)
     assert {path.name for path in tmp_path.iterdir()} == {"text.txt", "short.txt"}
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("./nomodel new.gguf", "there is no folder ./nomodel"),
+        ("old.gguf new.gguf", "old.gguf is a file; the model must be a folder"),
+        ("mistyped new.gguf", "it is no local folder, and as a name on Hugging Face: offline"),
+        (". missing/new.gguf", "missing must be a folder that exists"),
+        (". new.gguf --finetune --text no.txt --llama-cpp .", "there is no text file no.txt"),
+        (". new.gguf --score no.txt --llama-cpp .", "there is no text file no.txt"),
+        (". new.gguf --type int4", "'int4' is not one of q4_0 q4_1"),
+        (". new.gguf --embedding-type f16", "'f16' is not one of q4_0 q4_1"),
+    ],
+)
+def test_the_command_names_a_wrong_path_or_type(tmp_path, monkeypatch, capsys, line, message):
+    def offline(*_, **__):
+        raise OSError("offline")
+
+    monkeypatch.setattr(_shipping.AutoModelForCausalLM, "from_pretrained", offline)
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "old.gguf").touch()
+    with pytest.raises(SystemExit) as stop:
+        _command.main(line.split())
+    assert message in f"{stop.value} {capsys.readouterr().err}"
+    assert os.listdir() == ["old.gguf"]
+
+
+def test_help_lists_the_types_and_does_not_import_transformers():
+    code = "import sys; sys.modules['transformers'] = None; import fakequant_torch._command as c; c.main()"
+    printed = subprocess.check_output([sys.executable, "-c", code, "--help"], text=True)
+    assert set(TYPES) <= set(printed.split())
+
+
+def test_sigterm_leaves_no_scratch_folder(tmp_path, text, monkeypatch):
+    def terminate(*_):
+        assert callable(signal.getsignal(signal.SIGTERM))  # or the signal would end the tests
+        signal.raise_signal(signal.SIGTERM)
+
+    monkeypatch.setattr(_finetuning, "run", terminate)
+    before = signal.getsignal(signal.SIGTERM)
+    with pytest.raises(SystemExit, match="143"):
+        _command.main([".", str(tmp_path / "new.gguf"), "--finetune", "--text", str(text)])
+    assert list(tmp_path.iterdir()) == [text] and signal.getsignal(signal.SIGTERM) == before

@@ -8,23 +8,22 @@ from __future__ import annotations
 import argparse
 import math
 import os
+import signal
+import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from . import _finetuning, _post_training
-from ._registration import ops
-from .functional import parse_scheme
-
+_TYPES = "q4_0 q4_1 q5_0 q5_1 q8_0 q2_k q3_k q4_k q5_k q6_k iq4_nl iq4_xs tq2_0 mxfp4"
+_MOST_WINDOWS = 1024
 # The flags that only one mode takes, with their defaults.
 _FINETUNING = {"steps": 64, "batch": 1, "learning_rate": 1e-4, "compare": False}
 _POST_TRAINING = {"windows": 96, "score": ()}
 
 
 def gguf_type(name: str) -> str:
-    try:
-        return str(ops._gguf_type(parse_scheme(f"gguf:{name}").encode()))
-    except ValueError as error:
-        raise argparse.ArgumentTypeError(str(error)) from None
+    if name.lower() not in _TYPES.split():
+        raise argparse.ArgumentTypeError(f"{name!r} is not one of {_TYPES}")
+    return name.upper()
 
 
 def make_parser() -> argparse.ArgumentParser:
@@ -37,10 +36,20 @@ def make_parser() -> argparse.ArgumentParser:
     add("model", help="a Llama: its name on Hugging Face, or a folder")
     add("output", type=Path, help="the .gguf file to write, which must be new")
     add("--text", type=Path, metavar="FILE", help="to calibrate or fine-tune on: at most 16 MiB")
-    add("--type", type=gguf_type, default="q4_0", help="of the blocks' matrices")
-    add("--embedding-type", type=gguf_type, default="q8_0", help="and the output layer's")
+    add("--type", type=gguf_type, default="q4_0", help=f"of the blocks' matrices: {_TYPES}")
+    add(
+        "--embedding-type",
+        type=gguf_type,
+        default="q8_0",
+        help="and the output layer's: one of the same types",
+    )
     add("--context", type=int, default=512, help="tokens in a window: a multiple of 256")
-    add("--held-out", type=int, default=16, help="the most windows to score")
+    add(
+        "--held-out",
+        type=int,
+        default=16,
+        help="the most windows that --score and --finetune score; calibration always holds out four",
+    )
     add("--seed", type=int, default=0, help="chooses the windows")
     add(
         "--llama-cpp",
@@ -67,6 +76,24 @@ def make_parser() -> argparse.ArgumentParser:
     return parser
 
 
+def check_paths(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> None:
+    model, output = arguments.model, arguments.output
+    if output.suffix.lower() != ".gguf" or os.path.exists(output):
+        parser.error(f"{output} must be a new file whose name ends with .gguf")
+    if not os.path.isdir(output.parent) or not os.access(output.parent, os.W_OK):
+        parser.error(f"{output.parent} must be a folder that exists and can be written to")
+    if os.path.isfile(model):
+        parser.error(f"{model} is a file; the model must be a folder, or a name on Hugging Face")
+    cannot_be_a_name = (
+        model.startswith((".", "/", "~")) or model.endswith("/") or model.count("/") > 1
+    )
+    if cannot_be_a_name and not os.path.isdir(model):
+        parser.error(f"there is no folder {model}")
+    for path in filter(None, (arguments.text, *arguments.score)):
+        if not os.path.exists(path) or path.is_dir():
+            parser.error(f"there is no text file {path}")
+
+
 def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
     parser = make_parser()
     arguments = parser.parse_args(argv)
@@ -83,18 +110,21 @@ def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
     for name in ("steps", "batch", "context", "held_out", "learning_rate", "windows"):
         if not 0 < getattr(arguments, name) < math.inf:
             parser.error(f"{flag(name)} must be positive")
-    if arguments.windows > _post_training.MOST_WINDOWS:
-        parser.error(f"--windows must be at most {_post_training.MOST_WINDOWS}")
+    if arguments.windows > _MOST_WINDOWS:
+        parser.error(f"--windows must be at most {_MOST_WINDOWS}")
     if arguments.context % 256:
         parser.error("--context must be a multiple of 256, as llama.cpp's is")
-    if arguments.output.suffix.lower() != ".gguf" or arguments.output.exists():
-        parser.error(f"{arguments.output} must be a new file whose name ends with .gguf")
+    check_paths(parser, arguments)
     return arguments
 
 
 def main(argv: list[str] | None = None) -> None:
     arguments = parse_arguments(argv)
+    from . import _finetuning, _post_training  # only now, since transformers takes seconds
+
     mode = _finetuning if arguments.finetune else _post_training
+    # As an exception, the signal lets the scratch folder be removed.
+    previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         # Beside the output, so that a folder that cannot be written is found before any training.
         with TemporaryDirectory(prefix=".fakequant-", dir=arguments.output.parent) as scratch:
@@ -102,6 +132,8 @@ def main(argv: list[str] | None = None) -> None:
     except (OSError, ValueError) as error:
         job = "train {model} on {text}" if arguments.finetune else "quantize {model}"
         raise SystemExit(f"Cannot {job.format_map(vars(arguments))}: {error}") from None
+    finally:
+        signal.signal(signal.SIGTERM, previous)
 
 
 if __name__ == "__main__":

@@ -17,7 +17,6 @@ from .calibration import distil, mean_divergence, round_weights, sample_windows
 from .deploy._vocabulary import Vocabulary
 from .deploy.gguf import Gguf
 
-MOST_WINDOWS = 1024
 _HELD_OUT = 4
 _MOST_STEPS = 24  # of distilling, which has little left to gain
 

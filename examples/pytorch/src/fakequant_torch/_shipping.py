@@ -20,7 +20,12 @@ from .functional import parse_scheme
 
 
 def load(arguments: Namespace) -> Any:
-    model = AutoModelForCausalLM.from_pretrained(arguments.model, dtype=torch.float32).eval()
+    try:
+        model = AutoModelForCausalLM.from_pretrained(arguments.model, dtype=torch.float32).eval()
+    except OSError as error:
+        if Path(arguments.model).is_dir():
+            raise
+        raise OSError(f"it is no local folder, and as a name on Hugging Face: {error}") from None
     Gguf()._check(model, list(layers_of(model)))  # before any rules, which only a Llama matches
     check_length(model, arguments.context)
     return model
