@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import fakequant_torch as fq
 import gguf
@@ -212,3 +213,17 @@ def test_sigterm_leaves_no_scratch_folder(tmp_path, text, monkeypatch):
     with pytest.raises(SystemExit, match="143"):
         _command.main([".", str(tmp_path / "new.gguf"), "--finetune", "--text", str(text)])
     assert list(tmp_path.iterdir()) == [text] and signal.getsignal(signal.SIGTERM) == before
+
+
+@pytest.mark.parametrize(
+    ("flags", "needed"),
+    [("--text a", False), ("--finetune", True), ("--score=a", True), ("--finetune -h", False)],
+)
+def test_the_script_installs_llama_cpp_only_where_it_is_needed(tmp_path, flags, needed):
+    for name in "cmake", "examples/pytorch":
+        (tmp_path / name).mkdir(parents=True)
+    steps = "apt_install", "python_env", "pip", "llama_cpp", "fakequant-gguf"
+    (tmp_path / "cmake/packages.sh").write_text("".join(f"{s}() {{ echo {s}; }}\n" for s in steps))
+    script = shutil.copy(Path(__file__).parents[1] / "run", tmp_path / "examples/pytorch")
+    ran = subprocess.check_output(["bash", script, "gguf", *flags.split()], text=True).split()
+    assert ("llama_cpp" in ran) == needed and ran[-1] == "fakequant-gguf"
