@@ -31,7 +31,7 @@ def run(arguments: argparse.Namespace) -> None:
         model = copy.deepcopy(teacher)
         fq.prepare(model, {"transformer.h.*": arguments.scheme})
         if method != "nearest":
-            round_weights(model, windows, method)
+            round_weights(model, windows, method=method)
         print(f"{method:12}{mean_divergence(model, teacher, scored):.3f}", flush=True)
 
 

@@ -136,7 +136,7 @@ def test_each_method_beats_the_nearest_levels_on_other_text(
     model = prepared(teacher, scheme).train()
     model.model.norm.requires_grad_(False)
     nearest = mean_divergence(model, teacher, windows[32:])
-    round_weights(model, windows[:32], method, steps=steps)
+    round_weights(model, windows[:32], method=method, steps=steps)
     assert mean_divergence(model, teacher, windows[32:]) < 0.8 * nearest
     for _, module, weight, quantizer in quantized_layers(model):
         assert type(quantizer) is fq.FixedQuantizer and torch.equal(module.weight, weight)
@@ -178,7 +178,6 @@ def test_bad_input_is_refused_and_changes_nothing(teacher, windows):
     model = prepared(teacher)
     state = copy.deepcopy(model.state_dict())
     for message, *arguments in (
-        ("must be gptq, auto_round or ada_round", model, windows, "awq"),
         ("int64 tokens", model, windows[0]),
         ("int64 tokens", model, windows[:0]),
         ("from 0 to 607", model, windows + 600),
@@ -190,6 +189,10 @@ def test_bad_input_is_refused_and_changes_nothing(teacher, windows):
     ):
         with pytest.raises(ValueError, match=message):
             round_weights(*arguments)
+    with pytest.raises(ValueError, match="must be gptq, auto_round or ada_round"):
+        round_weights(model, windows, method="awq")
+    with pytest.raises(TypeError, match="positional"):
+        round_weights(model, windows, "gptq")
     with pytest.raises(ValueError, match="gptq cannot take 5 steps"):
         round_weights(model, windows, steps=5)
     with pytest.raises(ValueError, match="call round_weights first"):
@@ -197,7 +200,7 @@ def test_bad_input_is_refused_and_changes_nothing(teacher, windows):
     model.model.layers[1].input_layernorm.weight.data[0] = torch.inf
     for method in ("gptq", "auto_round"):
         with pytest.raises(ValueError, match="not finite"):
-            round_weights(model, windows, method)
+            round_weights(model, windows, method=method)
     model.model.layers[1].input_layernorm.weight.data[0] = 1
     assert_close(model.state_dict(), state, rtol=0, atol=0)
 

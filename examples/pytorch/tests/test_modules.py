@@ -139,6 +139,8 @@ def test_an_observed_range_is_a_moving_average_of_finite_values():
     module(torch.empty(0))
     module.eval()(torch.tensor([100.0]))
     assert module.ends.tolist() == [[-2, 4]]
+    with pytest.raises(TypeError, match="positional"):
+        fq.FakeQuantize("uint8", batch(0), 0.75)
     with pytest.raises(ValueError, match="holds 4 groups, which cannot become 2"):
         fq.FakeQuantize("int8 token", batch(0))(batch(0)[:2])
     with pytest.raises(RuntimeError, match="negative or zero"):

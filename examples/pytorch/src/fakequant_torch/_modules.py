@@ -188,7 +188,7 @@ class FakeQuantize(_Stateful):
 
     ends: Tensor
 
-    def __init__(self, scheme: Scheme | str, x: Tensor, decay: float = 0.9) -> None:
+    def __init__(self, scheme: Scheme | str, x: Tensor, *, decay: float = 0.9) -> None:
         super().__init__(scheme)
         self.decay = decay
         self.register_buffer("ends", ops._ranges(x.detach(), self.scheme.encode()))

@@ -26,7 +26,7 @@ __all__ = ["distil", "mean_divergence", "round_weights", "sample_windows"]
 
 
 def round_weights(
-    model: Any, windows: Tensor, method: str = "gptq", *, steps: int | None = None
+    model: Any, windows: Tensor, *, method: str = "gptq", steps: int | None = None
 ) -> None:
     """Chooses the scales and levels of a prepared model's weights, one block at a time.
 
