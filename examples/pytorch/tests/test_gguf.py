@@ -198,7 +198,8 @@ def test_the_command_names_a_wrong_path_or_type(tmp_path, monkeypatch, capsys, l
 
 
 def test_help_lists_the_types_and_does_not_import_transformers():
-    code = "import sys; sys.modules['transformers'] = None; import fakequant_torch._command as c; c.main()"
+    code = "import sys; sys.modules['transformers'] = None; "
+    code += "from fakequant_torch._command import main; main()"
     printed = subprocess.check_output([sys.executable, "-c", code, "--help"], text=True)
     assert set(TYPES) <= set(printed.split())
 

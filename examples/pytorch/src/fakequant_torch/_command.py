@@ -48,7 +48,8 @@ def make_parser() -> argparse.ArgumentParser:
         "--held-out",
         type=int,
         default=16,
-        help="the most windows that --score and --finetune score; calibration always holds out four",
+        help="the most windows that --score and --finetune score, "
+        "not the four that calibration holds out",
     )
     add("--seed", type=int, default=0, help="chooses the windows")
     add(

@@ -76,7 +76,8 @@ def split_rule(rule: Rule) -> tuple[Scheme | str, MakeQuantizer | None]:
     scheme, make = rule if isinstance(rule, tuple) and len(rule) == 2 else (rule, DynamicQuantizer)
     if not isinstance(scheme, (Scheme, str)) or not (isinstance(make, str) or callable(make)):
         raise ValueError(
-            f'a rule must be like "int4", ("int4", "lsq"), ("int4", LsqQuantizer) or None, got {rule!r}'
+            'a rule must be like "int4", ("int4", "lsq"), ("int4", LsqQuantizer) or None, '
+            f"got {rule!r}"
         )
     return scheme, maker(make, "") if isinstance(make, str) else make
 
@@ -100,7 +101,8 @@ def check_arguments(rules: object, target: object) -> None:
     is_path = isinstance(rules, str) and (rules.endswith(".json") or exists(rules))
     if not is_path and not isinstance(rules, (Mapping, PathLike)):
         raise ValueError(
-            f'the rules must be a dict such as {{"*": "int4"}}, or a JSON file that exists, got {rules!r}'
+            'the rules must be a dict such as {"*": "int4"}, or a JSON file that exists, '
+            f"got {rules!r}"
         )
     if target is not None and (isinstance(target, type) or not hasattr(target, "_check")):
         raise ValueError(
