@@ -175,7 +175,8 @@ FAKEQUANT_BOUNDARY std::int64_t levels_op(const char* op, const Layout& y, const
   const auto [least, most] = std::minmax_element(q.zero_point().begin(), q.zero_point().end());
   const IntFormat range{codes.qmin - static_cast<std::int64_t>(*most),
                         codes.qmax - static_cast<std::int64_t>(*least)};
-  const auto out = call.output_numbers(levels, "the levels", as_codes ? codes : range);
+  const auto out =
+      call.output_numbers(levels, as_codes ? "the codes" : "the levels", as_codes ? codes : range);
   return call.run(NearestLevel{{{{}, 0, codes}}, as_codes}, group, out).counts.values[0];
 }
 FAKEQUANT_PREBUILT_OP(levels_op);
