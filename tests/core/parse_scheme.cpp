@@ -105,6 +105,12 @@ TEST_CASE("bad text gets its cause, and the nearest names") {
   CHECK_REFUSED("'gguf:q4_km' is no known word; the nearest are gguf:q4_k,",
                 parse_scheme("gguf:Q4_KM"));
   CHECK_REFUSED("the nearest are gguf:q4_0,", parse_scheme("q4_0"));
+  CHECK_REFUSED("the nearest are int4, uint4 and", parse_scheme("qint4"));
+  CHECK_REFUSED("the nearest are int8,", parse_scheme("qint8"));
+  CHECK_REFUSED("the nearest are uint8,", parse_scheme("quint8"));
+  CHECK_REFUSED("the nearest are e4m3fn, e5m2 and mxfp8", parse_scheme("FP8"));
+  CHECK_REFUSED("the nearest are e2m3fn, e3m2fn and mxfp6", parse_scheme("fp6"));
+  CHECK_REFUSED("the nearest are e2m1fn, mxfp4 and nvfp4", parse_scheme("fp4 channel"));
   CHECK_REFUSED("the nearest are half_away,", parse_scheme("int4 halfaway"));
   CHECK_REFUSED("the nearest are scale_type bfloat16,", parse_scheme("int4 scale_type float16"));
   CHECK_REFUSED("the nearest are mx_ceil,", parse_scheme("mxfp4:cel"));

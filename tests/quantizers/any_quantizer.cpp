@@ -92,7 +92,10 @@ TEST_CASE("a bad method or start is refused by name") {
   const auto make = [](const char* method, const char* start = "") {
     return AnyQuantizer(kNibbles, method, start);
   };
-  CHECK_REFUSED("unknown method 'minmax'; the nearest are min_max", make("minmax"));
+  CHECK_REFUSED(
+      "unknown method 'ema'; the methods are float, dynamic, min_max, abs_max, moving_average, ",
+      make("ema"));
+  CHECK_REFUSED("lsq, tqt, pact, dsq and pareto", make("minmax"));
   CHECK_REFUSED("unknown method ''", make(""));
   for (const char* text :
        {"mse(", "mse()", "mse(64", "mse(64,)", "mse(64)x", "mse(64, 1)", "mse 64"})

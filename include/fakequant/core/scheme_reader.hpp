@@ -160,8 +160,13 @@ class SchemeReader {
     }
     for (const Spelling& spelling : spellings()) names.push_back(spelling.example);
     for (const Text& name : passed_) names.push_back(name.c_str());
-    fail(kOp, {"'", shown(word_), "' is no known word; the nearest are ",
-               nearest_names(shown(word_), names)});
+    names.insert(names.end(), {"int8", "uint8", "int2", "uint2"});
+    Text nearest = nearest_names(shown(word_), names);
+    // The usual names of the small floats have no letters in common with their formats.
+    if (word_ == "fp8") nearest = "e4m3fn, e5m2 and mxfp8";
+    if (word_ == "fp6") nearest = "e2m3fn, e3m2fn and mxfp6";
+    if (word_ == "fp4") nearest = "e2m1fn, mxfp4 and nvfp4";
+    fail(kOp, {"'", shown(word_), "' is no known word; the nearest are ", nearest});
   }
 
   bool has(std::string_view part) const {

@@ -92,22 +92,30 @@ FAKEQUANT_LAZY std::size_t edit_distance(std::string_view word, std::string_view
   return row.back();
 }
 
+/// The names as a phrase: "a, b and c".
+FAKEQUANT_LAZY std::string listed(const std::vector<const char*>& names) {
+  std::string phrase;
+  for (std::size_t i = 0; i < names.size(); ++i)
+    phrase.append(i == 0 ? "" : i + 1 < names.size() ? ", " : " and ").append(names[i]);
+  return phrase;
+}
+
 /// The three names nearest to the word, as a phrase. What a name has before a colon may be left
-/// out.
+/// out, which counts as half a letter.
 FAKEQUANT_LAZY std::string nearest_names(std::string_view word,
                                          const std::vector<const char*>& names) {
   std::vector<std::size_t> distances;
   for (const std::string_view name : names) {
     const std::string_view tail = name.substr(name.find(':') + 1);
-    distances.push_back(std::min(edit_distance(word, name), edit_distance(word, tail)));
+    distances.push_back(std::min(2 * edit_distance(word, name), 2 * edit_distance(word, tail) + 1));
   }
-  std::string phrase;
-  for (const char* before : {"", ", ", " and "}) {
+  std::vector<const char*> chosen(3);
+  for (const char*& name : chosen) {
     const auto nearest = std::min_element(distances.begin(), distances.end());
-    phrase.append(before).append(names[static_cast<std::size_t>(nearest - distances.begin())]);
+    name = names[static_cast<std::size_t>(nearest - distances.begin())];
     *nearest = SIZE_MAX;
   }
-  return phrase;
+  return listed(chosen);
 }
 
 /// A user's text as it can stand in a message: short, and with no control characters.

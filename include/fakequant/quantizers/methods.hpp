@@ -145,7 +145,7 @@ FAKEQUANT_BOUNDARY std::unique_ptr<HeldQuantizer> make_method_op(const Scheme& s
     }
     return row.make(scheme, numbers);
   }
-  fail(kOp, {"unknown method '", shown(text), "'; the nearest are ", nearest_names(name, names)});
+  fail(kOp, {"unknown method '", shown(text), "'; the methods are ", listed(names)});
 }
 FAKEQUANT_PREBUILT(make_method_op<>);
 
