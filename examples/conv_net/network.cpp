@@ -46,8 +46,9 @@ Network::Network(const fq::IntegerRuntime& runtime, int weight_bits, std::mt1993
 
 const Matrix& Network::forward(const Matrix& images, bool live) {
   pixels_ = images.reshaped<Eigen::RowMajor>(images.size(), 1);
-  quantizers["input"].forward(pixels_, pixels_, input);
-  stem.forward(quantizers, pixels_, input, live);
+  quantized_pixels_.resizeLike(pixels_);
+  quantizers["input"].forward(pixels_, quantized_pixels_, input);
+  stem.forward(quantizers, quantized_pixels_, input, live);
   depthwise.forward(quantizers, stem.y, stem.layer.context(), live);
   pointwise.forward(quantizers, depthwise.y, depthwise.layer.context(), live);
   added_.resizeLike(stem.y);
@@ -77,7 +78,10 @@ void Network::backward(const Matrix& d_logits) {
   pointwise.backward(quantizers, d_pointwise_, &d_depthwise_);
   depthwise.backward(quantizers, d_depthwise_, &d_stem_);
   d_stem_ += d_added_;
-  stem.backward(quantizers, d_stem_, nullptr);
+  // The pixels need a gradient only if a rule has given them a quantizer that learns.
+  const bool input_learns = !quantizers["input"].parameters().empty();
+  stem.backward(quantizers, d_stem_, input_learns ? &d_pixels_ : nullptr);
+  if (input_learns) quantizers["input"].backward(d_pixels_, pixels_, input, d_pixels_);
 }
 
 void Network::take_weights(Network& other) {

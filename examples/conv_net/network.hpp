@@ -35,8 +35,9 @@ struct Network {
   Block dense;
 
  private:
-  Matrix pixels_, added_, pooled_, means_;
-  Matrix d_stem_, d_depthwise_, d_pointwise_, d_added_, d_pooled_, d_middle_, d_last_, d_means_;
+  Matrix pixels_, quantized_pixels_, added_, pooled_, means_;
+  Matrix d_pixels_, d_stem_, d_depthwise_, d_pointwise_, d_added_;
+  Matrix d_pooled_, d_middle_, d_last_, d_means_;
 };
 
 }  // namespace conv_net
