@@ -13,7 +13,7 @@ struct FakeQuantForward : LevelFormula<T> {
   static constexpr int kCommonWidth = 32;
   using PlainVariants =
       VariantList<PlainInteger<>, PlainFloat,
-                  PlainInteger<Rounding::half_even, ConventionRow::kReciprocal>, PlainOffset,
+                  ReciprocalInteger, PlainOffset,
                   PlainCodebook, PlainInteger<Rounding::stochastic>, Rare<Rounding::half_away>,
                   Rare<Rounding::half_up>, Rare<Rounding::floor>, Rare<Rounding::ceil>,
                   Rare<Rounding::toward_zero>>;
@@ -35,7 +35,7 @@ struct ClippedBackward : LevelFormula<T> {
   enum Input { kX, kDy, kInputs };
   enum Output { kDx, kOutputs };
   static constexpr int kCommonWidth = 16;
-  using PlainVariants = VariantList<Aligned<PlainInteger<>>>;
+  using PlainVariants = VariantList<Aligned<PlainInteger<>>, Aligned<ReciprocalInteger>>;
 
   template <class Io>
   FAKEQUANT_FORMULA void apply(Io& io) const noexcept {

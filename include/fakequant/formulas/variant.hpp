@@ -45,6 +45,9 @@ template <Rounding Mode = Rounding::half_even,
           ConventionRow::Scaling Scaling = ConventionRow::kDivide>
 using PlainInteger = Plain<FormatKind::integer, Mode, Scaling>;
 
+/// For the `pytorch` convention.
+using ReciprocalInteger = PlainInteger<Rounding::half_even, ConventionRow::kReciprocal>;
+
 /// It also takes a zero point of 0, as an offset of 0.
 using PlainOffset = Plain<FormatKind::integer, Rounding::half_even, ConventionRow::kDivide, true>;
 

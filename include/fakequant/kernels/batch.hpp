@@ -78,6 +78,7 @@ struct LaneIo {
   BatchBits<F>& bits;
   std::int64_t at;  // in the tile
   int lane;         // in the batch
+  V* held;          // a plain variant's first output, which is stored with the rest of its batch
 
   FAKEQUANT_FORMULA V input(typename F::Input k) const noexcept {
     return V::load(tile.inputs[k] + at);
@@ -85,8 +86,12 @@ struct LaneIo {
   FAKEQUANT_FORMULA V param(typename F::Param k) const noexcept { return params.at(k, lane); }
   FAKEQUANT_FORMULA LaneNoise<V> noise_source() const noexcept { return {tile.noise, at}; }
   FAKEQUANT_FORMULA void output(typename F::Output k, V value) const noexcept {
-    if (!Variant::kPlain && rarely(tile.accumulates[k]))
+    if constexpr (Variant::kPlain) {
+      if (k == 0) return void(*held = value);
+    } else if (rarely(tile.stores[k] != Store::plain)) {
+      if (tile.stores[k] == Store::streamed) return stream(value, tile.outputs[k] + at);
       value = V::load(tile.outputs[k] + at) + value;
+    }
     value.store(tile.outputs[k] + at);
   }
   FAKEQUANT_FORMULA bool wants(typename F::Sum k) const noexcept { return k < tile.sums; }
@@ -112,6 +117,29 @@ struct LaneIo {
   }
 };
 
+template <int Inputs, class T>
+FAKEQUANT_FORMULA void prefetch_inputs(const Tile<T>& tile, std::int64_t start) noexcept {
+  FAKEQUANT_UNROLLED
+  for (int k = 0; k < Inputs; ++k) tile.prefetch[k].request(start);
+}
+
+/// Stores a plain variant's first output. A tensor that is in the cache costs one test.
+template <class F, class V, int Parts>
+FAKEQUANT_FORMULA void store_batch(const V (&held)[Parts], const Tile<float>& tile,
+                                   std::int64_t start) noexcept {
+  float* const to = tile.outputs[0] + start;
+  if (rarely(tile.is_uncached)) {
+    prefetch_inputs<F::kInputs>(tile, start);
+    if (kStreams<float> && tile.stores[0] == Store::streamed) {
+      FAKEQUANT_UNROLLED
+      for (int part = 0; part < Parts; ++part) stream(held[part], to + part * V::kWidth);
+      return;
+    }
+  }
+  FAKEQUANT_UNROLLED
+  for (int part = 0; part < Parts; ++part) held[part].store(to + part * V::kWidth);
+}
+
 template <class V, class Variant, bool Prelude, class F, class Params>
 FAKEQUANT_FORMULA void map_batch(const F& formula, const Tile<typename V::Element>& tile,
                                  const Params& params, std::int64_t start) noexcept {
@@ -119,21 +147,22 @@ FAKEQUANT_FORMULA void map_batch(const F& formula, const Tile<typename V::Elemen
   BatchBits<F> bits{};
   if constexpr (Prelude) {
     static_assert(V::kWidth == kBatch);
-    tile.prefetch_output.request(start);
-    Io io{tile, params, bits, start, 0};
+    tile.other_prefetch.request(start);
+    Io io{tile, params, bits, start, 0, nullptr};
     formula.prelude(io);
   } else {
-    FAKEQUANT_UNROLLED
-    for (int k = 0; k < F::kInputs; ++k) tile.prefetch[k].request(start);
     if constexpr (Variant::kPlain) {
+      V held[kBatch / V::kWidth];
       FAKEQUANT_UNROLLED
       for (int lane = 0; lane < kBatch; lane += V::kWidth) {
-        Io io{tile, params, bits, start + lane, lane};
+        Io io{tile, params, bits, start + lane, lane, held + lane / V::kWidth};
         formula.apply(io);
       }
+      if constexpr (F::kOutputs > 0) store_batch<F>(held, tile, start);
     } else {
+      prefetch_inputs<F::kInputs>(tile, start);
       for (int lane = 0; lane < kBatch; lane += V::kWidth) {
-        Io io{tile, params, bits, start + lane, lane};
+        Io io{tile, params, bits, start + lane, lane, nullptr};
         formula.apply(io);
       }
     }

@@ -24,7 +24,7 @@ class Extremes {
         least_(static_cast<T*>(tile.totals[0])),
         most_(static_cast<T*>(tile.totals[1])),
         cursor_(tile.cursor),
-        prefetch_(tile.prefetch_output) {}
+        prefetch_(tile.other_prefetch) {}
 
   /// Returns how many values were not finite.
   FAKEQUANT_FORMULA std::int64_t run() noexcept {

@@ -35,10 +35,8 @@ struct MapLoop {
     }
     // Where each operation waits for the one before, four registers at a time keep the CPU busier.
     constexpr bool kLongChain = Prelude || kIsOneOf<Variant, PlainOffset, PlainCodebook>;
-    constexpr int kWidth = std::is_same_v<Variant, Common>          ? F::kCommonWidth
-                           : kLongChain                             ? 32
-                           : Variant::kPlain || FAKEQUANT_SANITIZED ? 8
-                                                                    : 64 / sizeof(T);
+    constexpr int kPlainWidth = kLongChain ? 32 : F::kHasPrelude ? 8 : 16;
+    constexpr int kWidth = Variant::kPlain ? kPlainWidth : Variant::kCommon ? F::kCommonWidth : 64 / sizeof(T);
     using V = typename Isa::template Lanes<T, kWidth>;
 
     // The compiler knows that no store can change these copies, and so keeps them in registers.
@@ -96,7 +94,7 @@ template <class F, class Variant>
 struct MapLoop<float, F, Aligned<Variant>> {
   template <class Isa>
   FAKEQUANT_FORMULA static void run(const void* erased, const Tile<float>* shared) noexcept {
-    using V = typename Isa::template Lanes<float, 8>;
+    using V = typename Isa::template Lanes<float, 16>;
     CellCursor cursor = shared->cursor;
     if (cursor.left < shared->size && (cursor.run | cursor.left) % kBatch != 0)
       return Isa::template enter<MapLoop<float, F, Common>>(erased, shared);

@@ -61,12 +61,14 @@ Counts run_in_chunks(const Plan& plan, const Job<T>& job, const Totals& totals, 
     return GroupRange(plan, chunk * size, end_of(chunk));
   };
 
+  // Chunks that share no group need no totals of their own.
+  const int shared = size % plan.outer_block_size() == 0 ? 0 : totals.count;
   // Clearing a chunk's totals may run a batch over their end.
   std::int64_t offsets[kMostChunks + 1] = {};
-  for (std::int64_t chunk = 0; totals.count > 0 && chunk < chunks; ++chunk) {
+  for (std::int64_t chunk = 0; shared > 0 && chunk < chunks; ++chunk) {
     offsets[chunk + 1] = offsets[chunk] + groups_of(chunk).count + kBatch;
   }
-  const Totals partial(totals.kind, totals.count, offsets[chunks], arena);
+  const Totals partial(totals.kind, shared, offsets[chunks], arena);
 
   std::atomic<std::int64_t> counts[kMaxOperands] = {};
   const auto run_chunks = [&](std::int64_t first, std::int64_t last) {
@@ -78,13 +80,13 @@ Counts run_in_chunks(const Plan& plan, const Job<T>& job, const Totals& totals, 
       own.first_group = groups.first;
       for (int k = 0; k < own.count; ++k) own.arrays[k] = partial.at(k, offsets[chunk]);
       own.clear(groups.count);
-      worker.run(chunk * size, end_of(chunk), own);
+      worker.run(chunk * size, end_of(chunk), shared > 0 ? own : totals);
     }
     for (int k = 0; k < kMaxOperands; ++k) counts[k] += worker.counts().values[k];
   };
   run_tasks(*job.executor, chunks, Task(run_chunks));
 
-  for (int k = 0; k < totals.count; ++k) {
+  for (int k = 0; k < shared; ++k) {
     for (std::int64_t chunk = 0; chunk < chunks; ++chunk) {
       const GroupRange groups = groups_of(chunk);
       totals.kind->combine(k, totals.at(k, groups.first), partial.at(k, offsets[chunk]),

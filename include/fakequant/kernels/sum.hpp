@@ -1,6 +1,7 @@
 // The loop that adds a tile's terms to the totals of their cells.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 #include "fakequant/kernels/tile.hpp"
@@ -75,7 +76,7 @@ struct SumLoop {
     const T* const end = terms + tile->size;
     auto* const totals = static_cast<double*>(tile->totals[k]);
     CellCursor cursor = tile->cursor;
-    const Prefetch prefetch = k == 0 ? tile->prefetch_output : Prefetch{};
+    const Prefetch prefetch = k == 0 ? tile->other_prefetch : Prefetch{};
 
     if (cursor.is_per_lane()) {
       using D = typename Isa::template Lanes<double, kBatch>;
@@ -98,6 +99,13 @@ struct SumLoop {
     }
     CellSum<Isa, T> sum;
     for (; terms < end; terms += kBatch, cursor.consume_batch()) {
+      // First the batches that end neither the cell nor the tile.
+      const std::int64_t inner = (std::min<std::int64_t>(cursor.left, end - terms) - 1) & -kBatch;
+      for (const T* const stop = terms + inner; terms < stop; terms += kBatch) {
+        prefetch.request(terms - begin);
+        sum.add(terms);
+      }
+      cursor.left -= inner;
       prefetch.request(terms - begin);
       if (rarely(cursor.left < kBatch)) {
         sum.add(terms, 0, cursor.left);

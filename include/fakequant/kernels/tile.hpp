@@ -10,6 +10,7 @@
 #include "fakequant/kernels/noise.hpp"
 #include "fakequant/kernels/plan.hpp"
 #include "fakequant/kernels/prefetch.hpp"
+#include "fakequant/kernels/streaming.hpp"
 
 namespace fakequant::detail::FAKEQUANT_ABI {
 
@@ -51,18 +52,22 @@ struct CellCursor {
   }
 };
 
+/// How a kernel writes an output. Only the first is ever streamed.
+enum class Store : unsigned char { plain, accumulated, streamed };
+
 /// What a kernel is given at one time: whole batches of dense values.
 template <class T>
 struct Tile {
   std::int64_t size;
   std::uint32_t valid;  // the lanes of a batch that are real; the rest hold zeros
   CellCursor cursor;
+  bool is_uncached;                 // if not, nothing is prefetched or streamed
   Prefetch prefetch[kMaxOperands];  // of the inputs, for the map loop
-  Prefetch prefetch_output;         // for the other loops
+  Prefetch other_prefetch;          // for the other loops
   const T* inputs[kMaxOperands];
   const T* params[kMaxOperands];
   T* outputs[kMaxOperands];
-  bool accumulates[kMaxOperands];
+  Store stores[kMaxOperands];
   const T* noise;
   unsigned char* mask;     // four bytes a batch, or null
   int sums;                // how many of the formula's sums are wanted

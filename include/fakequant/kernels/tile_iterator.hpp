@@ -94,11 +94,13 @@ class TileIterator {
       } else {
         tile.outputs[k] = arena.take<T>(capacity);
       }
-      tile.accumulates[k] = is_kept(k) && job.outputs[k].accumulates;
+      tile.stores[k] = is_kept(k) && job.outputs[k].accumulates ? Store::accumulated : Store::plain;
       direct = direct && is_kept(k) && outputs_[k].is_direct();
     }
     if (job.later_output != nullptr) outputs_[0].open(*job.later_output, plan.order, capacity);
-    tile.prefetch_output = {};
+    tile.other_prefetch = {};
+    tile.is_uncached = plan.size >= kLeastUncached;
+    if (tile.is_uncached) choose_streaming();
     all_direct_ = direct;
     // Where tiles end is part of the order of a sum.
     if (!direct && job.term_count == 0 && job.input_count > 0) row_ = inputs_[0].dense_length();
@@ -111,6 +113,10 @@ class TileIterator {
     for (int k = 0; k < job.param_count; ++k) prepare_param(k);
   }
 
+  ~TileIterator() {
+    if (streams_) finish_streaming();
+  }
+
   /// Walks positions [begin, end) next. The job's parameters start at `first_group`. If `stop` is
   /// beyond the end, the walks that follow must go on to there.
   void seek(std::int64_t begin, std::int64_t end, std::int64_t first_group = 0,
@@ -121,6 +127,7 @@ class TileIterator {
     end_ = end;
     count_ = 0;
     first_group_ = first_group;
+    is_measured_ = stop > 0 || job_.non_finite != nullptr;
   }
 
   /// Stores the last tile's outputs and readies the next tile, if there is one.
@@ -145,11 +152,11 @@ class TileIterator {
     }
     for (int k = 0; k < job_.output_count; ++k) {
       if (!is_kept(k)) continue;
-      tile.outputs[k] = tile.accumulates[k] ? outputs_[k].read(first_, count_, arena_)
+      tile.outputs[k] = tile.stores[k] == Store::accumulated ? outputs_[k].read(first_, count_, arena_)
                                             : outputs_[k].room(first_, count_, arena_);
     }
-    if (plan_.size >= kLeastUncached) look_ahead();
-    if (noise_ != nullptr) fill_noise(*job_.noise, first_, count_, noise_, tile.prefetch_output);
+    if (tile.is_uncached) look_ahead();
+    if (noise_ != nullptr) fill_noise(*job_.noise, first_, count_, noise_, tile.other_prefetch);
     tile.mask = job_.mask != nullptr ? job_.mask + first_ / 8 : nullptr;
     return true;
   }
@@ -161,14 +168,30 @@ class TileIterator {
  private:
   bool is_kept(int output) const { return job_.outputs[output].tensor != nullptr; }
 
+  /// An output that is also read is in the cache already, and gains nothing.
+  FAKEQUANT_COLD void choose_streaming() {
+    const bool writes = job_.output_count > 0;
+    const Layout* output = writes ? job_.outputs[0].tensor : job_.later_output;
+    if (output == nullptr || (writes && job_.outputs[0].accumulates) || job_.watch != nullptr) return;
+    streams_ = outputs_[0].is_direct() && is_worth_streaming<T>(output->data, plan_.size);
+    for (int k = 0; k < job_.input_count; ++k)
+      streams_ = streams_ && job_.inputs[k]->data != output->data;
+    if (streams_) tile.stores[0] = Store::streamed;
+  }
+
   void look_ahead() {
     const std::int64_t ahead = first_ + kMostCached;
-    for (int k = 0; k < job_.input_count; ++k) tile.prefetch[k] = inputs_[k].prefetch(ahead);
-    if (job_.later_output != nullptr) tile.prefetch_output = outputs_[0].prefetch(first_);
+    for (int k = 0; k < job_.input_count; ++k) {
+      // Beside streaming stores a short lead is faster, if no other loop reads the input first.
+      const bool is_near = streams_ && !is_measured_ && inputs_[k].is_direct();
+      tile.prefetch[k] = inputs_[k].prefetch(is_near ? first_ + kTile / 2 : ahead);
+    }
+    if (streams_) return;
+    if (job_.later_output != nullptr) tile.other_prefetch = outputs_[0].prefetch(first_);
     if (job_.output_count == 0 || !is_kept(0)) return;
-    tile.prefetch_output = outputs_[0].prefetch(ahead);
+    tile.other_prefetch = outputs_[0].prefetch(ahead);
     // A batch of 16-bit inputs fills only one cache line, so the second request is for the output.
-    if (inputs_[0].bytes() < 4) tile.prefetch[0].lines[1] = tile.prefetch_output.lines[0];
+    if (inputs_[0].bytes() < 4) tile.prefetch[0].lines[1] = tile.other_prefetch.lines[0];
   }
 
   void prepare_param(int k) {
@@ -254,6 +277,8 @@ class TileIterator {
   std::int64_t ring_;
   std::int64_t longest_;
   bool all_direct_;
+  bool streams_ = false;      // the first output, or the later one
+  bool is_measured_ = false;  // whether the kernel is not the first to read its input
   std::int64_t row_ = 0;  // if it is not 0, tiles end with x's rows, and so can be used in place
   std::int64_t first_ = 0;
   std::int64_t count_ = 0;

@@ -10,6 +10,7 @@
 #include "fakequant/simd/float16.hpp"
 
 #define FAKEQUANT_SIMD __attribute__((target("avx2,fma,f16c,popcnt")))
+#define FAKEQUANT_STREAMS
 #define FAKEQUANT_REGISTER FAKEQUANT_SIMD __attribute__((always_inline)) static
 
 // Given the choice of a memory operand, clang always takes it.
@@ -152,6 +153,9 @@ FAKEQUANT_SIMD FAKEQUANT_INLINE Type load_halves(const void* low, const void* hi
   return both;
 }
 
+/// Until this, another thread may see later stores before those of `stream`.
+FAKEQUANT_INLINE void finish_streaming() noexcept { __asm__ volatile("sfence" ::: "memory"); }
+
 template <class T>
 struct Register;
 
@@ -160,10 +164,20 @@ struct Register<float> {
   using Type = float __attribute__((vector_size(32)));
   using Bits = std::uint32_t __attribute__((vector_size(32)));
   typedef float Unaligned __attribute__((vector_size(32), aligned(1), may_alias));  // NOLINT
+  typedef float Four __attribute__((vector_size(16), aligned(1), may_alias));  // NOLINT
   FAKEQUANT_ARITHMETIC(float, "ps", 23)
 
   FAKEQUANT_REGISTER Type broadcast(float a) noexcept { return Type{a, a, a, a, a, a, a, a}; }
   FAKEQUANT_REGISTER Type round_to_float(Type a) noexcept { return a; }
+
+  /// Writes to memory without reading it or keeping it cached. It goes in halves, so that the 16
+  /// bytes to which `malloc` aligns are enough.
+  FAKEQUANT_REGISTER void stream(float* to, Type a) noexcept {
+    __asm__("vmovntps {%x1, %0|%0, %x1}" : "=m"(*reinterpret_cast<Four*>(to)) : "x"(a));
+    __asm__("vmovntps {%x1, %0|%0, %x1}"
+            : "=m"(*reinterpret_cast<Four*>(to + 4))
+            : "x"(swap_halves(a)));
+  }
 
   FAKEQUANT_REGISTER Type from_bitset(std::uint32_t set, int first) noexcept {
     const Bits lane = Bits{1, 2, 4, 8, 16, 32, 64, 128} << first;
@@ -197,7 +211,6 @@ struct Register<float> {
   }
 
   FAKEQUANT_REGISTER Type pick_of_four(const float* four, const std::int32_t* indices) noexcept {
-    typedef float Four __attribute__((vector_size(16), aligned(1), may_alias));  // NOLINT
     Type twice;
     __asm__("vbroadcastf128 {%1, %0|%0, %1}"
             : "=x"(twice)

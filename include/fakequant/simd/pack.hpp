@@ -66,6 +66,9 @@ struct Pack {
   FAKEQUANT_SIMD void store(Target* to) const noexcept {
     (R::store(to + I * kStep, r[I]), ...);
   }
+#if defined(FAKEQUANT_STREAMS)
+  FAKEQUANT_SIMD void stream(T* to) const noexcept { (R::stream(to + I * kStep, r[I]), ...); }
+#endif
   FAKEQUANT_SIMD static Pack from_bits(BitsOf<T> bits) noexcept {
     return {kRaw, ((void)I, R::from_bits(bits))...};
   }
