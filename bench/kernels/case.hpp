@@ -41,7 +41,7 @@ struct Case {
   std::function<Job(const Buffers&)> ready;
 
   /// How many steps to time as one, so that reading the clock is no part of a short one.
-  int batch() const { return elements < 65536 ? static_cast<int>(65536 / elements) : 1; }
+  int batch() const { return elements < 32768 ? static_cast<int>(65536 / elements) : 1; }
 };
 
 /// Buffers of a case's own, filled.

@@ -7,7 +7,7 @@ from html import escape
 
 from standings import Standing, Standings, figure
 
-LEFT, PANEL, BARS, TOP, PITCH = 210, 400, 250, 104, 30
+LEFT, PANEL, BARS, TOP, PITCH = 210, 340, 200, 104, 30
 OURS, THEIRS, WARNING = "#1f6feb", "#b8bfc7", "#cf222e"
 
 

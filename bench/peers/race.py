@@ -17,12 +17,10 @@ import numpy as np
 from formulas import Array, Grid, histogram
 from library import Job, Library
 from processor import processor
-from rows import ROWS, SIZES, aligned, inputs
-from timing import best_call
+from rows import ROWS, aligned, inputs
+from timing import SIZES, SLOW_SECONDS, Shape, best_call
 
 REPEATS = 9
-# A row whose fastest way takes this long is timed in every third round only.
-SLOW_SECONDS = 0.1
 # A way that takes this many times as long as the peer's fastest is not timed again.
 HOPELESS = 2.5
 
@@ -31,7 +29,7 @@ class Task(NamedTuple):
     """A row at one size."""
 
     name: str
-    side: int
+    shape: Shape
     grid: Grid  # in NumPy
     tensors: Grid  # the same in the peer's tensors, whose x and dy fakequant reads too
     y: Array  # where fakequant writes, and so may a peer that takes a buffer
@@ -121,12 +119,12 @@ def converter(peer: Peer) -> Callable[[Array], Any]:
 
 
 def race_at(size: str, peer: Peer, library: Library) -> dict[str, Any]:
-    side, convert, contests = SIZES[size], converter(peer), {}
-    y, dx = map(aligned, inputs(side))
+    shape, convert, contests = SIZES[size], converter(peer), {}
+    y, dx = map(aligned, inputs(shape))
     with ExitStack() as jobs:
         for name, row in ROWS.items():
-            grid, case = row.grid(side), f"{size}/{name}"
-            task = Task(name, side, grid, grid.converted(convert), y)
+            grid, case = row.grid(shape), f"{size}/{name}"
+            task = Task(name, shape, grid, grid.converted(convert), y)
             if not (ways := list(peer.ways(task))):
                 continue
             if library.bytes(case) != y.nbytes:

@@ -7,9 +7,10 @@ import sys
 import textwrap
 from pathlib import Path
 from statistics import median
+from typing import Iterable
 
 from chart import chart
-from standings import AHEAD, LOST, Standing, Standings, figure, read
+from standings import AHEAD, CLEAR, LOST, Standing, Standings, figure, read
 
 
 def paragraph(words: str, indent: str = "") -> str:
@@ -33,8 +34,12 @@ def table(rows: list[Standing], peers: list[str]) -> str:
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
+def clear_leads(rows: Iterable[Standing]) -> int:
+    return sum(row.closest.lead.median >= CLEAR for row in rows)
+
+
 def verdicts(rows: list[Standing]) -> str:
-    sentences = []
+    sentences = [f"{clear_leads(rows)} of the {len(rows)} rows lead by {CLEAR} or more."]
     for verdict in ("lost", "level"):
         names = [f"{row.label} ({row.closest.peer})" for row in rows if row.verdict == verdict]
         listed = f"Rows {verdict}: {'; '.join(names)}."
@@ -69,29 +74,15 @@ def tables(standings: Standings) -> str:
     return "\n\n".join(parts)
 
 
-def score(size: str, rows: dict[str, Standing]) -> str:
-    """Counts the rows by verdict, and names those that are lost."""
-    ahead, level, lost = (
-        [row.label for row in rows.values() if row.verdict == verdict]
-        for verdict in ("ahead", "level", "lost")
-    )
-    names = f" ({'; '.join(lost)})" if lost else ""
-    return (
-        f"at {size} fakequant is ahead on {len(ahead) or 'none'}, level on {len(level) or 'none'}"
-        f" and behind on {len(lost) or 'none'}{names}"
-    )
-
-
 def headline(standings: Standings) -> str:
-    size, rows = next(iter(standings.sizes.items()))
-    forward, lsq = rows["forward/half_even"].closest, rows["lsq/leading_channel"].closest
-    scores = "; ".join(score(*entry) for entry in standings.sizes.items())
+    rows = standings.sizes["4 MiB"]
+    forward = rows["forward/half_even"].closest
+    counts = [f"{clear_leads(each.values())} at {size}" for size, each in standings.sizes.items()]
     return paragraph(
-        f"On {standings.processor}, the forward of {size} takes {figure(forward.ours.median)} times"
-        f" as long as a copy and a per-channel LSQ step {figure(lsq.ours.median)} times, against"
-        f" {figure(forward.theirs.median)} and {figure(lsq.theirs.median)} for the closest of"
-        f" {len(standings.versions)} alternatives. Of [{len(rows)} kernels](docs/performance.md),"
-        f" {scores}.",
+        f"On {standings.processor}, the forward of 4 MiB takes {figure(forward.ours.median)} times"
+        f" as long as a copy. Of [{len(rows)} kernels](docs/performance.md), so many are at least"
+        f" {CLEAR} times as fast as the best of {len(standings.versions)} other libraries:"
+        f" {', '.join(counts[:-1])} and {counts[-1]}.",
         indent="  ",
     )
 

@@ -8,8 +8,8 @@ from typing import Any, Callable, NamedTuple, Sequence
 import formulas as f
 import numpy as np
 from formulas import Array, Grid
+from timing import Shape
 
-SIZES = {"4MiB": 1024, "64MiB": 4096}  # the side of the square matrix
 GROUP = 32
 
 
@@ -33,10 +33,10 @@ def aligned(values: Array) -> Array:
 
 
 @lru_cache(maxsize=None)
-def inputs(side: int) -> list[Array]:
+def inputs(shape: Shape) -> list[Array]:
     """x and dy."""
     generator = np.random.default_rng(0)
-    return [aligned(generator.standard_normal((side, side), np.float32)) for _ in range(2)]
+    return [aligned(generator.standard_normal(shape, np.float32)) for _ in range(2)]
 
 
 # The axes that one scale spans. Groups are the rows of a tall matrix.
@@ -44,9 +44,9 @@ LAYOUTS = {"tensor": (0, 1), "leading": (1,), "inner": (0,), "group": (1,)}
 
 
 @lru_cache(maxsize=None)
-def grid(side: int, layout: str, qmin: int, qmax: int) -> Grid:
+def grid(shape: Shape, layout: str, qmin: int, qmax: int) -> Grid:
     """Parameters that cover the data: affine if the levels are unsigned, else symmetric."""
-    x, dy = (array.reshape(-1, GROUP if layout == "group" else side) for array in inputs(side))
+    x, dy = (array.reshape(-1, GROUP if layout == "group" else shape[1]) for array in inputs(shape))
     reduced = LAYOUTS[layout]
     lower, upper = x.min(reduced, keepdims=True), x.max(reduced, keepdims=True)
     scale, alpha = np.maximum(-lower, upper) / qmax, np.full_like(lower, 0.4)
@@ -79,9 +79,9 @@ class Row(NamedTuple):
     def only_observes(self) -> bool:
         return self.stages[0] in (f.min_max, f.histogram)
 
-    def grid(self, side: int) -> Grid:
+    def grid(self, shape: Shape) -> Grid:
         """The parameters that bench/kernels finds for the same data."""
-        g = grid(side, self.layout, *self.levels)
+        g = grid(shape, self.layout, *self.levels)
         if f.dsq_backward in self.stages:
             return with_first_dsq_range(g)
         return with_first_lsq_step(g) if f.lsq_backward in self.stages else g

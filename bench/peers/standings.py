@@ -9,11 +9,12 @@ from pathlib import Path
 from statistics import median
 from typing import Any, NamedTuple
 
-from rows import ROWS, SIZES
-from timing import Ratio, ratio
+from rows import ROWS
+from timing import SIZES, Ratio, ratio
 
 # A row is lost if a peer takes under LOST times our time, and level if one takes under AHEAD.
 LOST, AHEAD = 0.95, 1.15
+CLEAR = 1.3  # the lead that we aim at
 
 
 class Cell(NamedTuple):

@@ -5,14 +5,14 @@ from __future__ import annotations
 import ctypes as c
 import mmap
 import sys
+from contextlib import ExitStack
 from functools import partial
 from typing import Callable
 
 from library import Library
 from processor import processor
-from timing import best_call, ratio
+from timing import SIZES, SLOW_SECONDS, best_call, ratio
 
-SIDE = 1024
 REPEATS = 15
 PREFIX = "4MiB/gguf/dynamic/"
 
@@ -22,32 +22,52 @@ def type_numbers(ggml: c.CDLL) -> dict[str, int]:
     return {ggml.ggml_type_name(number).decode().lower(): number for number in range(40)}
 
 
-def row(name: str, library: Library, ggml: c.CDLL, addresses: list[int]) -> str:
-    library.fill(PREFIX + name, addresses)
+def timed(works: list[Callable[[], object]]) -> list[tuple[float, ...]]:
+    """The seconds of each in each repeat. Slow ones get fewer repeats."""
+    repeats = [[best_call(work) for work in works]]
+    while len(repeats) < (3 if max(repeats[0]) > SLOW_SECONDS else REPEATS):
+        repeats.append([best_call(work) for work in works])
+    return list(zip(*repeats))
+
+
+def row(name: str, library: Library, ggml: c.CDLL, addresses: list[int]) -> list[str]:
     x, y = c.c_void_p(addresses[0]), c.c_void_p(addresses[2])
-    extents = [c.c_int64(extent) for extent in (0, SIDE, SIDE)]
-    given = library.job(f"4MiB/gguf/forward/{name}", addresses)
-    with given as forward, library.job(PREFIX + name, addresses) as dynamic:
-        works: list[Callable[[], object]] = [
-            partial(c.memmove, y, x, 4 * SIDE * SIDE),
-            forward,
-            dynamic,
-            partial(ggml.ggml_quantize_chunk, type_numbers(ggml)[name], x, y, *extents, None),
-        ]
-        copy, *others = zip(*([best_call(work) for work in works] for _ in range(REPEATS)))
-    return " | ".join([name.upper(), *(f"{ratio(times, copy).median:.1f}" for times in others)])
+    in_copies, leads = [], []
+    for size, shape in SIZES.items():
+        case = f"{size}/gguf/dynamic/{name}"
+        library.fill(case, addresses)
+        extents = [c.c_int64(extent) for extent in (0, *shape)]
+        theirs = partial(ggml.ggml_quantize_chunk, type_numbers(ggml)[name], x, y, *extents, None)
+        with ExitStack() as jobs:
+            works: list[Callable[[], object]] = [
+                jobs.enter_context(library.job(case, addresses)),
+                theirs,
+            ]
+            if size == "4MiB":
+                works.append(
+                    jobs.enter_context(library.job(f"4MiB/gguf/forward/{name}", addresses))
+                )
+                works.append(partial(c.memmove, y, x, library.bytes(case)))
+            ours, peer, *more = timed(works)
+        leads.append(ratio(peer, ours))
+        if more:
+            in_copies = [ratio(times, more[1]) for times in (more[0], ours, peer)]
+    return [name.upper(), *(f"{each.median:.1f}" for each in in_copies + leads)]
 
 
 def main() -> None:
     library, ggml = Library(sys.argv[1]), c.CDLL(sys.argv[2])
-    buffers = [mmap.mmap(-1, 4 * SIDE * SIDE, mmap.MAP_PRIVATE) for _ in range(4)]
+    most = 4 * max(rows * columns for rows, columns in SIZES.values())
+    buffers = [mmap.mmap(-1, most, mmap.MAP_PRIVATE) for _ in range(4)]
     addresses = [c.addressof(c.c_char.from_buffer(buffer)) for buffer in buffers]
     print(f"{processor()}, {library.instruction_set}, in copies of 4 MiB\n")
-    print("| Type | Forward, scales given | Scales and forward | ggml's quantizer |")
-    print("|---|---|---|---|")
+    heads = ["Type", "Forward, scales given", "Scales and forward", "ggml's quantizer"]
+    heads += [f"Lead at {size}" for size in SIZES]
+    print(f"| {' | '.join(heads)} |\n{'|---' * len(heads)}|")
     for case in library.cases:
         if case.startswith(PREFIX):
-            print(f"| {row(case[len(PREFIX) :], library, ggml, addresses)} |", flush=True)
+            cells = row(case[len(PREFIX) :], library, ggml, addresses)
+            print(f"| {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -72,7 +72,7 @@ def arithmetic(task: Task) -> Way:
 
 
 def blocked(task: Task, dtype: int) -> Way:
-    x, scale = (array.reshape(task.side, -1) for array in (task.grid.x, task.grid.scale))
+    x, scale = (array.reshape(task.shape[0], -1) for array in (task.grid.x, task.grid.scale))
     nodes = [constant("scale", TensorProto.FLOAT, scale)]
     nodes += there_and_back(dtype, np.zeros_like(scale), axis=1, block_size=GROUP)
     return bound(f"blocked {TensorProto.DataType.Name(dtype)}", nodes, x, y=task.y)

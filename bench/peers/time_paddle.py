@@ -25,7 +25,7 @@ PADDLE = operations(
 
 
 def per_tensor(task: Task, is_test: bool) -> Way:
-    g = grid(task.side, "tensor", -128, 127)
+    g = grid(task.shape, "tensor", -128, 127)
     x, peak = task.tensors.x, paddle.to_tensor(g.scale.flatten() * g.qmax)
     op = _C_ops.fake_quantize_dequantize_moving_average_abs_max
     arguments = x, peak, peak.clone(), paddle.ones([1]), DECAY, 8, is_test, TIES_TO_EVEN
@@ -34,7 +34,7 @@ def per_tensor(task: Task, is_test: bool) -> Way:
 
 def per_channel(task: Task, bits: int) -> Way:
     """The op always finds its own scales."""
-    g = grid(task.side, ROWS[task.name].layout, -(2 ** (bits - 1)), 2 ** (bits - 1) - 1)
+    g = grid(task.shape, ROWS[task.name].layout, -(2 ** (bits - 1)), 2 ** (bits - 1) - 1)
     x, op = task.tensors.x, _C_ops.fake_channel_wise_quantize_dequantize_abs_max
     return Way(op.__name__, lambda: [op(x, bits, TIES_TO_EVEN, g.axis)[0]], g)
 

@@ -1,4 +1,4 @@
-"""The one timer, and how its repeats are summed up."""
+"""The one timer, the sizes that it times, and how its repeats are summed up."""
 
 from __future__ import annotations
 
@@ -6,9 +6,14 @@ from statistics import quantiles
 from time import perf_counter
 from typing import Callable, NamedTuple, Sequence
 
+Shape = tuple[int, int]
+SIZES = {"128KiB": (128, 256), "4MiB": (1024, 1024), "64MiB": (4096, 4096)}
+
 BURST_SECONDS = 0.01
 # A call that fills a burst is made twice, so that one of them is warm, unless it is this long.
 LONG_CALL_SECONDS = 0.05
+# A row in which the peer takes this long has only three repeats.
+SLOW_SECONDS = 0.1
 
 
 def best_call(work: Callable[[], object]) -> float:

@@ -103,9 +103,12 @@ std::vector<std::pair<std::string, Kernel<float>>> float_kernels() {
   return kernels;
 }
 
+std::vector<std::pair<std::string, fq::Shape>> sizes() {
+  return {{"128KiB/", {128, 256}}, {"4MiB/", {1024, 1024}}, {"64MiB/", {4096, 4096}}};
+}
+
 void add_sizes(Cases& all) {
-  for (const auto& [size, side] : {std::pair{"4MiB/", 1024}, std::pair{"64MiB/", 4096}}) {
-    const fq::Shape shape{side, side};
+  for (const auto& [size, shape] : sizes()) {
     for (const auto& [name, kernel] : float_kernels())
       all.push_back(beside_copy(size + name, shape, dense(shape), kernel));
   }
@@ -127,7 +130,8 @@ void add_gguf([[maybe_unused]] Cases& all) {
                                  "iq4_xs", "q2_k", "q3_k", "q4_k", "q5_k", "q6_k"}) {
     const fq::Scheme scheme = fq::parse_scheme("gguf:" + name);
     all.push_back(beside_copy("4MiB/gguf/forward/" + name, shape, dense(shape), forward(scheme)));
-    all.push_back(beside_copy("4MiB/gguf/dynamic/" + name, shape, dense(shape), dynamic(scheme)));
+    for (const auto& [size, each] : sizes())
+      all.push_back(beside_copy(size + "gguf/dynamic/" + name, each, dense(each), dynamic(scheme)));
   }
 #endif
 }
