@@ -17,6 +17,11 @@ file(GLOB sweep_sources CONFIGURE_DEPENDS sweep/*.cpp)
 add_executable(fakequant_bench_sweep EXCLUDE_FROM_ALL ${sweep_sources})
 target_link_libraries(fakequant_bench_sweep PRIVATE ${fakequant_mode} CLI11::CLI11)
 
+if(FAKEQUANT_BUILD_EXAMPLES)
+  add_executable(fakequant_bench_conv_net EXCLUDE_FROM_ALL steps/conv_net.cpp)
+  target_link_libraries(fakequant_bench_conv_net PRIVATE conv_net_layers)
+endif()
+
 if(FAKEQUANT_BUILD_TESTS)
   # The rest of the tool is tested in tests/bench. This checks that the timed columns are filled.
   add_test(NAME bench_rounding

@@ -12,9 +12,8 @@ struct FakeQuantForward : LevelFormula<T> {
   using Rare = Aligned<PlainInteger<Mode>>;
   static constexpr int kCommonWidth = 32;
   using PlainVariants =
-      VariantList<PlainInteger<>, PlainFloat,
-                  ReciprocalInteger, PlainOffset,
-                  PlainCodebook, PlainInteger<Rounding::stochastic>, Rare<Rounding::half_away>,
+      VariantList<PlainInteger<>, PlainFloat, ReciprocalInteger, PlainOffset, PlainCodebook,
+                  PlainInteger<Rounding::stochastic>, Rare<Rounding::half_away>,
                   Rare<Rounding::half_up>, Rare<Rounding::floor>, Rare<Rounding::ceil>,
                   Rare<Rounding::toward_zero>>;
   using ShortRunVariants = VariantList<PlainInteger<>, ScaledFloat, PlainOffset>;
@@ -82,7 +81,7 @@ struct Encode : LevelFormula<T> {
     io.count(kClipped, at.clipped());
     V code = at.q;
     if constexpr (Variant::kPlain) {
-      if (!Variant::kOffset) code = code + at.group.zero_point;
+      code = at.number();
     } else if (map.kind == FormatKind::floating) {
       return io.output(kCode,
                        select(missing, V(map.small_float.nan_code), map.small_float.encode(at.q)));

@@ -51,14 +51,24 @@ struct Level : Rounded<V> {
 
   /// Where the gradient stops, NaNs aside.
   FAKEQUANT_FORMULA typename V::Mask clipped() const noexcept {
-    if constexpr (Variant::kPlain)
-      static_assert(Variant::kKind == FormatKind::integer,
-                    "fakequant: a plain float variant cannot count what was clipped");
     if constexpr (Variant::kCommon) {
-      return (this->unclamped < this->q) | (this->unclamped > this->q);
+      return clipped_low() | clipped_high();
     } else {
       return keep(inside() | is_nan(this->q), V(1)) == V(0);
     }
+  }
+
+  /// Where it stops at the lowest level, and where at the highest.
+  FAKEQUANT_FORMULA typename V::Mask clipped_low() const noexcept {
+    if constexpr (Variant::kPlain)
+      static_assert(Variant::kKind == FormatKind::integer,
+                    "fakequant: a plain float variant cannot count what was clipped");
+    if constexpr (Variant::kCommon) return this->unclamped < this->q;
+    return select(inside(), quiet_nan<V>(), this->q) <= V(map.lowest);
+  }
+  FAKEQUANT_FORMULA typename V::Mask clipped_high() const noexcept {
+    if constexpr (Variant::kCommon) return this->unclamped > this->q;
+    return select(inside(), quiet_nan<V>(), this->q) >= V(map.highest);
   }
 
   /// dy/ds with the rounding passed straight through: y / s, less x / s where `inside` is set. The
@@ -76,7 +86,11 @@ struct Level : Rounded<V> {
 
   /// A whole number that rises by one from each level to the next, in any format.
   FAKEQUANT_FORMULA V number() const noexcept {
-    static_assert(!Variant::kPlain, "fakequant: a plain variant cannot number its levels");
+    if constexpr (Variant::kPlain) {
+      static_assert(Variant::kKind == FormatKind::integer,
+                    "fakequant: only plain integers number their levels");
+      return Variant::kOffset ? this->q : this->q + group.zero_point;
+    }
     if (map.kind != FormatKind::floating) return this->q;
     return with_sign_of(map.small_float.encode(magnitude(this->q)), this->q);
   }

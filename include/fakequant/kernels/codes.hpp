@@ -54,6 +54,18 @@ struct CodeLoops {
     return i;
   }
 
+  FAKEQUANT_SIMD static std::int64_t low_bytes(const std::int16_t* codes, std::int64_t count,
+                                               std::uint8_t* to) noexcept {
+    typedef std::uint8_t Bytes __attribute__((vector_size(kRegisterBytes / 2)));  // NOLINT
+    std::int64_t i = 0;
+    for (; i + kRegisterBytes / 2 <= count; i += kRegisterBytes / 2) {
+      const auto words = reinterpret_cast<R::Of<std::uint16_t>::Type>(R::load(codes + i));
+      const Bytes bytes = __builtin_convertvector(words, Bytes);
+      std::memcpy(to + i, &bytes, sizeof bytes);
+    }
+    return i;
+  }
+
   /// Each eight fields are stored as a whole word, whose zeros must not pass `end`.
   FAKEQUANT_SIMD static std::int64_t pack(const std::uint8_t* codes, std::int64_t count,
                                           Fields fields, std::uint8_t* to,
@@ -210,9 +222,9 @@ class CodeTiles {
 #if defined(FAKEQUANT_SIMD)
     if (elements_.bytes() == 4 && use_simd())
       done = CodeLoops::low_bytes(static_cast<const std::int32_t*>(dense), count, bytes_);
+    if (elements_.bytes() == 2 && use_simd())
+      done = CodeLoops::low_bytes(static_cast<const std::int16_t*>(dense), count, bytes_);
 #endif
-    if (done == 0)
-      done = convert_in_registers(elements_.type(), dense, count, ElementType::uint8, bytes_);
     with_integer_type(elements_.type(), [&](auto zero) {
       for (std::int64_t i = done; i < count; ++i)
         bytes_[i] = static_cast<std::uint8_t>(read_as<decltype(zero)>(dense, i));

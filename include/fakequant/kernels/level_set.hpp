@@ -107,7 +107,7 @@ class LevelSet {
       return marks[number & (size - 1)];
     };
     const std::int64_t round = round_;
-    while (at < end) {
+    while (at < end && marked_ < size) {
       if (low_ <= high_) skip(&at, end, static_cast<T>(low_), static_cast<T>(high_));
       std::int64_t found = 0;
       std::int64_t number = 0;

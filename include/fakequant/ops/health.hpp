@@ -46,6 +46,7 @@ struct HealthTerms : LevelFormula<T> {
   enum Sum { kSignal, kNoise, kFirstCount, kSums = kFirstCount + int{kCounts} };
 
   static constexpr int kCommonWidth = 16;
+  using PlainVariants = VariantList<Aligned<PlainInteger<>>, Aligned<PlainOffset>>;
 
   template <class Io, class Mask>
   FAKEQUANT_FORMULA static void count(Io& io, Count k, const Mask& where) noexcept {
@@ -60,10 +61,9 @@ struct HealthTerms : LevelFormula<T> {
     const auto at = this->level(io);
     const auto finite = magnitude(at.x) < infinity<V>();
     const V y = at.value();
-    const V clipped = select(at.inside(), quiet_nan<V>(), at.q);
     count(io, kFinite, finite);
-    count(io, kClippedLow, finite & (clipped <= V(this->levels.lowest)));
-    count(io, kClippedHigh, finite & (clipped >= V(this->levels.highest)));
+    count(io, kClippedLow, finite & at.clipped_low());
+    count(io, kClippedHigh, finite & at.clipped_high());
     count(io, kFlushed, finite & (magnitude(at.x) > V(0)) & (y == V(0)));
     const V signal = at.x * io.param(kUnit);
     const V noise = y * io.param(kUnit) - signal;
