@@ -37,6 +37,30 @@ Tensor dynamic_fake_quant_backward(const Tensor& dy, const Tensor& x, const Inte
   });
 }
 
+/// The forward, and a bit for each element that says where its gradient passes.
+std::tuple<Tensor, Tensor> fake_quant_with_mask(const Tensor& x, const Integers& scheme,
+                                                const OptionalTensor& seed) {
+  const std::size_t bytes = fq::SteMask::bytes_for(x.numel());
+  const Tensor mask =
+      torch::stable::new_zeros(x, {static_cast<std::int64_t>(bytes)}, ScalarType::Byte);
+  fq::DynamicBuffers buffers;
+  buffers.mask = fq::SteMask(mask.mutable_data_ptr(), bytes);
+  const Tensor y = map(x, seed, [&](auto in, auto out, const auto& options) {
+    fq::dynamic_fake_quant(in, decode(scheme), out, buffers, options);
+  });
+  return {y, mask};
+}
+
+Tensor apply_mask(const Tensor& dy, const Tensor& mask) {
+  STD_TORCH_CHECK(mask.scalar_type() == ScalarType::Byte && mask.is_contiguous(),
+                  "fakequant: a mask must be contiguous uint8");
+  const fq::SteMask bits(const_cast<void*>(mask.const_data_ptr()),
+                         static_cast<std::size_t>(mask.numel()));
+  return map(dy, {}, [&](auto in, auto dx, const auto& options) {
+    fq::fake_quant_backward(in, bits, dx, options);
+  });
+}
+
 Tensor lsq(const Tensor& x, const Tensor& scale, const OptionalTensor& zero_point,
            const Integers& scheme, std::optional<double> gradient_scale,
            const OptionalTensor& seed) {
@@ -216,6 +240,8 @@ STABLE_TORCH_LIBRARY(fakequant, m) {
   declare(m, "learned_round",
           "Tensor v, Tensor scale, Tensor? zero_point, int[] scheme, int method",
           "(Tensor, Tensor, Tensor, Tensor)");
+  m.def("_fake_quant_with_mask(Tensor x, int[] scheme, Tensor? seed=None) -> (Tensor, Tensor)");
+  m.def("_apply_mask(Tensor dy, Tensor mask) -> Tensor");
   m.def("_identity_ste_fake_quant(Tensor x, int[] scheme, Tensor? seed=None) -> Tensor");
   m.def(
       "_ada_round_initialize(Tensor x, Tensor scale, Tensor? zero_point, int[] scheme) -> Tensor");
@@ -240,6 +266,8 @@ STABLE_TORCH_LIBRARY_IMPL(fakequant, CPU, m) {
   m.impl("pareto_backward", TORCH_BOX(&pareto_backward));
   m.impl("learned_round", TORCH_BOX(&learned_round));
   m.impl("learned_round_backward", TORCH_BOX(&learned_round_backward));
+  m.impl("_fake_quant_with_mask", TORCH_BOX(&fake_quant_with_mask));
+  m.impl("_apply_mask", TORCH_BOX(&apply_mask));
   m.impl("_identity_ste_fake_quant", TORCH_BOX(&dynamic_fake_quant));
   m.impl("_ada_round_initialize", TORCH_BOX(&ada_round_initialize));
   m.impl("ada_round_penalty", TORCH_BOX(&ada_round_penalty));

@@ -94,8 +94,22 @@ def test_opcheck_of_rounding_rotation_and_identity_ste_ops(dtype, layout):
         (ops.ada_round_penalty, x, 3.0),
         (ops.hadamard, x, torch.tensor([1.0, -1, -1, 1]), 4, 1, False),
         (ops._identity_ste_fake_quant, x, SYMMETRIC.encode()),
+        (ops._fake_quant_with_mask, x, SYMMETRIC.encode()),
+        (ops._apply_mask, x, ops._fake_quant_with_mask(x, SYMMETRIC.encode())[1]),
     ):
         torch.library.opcheck(op.default, tuple(arguments))
+
+
+@pytest.mark.parametrize("text", ["int4 group:32 half_range pytorch", "mxfp4", "gguf:q4_k"])
+def test_a_dynamic_forward_saves_a_bit_for_each_element_and_not_x(text):
+    scheme, saved = fq.parse_scheme(text), []
+    x, dy = torch.randn(2, 64, 256)
+    with torch.autograd.graph.saved_tensors_hooks(lambda t: saved.append(t) or t, lambda t: t):
+        y = fq.dynamic_fake_quant(x.requires_grad_(), scheme)
+    assert sum(tensor.nbytes for tensor in saved) <= x.numel() // 8 + 16
+    y.backward(dy)
+    assert (x.grad == 0).any()
+    assert torch.equal(x.grad, ops.dynamic_fake_quant_backward(dy, x, scheme.encode()))
 
 
 @pytest.mark.parametrize(

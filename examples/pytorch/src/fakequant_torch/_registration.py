@@ -101,6 +101,27 @@ def save_gradient(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tenso
     ctx.save_for_backward(output[1])
 
 
+def like_x_with_mask(x: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
+    """The mask has the size of `SteMask::bytes_for`."""
+    return torch.empty_like(x), x.new_empty(16 + (x.numel() + 31) // 32 * 4, dtype=torch.uint8)
+
+
+def mask_gradient(ctx: Any, dy: Tensor, *_: Any) -> tuple[Tensor | None, ...]:
+    return only_needed(ctx, ops._apply_mask(dy, *ctx.saved_tensors))
+
+
+register(
+    ops._fake_quant_with_mask,
+    like_x_with_mask,
+    mask_gradient,
+    lambda ctx, inputs, output: ctx.save_for_backward(output[1]),
+)
+register(
+    ops._apply_mask,
+    like_x,
+    mask_gradient,
+    lambda ctx, inputs, output: ctx.save_for_backward(inputs[1]),
+)
 register(ops.hadamard, like_x, rotate_back, save_rotation)
 register(ops._identity_ste_fake_quant, like_x, only_needed, None)
 register(

@@ -65,8 +65,13 @@ def dynamic_fake_quant(x: Tensor, scheme: Scheme, *, ste: Ste = Ste.clipped) -> 
     """`fake_quant` with the parameters that fit x, in one pass where the groups are small."""
     if not isinstance(ste, Ste):
         raise TypeError(f"ste must be Ste.clipped or Ste.identity, got {ste!r}")
-    op = ops.dynamic_fake_quant if ste is Ste.clipped else ops._identity_ste_fake_quant
-    return op(x, _checked(scheme).encode(), _seed(scheme))
+    arguments = x, _checked(scheme).encode(), _seed(scheme)
+    if ste is Ste.identity:
+        return ops._identity_ste_fake_quant(*arguments)
+    if torch.is_grad_enabled() and x.requires_grad:
+        # The backward then neither reads x nor fits the scales again.
+        return ops._fake_quant_with_mask(*arguments)[0]
+    return ops.dynamic_fake_quant(*arguments)
 
 
 def dynamic_qparams(x: Tensor, scheme: Scheme) -> QParams:
