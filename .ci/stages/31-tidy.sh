@@ -1,10 +1,11 @@
 # clang-tidy, with clang's warnings as errors. What needs the headers of PyTorch, MPI or CUDA is
 # left to the stage that installs them. simd/pack.hpp brings in this machine's instruction set.
+# In compiled mode the kernels are read once, in compiled.cpp, and not again with each test.
 source .ci/common.sh
 apt_install clang-tidy python3 libeigen3-dev catch2 libbenchmark-dev nlohmann-json3-dev \
   libcli11-dev zlib1g-dev libzip-dev
 flags='-std=c++17 -Wall -Wextra -Wpedantic -Iinclude -Itests -Ibench -isystem /usr/include/eigen3
-       -DEIGEN_USE_THREADS= -DFAKEQUANT_TEST_DIR="" -DFASHION_MNIST_DIR=""'
+       -DFAKEQUANT_COMPILED -DEIGEN_USE_THREADS= -DFAKEQUANT_TEST_DIR="" -DFASHION_MNIST_DIR=""'
 tracked '*.cpp' 'include/*.hpp' ':!:examples/pytorch' ':!:examples/mpi' \
   ':!:*/simd/avx2.hpp' ':!:*/simd/neon.hpp' |
   xargs -d '\n' python3 .ci/tidy.py --flags="$flags"

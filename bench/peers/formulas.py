@@ -130,8 +130,10 @@ def lsq_backward(xp: Any, g: Grid) -> list[Array]:
 
 def dsq_backward(xp: Any, g: Grid) -> list[Array]:
     """The gradients of x, alpha, upper and lower, through a tanh curve in each cell."""
-    u = g.x / g.scale + g.zero
+    scaled = g.x / g.scale
+    u = scaled + g.zero
     inside, level = in_range(u, g), xp.clip(u, g.qmin, g.qmax)
+    hard = xp.clip(xp.round(scaled) + g.zero, g.qmin, g.qmax)  # with the forward's ties
     gain, sharpness = 1 / (1 - g.alpha), xp.log((2 - g.alpha) / g.alpha)
     offset = level - xp.floor(level) - 0.5
     curve = xp.tanh(sharpness * offset)
@@ -139,5 +141,5 @@ def dsq_backward(xp: Any, g: Grid) -> list[Array]:
     dx = passed * bend * (gain * sharpness / 2)
     by_alpha = gain * curve - bend * offset * (2 / (g.alpha * (2 - g.alpha)))
     d_alpha = per_group(xp, xp.sum, passed * by_alpha, g) * g.scale * gain / 2
-    d_upper = per_group(xp, xp.sum, g.dy * xp.round(level) - dx * level, g) / (g.qmax - g.qmin)
+    d_upper = per_group(xp, xp.sum, g.dy * hard - dx * level, g) / (g.qmax - g.qmin)
     return [dx, d_alpha, d_upper, per_group(xp, xp.sum, g.dy - dx, g) - d_upper]
