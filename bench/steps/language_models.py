@@ -5,11 +5,11 @@ from __future__ import annotations
 import copy
 import sys
 from statistics import median
-from typing import Any
+from typing import Any, Callable, NamedTuple
 
 import fakequant_torch as fq
 import torch
-from finetune import Training, prepared, with_fakequant
+from finetune import QuantizedWeight, Training, prepared, with_fakequant, with_torchao
 from processor import processor
 from timing import ratio
 from transformers import AutoModelForCausalLM
@@ -22,29 +22,59 @@ def as_gguf(model: Any) -> Any:
     return model
 
 
-# Each has the settings of its example: what learns, how it is quantized, and a step's tokens.
-MODELS: dict[str, tuple[str, Any, Any, int, int]] = {
-    "distilgpt2": ("distilbert/distilgpt2", prepared, with_fakequant, 128, 40),
-    "smollm2": ("HuggingFaceTB/SmolLM2-135M-Instruct", torch.nn.Module.eval, as_gguf, 512, 10),
+def cloned(model: Any) -> Any:
+    """Only copies each weight that would be quantized, which no quantizer can beat."""
+    for layer in list(with_fakequant(model).modules()):
+        if isinstance(layer, QuantizedWeight):
+            layer.forward = torch.clone
+    return model
+
+
+class Example(NamedTuple):
+    """A model with the settings of its example."""
+
+    name: str
+    to_train: Callable[[Any], Any]
+    ways: dict[str, Callable[[Any], Any]]
+    tokens: int
+    steps: int
+
+
+EXAMPLES = {
+    "distilgpt2": Example(
+        "distilbert/distilgpt2",
+        prepared,
+        {"fakequant": with_fakequant, "a copy of each weight": cloned, "torchao": with_torchao},
+        tokens=128,
+        steps=30,
+    ),
+    "smollm2": Example(
+        "HuggingFaceTB/SmolLM2-135M-Instruct",
+        torch.nn.Module.eval,
+        {"fakequant": as_gguf},
+        tokens=512,
+        steps=10,
+    ),
 }
 
 
 def main() -> None:
-    name, to_train, quantized, tokens, steps = MODELS[sys.argv[1]]
+    name, to_train, ways, tokens, steps = EXAMPLES[sys.argv[1]]
     model = to_train(AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32))
-    runs = [Training(each, 1e-5, steps) for each in (quantized(copy.deepcopy(model)), model)]
+    in_float = Training(copy.deepcopy(model), 1e-5, steps)
+    runs = {how: Training(way(copy.deepcopy(model)), 1e-5, steps) for how, way in ways.items()}
+    turns = [in_float, *runs.values()]
     torch.manual_seed(0)
-    for step in range(WARM_STEPS + steps):
+    for _ in range(WARM_STEPS + steps):
         window = torch.randint(model.config.vocab_size, (1, tokens + 1))
-        for run in runs[:: 1 if step % 2 else -1]:
-            run.step(window)
-    ours, in_float = (run.seconds[WARM_STEPS:] for run in runs)
-    low, middle, high = ratio(ours, in_float)
-    print(
-        f"{name} on {processor()}, threads: {torch.get_num_threads()}. A float step takes"
-        f" {median(in_float) * 1000:.0f} ms, and a quantized one {middle:.3f} times that"
-        f" ({low:.3f} to {high:.3f})."
-    )
+        for turn in torch.randperm(len(turns)).tolist():
+            turns[turn].step(window)
+    seconds = in_float.seconds[WARM_STEPS:]
+    print(f"{name} on {processor()}, with {torch.get_num_threads()} threads.")
+    print(f"A float step takes {median(seconds) * 1000:.0f} ms. Against that:")
+    for how, run in runs.items():
+        low, middle, high = ratio(run.seconds[WARM_STEPS:], seconds)
+        print(f"  {how}: {middle:.3f} ({low:.3f} to {high:.3f})")
 
 
 if __name__ == "__main__":

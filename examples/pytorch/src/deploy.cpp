@@ -38,6 +38,13 @@ std::string gguf_type(const Integers& scheme) {
   return fq::deploy::gguf::type_of(decode(scheme)).name;
 }
 
+/// The names of all the types, with a space after each.
+std::string gguf_types() {
+  std::string names;
+  for (const auto& block : fq::detail::kGgufBlocks) names.append(block.type.name).append(" ");
+  return names;
+}
+
 Tensor encode_gguf(const Tensor& weight, const Tensor& scale, const Tensor& zero_point,
                    const Integers& scheme) {
   const auto bytes = fq::deploy::gguf::encode(quantized(weight, scale, zero_point, scheme));
@@ -71,6 +78,7 @@ STABLE_TORCH_LIBRARY_FRAGMENT(fakequant, m) {
   const std::string arguments =
       "(Tensor weight, Tensor scale, Tensor zero_point, int[] scheme) -> ";
   m.def("_gguf_type(int[] scheme) -> str");
+  m.def("_gguf_types() -> str");
   m.def(("_encode_gguf" + arguments + "Tensor").c_str());
   m.def(("_encode_matmul_nbits" + arguments + "(Tensor, Tensor, int)").c_str());
   m.def(("_encode_pack_quantized" + arguments + "(Tensor, Tensor, int)").c_str());
@@ -78,6 +86,7 @@ STABLE_TORCH_LIBRARY_FRAGMENT(fakequant, m) {
 
 STABLE_TORCH_LIBRARY_IMPL(fakequant, CompositeExplicitAutograd, m) {
   m.impl("_gguf_type", TORCH_BOX(&gguf_type));
+  m.impl("_gguf_types", TORCH_BOX(&gguf_types));
 }
 
 STABLE_TORCH_LIBRARY_IMPL(fakequant, CPU, m) {

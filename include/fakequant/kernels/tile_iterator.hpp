@@ -152,8 +152,9 @@ class TileIterator {
     }
     for (int k = 0; k < job_.output_count; ++k) {
       if (!is_kept(k)) continue;
-      tile.outputs[k] = tile.stores[k] == Store::accumulated ? outputs_[k].read(first_, count_, arena_)
-                                            : outputs_[k].room(first_, count_, arena_);
+      tile.outputs[k] = tile.stores[k] == Store::accumulated
+                            ? outputs_[k].read(first_, count_, arena_)
+                            : outputs_[k].room(first_, count_, arena_);
     }
     if (tile.is_uncached) look_ahead();
     if (noise_ != nullptr) fill_noise(*job_.noise, first_, count_, noise_, tile.other_prefetch);
@@ -172,7 +173,8 @@ class TileIterator {
   FAKEQUANT_COLD void choose_streaming() {
     const bool writes = job_.output_count > 0;
     const Layout* output = writes ? job_.outputs[0].tensor : job_.later_output;
-    if (output == nullptr || (writes && job_.outputs[0].accumulates) || job_.watch != nullptr) return;
+    if (output == nullptr || (writes && job_.outputs[0].accumulates) || job_.watch != nullptr)
+      return;
     streams_ = outputs_[0].is_direct() && is_worth_streaming<T>(output->data, plan_.size);
     for (int k = 0; k < job_.input_count; ++k)
       streams_ = streams_ && job_.inputs[k]->data != output->data;

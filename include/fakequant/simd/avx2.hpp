@@ -164,7 +164,7 @@ struct Register<float> {
   using Type = float __attribute__((vector_size(32)));
   using Bits = std::uint32_t __attribute__((vector_size(32)));
   typedef float Unaligned __attribute__((vector_size(32), aligned(1), may_alias));  // NOLINT
-  typedef float Four __attribute__((vector_size(16), aligned(1), may_alias));  // NOLINT
+  typedef float Four __attribute__((vector_size(16), aligned(1), may_alias));       // NOLINT
   FAKEQUANT_ARITHMETIC(float, "ps", 23)
 
   FAKEQUANT_REGISTER Type broadcast(float a) noexcept { return Type{a, a, a, a, a, a, a, a}; }

@@ -38,6 +38,7 @@ def outcomes(suite: str, command: list, report_flag: str, **settings) -> dict[st
 
 
 def build(*targets: str) -> None:
+    shell.build_todays("fakequant_compiled")
     if "test_bench" in targets:
         shell.build_todays("fakequant_bench_rounding")
     shell.configure(TREE, FOLDER, TODAY=TODAY, TODAYS_BUILD=BUILD)

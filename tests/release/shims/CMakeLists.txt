@@ -19,8 +19,12 @@ add_subdirectory(examples)
 
 # The tests run in compiled mode, and so does the long example. The other examples, the consumers
 # and the probe are header-only.
-target_link_libraries(test_settings INTERFACE fakequant::compiled)
-target_link_libraries(fashion_mnist PRIVATE fakequant::compiled)
+add_library(todays_kernels STATIC IMPORTED GLOBAL)
+set_target_properties(todays_kernels PROPERTIES
+  IMPORTED_LOCATION ${TODAYS_BUILD}/libfakequant_compiled.a
+  INTERFACE_COMPILE_DEFINITIONS FAKEQUANT_COMPILED)
+target_link_libraries(test_settings INTERFACE todays_kernels)
+target_link_libraries(fashion_mnist PRIVATE todays_kernels)
 
 target_compile_definitions(test_bench PRIVATE
   TODAYS_TOOL="${TODAYS_BUILD}/bench/fakequant_bench_rounding")

@@ -13,7 +13,9 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-_TYPES = "q4_0 q4_1 q5_0 q5_1 q8_0 q2_k q3_k q4_k q5_k q6_k iq4_nl iq4_xs tq2_0 mxfp4"
+from ._registration import ops
+
+_TYPES = ops._gguf_types().lower().strip()
 _MOST_WINDOWS = 1024
 # The flags that only one mode takes, with their defaults.
 _FINETUNING = {"steps": 64, "batch": 1, "learning_rate": 1e-4, "compare": False}
