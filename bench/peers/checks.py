@@ -6,18 +6,18 @@ from functools import partial
 from typing import Callable
 
 import numpy as np
-from formulas import BINS, Array, Grid, forward, stochastic
+from formulas import BINS, Array, Grid, forward, histogram, stochastic
 from rows import NUMPY, Row
 
 Check = Callable[[list], bool]
 
 
-def agrees(got: Array, expected: Array, g: Grid) -> bool:
+def agrees(got: Array, expected: Array, g: Grid, least_tolerance: float = 0) -> bool:
     """Loose enough for another order of summing and for ties, and far tighter than a step."""
     if got.size != expected.size:
         return False
     size = np.linalg.norm(expected) / np.sqrt(expected.size)
-    tolerance = (1e-3 if expected.size == g.x.size else 2e-2) * size
+    tolerance = max((1e-3 if expected.size == g.x.size else 2e-2) * size, least_tolerance)
     close = np.abs(got.reshape(expected.shape) - expected) <= tolerance
     return bool(np.count_nonzero(close) > 0.999 * close.size)
 
@@ -45,7 +45,9 @@ def definition(row: Row, g: Grid) -> Check:
     if stochastic in row.stages:
         return partial(rounds_at_random, g)
     expected = [result for stage in row.stages for result in stage(NUMPY, g)]
-    return lambda got: len(got) == len(expected) and all(map(partial(agrees, g=g), got, expected))
+    # A value on the edge of a bin may be counted on either side.
+    same = partial(agrees, g=g, least_tolerance=int(histogram in row.stages))
+    return lambda got: len(got) == len(expected) and all(map(same, got, expected))
 
 
 def plain_forward(g: Grid, got: list[Array]) -> bool:
