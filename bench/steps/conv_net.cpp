@@ -11,11 +11,14 @@ namespace {
 constexpr int kImages = 128;
 constexpr std::size_t kSteps = 101;
 
+/// The example trains with live batch norms in float, and with folded ones in integers.
+enum class Mode { live, folded, quantized };
+
 class Training {
  public:
-  /// In float the batch norms are live, and in integers they are folded, as in the example.
-  Training(const fq::IntegerRuntime& runtime, int bits, bool quantized, const Matrix& images)
-      : network_(runtime, bits, random_), quantized_(quantized) {
+  Training(const fq::IntegerRuntime& runtime, int bits, Mode mode, const Matrix& images)
+      : network_(runtime, bits, random_), mode_(mode) {
+    const bool quantized = mode == Mode::quantized;
     network_.quantizers.set_observing(quantized);
     network_.forward(images, false);
     network_.quantizers.set_quantizing(quantized);
@@ -26,7 +29,7 @@ class Training {
   /// The loss is half the mean square of the logits.
   double seconds_of_step(const Matrix& images) {
     const auto start = std::chrono::steady_clock::now();
-    network_.backward(network_.forward(images, !quantized_) / kImages);
+    network_.backward(network_.forward(images, mode_ == Mode::live) / kImages);
     adam_.step(1e-5F);
     return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   }
@@ -34,28 +37,35 @@ class Training {
  private:
   std::mt19937 random_{0};
   Network network_;
-  bool quantized_;
+  Mode mode_;
   fashion::Adam adam_{{}};
 };
+
+void print(const char* label, std::vector<double> values) {
+  std::sort(values.begin(), values.end());
+  std::printf("  %s: %.3f (%.3f to %.3f)\n", label, values[kSteps / 2], values[kSteps / 4],
+              values[3 * kSteps / 4]);
+}
 
 void compare(const char* name, int bits) {
   const fq::IntegerRuntime runtime = fq::deploy::integer_runtime(name);
   const Matrix images = Matrix::Random(kImages, 28 * 28).cwiseAbs();
-  Training in_float(runtime, bits, false, images);
-  Training quantized(runtime, bits, true, images);
-  std::vector<double> seconds;
-  std::vector<double> ratios;
-  while (ratios.size() < kSteps) {
-    seconds.push_back(in_float.seconds_of_step(images));
-    ratios.push_back(quantized.seconds_of_step(images) / seconds.back());
+  Training live(runtime, bits, Mode::live, images);
+  Training folded(runtime, bits, Mode::folded, images);
+  Training quantized(runtime, bits, Mode::quantized, images);
+  std::vector<double> milliseconds;
+  std::vector<double> over_live;
+  std::vector<double> over_folded;
+  while (milliseconds.size() < kSteps) {
+    const double seconds = quantized.seconds_of_step(images);
+    milliseconds.push_back(1000 * seconds);
+    over_live.push_back(seconds / live.seconds_of_step(images));
+    over_folded.push_back(seconds / folded.seconds_of_step(images));
   }
-  std::sort(seconds.begin(), seconds.end());
-  std::sort(ratios.begin(), ratios.end());
-  std::printf(
-      "%s, %d bits. A float step takes %.1f ms, and a quantized one %.3f times that (%.3f to "
-      "%.3f).\n",
-      name, bits, seconds[kSteps / 2] * 1000, ratios[kSteps / 2], ratios[kSteps / 4],
-      ratios[3 * kSteps / 4]);
+  std::printf("The conv net for %s, at %d bits\n", name, bits);
+  print("a quantized step, in ms", milliseconds);
+  print("against float with live batch norms", over_live);
+  print("against float with folded ones", over_folded);
 }
 
 }  // namespace

@@ -92,13 +92,32 @@ class Memory {
   std::optional<std::string> filled_;  // the element type of x and dy
 };
 
+/// The best times of a call, of a copy and of the call's relative.
 struct Result {
   std::string call;
   const char* relative;
-  double copies;
-  double relatives;
-  double of_bound;  // 0 if there is no bound
+  double seconds;
+  double copy_seconds;
+  double relative_seconds;
+  double of_bound = 0;  // 0 if there is no bound
+
+  double copies() const { return seconds / copy_seconds; }
+  double relatives() const { return seconds / relative_seconds; }
+
+  void take_best(const Result& again) {
+    seconds = std::min(seconds, again.seconds);
+    copy_seconds = std::min(copy_seconds, again.copy_seconds);
+    relative_seconds = std::min(relative_seconds, again.relative_seconds);
+  }
 };
+
+double share_of_bound(const Result& result) {
+  for (const OwnBound& own : kOwnBounds) {
+    if (std::regex_search(result.call, own.calls))
+      return own.copies > 0 ? result.copies() / own.copies : 0;
+  }
+  return result.relatives() / kMostRelatives;
+}
 
 class Sweep {
  public:
@@ -130,17 +149,9 @@ class Sweep {
  private:
   Result timed(const std::string& call, Relative relative, const Work& work) {
     work();
-    const double seconds = seconds_of(work);
     const auto k = static_cast<std::size_t>(relative);
-    Result result{call, kRelativeOps[k], seconds / seconds_of([&] { usual_memory_.copy(); }),
-                  seconds / seconds_of(relatives_[k]), 0};
-    result.of_bound = result.relatives / kMostRelatives;
-    for (const OwnBound& own : kOwnBounds) {
-      if (!std::regex_search(call, own.calls)) continue;
-      result.of_bound = own.copies > 0 ? result.copies / own.copies : 0;
-      break;
-    }
-    return result;
+    return {call, kRelativeOps[k], seconds_of(work), seconds_of([&] { usual_memory_.copy(); }),
+            seconds_of(relatives_[k])};
   }
 
   Ops ops_;
@@ -151,6 +162,7 @@ class Sweep {
 };
 
 void print(std::vector<Result> results) {
+  for (Result& result : results) result.of_bound = share_of_bound(result);
   std::stable_sort(results.begin(), results.end(),
                    [](const Result& a, const Result& b) { return a.of_bound > b.of_bound; });
   std::printf("%8s %8s %9s  %-19s  %s\n", "Of bound", "Copies", "Relatives", "Relative", "Call");
@@ -158,7 +170,7 @@ void print(std::vector<Result> results) {
   std::size_t within[3] = {};
   for (const Result& r : results) {
     r.of_bound > 0 ? std::printf("%8.2f", r.of_bound) : std::printf("%8s", "-");
-    std::printf(" %8.2f %9.2f  %-19s  %s\n", r.copies, r.relatives, r.relative, r.call.c_str());
+    std::printf(" %8.2f %9.2f  %-19s  %s\n", r.copies(), r.relatives(), r.relative, r.call.c_str());
     if (r.of_bound == 0) continue;
     ++bounded;
     for (int k = 0; k < 3; ++k) within[k] += r.of_bound <= 1 << k ? 1 : 0;
@@ -176,12 +188,16 @@ int main(int argc, char** argv) {
   CLI::App app("Times every op on 2^20 elements under many settings, on one thread.");
   std::string filter;
   int crossed = 40;
+  int rounds = 3;
   unsigned seed = 0;
   bool scalar = false;
   app.add_option("--filter", filter, "Only the calls in which this regular expression is found");
   app.add_option("--crossed", crossed, "How many settings differ from the usual in two factors")
       ->capture_default_str()
       ->check(CLI::NonNegativeNumber);
+  app.add_option("--rounds", rounds, "Passes over the calls, of which each time is the best")
+      ->capture_default_str()
+      ->check(CLI::PositiveNumber);
   app.add_option("--seed", seed, "Chooses those settings");
   app.add_flag("--scalar", scalar, "Use no vector instructions");
   CLI11_PARSE(app, argc, argv);
@@ -195,7 +211,12 @@ int main(int argc, char** argv) {
   if (scalar) sweep::fq::experimental::use_instruction_set(sweep::fq::InstructionSet::scalar);
   sweep::Sweep timer;
   std::vector<sweep::Result> results;
-  for (const auto& setting : sweep::settings(crossed, seed)) timer.run(setting, calls, results);
+  for (int round = 0; round < rounds; ++round) {
+    std::vector<sweep::Result> again;
+    for (const auto& setting : sweep::settings(crossed, seed)) timer.run(setting, calls, again);
+    if (round == 0) results = again;
+    for (std::size_t i = 0; i < results.size(); ++i) results[i].take_best(again.at(i));
+  }
   if (results.empty()) return app.exit(CLI::ValidationError("--filter", "no call matches it"));
   sweep::print(std::move(results));
 }

@@ -43,18 +43,19 @@ LsqQuantizer lsq_with(float step, float zero_point) {
 
 TEST_CASE("A weight's codes need a type that holds them", "[integer]") {
   auto inputs = quantizer_with(QParams(affine(quint8), 1.0F, 0));
-  auto weights = quantizer_with(QParams(affine(quint8), 1.0F, 128));
+  const IntegerRuntime runtime = deploy::integer_runtime("onnxruntime");
+  AnyQuantizer weights(runtime.weight_scheme(LayerKind::dense), "dynamic");
   Context input;
   const Matrix x = inputs.forward(Matrix(Matrix::Ones(1, 1)), input);
   Matrix levels = x;
-  IntegerProduct layer("c", deploy::integer_runtime("onnxruntime"), LayerKind::dense);
+  IntegerProduct layer("c", runtime, LayerKind::dense);
   layer.levels(x, input, weights, x, {}, levels, levels);
   Eigen::MatrixX<std::int8_t> signed_codes(1, 1);
-  CHECK_REFUSED("c: the codes must be integers that hold [0,255], got int8",
+  CHECK_REFUSED("c: the codes must be integers that hold [1,255], got int8",
                 layer.weight_codes(signed_codes));
   Eigen::MatrixX<std::uint8_t> codes(1, 1);
   layer.weight_codes(codes);
-  CHECK(codes(0, 0) == 129);
+  CHECK(codes(0, 0) == 255);
 }
 
 TEST_CASE("A product layer has the gradients of the real layer that it stands for", "[integer]") {

@@ -253,6 +253,23 @@ Case small_call() {
                    by_hand);
 }
 
+/// A forward and then a read of y, beside the same with a forward in parts too small to be
+/// streamed.
+Case forward_then_read(std::int64_t mebibytes) {
+  const auto in_parts = [](const Step<float>& s, std::int64_t parts) -> Work {
+    const fq::Scheme scheme = fq::affine(fq::quint8);
+    return [=, q = fq::dynamic_qparams(s.x(), scheme), size = s.shape[0] / parts] {
+      for (std::int64_t at = 0; at < s.shape[0]; at += size)
+        fq::fake_quant(fq::view(s.x().data() + at, {size}), q, fq::view(s.y().data() + at, {size}));
+      fq::dynamic_qparams(s.y(), scheme);
+    };
+  };
+  return make_case<float>(
+      "then_read/" + std::to_string(mebibytes) + "MiB", {mebibytes << 18}, {1},
+      [=](const Step<float>& s) -> Job { return {in_parts(s, 1)}; }, "x_unstreamed",
+      [=](const Step<float>& s) { return in_parts(s, mebibytes / 16); });
+}
+
 struct TwoThreads {
   Eigen::ThreadPool pool{2};
   Eigen::ThreadPoolDevice device{&pool, 2};
@@ -287,6 +304,7 @@ Cases list_cases() {
   add_methods(all);
   add_types_and_shapes(all);
   all.push_back(small_call());
+  for (const int mebibytes : {32, 64, 256}) all.push_back(forward_then_read(mebibytes));
   all.push_back(two_threads("two_threads/4MiB", {1024, 1024}));
   all.push_back(two_threads("two_threads/64MiB", {4096, 4096}));
   return all;
