@@ -1,4 +1,5 @@
-// Outputs so large that they are written past the cache. Halves of them are too small for that.
+// Tensors so large that they are streamed from and to memory. Halves of them are too small for
+// that.
 #include <cstring>
 
 #include "support/harness.hpp"
@@ -62,6 +63,22 @@ TEST_CASE_METHOD(LargeTensor, "an output of over 32 MiB has the bits of its halv
   check([&](auto in, auto dx, auto& options) {
     fake_quant_backward(in, in, q, add_to(dx), options);
   });
+}
+
+TEST_CASE_METHOD(LargeTensor, "min-max of a large tensor misses no place in a long run") {
+  // Each row has its extremes, and some have a NaN, in places of its own.
+  Values lower, upper;
+  for (std::int64_t row = 0; row < kRows; ++row) {
+    float* const values = &x[static_cast<std::size_t>(row * kColumns)];
+    upper.push_back(values[row % kColumns] = static_cast<float>(10 + row));
+    lower.push_back(values[(row + 500) % kColumns] = static_cast<float>(-10 - row));
+    if (row % 100 == 0) values[(row + 200) % kColumns] = kNaN;
+  }
+  MinMaxObserver observer(affine(quint8, per_channel(0)));
+  observer.observe(rows(x.data(), 0, kRows));
+  CHECK(same_values(values_of(observer.lower()), lower));
+  CHECK(same_values(values_of(observer.upper()), upper));
+  CHECK(observer.non_finite_count() == kRows / 100 + 1);
 }
 
 }  // namespace

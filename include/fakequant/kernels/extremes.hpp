@@ -24,7 +24,9 @@ class Extremes {
         least_(static_cast<T*>(tile.totals[0])),
         most_(static_cast<T*>(tile.totals[1])),
         cursor_(tile.cursor),
-        prefetch_(tile.other_prefetch) {}
+        prefetch_(tile.other_prefetch),
+        is_from_memory_(tile.is_uncached && tile.size > kMostCached &&
+                        prefetch_.element_bytes == 0) {}
 
   /// Returns how many values were not finite.
   FAKEQUANT_FORMULA std::int64_t run() noexcept {
@@ -174,11 +176,27 @@ class Extremes {
     return true;
   }
 
+  /// Memory gives more in four streams than in one. This reads the quarters of nearly `length`
+  /// values side by side, and requests those that follow. It returns where it has come to.
+  FAKEQUANT_FORMULA const T* add_quarters(std::int64_t length, Summary& all) const noexcept {
+    const std::int64_t quarter = length / 4 / kBatch * kBatch;
+    Prefetch next[4];
+    for (int k = 0; k < 4; ++k) next[k] = Prefetch::at(x_, length + k * quarter, sizeof(T));
+    for (std::int64_t start = 0; start < quarter; start += kBatch) {
+      FAKEQUANT_UNROLLED
+      for (const Prefetch& each : next) each.request(start);
+      for (int i = 0; i < kBatch; i += kWidth) all.add(Summary(x_ + start + i, quarter));
+    }
+    return x_ + 4 * quarter;
+  }
+
   FAKEQUANT_FORMULA bool quick_cell(const T* stop, V& least, V& most) const noexcept {
     if (stop - x_ < 4 * kWidth) return false;
     const T* const last = stop - 4 * kWidth;
     Summary all(last, kWidth);
-    for (const T* x = x_; x < last; x += 4 * kWidth) {
+    const T* x = x_;
+    if (rarely(is_from_memory_) && stop - x >= kTile) x = add_quarters(stop - x, all);
+    for (; x < last; x += 4 * kWidth) {
       prefetch_.request(x - begin_);
       all.add(Summary(x, kWidth));
     }
@@ -215,6 +233,7 @@ class Extremes {
   T* most_;
   CellCursor cursor_;
   Prefetch prefetch_;
+  bool is_from_memory_;  // a tile that is staged, or measured to be mapped, is in the cache
   std::int64_t skipped_ = 0;
 };
 

@@ -21,6 +21,11 @@ struct Prefetch {
     return {{line, line + 64}, bytes};
   }
 
+  /// The same memory for a tile of `count` floats, with a line from each half at a time.
+  Prefetch in_halves(std::int64_t count) const noexcept {
+    return {{lines[0], lines[0] + 2 * static_cast<std::uintptr_t>(count)}, 2};
+  }
+
   FAKEQUANT_FORMULA void request([[maybe_unused]] std::int64_t element) const noexcept {
 #if defined(__GNUC__) && !defined(__CUDA_ARCH__)
     if (!rarely(element_bytes != 0)) return;

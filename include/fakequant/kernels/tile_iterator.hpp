@@ -184,9 +184,15 @@ class TileIterator {
   void look_ahead() {
     const std::int64_t ahead = first_ + kMostCached;
     for (int k = 0; k < job_.input_count; ++k) {
-      // Beside streaming stores a short lead is faster, if no other loop reads the input first.
-      const bool is_near = streams_ && !is_measured_ && inputs_[k].is_direct();
-      tile.prefetch[k] = inputs_[k].prefetch(is_near ? first_ + kTile / 2 : ahead);
+      tile.prefetch[k] = inputs_[k].prefetch(ahead);
+      if (!streams_ || !inputs_[k].is_direct()) continue;
+      // Beside streaming stores a short lead is fastest. If another loop reads the input first, the
+      // lead must be a whole tile, and then two streams are faster than one.
+      if (!is_measured_) {
+        tile.prefetch[k] = inputs_[k].prefetch(first_ + kTile / 2);
+      } else if (count_ == kMostCached) {
+        tile.prefetch[k] = tile.prefetch[k].in_halves(count_);
+      }
     }
     if (streams_) return;
     if (job_.later_output != nullptr) tile.other_prefetch = outputs_[0].prefetch(first_);
