@@ -164,7 +164,6 @@ struct Register<float> {
   using Type = float __attribute__((vector_size(32)));
   using Bits = std::uint32_t __attribute__((vector_size(32)));
   typedef float Unaligned __attribute__((vector_size(32), aligned(1), may_alias));  // NOLINT
-  typedef float Four __attribute__((vector_size(16), aligned(1), may_alias));       // NOLINT
   FAKEQUANT_ARITHMETIC(float, "ps", 23)
 
   FAKEQUANT_REGISTER Type broadcast(float a) noexcept { return Type{a, a, a, a, a, a, a, a}; }
@@ -173,10 +172,8 @@ struct Register<float> {
   /// Writes to memory without reading it or keeping it cached. It goes in halves, so that the 16
   /// bytes to which `malloc` aligns are enough.
   FAKEQUANT_REGISTER void stream(float* to, Type a) noexcept {
-    __asm__("vmovntps {%x1, %0|%0, %x1}" : "=m"(*reinterpret_cast<Four*>(to)) : "x"(a));
-    __asm__("vmovntps {%x1, %0|%0, %x1}"
-            : "=m"(*reinterpret_cast<Four*>(to + 4))
-            : "x"(swap_halves(a)));
+    stream_half(to, a);
+    stream_half(to + 4, swap_halves(a));
   }
 
   FAKEQUANT_REGISTER Type from_bitset(std::uint32_t set, int first) noexcept {
@@ -211,6 +208,7 @@ struct Register<float> {
   }
 
   FAKEQUANT_REGISTER Type pick_of_four(const float* four, const std::int32_t* indices) noexcept {
+    typedef float Four __attribute__((vector_size(16), aligned(1), may_alias));  // NOLINT
     Type twice;
     __asm__("vbroadcastf128 {%1, %0|%0, %1}"
             : "=x"(twice)
@@ -297,6 +295,17 @@ struct Register<float> {
   FAKEQUANT_BINARY(permute, "vpermps")
   FAKEQUANT_BINARY(permute_halves, "vpermilps")
   FAKEQUANT_BINARY(pack_integers, "vpackusdw")
+
+  /// Assembly that writes memory would make the compiler reload a loop's constants after it.
+  FAKEQUANT_REGISTER void stream_half(float* to, Type a) noexcept {
+    using Low = float __attribute__((vector_size(16)));
+    const Low low{a[0], a[1], a[2], a[3]};
+#if defined(__clang__)
+    __builtin_nontemporal_store(low, reinterpret_cast<Low*>(to));
+#else
+    __builtin_ia32_movntps(to, low);
+#endif
+  }
 
   template <bool Highest>
   FAKEQUANT_REGISTER Type pair_up(Type a, Type b) noexcept {
