@@ -41,6 +41,7 @@ struct LargeTensor {
   }
 };
 
+#if defined(__x86_64__)  // no other processor streams its stores
 TEST_CASE_METHOD(LargeTensor, "an output of over 32 MiB has the bits of its halves") {
   const QParams q(affine(quint4), 0.25F, 7);
   const Op forward = [&](auto in, auto y, auto& options) { fake_quant(in, q, y, options); };
@@ -64,6 +65,7 @@ TEST_CASE_METHOD(LargeTensor, "an output of over 32 MiB has the bits of its halv
     fake_quant_backward(in, in, q, add_to(dx), options);
   });
 }
+#endif
 
 TEST_CASE_METHOD(LargeTensor, "min-max of a large tensor misses no place in a long run") {
   // Each row has its extremes, and some have a NaN, in places of its own.
