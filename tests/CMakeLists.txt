@@ -22,6 +22,11 @@ target_compile_options(test_support PRIVATE ${FAKEQUANT_TEST_OPTIMIZATION})
 target_precompile_headers(test_support REUSE_FROM test_precompiled)
 set_source_files_properties(support/main.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
 
+# These take minutes under an emulator, and have no vector code of their own.
+if(CMAKE_CROSSCOMPILING)
+  set(left_out "~[slow]")
+endif()
+
 foreach(folder core ops observers algorithms quantizers formats compat deploy io bench docs)
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
   if(sources)
@@ -31,7 +36,7 @@ foreach(folder core ops observers algorithms quantizers formats compat deploy io
     target_precompile_headers(test_${folder} REUSE_FROM test_precompiled)
     # As one file, a folder's tests share their templates, and compile three times as fast.
     set_target_properties(test_${folder} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
-    add_test(NAME ${folder} COMMAND test_${folder})
+    add_test(NAME ${folder} COMMAND test_${folder} ${left_out})
   endif()
   # A folder's own additions, such as opt-in targets.
   include(${CMAKE_CURRENT_SOURCE_DIR}/${folder}/extra.cmake OPTIONAL)

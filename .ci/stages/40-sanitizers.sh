@@ -9,10 +9,12 @@ libraries=$PWD/build/conda
 [[ -d $libraries/include/catch2 ]] || micromamba create --quiet --yes --no-deps -p "$libraries" \
   -c conda-forge eigen=5.0.1 catch2=3.6.0 cli11=2.7.2 nlohmann_json=3.12.0
 
+# With its usual register allocator, clang spends minutes more on the instrumented kernels.
+kernel_flags='-O1;SHELL:-mllvm -optimize-regalloc=0'
 cmake -S . -B build/sanitizers -G Ninja -DCMAKE_PREFIX_PATH="$libraries" \
   -DCMAKE_CXX_COMPILER=clang++ -DCMAKE_EXE_LINKER_FLAGS=-fuse-ld=lld \
   -DCMAKE_CXX_FLAGS="-fsanitize=address,undefined -fno-sanitize-recover=all" \
-  -DFAKEQUANT_BUILD_TESTS=ON -DFAKEQUANT_WERROR=ON -DFAKEQUANT_KERNEL_OPTIMIZATION=-O1
+  -DFAKEQUANT_BUILD_TESTS=ON -DFAKEQUANT_WERROR=ON -DFAKEQUANT_KERNEL_OPTIMIZATION="$kernel_flags"
 cmake --build build/sanitizers -j "$(nproc)"
 cd build/sanitizers
 ctest --output-on-failure --no-tests=error -j "$(nproc)" --label-exclude consumer

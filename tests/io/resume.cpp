@@ -65,7 +65,7 @@ TEST_CASE("training resumed from a checkpoint file continues bit for bit") {
   }
 }
 
-TEST_CASE("a checkpoint holds the quantizers of a large model") {
+TEST_CASE("a checkpoint holds the quantizers of a large model", "[slow]") {
   constexpr int kLayers = 8000;
   const auto name = [](int layer) {
     return "model.decoder.layers." + std::to_string(layer) + ".self_attention.weight_quantizer";

@@ -10,6 +10,7 @@
 #include "fakequant/algorithms/input_moments.hpp"
 #include "fakequant/algorithms/search.hpp"
 #include "fakequant/kernels/feedback.hpp"
+#include "fakequant/kernels/group_reader.hpp"
 
 namespace fakequant::detail::FAKEQUANT_ABI {
 

@@ -25,12 +25,17 @@ static_assert(sizeof(1.0) == sizeof(double),
 #define FAKEQUANT_HOST_DEVICE
 #endif
 
+// A sanitizer makes long loops very slow to compile: clang spends minutes allocating their
+// registers. So loops are then not unrolled, and the general ones are kept short.
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-#define FAKEQUANT_SANITIZED
+#define FAKEQUANT_SANITIZED true
 #elif defined(__has_feature)
 #if __has_feature(address_sanitizer) || __has_feature(thread_sanitizer)
-#define FAKEQUANT_SANITIZED
+#define FAKEQUANT_SANITIZED true
 #endif
+#endif
+#if !defined(FAKEQUANT_SANITIZED)
+#define FAKEQUANT_SANITIZED false
 #endif
 
 #if defined(__GNUC__)
@@ -48,12 +53,11 @@ static_assert(sizeof(1.0) == sizeof(double),
 // Code over a lane type. It has to be inlined: only its caller knows the instruction set.
 #define FAKEQUANT_FORMULA FAKEQUANT_HOST_DEVICE FAKEQUANT_INLINE
 
-// Before a short loop. An array stays in registers only if its loops are unrolled. Under a
-// sanitizer it does not anyway, and unrolling would take much of the compile time.
+// Before a short loop. An array stays in registers only if its loops are unrolled.
 #if defined(__CUDA_ARCH__)
 #define FAKEQUANT_UNROLLED _Pragma("unroll")
 #define FAKEQUANT_ROLLED _Pragma("unroll 1")
-#elif defined(__GNUC__) && !defined(__CUDACC__) && !defined(FAKEQUANT_SANITIZED)
+#elif defined(__GNUC__) && !defined(__CUDACC__) && !FAKEQUANT_SANITIZED
 #define FAKEQUANT_UNROLLED _Pragma("GCC unroll 8")
 #define FAKEQUANT_ROLLED
 #else

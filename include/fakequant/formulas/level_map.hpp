@@ -335,7 +335,7 @@ struct LevelMap {
   template <class V, class Source>
   FAKEQUANT_FORMULA Unclamped<V> round_general(const V& x, const V& s, const V& z,
                                                const Source& source) const noexcept {
-    if constexpr (V::kWidth > 1 && std::is_same_v<T, float>) {
+    if constexpr (V::kWidth > 1 && std::is_same_v<T, float> && !FAKEQUANT_SANITIZED) {
       if (kind == FormatKind::integer || is_short_search)
         return RoundAny<false>::run(*this, x, s, z, source);
     } else if (is_usual) {

@@ -36,9 +36,10 @@ struct MapLoop {
     // Where each operation waits for the one before, four registers at a time keep the CPU busier.
     constexpr bool kLongChain = Prelude || kIsOneOf<Variant, PlainOffset, PlainCodebook>;
     constexpr int kPlainWidth = kLongChain ? 32 : F::kHasPrelude ? 8 : 16;
-    constexpr int kWidth = Variant::kPlain    ? kPlainWidth
-                           : Variant::kCommon ? F::kCommonWidth
-                                              : 64 / sizeof(T);
+    constexpr int kWidth = Variant::kPlain       ? kPlainWidth
+                           : Variant::kCommon    ? F::kCommonWidth
+                           : FAKEQUANT_SANITIZED ? 8
+                                                 : 64 / sizeof(T);
     using V = typename Isa::template Lanes<T, kWidth>;
 
     // The compiler knows that no store can change these copies, and so keeps them in registers.
