@@ -24,7 +24,7 @@ set_source_files_properties(support/main.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS 
 
 # These take minutes under an emulator, and have no vector code of their own.
 if(CMAKE_CROSSCOMPILING)
-  set(left_out "~[slow]")
+  set(left_out "~[slow]~[.]")  # with any filter, Catch2 v2 would run the hidden ones
 endif()
 
 foreach(folder core ops observers algorithms quantizers formats compat deploy io bench docs)
