@@ -1,5 +1,6 @@
 #include "support/records.hpp"
 
+#include <Eigen/Core>
 #include <cmath>
 #include <cstdlib>
 #include <filesystem>
