@@ -22,36 +22,37 @@ def type_numbers(ggml: c.CDLL) -> dict[str, int]:
     return {ggml.ggml_type_name(number).decode().lower(): number for number in range(40)}
 
 
-def timed(works: list[Callable[[], object]]) -> list[tuple[float, ...]]:
+def timed(works: dict[str, Callable[[], object]]) -> dict[str, tuple[float, ...]]:
     """The seconds of each in each repeat. Slow ones get fewer repeats."""
-    repeats = [[best_call(work) for work in works]]
-    while len(repeats) < (3 if max(repeats[0]) > SLOW_SECONDS else REPEATS):
-        repeats.append([best_call(work) for work in works])
-    return list(zip(*repeats))
+    repeats: list[list[float]] = []
+    while len(repeats) < (3 if repeats and max(repeats[0]) > SLOW_SECONDS else REPEATS):
+        repeats.append([best_call(work) for work in works.values()])
+    return dict(zip(works, zip(*repeats)))
+
+
+def seconds_at(
+    size: str, name: str, library: Library, ggml: c.CDLL, addresses: list[int]
+) -> dict[str, tuple[float, ...]]:
+    """At 4 MiB it also times a copy, and the forward with given scales."""
+    case, x, y = f"{size}/gguf/dynamic/{name}", c.c_void_p(addresses[0]), c.c_void_p(addresses[2])
+    library.fill(case, addresses)
+    arguments = type_numbers(ggml)[name], x, y, *map(c.c_int64, (0, *SIZES[size])), None
+    with ExitStack() as jobs:
+        works: dict[str, Callable[[], object]] = {
+            "ours": jobs.enter_context(library.job(case, addresses)),
+            "ggml": partial(ggml.ggml_quantize_chunk, *arguments),
+        }
+        if size == "4MiB":
+            works["given"] = jobs.enter_context(library.job(f"4MiB/gguf/forward/{name}", addresses))
+            works["copy"] = partial(c.memmove, y, x, library.bytes(case))
+        return timed(works)
 
 
 def row(name: str, library: Library, ggml: c.CDLL, addresses: list[int]) -> list[str]:
-    x, y = c.c_void_p(addresses[0]), c.c_void_p(addresses[2])
-    in_copies, leads = [], []
-    for size, shape in SIZES.items():
-        case = f"{size}/gguf/dynamic/{name}"
-        library.fill(case, addresses)
-        extents = [c.c_int64(extent) for extent in (0, *shape)]
-        theirs = partial(ggml.ggml_quantize_chunk, type_numbers(ggml)[name], x, y, *extents, None)
-        with ExitStack() as jobs:
-            works: list[Callable[[], object]] = [
-                jobs.enter_context(library.job(case, addresses)),
-                theirs,
-            ]
-            if size == "4MiB":
-                works.append(
-                    jobs.enter_context(library.job(f"4MiB/gguf/forward/{name}", addresses))
-                )
-                works.append(partial(c.memmove, y, x, library.bytes(case)))
-            ours, peer, *more = timed(works)
-        leads.append(ratio(peer, ours))
-        if more:
-            in_copies = [ratio(times, more[1]) for times in (more[0], ours, peer)]
+    sizes = {size: seconds_at(size, name, library, ggml, addresses) for size in SIZES}
+    usual = sizes["4MiB"]
+    in_copies = [ratio(usual[side], usual["copy"]) for side in ("given", "ours", "ggml")]
+    leads = [ratio(seconds["ggml"], seconds["ours"]) for seconds in sizes.values()]
     return [name.upper(), *(f"{each.median:.1f}" for each in in_copies + leads)]
 
 
