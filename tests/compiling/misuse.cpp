@@ -17,11 +17,6 @@ struct Backward : LevelFormula<float> {
 #endif
   enum Output { kDx, kOutputs };
   static constexpr int kCommonWidth = 8;
-#if defined(PLAIN_FLOAT_IN_A_BACKWARD)
-  using PlainVariants = VariantList<PlainFloat>;
-#elif defined(SCALED_FLOAT_IN_A_BACKWARD)
-  using ShortRunVariants = VariantList<ScaledFloat>;
-#endif
 
   template <class Io>
   FAKEQUANT_FORMULA void apply(Io& io) const noexcept {

@@ -16,8 +16,6 @@ add_misuse_test(COUNT_OUTSIDE_ITS_ENUM "must end with its count")
 add_misuse_test(TOO_MANY_SUMS "at most kMaxOperands")
 add_misuse_test(INPUT_LEFT_OUT "a run needs each input")
 add_misuse_test(PARAMETER_READ_AS_AN_INPUT "error: cannot (convert|initialize)[^\n]*Input")
-add_misuse_test(PLAIN_FLOAT_IN_A_BACKWARD "a plain float variant cannot tell what was clipped")
-add_misuse_test(SCALED_FLOAT_IN_A_BACKWARD "a plain float variant cannot tell what was clipped")
 
 file(GLOB public_headers ${PROJECT_SOURCE_DIR}/include/fakequant/compat/*.hpp)
 add_test(NAME compiled_mode_reads_no_kernel COMMAND_EXPAND_LISTS

@@ -38,7 +38,8 @@ elseif(NOT ROUTE STREQUAL subdirectory)
   file(REMOVE_RECURSE ${WORK}/source ${WORK}/library)
 endif()
 
-run(${CMAKE_COMMAND} -S consumer -B build ${settings}
+# The other tests have optimized kernels, which take twice as long to build.
+run(${CMAKE_COMMAND} -S consumer -B build ${settings} -DFAKEQUANT_KERNEL_OPTIMIZATION=-O0
     -DROUTE=${ROUTE} -DLOCATION=${location} -DPROGRAM=${PROGRAM} -DMODE=${MODE})
 run(${CMAKE_COMMAND} --build build --config Debug -j 1)
 run(${CMAKE_COMMAND} -E chdir build ${CMAKE_CTEST_COMMAND} -C Debug --verbose --no-tests=error)

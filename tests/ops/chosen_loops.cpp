@@ -83,5 +83,17 @@ TEST_CASE("each rounding of the forward, and each learned backward, has a loop o
   CHECK(kernels.size() == 3 + 7 + 3 * 3 + 1);
 }
 
+TEST_CASE("codes, gradients and health have a loop of their own for each kind of format") {
+  if (instruction_set() == InstructionSet::scalar) return;
+  std::set<detail::Kernel<float>> kernels;
+  for (const auto of :
+       {&kernel_of<detail::Decode<float>>, &kernel_of<detail::ClippedBackward<float>>,
+        &kernel_of<detail::LsqBackward<float>>, &kernel_of<detail::HealthTerms<float>>}) {
+    for (const char* words : {"int8", "gguf:q4_1", "mxfp4", "nf4", "int8 floor", "int32"})
+      kernels.insert(of(parse_scheme(words), false));
+  }
+  CHECK(kernels.size() == 4 * 6);
+}
+
 }  // namespace
 }  // namespace fakequant::test

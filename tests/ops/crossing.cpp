@@ -1,4 +1,5 @@
 // Tensors whose memory a traversal crosses, and long tensors of codes of every type.
+#include <cmath>
 #include <cstdint>
 #include <numeric>
 #include <string>
@@ -48,6 +49,27 @@ TEST_CASE("an operand in another order of axes is read, written and added to") {
       });
     }
   }
+}
+
+TEST_CASE("a backward gives the same where x alone lies in another order") {
+  const Shape shape = GENERATE(Shape{70, 96}, Shape{520, 1024});
+  Scheme scheme = symmetric(qint4, per_group(-1, 32));
+  scheme.rounding = GENERATE(Rounding::half_even, Rounding::stochastic);
+  Dice dice(1);
+  Buffer x = dense_buffer(Type::float32, shape);
+  x.assign(values_of(dice.normals(static_cast<std::size_t>(shape.elements()))));
+  Floats scales = dice.normals(static_cast<std::size_t>(shape.elements() / 32));
+  for (float& scale : scales) scale = 0.1F + std::abs(scale) / 10;
+  const QParams q(scheme, scales);
+  Options options;
+  options.noise = kProblemNoise;
+  Buffer dense = dense_buffer(Type::float32, shape);
+  Buffer crossed(Type::float32, shape, {1, shape[0]});
+  for (Buffer* gradient : {&dense, &crossed}) {
+    gradient->assign(counting(shape, 1, 113));
+    fake_quant_backward(in(*gradient), view_as<float>(x), q, overwrite(*gradient), options);
+  }
+  CHECK(same_bits(values_of(crossed), values_of(dense)));
 }
 
 TEST_CASE("a dynamic op and a rotation write every part of a crossed output") {

@@ -62,6 +62,16 @@ TEST_CASE("Health agrees with the ops that it describes", "[health]") {
   });
 }
 
+TEST_CASE("Health counts the levels of a wide format, and both zeros as one", "[health]") {
+  Floats x{0, -0.0F, kNaN};
+  for (int i = 0; i < 3000; ++i) x.push_back(static_cast<float>((i % 1000 + 1) * 4096));
+  Scheme scheme = symmetric(qint32);
+  scheme.convention = Convention::megengine_tqt;  // it keeps the sign of a zero
+  CHECK(health(x, QParams(scheme, 1.0F)).levels_used == 1001);
+  CHECK(health(Values(x.begin(), x.end()), QParams(scheme, 1.0F)).levels_used == 1001);
+  CHECK(health(Floats{5}, QParams(scheme, 1.0F)).levels_used == 1);
+}
+
 TEST_CASE("Health finds a level that one value of a long tensor uses", "[health]") {
   const QParams q(symmetric(qint8, per_channel(0)), Floats{1, 1});
   for (const float rare : {-128.0F, -4.0F, 4.0F, 9.0F, 127.0F}) {

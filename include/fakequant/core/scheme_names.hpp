@@ -51,6 +51,11 @@ inline constexpr ShortName kShortNames[] = {
     {"bitsandbytes:nf4", "nf4 group:64 least_scale 0"},
 };
 
+/// Names that are refused, since each could mean several schemes, and what the message offers.
+inline constexpr ShortName kVagueNames[] = {{"fp8", "e4m3fn, e5m2 and mxfp8"},
+                                            {"fp6", "e2m3fn, e3m2fn and mxfp6"},
+                                            {"fp4", "e2m1fn, mxfp4 and nvfp4"}};
+
 #undef FAKEQUANT_HALVES
 #undef FAKEQUANT_IQ4
 

@@ -162,10 +162,9 @@ class SchemeReader {
     for (const Text& name : passed_) names.push_back(name.c_str());
     names.insert(names.end(), {"int8", "uint8", "int2", "uint2"});
     Text nearest = nearest_names(shown(word_), names);
-    // The usual names of the small floats have no letters in common with their formats.
-    if (word_ == "fp8") nearest = "e4m3fn, e5m2 and mxfp8";
-    if (word_ == "fp6") nearest = "e2m3fn, e3m2fn and mxfp6";
-    if (word_ == "fp4") nearest = "e2m1fn, mxfp4 and nvfp4";
+    for (const ShortName& row : kVagueNames) {
+      if (word_ == row.name) nearest = row.words;
+    }
     fail(kOp, {"'", shown(word_), "' is no known word; the nearest are ", nearest});
   }
 

@@ -29,9 +29,25 @@ struct CodebookSearch {
   /// NaN.
   template <class V>
   FAKEQUANT_FORMULA V nearest(const V& a) const noexcept {
-    const V pair = pair_around(a);
+    const V pair = pair_around(a, table->starts[0]);
     return select(a >= pick_of_eight(table->starts[1], pair), pick_of_eight(table->levels[1], pair),
                   pick_of_eight(table->levels[0], pair));
+  }
+
+  /// The index of the last level that is at most `a`, or else 0. It may lie past the last level.
+  template <bool Short = false, class V>
+  FAKEQUANT_FORMULA V floor_index(const V& a) const noexcept {
+    if constexpr (Short) {
+      const V pair = pair_around(a, table->levels[0]);
+      return index_in(pair, a >= pick_of_eight(table->levels[1], pair));
+    } else {
+      V index(0);
+      for (int stride = first_stride; stride > 0; stride /= 2) {
+        const V step(static_cast<typename V::Element>(stride));
+        index = index + keep(lookup(padded + 1 + stride, size, index) <= a, step);
+      }
+      return index;
+    }
   }
 
   /// The index of the chosen level: -1 or `size` past the ends, NaN for NaN.
@@ -39,12 +55,7 @@ struct CodebookSearch {
   template <class V, class Source>
   FAKEQUANT_FORMULA V round(const V& a, Rounding mode, const Source& source) const noexcept {
     using T = typename V::Element;
-    V index(0);
-    for (int stride = first_stride; stride > 0; stride /= 2) {
-      index =
-          index + keep(lookup(padded + 1 + stride, size, index) <= a, V(static_cast<T>(stride)));
-    }
-    index = min(index, V(static_cast<T>(size - 1)));
+    const V index = min(floor_index(a), V(static_cast<T>(size - 1)));
     const auto under = a < V(padded[1]);
     const V below = select(under, V(padded[0]), level(index));
     const V above = select(under, V(padded[1]), lookup(padded + 2, size, index));
@@ -52,22 +63,39 @@ struct CodebookSearch {
     return select(is_nan(a), a, chosen);
   }
 
-  /// `round` where `nearest` can be used.
+  /// The index of `nearest`.
   template <class V>
   FAKEQUANT_FORMULA V nearest_index(const V& a) const noexcept {
-    static constexpr float kEven[] = {0, 2, 4, 6, 8, 10, 12, 14};
-    const V pair = pair_around(a);
-    const V index =
-        pick_of_eight(kEven, pair) + keep(a >= pick_of_eight(table->starts[1], pair), V(1));
+    const V pair = pair_around(a, table->starts[0]);
+    const V index = index_in(pair, a >= pick_of_eight(table->starts[1], pair));
+    return min(index, V(static_cast<float>(size - 1)));
+  }
+
+  /// `round` where `nearest` can be used.
+  template <class V>
+  FAKEQUANT_FORMULA V round_short(const V& a) const noexcept {
     const V beyond = keep(a >= V(table->inside[1]), V(1)) - keep(a < V(table->inside[0]), V(1));
-    return select(is_nan(a), a, min(index, V(static_cast<float>(size - 1))) + beyond);
+    return select(is_nan(a), a, nearest_index(a) + beyond);
+  }
+
+  /// The index that half_even gives zero.
+  int index_of_zero() const noexcept {
+    int index = 0;
+    while (index + 1 < size && padded[index + 2] < -padded[index + 1]) ++index;
+    return index;
   }
 
  private:
-  /// Three steps of a binary search. The bits of the result are the number of a pair of levels.
   template <class V>
-  FAKEQUANT_FORMULA V pair_around(const V& a) const noexcept {
-    const float* pairs = table->starts[0];
+  FAKEQUANT_FORMULA static V index_in(const V& pair, const typename V::Mask& is_second) noexcept {
+    static constexpr float kEven[] = {0, 2, 4, 6, 8, 10, 12, 14};
+    return pick_of_eight(kEven, pair) + keep(is_second, V(1));
+  }
+
+  /// Three steps of a binary search, among the values at which pairs of levels start. The bits of
+  /// the result are the number of a pair.
+  template <class V>
+  FAKEQUANT_FORMULA static V pair_around(const V& a, const float* pairs) noexcept {
     const auto half = a >= V(pairs[4]);
     const auto quarter = a >= select(half, V(pairs[6]), V(pairs[2]));
     const V pair = bit_or(keep(half, V::from_bits(4)), keep(quarter, V::from_bits(2)));

@@ -34,7 +34,7 @@ struct ClippedBackward : LevelFormula<T> {
   enum Input { kX, kDy, kInputs };
   enum Output { kDx, kOutputs };
   static constexpr int kCommonWidth = 16;
-  using PlainVariants = VariantList<Aligned<PlainInteger<>>, Aligned<ReciprocalInteger>>;
+  using PlainVariants = AlignedFormats<Aligned<ReciprocalInteger>>;
 
   template <class Io>
   FAKEQUANT_FORMULA void apply(Io& io) const noexcept {
@@ -58,11 +58,15 @@ struct Encode : LevelFormula<T> {
   enum Output { kCode, kOutputs };
   enum Count { kNans, kClipped, kCounts };
   static constexpr int kCommonWidth = 16;
+  using PlainVariants = AlignedFormats<Aligned<ReciprocalInteger>>;
 
-  using PlainVariants = VariantList<Aligned<PlainInteger<>>, Aligned<PlainOffset>>;
+  T code_of_nan = 0;  // for other formats than integers
 
   /// Levels that T cannot hold are clamped loosely here, and exactly when they are stored.
   Encode(const LevelMap<T>& map, const IntFormat& codes) : LevelFormula<T>(map) {
+    if (map.kind == FormatKind::floating) code_of_nan = map.small_float.nan_code;
+    if (map.kind == FormatKind::codebook)
+      code_of_nan = static_cast<T>(map.codebook.index_of_zero());
     if (map.kind != FormatKind::integer) return;
     this->levels.lowest = round_magnitude<T>(codes.qmin, true);
     this->levels.highest = round_magnitude<T>(codes.qmax, true);
@@ -74,30 +78,26 @@ struct Encode : LevelFormula<T> {
   }
 
   template <class Variant, class V, class Io>
-  FAKEQUANT_FORMULA static void write_code(const Level<Variant, V>& at, Io& io) noexcept {
+  FAKEQUANT_FORMULA void write_code(const Level<Variant, V>& at, Io& io) const noexcept {
     const LevelMap<T>& map = at.map;
-    const auto missing = is_nan(at.q);
+    const auto missing = is_nan(Variant::kPlain ? at.scaled : at.q);
     io.count(kNans, missing);
     io.count(kClipped, at.clipped());
-    V code = at.q;
-    if constexpr (Variant::kPlain) {
-      code = at.number();
-    } else if (map.kind == FormatKind::floating) {
-      return io.output(kCode,
-                       select(missing, V(map.small_float.nan_code), map.small_float.encode(at.q)));
-    }
-    if (rarely(bitset(missing) != 0))
-      code = select(missing, clamp(level_of_zero(at), V(map.lowest), V(map.highest)), code);
+    V code = Variant::kPlain ? at.number() : at.q;
+    if (map.template has_kind<Variant>(FormatKind::floating))
+      code = map.small_float.template encode<Variant::kCommon>(at.q);
+    if (Variant::kPlain || rarely(bitset(missing) != 0)) code = select(missing, stand_in(at), code);
     io.output(kCode, code);
   }
 
+  /// The code that a NaN gets.
   template <class Variant, class V>
-  FAKEQUANT_FORMULA static V level_of_zero(const Level<Variant, V>& at) noexcept {
+  FAKEQUANT_FORMULA V stand_in(const Level<Variant, V>& at) const noexcept {
     const LevelMap<T>& map = at.map;
-    if (!Variant::kCommon && map.kind == FormatKind::codebook)
-      return map.codebook.round(V(0), Rounding::half_even, GivenNoise<V>());
+    if (!map.template has_kind<Variant>(FormatKind::integer)) return V(code_of_nan);
     const Division<V> parts = map.template division<Variant>(V(0), at.group);
-    return round_half_even(map.has_offset ? parts.x / parts.s : parts.z);
+    const V zero = map.template reads_offset<Variant>() ? parts.x / parts.s : parts.z;
+    return clamp(round_half_even(zero), V(map.lowest), V(map.highest));
   }
 };
 
@@ -106,7 +106,7 @@ struct Decode : LevelFormula<T> {
   using LevelFormula<T>::LevelFormula;
   enum Input { kCode, kInputs };
   static constexpr int kCommonWidth = 16;
-  using PlainVariants = VariantList<PlainInteger<>>;
+  using PlainVariants = AlignedFormats<>;
 
   template <class Io>
   FAKEQUANT_FORMULA void apply(Io& io) const noexcept {

@@ -65,7 +65,7 @@ class GroupErrors {
       if constexpr (std::is_same_v<Variant, PlainCodebook>) {
         q = levels_.codebook.nearest(scaled);
       } else if constexpr (Variant::kPlain) {
-        q = levels_.round_plain<Variant>(scaled, z, GivenNoise<V>()).q;
+        q = levels_.round_scaled<Variant>(scaled, z, GivenNoise<V>()).q;
       } else {
         const Group<V> own = is_directed_ ? group : Group<V>{V(1), z};
         q = level_of<Variant>(levels_, is_directed_ ? x : scaled, own, GivenNoise<V>()).steps();

@@ -27,12 +27,10 @@ struct MultiplyCodes : CodeFormula {
 struct AddCodes : CodeFormula {
   enum Input { kA, kB, kInputs };
 
-  Requantization input_mode = Requantization::single_rounding;
-  Requantization output_mode = Requantization::single_rounding;
   double lift = 1;
   float zero_points[2];
-  Multiplier inputs[2];
-  Multiplier output;
+  FixedPointRounding inputs[2];
+  FixedPointRounding output;
 
   FAKEQUANT_LAZY AddCodes(const CodeFormula& result, Addition mode, const Coding& a,
                           const Coding& b, float output_scale)
@@ -49,19 +47,20 @@ struct AddCodes : CodeFormula {
       return;
     }
     lift = 0x1p20;
-    output_mode = Requantization::double_rounding;
-    if (mode == Addition::double_rounding) input_mode = output_mode;
+    const auto last = Requantization::double_rounding;
+    const auto first = mode == Addition::double_rounding ? last : Requantization::single_rounding;
     const V twice = V(2) * V(larger.value);
-    for (int k = 0; k < 2; ++k) inputs[k] = multiplier_of((V(scales[k]) / twice).value, input_mode);
-    output = multiplier_of((twice / (V(lift) * V(output_scale))).value, output_mode);
+    for (int k = 0; k < 2; ++k)
+      inputs[k] = {first, multiplier_of((V(scales[k]) / twice).value, first)};
+    output = {last, multiplier_of((twice / (V(lift) * V(output_scale))).value, last)};
   }
 
   template <class Io>
   FAKEQUANT_FORMULA void apply(Io& io) const noexcept {
     using V = typename Io::V;
-    const V a = requantized(input_mode, (io.input(kA) - V(zero_points[0])) * V(lift), inputs[0]);
-    const V b = requantized(input_mode, (io.input(kB) - V(zero_points[1])) * V(lift), inputs[1]);
-    io.output(kY, code_of(requantized(output_mode, a + b, output)));
+    const V a = inputs[0]((io.input(kA) - V(zero_points[0])) * V(lift));
+    const V b = inputs[1]((io.input(kB) - V(zero_points[1])) * V(lift));
+    io.output(kY, code_of(output(a + b)));
   }
 };
 

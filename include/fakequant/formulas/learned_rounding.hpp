@@ -47,23 +47,20 @@ struct Bracket {
 
   template <class Variant, class T>
   FAKEQUANT_FORMULA static Bracket of(const LevelMap<T>& map, const V& position) noexcept {
-    if constexpr (!Variant::kCommon) {
-      if (map.kind == FormatKind::codebook) {
-        const CodebookSearch& book = map.codebook;
-        const V index = book.round(position, Rounding::floor, GivenNoise<V>());
-        const V lower = min(max(index, V(0)), V(static_cast<T>(book.size - 2)));
-        const V low = book.level(lower);
-        const V high = book.level(lower + V(1));
-        return {select(position > high, high, low), select(position < low, low, high), high - low};
-      }
+    if (map.template has_kind<Variant>(FormatKind::codebook)) {
+      const CodebookSearch& book = map.codebook;
+      const V lower = min(book.template floor_index<Variant::kPlain>(position),
+                          V(static_cast<T>(book.size - 2)));
+      const V low = book.level(lower);
+      const V high = book.level(lower + V(1));
+      return {select(position > high, high, low), select(position < low, low, high), high - low};
     }
-    V gap(1);
-    if (map.kind == FormatKind::floating) {
-      // The gap above a negative power of two is that of the binade nearer to zero.
-      const V nearer = position * V(1 - std::numeric_limits<T>::epsilon() / 2);
-      gap = map.small_float.binade(max(position, nearer)) * V(map.small_float.step);
-    }
-    const V below = floor(map.kind == FormatKind::floating ? position / gap : position) * gap;
+    if (!map.template has_kind<Variant>(FormatKind::floating))
+      return {floor(position), floor(position) + V(1), V(1)};
+    // The gap above a negative power of two is that of the binade nearer to zero.
+    const V nearer = position * V(1 - std::numeric_limits<T>::epsilon() / 2);
+    const V gap = map.small_float.binade(max(position, nearer)) * V(map.small_float.step);
+    const V below = floor(position / gap) * gap;
     return {below, below + gap, gap};
   }
 };
@@ -71,11 +68,13 @@ struct Bracket {
 template <class T>
 struct RoundingFormula : LevelFormula<T> {
   static constexpr int kCommonWidth = 16;
+  using PlainVariants = AlignedFormats<>;
 
   LevelMap<T> unscaled;
   LearnedRounding method;
   T first_level;
   T last_level;
+  T largest_value = std::numeric_limits<T>::max();  // that y can hold
 
   RoundingFormula(const LevelMap<T>& map, const Scheme& scheme, LearnedRounding chosen)
       : LevelFormula<T>(map),
@@ -100,7 +99,7 @@ struct RoundingFormula : LevelFormula<T> {
     const LevelMap<T>& map = this->levels;
     const auto at = this->level(io);
     const V position = at.position();
-    const V z = map.has_offset ? V(0) : at.group.zero_point;
+    const V z = map.template reads_offset<Variant>() ? V(0) : at.group.zero_point;
     const auto [below, above, gap] = Bracket<V>::template of<Variant>(map, position);
     const auto missing = is_nan(position) | is_nan(v);
     if (method == LearnedRounding::auto_round) {
@@ -123,14 +122,19 @@ struct RoundingFormula : LevelFormula<T> {
     const V steps = clamp(wanted, V(first_level) - z, V(last_level) - z);
     const V y = steps * (at.group.scale * V(map.tensor_scale)) + (at.group.zero_point - z);
     const auto inside = (wanted == steps) & open;
-    return {clamp(y, V(-map.largest_value), V(map.largest_value)), position, steps,
+    return {clamp(y, V(-largest_value), V(largest_value)), position, steps,
             keep(inside, gap * choice.slope), inside};
   }
 
  private:
   template <class Variant, class V>
   FAKEQUANT_FORMULA Level<Variant, V> level_at(const V& steps, const V& z) const noexcept {
-    return level_of<Variant>(unscaled, steps, Group<V>{V(1), z}, GivenNoise<V>());
+    const Group<V> unit{V(1), z};
+    if constexpr (Variant::kCommon) {
+      return level_of_scaled<Variant>(unscaled, steps, unit, steps);
+    } else {
+      return level_of<Variant>(unscaled, steps, unit, GivenNoise<V>());
+    }
   }
 };
 
@@ -171,6 +175,8 @@ struct RoundingBackward : RoundingFormula<T> {
 template <class T>
 struct AdaRoundStart : LevelFormula<T> {
   using LevelFormula<T>::LevelFormula;
+  static constexpr int kCommonWidth = 16;
+  using PlainVariants = VariantList<Aligned<PlainCodebook>>;
 
   template <class Io>
   FAKEQUANT_FORMULA void apply(Io& io) const noexcept {

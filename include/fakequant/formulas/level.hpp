@@ -30,10 +30,9 @@ struct Level : Rounded<V> {
 
   /// Where x was not clamped, so that `fake_quant_backward` passes dy. The convention decides.
   FAKEQUANT_FORMULA typename V::Mask inside() const noexcept {
-    if constexpr (Variant::kPlain)
-      static_assert(Variant::kKind == FormatKind::integer,
-                    "fakequant: a plain float variant cannot tell what was clipped in a backward");
-    if constexpr (Variant::kCommon) {
+    if constexpr (kClampsFirst<Variant>) {
+      return (this->scaled >= V(map.least_passing)) & (this->scaled < V(map.least_clipped));
+    } else if constexpr (Variant::kCommon) {
       return this->unclamped == this->q;
     } else {
       const V lowest(map.lowest);
@@ -60,13 +59,12 @@ struct Level : Rounded<V> {
 
   /// Where it stops at the lowest level, and where at the highest.
   FAKEQUANT_FORMULA typename V::Mask clipped_low() const noexcept {
-    if constexpr (Variant::kPlain)
-      static_assert(Variant::kKind == FormatKind::integer,
-                    "fakequant: a plain float variant cannot count what was clipped");
+    if constexpr (kClampsFirst<Variant>) return this->scaled < V(map.least_passing);
     if constexpr (Variant::kCommon) return this->unclamped < this->q;
     return select(inside(), quiet_nan<V>(), this->q) <= V(map.lowest);
   }
   FAKEQUANT_FORMULA typename V::Mask clipped_high() const noexcept {
+    if constexpr (kClampsFirst<Variant>) return this->scaled >= V(map.least_clipped);
     if constexpr (Variant::kCommon) return this->unclamped > this->q;
     return select(inside(), quiet_nan<V>(), this->q) >= V(map.highest);
   }
@@ -86,13 +84,15 @@ struct Level : Rounded<V> {
 
   /// A whole number that rises by one from each level to the next, in any format.
   FAKEQUANT_FORMULA V number() const noexcept {
+    if (map.template has_kind<Variant>(FormatKind::floating))
+      return with_sign_of(map.small_float.template encode_magnitude<Variant::kCommon>(this->q),
+                          this->q);
     if constexpr (Variant::kPlain) {
-      static_assert(Variant::kKind == FormatKind::integer,
-                    "fakequant: only plain integers number their levels");
-      return Variant::kOffset ? this->q : this->q + group.zero_point;
+      if constexpr (Variant::kKind == FormatKind::codebook)
+        return map.codebook.nearest_index(this->scaled);
+      if (!Variant::kOffset) return this->q + group.zero_point;
     }
-    if (map.kind != FormatKind::floating) return this->q;
-    return with_sign_of(map.small_float.encode(magnitude(this->q)), this->q);
+    return this->q;
   }
 };
 
@@ -101,6 +101,15 @@ template <class Variant, class T, class V, class Source>
 FAKEQUANT_FORMULA Level<Variant, V> level_of(const LevelMap<T>& map, const V& x,
                                              const Group<V>& group, const Source& source) noexcept {
   return {map.template round<Variant>(x, group, source), map, x, group};
+}
+
+/// The same where x / s is known, in the common or a plain variant, for a rounding with no noise.
+template <class Variant, class T, class V>
+FAKEQUANT_FORMULA Level<Variant, V> level_of_scaled(const LevelMap<T>& map, const V& x,
+                                                    const Group<V>& group,
+                                                    const V& scaled) noexcept {
+  return {map.template round_scaled<Variant>(scaled, group.zero_point, GivenNoise<V>()), map, x,
+          group};
 }
 
 }  // namespace fakequant::detail::FAKEQUANT_ABI

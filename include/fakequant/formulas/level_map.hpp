@@ -35,7 +35,7 @@ struct Division {
 template <class V>
 struct Rounded {
   V scaled;     // x / s, plus z where the convention adds it before rounding
-  V unclamped;  // the level that `scaled` rounds to, were there no ends
+  V unclamped;  // the level that `scaled` rounds to, were there no ends; if plain, only of integers
   V q;          // that level, clamped: an integer, a small float, or a codebook index
 };
 
@@ -73,6 +73,9 @@ struct LevelMap {
   T highest;
   T lowest_inside;  // of `Rounded::unclamped`, for the gradient to pass
   T highest_inside;
+  // The plain variants of other formats than integers clip x / s below this, and from the next on.
+  T least_passing = 0;
+  T least_clipped = 0;
   T tensor_scale;
   T inverse_tensor_scale;
   T zero_divisor = 1;  // stands for a scale of zero, and is so large that values round to no step
@@ -101,9 +104,15 @@ struct LevelMap {
     lowest_inside = lowest =
         floating ? static_cast<T>(scheme.format.lowest()) : static_cast<T>(qmin);
     highest_inside = highest = floating ? -lowest : static_cast<T>(qmax);
-    if (floating) small_float = SmallFloat<T>(scheme.format.floating());
+    if (floating) {
+      small_float = SmallFloat<T>(scheme.format.floating());
+      least_clipped = small_float.least_clipped(highest);
+      least_passing = -bit_cast<T>(bits_of(least_clipped) - 1);
+    }
     if (kind == FormatKind::codebook) {
       codebook = CodebookSearch(scheme.format);
+      least_passing = codebook.table->inside[0];
+      least_clipped = codebook.table->inside[1];
       is_short_search = codebook.is_short() && rounding == Rounding::half_even;
     }
     if (is_wide({qmin, qmax}) && !floating && convention.quirk != Row::kFloatEnds) {
@@ -116,6 +125,11 @@ struct LevelMap {
   /// others may then be a simple one.
   void use_whole_zero_points() noexcept {
     if (convention.zero_point == Row::kAny) convention.zero_point = Row::kWhole;
+  }
+
+  /// The largest value that can be written to a type whose own is `largest`.
+  double reachable(double largest) const noexcept {
+    return rounds_to_float ? std::min<double>(largest, FLT_MAX) : largest;
   }
 
   /// Makes the values stop at the largest that their output can hold.
@@ -147,7 +161,7 @@ struct LevelMap {
   }
 
   /// The key of the plain variant that takes a scheme that is common or has a codebook, or -1.
-  int plain_variant() const noexcept {
+  FAKEQUANT_NOINLINE int plain_variant() const noexcept {
     const bool small = kind == FormatKind::integer    ? highest < T(0x1p22) && lowest > T(-0x1p22)
                        : kind == FormatKind::floating ? small_float.is_short() && !adds_zero_point
                                                       : codebook.is_short();
@@ -155,6 +169,12 @@ struct LevelMap {
     const int key = plain_key(kind, rounding, convention.scaling, offset);
     if (!small || saturates || (offset && !is_centred)) return -1;
     return tensor_scale == 1 || key == ScaledFloat::kKey ? key : -1;
+  }
+
+  template <class Variant>
+  FAKEQUANT_FORMULA bool has_kind(FormatKind wanted) const noexcept {
+    if constexpr (Variant::kPlain) return Variant::kKind == wanted;
+    return kind == wanted && !(Variant::kCommon && wanted == FormatKind::codebook);
   }
 
   template <class Variant>
@@ -204,22 +224,23 @@ struct LevelMap {
       } else {
         scaled = divided(input, group.scale);
       }
-      return with_clamp(scaled,
-                        round_common(scaled, group.zero_point * V(zero_point_share), source));
+      return round_scaled<Variant>(scaled, group.zero_point * V(zero_point_share), source);
     } else if constexpr (Variant::kKey == ScaledFloat::kKey) {
-      return round_plain<Variant>(scale_down<Variant>(input, group.scale, V(0)), V(0), source);
+      return round_scaled<Variant>(scale_down<Variant>(input, group.scale, V(0)), V(0), source);
     } else {
       const auto [x, s, z] = division<Variant>(input, group);
       const V scaled = Variant::kScaling == Row::kReciprocal ? x * (V(1) / s) : x / s;
-      return round_plain<Variant>(scaled, z, source);
+      return round_scaled<Variant>(scaled, z, source);
     }
   }
 
-  /// What a plain variant does with x / s.
+  /// What the common and the plain variants do with x / s.
   template <class Variant, class V, class Source>
-  FAKEQUANT_FORMULA Rounded<V> round_plain(const V& scaled, const V& z,
-                                           const Source& source) const noexcept {
-    if constexpr (Variant::kKind == FormatKind::integer) {
+  FAKEQUANT_FORMULA Rounded<V> round_scaled(const V& scaled, const V& z,
+                                            const Source& source) const noexcept {
+    if constexpr (!Variant::kPlain) {
+      return with_clamp(scaled, round_common(scaled, z, source));
+    } else if constexpr (Variant::kKind == FormatKind::integer) {
       const V steps = Variant::kRounding == Rounding::half_up
                           ? round_small_half_up(scaled)
                           : round_as<Variant::kRounding>(scaled, source);
@@ -271,20 +292,17 @@ struct LevelMap {
   /// Decodes what `quantize` wrote.
   template <class Variant, class V>
   FAKEQUANT_FORMULA V value_of_code(const V& code, const Group<V>& group) const noexcept {
-    if constexpr (Variant::kPlain) {
-      static_assert(Variant::kKind == FormatKind::integer,
-                    "fakequant: only plain integers read codes");
-      return value<Variant>(code - group.zero_point, group);
-    } else {
-      return value<Variant>(kind == FormatKind::floating ? small_float.decode(code) : code, group);
+    V q = code;
+    if (has_kind<Variant>(FormatKind::floating)) {
+      q = small_float.template decode<Variant::kCommon>(code);
+    } else if constexpr (Variant::kPlain) {
+      if (Variant::kKind == FormatKind::codebook) q = codebook.level(code);
+      if (Variant::kKind == FormatKind::integer && !Variant::kOffset) q = code - group.zero_point;
     }
+    return value<Variant>(q, group);
   }
 
  private:
-  double reachable(double largest) const noexcept {
-    return rounds_to_float ? std::min<double>(largest, FLT_MAX) : largest;
-  }
-
   template <class Variant, class V>
   FAKEQUANT_FORMULA V unbounded_value(const V& q, const Group<V>& group) const noexcept {
     const auto& [s, z] = group;
@@ -423,7 +441,7 @@ struct LevelMap {
     if constexpr (AnyFormat) {
       if (kind == FormatKind::codebook) return codebook.round(scaled, rounding, source);
     } else if (is_short_search) {
-      return codebook.nearest_index(scaled);
+      return codebook.round_short(scaled);
     }
     const bool floating = AnyFormat && kind == FormatKind::floating;
     if (convention.scaling == Row::kTensorFlow && rounding == Rounding::half_up)

@@ -84,7 +84,40 @@ FAKEQUANT_FORMULA V nearest_away(const V& a) noexcept {
   return round_half_even(bit_or(a, V::from_bits(1)));
 }
 
-/// The level of a sum, in lanes of doubles. Two roundings in a row are one with a moved threshold.
+/// What is added before the floor. Two roundings in a row are one with a moved threshold.
+template <class V>
+FAKEQUANT_FORMULA V threshold_offset(const RequantizationRow& mode, const V& sum,
+                                     const V& slack) noexcept {
+  return V(0.5) + select(sum < V(0), slack * V(mode.negative_slack), slack);
+}
+
+/// The floor of sum * factor + offset, with no rounding on the way.
+template <class V>
+FAKEQUANT_FORMULA V exact_floor(const V& sum, const V& factor, const V& offset) noexcept {
+  const V guess = floor(fma(sum, factor, offset));
+  // The sum may have been rounded up to a whole number. The sign of this remainder is exact.
+  return guess - keep(fma(sum, factor, offset - guess) < V(0), V(1));
+}
+
+/// A fixed-point rounding with one multiplier for all sums.
+struct FixedPointRounding {
+  double factor = 0;
+  double offsets[2] = {0.5, 0.5};  // for sums that are not negative, and for the others
+
+  FixedPointRounding() = default;
+  FAKEQUANT_INLINE FixedPointRounding(Requantization mode, const Multiplier& by)
+      : factor(by.factor) {
+    for (int k = 0; k < 2; ++k)
+      offsets[k] = threshold_offset(info(mode), One<double>(-k), One<double>(by.slack)).value;
+  }
+
+  template <class V>
+  FAKEQUANT_FORMULA V operator()(const V& sum) const noexcept {
+    return exact_floor(sum, V(factor), select(sum < V(0), V(offsets[1]), V(offsets[0])));
+  }
+};
+
+/// The level of a sum, in lanes of doubles.
 template <class V>
 FAKEQUANT_FORMULA V requantized(const RequantizationRow& mode, const V& sum, const V& factor,
                                 const V& slack, const V& zero_point = V(0)) noexcept {
@@ -94,10 +127,7 @@ FAKEQUANT_FORMULA V requantized(const RequantizationRow& mode, const V& sum, con
     if (mode.product == RequantizationRow::kFloat) return round_half_even(product);
     return round_half_even(round_to_float(product + zero_point)) - zero_point;
   }
-  const V offset = V(0.5) + select(sum < V(0), slack * V(mode.negative_slack), slack);
-  const V guess = floor(fma(sum, factor, offset));
-  // The sum may have been rounded up to a whole number. The sign of this remainder is exact.
-  return guess - keep(fma(sum, factor, offset - guess) < V(0), V(1));
+  return exact_floor(sum, factor, threshold_offset(mode, sum, slack));
 }
 
 template <class V>

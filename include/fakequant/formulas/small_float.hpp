@@ -20,6 +20,7 @@ struct SmallFloat {
   T lift = 0;  // the step, in last places of T
   T negative_lift = 0;
   T mid_least_binade = 0;
+  T least_field = 0;  // the exponent field of `least_normal`
   T sign_code = 0;
   T top_code = 0;  // of the largest finite value
   T nan_code = 0;  // 0 if there is no NaN
@@ -37,6 +38,7 @@ struct SmallFloat {
         lift(power_of_two<T>(FloatLayout<T>::kMantissaBits - format.mantissa_bits)),
         negative_lift(-lift),
         mid_least_binade(least_normal * T(1.5)),
+        least_field(exponent_field(One<T>(least_normal)).value),
         sign_code(power_of_two<T>(format.exponent_bits + format.mantissa_bits)),
         top_code(static_cast<T>(largest_code(format))),
         has_mantissa(format.mantissa_bits > 0),
@@ -82,7 +84,7 @@ struct SmallFloat {
   template <class V>
   FAKEQUANT_FORMULA V round_to_even_exponent(const V& a) const noexcept {
     const V lower_end = binade(a);
-    const V binades = exponent_field(lower_end) - exponent_field(V(least_normal));
+    const V binades = exponent_field(lower_end) - V(least_field);
     const V odd = binades - floor(binades * V(0.5)) * V(2);
     const V steps = round_half_even(to_steps(magnitude(a), lower_end) - odd) + odd;
     return with_sign_of(from_steps(steps, lower_end), a);
@@ -101,22 +103,32 @@ struct SmallFloat {
     return fma(size, V(lift), add_product(a, size, V(negative_lift)));
   }
 
-  /// The bit pattern of one of the format's finite values.
-  template <class V>
-  FAKEQUANT_FORMULA V encode(const V& level) const noexcept {
-    const V lower_end = binade(level);
-    const V binades = exponent_field(lower_end) - exponent_field(V(least_normal));
-    const V sign = keep(with_sign_of(V(1), level) < V(0), V(sign_code));
-    return binades * V(unit) + to_steps(magnitude(level), lower_end) + sign;
+  /// The least magnitude that half_even takes past the highest level, for a short format.
+  T least_clipped(T highest) const noexcept {
+    const auto tie = bits_of((One<T>(highest) + One<T>(top_binade * step / 2)).value);
+    return bit_cast<T>(static_cast<int>(top_code) % 2 == 0 ? tie + 1 : tie);
   }
 
-  template <class V>
+  /// The bit pattern of the magnitude of one of the format's finite values.
+  template <bool Narrow = false, class V>
+  FAKEQUANT_FORMULA V encode_magnitude(const V& level) const noexcept {
+    const V lower_end = max(power_below(level), V(least_normal));
+    const V steps = to_steps<Narrow>(magnitude(level), lower_end);
+    return (exponent_field(lower_end) - V(least_field)) * V(unit) + steps;
+  }
+
+  template <bool Narrow = false, class V>
+  FAKEQUANT_FORMULA V encode(const V& level) const noexcept {
+    return encode_magnitude<Narrow>(level) + select_by_sign(level, V(sign_code), V(0));
+  }
+
+  template <bool Narrow = false, class V>
   FAKEQUANT_FORMULA V decode(const V& code) const noexcept {
     const auto negative = code >= V(sign_code);
     const V size = code - keep(negative, V(sign_code));
     const V binades = max(floor(size * V(step)) - V(1), V(0));
-    V value = from_steps(size - binades * V(unit),
-                         from_exponent_field(binades + exponent_field(V(least_normal))));
+    V value =
+        from_steps<Narrow>(size - binades * V(unit), from_exponent_field(binades + V(least_field)));
     value = select(size > V(top_code), quiet_nan<V>(), value);
     if (specials == FloatSpecials::ieee)
       value = select(size == V(top_code) + V(1), infinity<V>(), value);

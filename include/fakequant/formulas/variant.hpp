@@ -51,18 +51,28 @@ using ReciprocalInteger = PlainInteger<Rounding::half_even, ConventionRow::kReci
 /// It also takes a zero point of 0, as an offset of 0.
 using PlainOffset = Plain<FormatKind::integer, Rounding::half_even, ConventionRow::kDivide, true>;
 
-/// These clamp before they round, and so cannot tell what was clipped. Only a forward can use them.
 using PlainFloat = Plain<FormatKind::floating, Rounding::half_even, ConventionRow::kDivide>;
 using ScaledFloat = Plain<FormatKind::floating, Rounding::half_even, ConventionRow::kReciprocal>;
 using PlainCodebook = Plain<FormatKind::codebook, Rounding::half_even, ConventionRow::kDivide>;
 
+/// Those three clamp before they round, and so tell what was clipped from x / s.
+template <class Variant, bool = Variant::kPlain>
+inline constexpr bool kClampsFirst = false;
+template <class Variant>
+inline constexpr bool kClampsFirst<Variant, true> = Variant::kKind != FormatKind::integer;
+
 /// A plain variant only for tiles in which no batch has two groups. It is a third of the code, and
-/// leaves other tiles to `Common`.
+/// leaves other tiles to `Common`, or to `General` for a codebook.
 template <class Variant>
 struct Aligned : Variant {};
 
 template <class... Variants>
 struct VariantList {};
+
+/// For a formula that takes every kind of format, and is not the forward.
+template <class... More>
+using AlignedFormats = VariantList<Aligned<PlainInteger<>>, Aligned<PlainOffset>,
+                                   Aligned<PlainFloat>, Aligned<PlainCodebook>, More...>;
 
 template <class Variant, class... Variants>
 inline constexpr bool kIsOneOf = (std::is_same_v<Variant, Variants> || ...);

@@ -8,11 +8,42 @@
 
 namespace fakequant::detail::FAKEQUANT_ABI {
 
-/// One bit for each element of a batch, for each of the formula's counts and for the STE mask.
-template <class F>
-struct BatchBits {
-  std::uint32_t counted[F::kCounts + 1];
-  std::uint32_t mask;
+/// A formula's counts, which stay in a register each until the end of the tile.
+template <class Isa, class T, int Count>
+class Tallies {
+ public:
+  using R = typename Isa::template Lanes<T, 1>;
+
+  R lanes[Count];
+
+  FAKEQUANT_FORMULA explicit Tallies(std::int64_t* counts) noexcept : counts_(counts) {
+    FAKEQUANT_UNROLLED
+    for (R& each : lanes) each = R(0);
+  }
+
+  FAKEQUANT_FORMULA ~Tallies() {
+    T stored[Count * R::kWidth];
+    FAKEQUANT_UNROLLED
+    for (int k = 0; k < Count; ++k) lanes[k].store(stored + k * R::kWidth);
+    add(stored, counts_);
+  }
+
+ private:
+  FAKEQUANT_NOINLINE static void add(const T* stored, std::int64_t* counts) noexcept {
+    for (int k = 0; k < Count; ++k) {
+      BitsOf<T> sum = 0;
+      for (int i = 0; i < R::kWidth; ++i) sum += read_as<BitsOf<T>>(stored, k * R::kWidth + i);
+      counts[k] += static_cast<std::int64_t>(sum);
+    }
+  }
+
+  std::int64_t* counts_;
+};
+
+template <class Isa, class T>
+class Tallies<Isa, T, 0> {
+ public:
+  FAKEQUANT_FORMULA explicit Tallies(std::int64_t* /*counts*/) noexcept {}
 };
 
 /// The parameters of a batch that lies within one cell.
@@ -66,7 +97,7 @@ struct LaneNoise {
 };
 
 /// A formula's view of a few lanes of a batch: see formulas/formula.hpp.
-template <class Lanes, class F, class Params, class Chosen>
+template <class Lanes, class F, class Params, class Chosen, class Counted>
 struct LaneIo {
   using V = Lanes;
   using Declared = F;
@@ -75,10 +106,11 @@ struct LaneIo {
 
   const Tile<typename V::Element>& tile;
   const Params& params;
-  BatchBits<F>& bits;
-  std::int64_t at;  // in the tile
-  int lane;         // in the batch
-  V* held;          // a plain variant's first output, which is stored with the rest of its batch
+  Counted& tallies;
+  std::uint32_t& saved_bits;  // of the STE mask, for this batch
+  std::int64_t at;            // in the tile
+  int lane;                   // in the batch
+  V* held;  // a plain variant's first output, which is stored with the rest of its batch
 
   FAKEQUANT_FORMULA V input(typename F::Input k) const noexcept {
     return V::load(tile.inputs[k] + at);
@@ -102,13 +134,17 @@ struct LaneIo {
     return V::load(tile.terms[k] + at);
   }
   FAKEQUANT_FORMULA void count(typename F::Count k, const Mask& mask) const noexcept {
-    bits.counted[k] |= bitset(mask) << lane;
+    if constexpr (!Variant::kCommon) {
+      if (rarely(tile.is_padded()))
+        return tallies.lanes[k].tally(mask & Mask::from_bitset(tile.valid >> lane));
+    }
+    tallies.lanes[k].tally(mask);
   }
   FAKEQUANT_FORMULA bool has_mask() const noexcept { return rarely(tile.mask != nullptr); }
   FAKEQUANT_FORMULA void save(const Mask& mask) const noexcept {
-    bits.mask |= bitset(mask) << lane;
+    saved_bits |= bitset(mask) << lane;
     if (lane + V::kWidth == kBatch)
-      std::memcpy(tile.mask + (at - lane) / 8, &bits.mask, sizeof bits.mask);
+      std::memcpy(tile.mask + (at - lane) / 8, &saved_bits, sizeof saved_bits);
   }
   FAKEQUANT_FORMULA Mask saved() const noexcept {
     std::uint32_t word = 0;
@@ -130,7 +166,7 @@ FAKEQUANT_FORMULA void store_batch(const V (&held)[Parts], const Tile<float>& ti
   float* const to = tile.outputs[0] + start;
   if (rarely(tile.is_uncached)) {
     prefetch_inputs<F::kInputs>(tile, start);
-    if (kStreams<float> && tile.stores[0] == Store::streamed) {
+    if (tile.stores[0] == Store::streamed) {
       FAKEQUANT_UNROLLED
       for (int part = 0; part < Parts; ++part) stream(held[part], to + part * V::kWidth);
       return;
@@ -140,34 +176,33 @@ FAKEQUANT_FORMULA void store_batch(const V (&held)[Parts], const Tile<float>& ti
   for (int part = 0; part < Parts; ++part) held[part].store(to + part * V::kWidth);
 }
 
-template <class V, class Variant, bool Prelude, class F, class Params>
+template <class V, class Variant, bool Prelude, class F, class Params, class Counted>
 FAKEQUANT_FORMULA void map_batch(const F& formula, const Tile<typename V::Element>& tile,
-                                 const Params& params, std::int64_t start) noexcept {
-  using Io = LaneIo<V, F, Params, Variant>;
-  BatchBits<F> bits{};
+                                 const Params& params, Counted& tallies,
+                                 std::int64_t start) noexcept {
+  using Io = LaneIo<V, F, Params, Variant, Counted>;
+  std::uint32_t bits = 0;
   if constexpr (Prelude) {
     static_assert(V::kWidth == kBatch);
     tile.other_prefetch.request(start);
-    Io io{tile, params, bits, start, 0, nullptr};
+    Io io{tile, params, tallies, bits, start, 0, nullptr};
     formula.prelude(io);
   } else {
     if constexpr (Variant::kPlain) {
       V held[kBatch / V::kWidth];
       FAKEQUANT_UNROLLED
       for (int lane = 0; lane < kBatch; lane += V::kWidth) {
-        Io io{tile, params, bits, start + lane, lane, held + lane / V::kWidth};
+        Io io{tile, params, tallies, bits, start + lane, lane, held + lane / V::kWidth};
         formula.apply(io);
       }
       if constexpr (F::kOutputs > 0) store_batch<F>(held, tile, start);
     } else {
       prefetch_inputs<F::kInputs>(tile, start);
       for (int lane = 0; lane < kBatch; lane += V::kWidth) {
-        Io io{tile, params, bits, start + lane, lane, nullptr};
+        Io io{tile, params, tallies, bits, start + lane, lane, nullptr};
         formula.apply(io);
       }
     }
-    FAKEQUANT_UNROLLED
-    for (int k = 0; k < F::kCounts; ++k) tile.counts[k] += count_bits(bits.counted[k] & tile.valid);
   }
 }
 

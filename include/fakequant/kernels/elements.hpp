@@ -122,7 +122,10 @@ class Elements {
     constexpr std::int64_t kMostBytes = 2 << 20;
     const std::int64_t row = walk_.crossing().row;
     if (row == 0 || 4 * row * bytes() > kMostBytes) return 0;
-    std::int64_t rows = 2 * kLineBytes / bytes();
+    // A band meets every page of its tensor. If those are too many for the CPU to keep their
+    // addresses, it pays to take more from each, although the band then leaves the L2 cache.
+    const int lines = tensor_->size() * bytes() > kMostBytes ? 8 : 2;
+    std::int64_t rows = lines * kLineBytes / bytes();
     while (rows * row * bytes() < kLeastBytes) rows *= 2;
     while (rows * row * bytes() > kMostBytes) rows /= 2;
     return std::min(rows * row, tensor_->size());

@@ -124,7 +124,9 @@ template <class T>
 void rotate_runs(const Layout& x, int axis, std::int64_t size, const T* signs, bool inverse,
                  const Layout& y, const Executor& executor) {
   constexpr std::int64_t kInTile = 4 * kTile;
-  Shape order = memory_order(x);
+  // Where the two orders differ, only a traversal along the runs can go through a band.
+  Shape order = memory_order(y);
+  if (order[order.rank() - 1] != axis) order = memory_order(x);
   int place = static_cast<int>(std::find(order.begin(), order.end(), axis) - order.begin());
   std::int64_t inner = 1;
   for (int i = place + 1; i < order.rank(); ++i) inner *= x.shape[static_cast<int>(order[i])];
@@ -161,7 +163,9 @@ void rotate_runs(const Layout& x, int axis, std::int64_t size, const T* signs, b
     Operand<T> output;
     input.open(x, order, in_tile);
     output.open(y, order, in_tile);
-    if (inner == 1) output.continue_to(std::min(x.size(), end * in_task * in_tile));
+    const std::int64_t stop = inner == 1 ? std::min(x.size(), end * in_task * in_tile) : 0;
+    input.continue_to(stop);
+    output.continue_to(stop);
     T* rows = inner == 1 ? nullptr : arena.take<T>(in_tile);
     for (std::int64_t k = begin * in_task; k < std::min(tiles, end * in_task); ++k) {
       if (inner == 1) {

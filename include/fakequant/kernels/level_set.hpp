@@ -8,6 +8,7 @@
 #include <mutex>
 #include <vector>
 
+#include "fakequant/core/arena.hpp"
 #include "fakequant/core/overlap.hpp"
 #include "fakequant/core/scheme.hpp"
 #include "fakequant/formulas/lane_math.hpp"
@@ -36,8 +37,7 @@ class LevelSet {
 
   /// How many it has seen. It then starts anew.
   std::int64_t count() {
-    std::sort(list_.begin(), list_.end());
-    const std::int64_t found = marked_ + (std::unique(list_.begin(), list_.end()) - list_.begin());
+    const std::int64_t found = list_.empty() ? marked_ : count_listed();
     list_.clear();
     marked_ = 0;
     ++round_;
@@ -95,6 +95,26 @@ class LevelSet {
       *at = from;
     }
   };
+
+  /// Puts the listed numbers into a hash table that is at most half full.
+  std::int64_t count_listed() {
+    int shift = 63;
+    while (UINT64_MAX >> shift < 2 * list_.size() - 1) --shift;
+    const std::size_t last = UINT64_MAX >> shift;
+    Arena arena;
+    auto* const slots = arena.borrow<BitsOf<T>>(static_cast<std::int64_t>(last) + 1);
+    std::fill_n(slots, last + 1, 0);
+    std::int64_t found = 0;
+    for (const T number : list_) {
+      // Only a NaN would get the key of an empty slot. Adding 0 gives both zeros one key.
+      const BitsOf<T> key = ~bits_of((One<T>(number) + One<T>(0)).value);
+      std::size_t at = (key ^ std::uint64_t{key} >> 32) * 0x9E3779B97F4A7C15 >> shift;
+      while (slots[at] != 0 && slots[at] != key) at = (at + 1) & last;
+      found += slots[at] == 0 ? 1 : 0;
+      slots[at] = key;
+    }
+    return found;
+  }
 
   void add(const T* at, std::int64_t count) {
     const T* const end = at + count;

@@ -33,6 +33,9 @@ struct MapLoop {
     if constexpr (Variant::kPlain && F::kHasPrelude && !Prelude) {
       Isa::template enter<MapLoop<T, F, Variant, true>>(erased, shared);
     }
+    if constexpr (Variant::kCommon && F::kCounts > 0) {
+      if (shared->is_padded()) return Isa::template enter<MapLoop<T, F, General>>(erased, shared);
+    }
     // Where each operation waits for the one before, four registers at a time keep the CPU busier.
     constexpr bool kLongChain = Prelude || kIsOneOf<Variant, PlainOffset, PlainCodebook>;
     constexpr int kPlainWidth = kLongChain ? 32 : F::kHasPrelude ? 8 : 16;
@@ -46,6 +49,7 @@ struct MapLoop {
     const F formula = *static_cast<const F*>(erased);
     const Tile<T> tile = *shared;
     CellCursor cursor = tile.cursor;
+    Tallies<Isa, T, F::kCounts> tallies(tile.counts);
     T mixed[F::kParams + 1][kBatch];
 
     if constexpr (kIsOneOf<Variant, PlainInteger<>, PlainFloat, PlainOffset, PlainCodebook>) {
@@ -53,7 +57,7 @@ struct MapLoop {
       if (cursor.run == kBatch && cursor.left == kBatch && cursor.ring == INT64_MAX) {
         for (std::int64_t start = 0; start < tile.size; start = next_batch(start)) {
           const UniformParams<V, F::kParams> params(tile, cursor.cell++);
-          map_batch<V, Variant, Prelude>(formula, tile, params, start);
+          map_batch<V, Variant, Prelude>(formula, tile, params, tallies, start);
         }
         return;
       }
@@ -65,7 +69,7 @@ struct MapLoop {
         while (cursor.left >= kBatch) {
           const UniformParams<V, F::kParams> params(tile, cursor.cell);
           do {
-            map_batch<V, Variant, Prelude>(formula, tile, params, start);
+            map_batch<V, Variant, Prelude>(formula, tile, params, tallies, start);
             if ((start = next_batch(start)) == tile.size) return;
           } while ((cursor.left -= kBatch) >= kBatch);
           cursor.leave_if_done();
@@ -85,7 +89,7 @@ struct MapLoop {
       const std::int64_t first = start;
       params.first = per_lane ? cursor.cell : 0;
       do {
-        map_batch<V, Variant, Prelude>(formula, tile, params, start);
+        map_batch<V, Variant, Prelude>(formula, tile, params, tallies, start);
         params.first += per_lane ? kBatch : 0;
       } while ((start = next_batch(start)) < stop);
       cursor.consume(start - first);
@@ -98,15 +102,17 @@ struct MapLoop<float, F, Aligned<Variant>> {
   template <class Isa>
   FAKEQUANT_FORMULA static void run(const void* erased, const Tile<float>* shared) noexcept {
     using V = typename Isa::template Lanes<float, 16>;
+    using Wider = std::conditional_t<Variant::kKind == FormatKind::codebook, General, Common>;
     CellCursor cursor = shared->cursor;
     if (cursor.left < shared->size && (cursor.run | cursor.left) % kBatch != 0)
-      return Isa::template enter<MapLoop<float, F, Common>>(erased, shared);
+      return Isa::template enter<MapLoop<float, F, Wider>>(erased, shared);
     const F formula = *static_cast<const F*>(erased);
     const Tile<float> tile = *shared;
+    Tallies<Isa, float, F::kCounts> tallies(tile.counts);
     for (std::int64_t start = 0;; cursor.leave_if_done()) {
       const UniformParams<V, F::kParams> params(tile, cursor.cell);
       do {
-        map_batch<V, Variant, false>(formula, tile, params, start);
+        map_batch<V, Variant, false>(formula, tile, params, tallies, start);
         if ((start = next_batch(start)) == tile.size) return;
       } while ((cursor.left -= kBatch) > 0);
     }
@@ -121,6 +127,7 @@ struct ShortRunLoop {
     using V = typename Isa::template Lanes<float, 16>;
     const F formula = *static_cast<const F*>(erased);
     const Tile<float> tile = *shared;
+    Tallies<Isa, float, F::kCounts> tallies(tile.counts);
     std::int32_t cells_on[2 * kBatch];
     std::int32_t phases[2 * kBatch];
     for (std::int32_t i = 0, cells = 0, phase = 0; i < 2 * kBatch; ++i) {
@@ -132,7 +139,7 @@ struct ShortRunLoop {
     }
     ShortRunParams<V> params{tile.params, 0, cells_on, phases, tile.cursor.run - tile.cursor.left};
     for (std::int64_t start = 0; start < tile.size; start = next_batch(start)) {
-      map_batch<V, Variant, false>(formula, tile, params, start);
+      map_batch<V, Variant, false>(formula, tile, params, tallies, start);
       params.cell += cells_on[params.phase + kBatch];
       params.phase = phases[params.phase + kBatch];
     }

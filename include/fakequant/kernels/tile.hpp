@@ -74,6 +74,8 @@ struct Tile {
   T* terms[kMaxOperands];  // what each element adds to each sum
   void* totals[kMaxOperands];
   std::int64_t* counts;
+
+  FAKEQUANT_FORMULA bool is_padded() const noexcept { return valid != ~std::uint32_t{0}; }
 };
 
 template <class T>

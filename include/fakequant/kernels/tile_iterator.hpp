@@ -107,7 +107,7 @@ class TileIterator {
     if (row_ % kBatch != 0 || row_ < kTile / 4 || row_ == plan.size) row_ = 0;
     longest_ = kTile;
     if (direct && plan.run > 1) longest_ = std::min<std::int64_t>(plan.run, kBatch) * (kTile - 1);
-    if (direct && ring_ > 0) longest_ = plan.size;
+    if (direct && ring_ > 0) longest_ = std::int64_t{1} << 30;  // a tile counts in 32 bits
     tile.noise = noise_ = job.noise != nullptr ? arena.take<T>(capacity) : nullptr;
     tile.counts = counts.values;
     for (int k = 0; k < job.param_count; ++k) prepare_param(k);

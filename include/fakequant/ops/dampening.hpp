@@ -13,6 +13,7 @@ template <class T>
 struct Dampening : LevelFormula<T> {
   enum Output { kGradient, kOutputs };
   enum Sum { kSquares, kSums };
+  static constexpr int kCommonWidth = 16;
 
   T twice_strength;
 

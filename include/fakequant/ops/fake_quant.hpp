@@ -47,7 +47,10 @@ FAKEQUANT_BOUNDARY void fake_quant_backward_op(const Layout& dy, const Layout& x
                                                const AnyQParams& q, const Gradient& dx,
                                                const Options& options,
                                                const char* op = "fake_quant_backward") {
-  Call<T> call(op, x, q.scheme().granularity, options);
+  // If only x lies in another order, it is the only one to be transposed.
+  const bool outvoted = dy.shape == x.shape && dy.strides == dx.layout().strides;
+  const Shape order = memory_order(outvoted ? dy : x);
+  Call<T> call(op, x, q.scheme().granularity, options, "x", &order);
   const auto group = call.params(q);
   const auto dy_in = call.input(dy, "dy");
   const auto dx_out = call.gradient(dx, "dx");

@@ -46,7 +46,7 @@ struct HealthTerms : LevelFormula<T> {
   enum Sum { kSignal, kNoise, kFirstCount, kSums = kFirstCount + int{kCounts} };
 
   static constexpr int kCommonWidth = 16;
-  using PlainVariants = VariantList<Aligned<PlainInteger<>>, Aligned<PlainOffset>>;
+  using PlainVariants = AlignedFormats<>;
 
   template <class Io, class Mask>
   FAKEQUANT_FORMULA static void count(Io& io, Count k, const Mask& where) noexcept {

@@ -155,6 +155,7 @@ struct LevelsFormula : CodeFormula {
 
 struct NearestLevel : LevelsFormula {
   enum Count { kNans, kCounts };
+  static constexpr int kCommonWidth = 16;
 
   bool as_code;
 

@@ -44,7 +44,8 @@ FAKEQUANT_BOUNDARY void learned_round_op(const Layout& x, const AnyQParams& q, c
   const auto v_in = call.input(v, "v");
   const auto y_out = call.output(y, "y");
   RoundingForward<T> formula(group.levels, q.scheme(), method);
-  formula.levels.saturate_at(info(y.type).largest_finite);
+  call.saturate(formula.levels, group, y.type);
+  formula.largest_value = static_cast<T>(group.levels.reachable(info(y.type).largest_finite));
   call.count_non_finite();
   call.run(formula, group, v_in, y_out);
 }

@@ -123,6 +123,11 @@ struct Pack {
     return {kRaw, R::pick_of_eight(eight, index.r[I])...};
   }
 
+  template <std::size_t... J>
+  FAKEQUANT_SIMD void tally(const Pack<T, J...>& mask) noexcept {
+    ((r[0] = R::bit_subtract(r[0], mask.r[J])), ...);  // a set lane is -1
+  }
+
   template <bool Highest>
   FAKEQUANT_SIMD T extreme_lane() const noexcept {
     typename R::Type all = r[0];

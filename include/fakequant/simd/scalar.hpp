@@ -101,6 +101,10 @@ struct One {
   FAKEQUANT_FORMULA friend One bit_subtract(One a, One b) noexcept {
     return from_bits(bits_of(a.value) - bits_of(b.value));
   }
+  /// Counts the lanes that a mask has set. The count is the sum of these lanes' bits, as integers.
+  FAKEQUANT_FORMULA void tally(Mask mask) noexcept {
+    value = bit_cast<T>(bits_of(value) + bitset(mask));
+  }
   /// These two move the bits by the width of the mantissa.
   FAKEQUANT_FORMULA friend One shift_to_exponent(One a) noexcept {
     return from_bits(bits_of(a.value) << FloatLayout<T>::kMantissaBits);

@@ -8,14 +8,15 @@ from concurrent.futures import ThreadPoolExecutor
 import lines
 import shell
 from differences import Difference
-from shell import HERE, JOBS, PRISTINE, WORK
+from shell import BUILD, HERE, JOBS, PRISTINE, WORK
 
 FOLDER = WORK / "probe"
 SAVED = WORK / "saved"
 
 
 def build() -> None:
-    shell.configure(HERE / "probe", FOLDER, RELEASED=PRISTINE)
+    shell.build_todays("fakequant_compiled")
+    shell.configure(HERE / "probe", FOLDER, RELEASED=PRISTINE, TODAYS_BUILD=BUILD)
     shell.build(FOLDER, "all")
 
 

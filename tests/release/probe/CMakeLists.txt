@@ -1,4 +1,4 @@
-# Builds the probe twice: on the headers in RELEASED, and on today's.
+# Builds the probe twice: on the headers in RELEASED, and on today's with the kernels in TODAYS_BUILD.
 cmake_minimum_required(VERSION 3.18)
 project(probe LANGUAGES CXX)
 find_package(Eigen3 REQUIRED NO_MODULE)
@@ -14,3 +14,5 @@ endfunction()
 
 add_probe(released ${RELEASED})
 add_probe(today ${PROJECT_SOURCE_DIR}/../../..)
+target_compile_definitions(today PRIVATE FAKEQUANT_COMPILED)
+target_link_libraries(today PRIVATE ${TODAYS_BUILD}/libfakequant_compiled.a)

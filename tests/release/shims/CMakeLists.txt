@@ -17,8 +17,8 @@ enable_testing()
 add_subdirectory(tests)
 add_subdirectory(examples)
 
-# The tests run in compiled mode, and so does the long example. The other examples, the consumers
-# and the probe are header-only.
+# The tests run in compiled mode, and so does the long example. The other examples and the
+# consumers are header-only.
 add_library(todays_kernels STATIC IMPORTED GLOBAL)
 set_target_properties(todays_kernels PROPERTIES
   IMPORTED_LOCATION ${TODAYS_BUILD}/libfakequant_compiled.a

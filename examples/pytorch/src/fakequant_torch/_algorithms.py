@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from ._registration import ops
 from .functional import QParams
-from .scheme import Scheme, _checked
+from .scheme import Scheme, _encoded
 
 
 def search_qparams(
@@ -22,9 +22,7 @@ def search_qparams(
 ) -> QParams:
     """The parameters with the least squared error among many, weighted for each column."""
     weights = None if importance is None else importance.detach().double()
-    return QParams(
-        *ops._search_qparams(x.detach(), weights, _checked(scheme).encode(), list(ratios), refit)
-    )
+    return QParams(*ops._search_qparams(x.detach(), weights, _encoded(scheme), list(ratios), refit))
 
 
 class InputMoments(nn.Module):
@@ -66,7 +64,7 @@ def gptq(
 ) -> tuple[Tensor, QParams]:
     """The rounded weight, and its parameters: those that are given, or else searched ones."""
     scale, zero_point = qparams or (None, None)
-    settings = _checked(scheme).encode(), act_order, shrinkage, damping
+    settings = _encoded(scheme), act_order, shrinkage, damping
     y, *found = ops._gptq(
         weight.detach(), moments.sums, int(moments.tokens), scale, zero_point, *settings
     )

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from ._registration import ops
-from .scheme import Rounding, Scheme, Symmetry, _checked, _decode_scheme
+from .scheme import Rounding, Scheme, Symmetry, _checked, _decode_scheme, _encoded
 
 
 class QParams(NamedTuple):
@@ -28,12 +28,12 @@ def parse_scheme(text: str) -> Scheme:
 
 def to_string(scheme: Scheme) -> str:
     """Text that `parse_scheme` reads back, here and in C++."""
-    return str(ops._scheme_text(_checked(scheme).encode()))
+    return str(ops._scheme_text(_encoded(scheme)))
 
 
 def bits_per_weight(scheme: Scheme, shape: Sequence[int]) -> float:
     """What a tensor of this shape takes for each element, with its scales as they are stored."""
-    return float(ops._bits_per_weight(_checked(scheme).encode(), list(shape)))
+    return float(ops._bits_per_weight(_encoded(scheme), list(shape)))
 
 
 def with_tensor_scale(scheme: Scheme, *tensors: Tensor) -> Scheme:
@@ -51,7 +51,7 @@ def fake_quant(
     x: Tensor, scheme: Scheme, scale: Tensor, zero_point: Tensor | None = None
 ) -> Tensor:
     """(clamp(round(x / s) + z, qmin, qmax) - z) * s. Only x gets a gradient, where not clipped."""
-    return ops.fake_quant(x, scale, zero_point, _checked(scheme).encode(), _seed(scheme))
+    return ops.fake_quant(x, scale, zero_point, _encoded(scheme), _seed(scheme))
 
 
 class Ste(Enum):
@@ -65,7 +65,7 @@ def dynamic_fake_quant(x: Tensor, scheme: Scheme, *, ste: Ste = Ste.clipped) -> 
     """`fake_quant` with the parameters that fit x, in one pass where the groups are small."""
     if not isinstance(ste, Ste):
         raise TypeError(f"ste must be Ste.clipped or Ste.identity, got {ste!r}")
-    arguments = x, _checked(scheme).encode(), _seed(scheme)
+    arguments = x, _encoded(scheme), _seed(scheme)
     if ste is Ste.identity:
         return ops._identity_ste_fake_quant(*arguments)
     if torch.is_grad_enabled() and x.requires_grad:
@@ -76,7 +76,7 @@ def dynamic_fake_quant(x: Tensor, scheme: Scheme, *, ste: Ste = Ste.clipped) -> 
 
 def dynamic_qparams(x: Tensor, scheme: Scheme) -> QParams:
     """The float32 parameters that fit each group's finite values. They carry no gradient."""
-    return QParams(*ops.dynamic_qparams(x.detach(), _checked(scheme).encode()))
+    return QParams(*ops.dynamic_qparams(x.detach(), _encoded(scheme)))
 
 
 def lsq(
@@ -87,29 +87,29 @@ def lsq(
     gradient_scale: float | None = None,
 ) -> Tensor:
     """Learned step size quantization; LSQ+ with an affine scheme and a zero point."""
-    return ops.lsq(x, scale, zero_point, _checked(scheme).encode(), gradient_scale, _seed(scheme))
+    return ops.lsq(x, scale, zero_point, _encoded(scheme), gradient_scale, _seed(scheme))
 
 
 def dsq(
     x: Tensor, scheme: Scheme, alpha: Tensor, upper: Tensor, lower: Tensor | None = None
 ) -> Tensor:
     """Differentiable soft quantization, with a learned range and a learned softness in (0, 1)."""
-    return ops.dsq(x, alpha, upper, lower, _checked(scheme).encode(), _seed(scheme))
+    return ops.dsq(x, alpha, upper, lower, _encoded(scheme), _seed(scheme))
 
 
 def tqt(x: Tensor, scheme: Scheme, log2_threshold: Tensor) -> Tensor:
     """Trained quantization thresholds, whose steps are powers of two."""
-    return ops.tqt(x, log2_threshold, _checked(scheme).encode(), _seed(scheme))
+    return ops.tqt(x, log2_threshold, _encoded(scheme), _seed(scheme))
 
 
 def pact(x: Tensor, scheme: Scheme, upper: Tensor, lower: Tensor | None = None) -> Tensor:
     """A learned clipping range. `lower` is for an affine scheme."""
-    return ops.pact(x, upper, lower, _checked(scheme).encode(), _seed(scheme))
+    return ops.pact(x, upper, lower, _encoded(scheme), _seed(scheme))
 
 
 def pareto(x: Tensor, scheme: Scheme, alpha: Tensor) -> Tensor:
     """ParetoQ's learned range, for the formats codebook[2]{-1,1}, int[-1,1] and int2."""
-    return ops.pareto(x, alpha, _checked(scheme).encode(), _seed(scheme))
+    return ops.pareto(x, alpha, _encoded(scheme), _seed(scheme))
 
 
 class LearnedRounding(Enum):

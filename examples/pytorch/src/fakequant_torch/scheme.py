@@ -215,6 +215,10 @@ def _checked(scheme: Scheme) -> Scheme:
     return scheme
 
 
+def _encoded(scheme: Scheme) -> list[int]:
+    return _checked(scheme).encode()
+
+
 def mx(element: IntFormat | FloatFormat, rule: ScaleRule = ScaleRule.mx_floor) -> Scheme:
     """OCP microscaling: a power-of-two scale for every 32 along the last axis."""
     return Scheme(element, per_group(-1, 32), scale_rule=rule)

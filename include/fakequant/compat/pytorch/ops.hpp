@@ -26,6 +26,7 @@ namespace FAKEQUANT_ABI {
 /// 1 where the gradient passes: everywhere, unless `clips`.
 template <class T>
 struct TorchMask : LevelFormula<T> {
+  static constexpr int kCommonWidth = 16;
   bool clips;
 
   template <class Io>
