@@ -1,5 +1,5 @@
 # Each folder of tests is one Catch2 program, test_<folder>. The kernels are optimised, in
-# fakequant::compiled; everything else is built for compile time.
+# fakequant::compiled; the tests themselves are built for compile time.
 set(FAKEQUANT_TEST_OPTIMIZATION -O0 CACHE STRING "The optimisation flag of the test files")
 
 add_library(test_settings INTERFACE)
@@ -21,14 +21,23 @@ target_link_libraries(test_support PUBLIC test_settings)
 target_compile_options(test_support PRIVATE ${FAKEQUANT_TEST_OPTIMIZATION})
 target_precompile_headers(test_support REUSE_FROM test_precompiled)
 set_source_files_properties(support/main.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
+# Unoptimised, these two would take a third of the tests' time.
+if(NOT MSVC)
+  set_source_files_properties(support/generators.cpp support/reference.cpp PROPERTIES
+    SKIP_PRECOMPILE_HEADERS ON COMPILE_OPTIONS "-O2;-ffp-contract=off")
+endif()
 
-# These take minutes under an emulator, and have no vector code of their own.
-if(CMAKE_CROSSCOMPILING)
+# These take minutes under an emulator or a sanitizer, and have no code of their own.
+if(CMAKE_CROSSCOMPILING OR CMAKE_CXX_FLAGS MATCHES "-fsanitize")
   set(left_out "~[slow]~[.]")  # with any filter, Catch2 v2 would run the hidden ones
 endif()
 
 foreach(folder core ops observers algorithms quantizers formats compat deploy io bench docs)
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  # CUDA's kernels have no vector code and start no threads.
+  if(CMAKE_CROSSCOMPILING OR CMAKE_CXX_FLAGS MATCHES "-fsanitize=thread")
+    list(FILTER sources EXCLUDE REGEX "cuda_on_host")
+  endif()
   if(sources)
     add_executable(test_${folder} ${sources})
     target_link_libraries(test_${folder} PRIVATE test_support)

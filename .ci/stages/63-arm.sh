@@ -14,7 +14,8 @@ clang-tidy --quiet include/fakequant/simd/pack.hpp -- -x c++ -std=c++17 --target
   -Wall -Wextra -Wpedantic -Wno-pragma-once-outside-header -Iinclude
 
 cmake -S . -B build/arm -G Ninja "${options[@]}"
-cmake --build build/arm -j "$(nproc)"
+# The comparison tool and the manual's programs have no vector code of their own.
+suites=(core ops observers algorithms quantizers formats compat deploy io)
+cmake --build build/arm -j "$(nproc)" --target "${suites[@]/#/test_}"
 cd build/arm
-# The comparison tool has no vector code of its own, and its tests take minutes under emulation.
-ctest --output-on-failure --no-tests=error -j "$(nproc)" --label-exclude consumer --exclude-regex '^bench$'
+ctest --output-on-failure --no-tests=error -j "$(nproc)" --tests-regex "^($(IFS='|'; echo "${suites[*]}"))$"

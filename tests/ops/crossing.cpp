@@ -82,8 +82,10 @@ TEST_CASE("a dynamic op and a rotation write every part of a crossed output") {
     for (Buffer* y : {&dense, &crossed})
       dynamic_fake_quant(view_as<float>(x), parse_scheme("int4 group:32"), out(*y), options);
     REQUIRE(same_bits(values_of(crossed), values_of(dense)));
-    for (Buffer* y : {&dense, &crossed}) hadamard(view_as<float>(x), {32}, out(*y), options);
-    REQUIRE(same_bits(values_of(crossed), values_of(dense)));
+    for (const Rotation& rotation : {Rotation{32}, Rotation{2, {}, 0}}) {
+      for (Buffer* y : {&dense, &crossed}) hadamard(view_as<float>(x), rotation, out(*y), options);
+      REQUIRE(same_bits(values_of(crossed), values_of(dense)));
+    }
   });
 }
 

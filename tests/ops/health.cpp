@@ -62,6 +62,18 @@ TEST_CASE("Health agrees with the ops that it describes", "[health]") {
   });
 }
 
+TEST_CASE("Health leaves out an odd value of a long tensor", "[health]") {
+  const QParams q(symmetric(qint4), 1.0F);
+  for (const float odd : {kNaN, kInf, -kInf}) {
+    Floats x(64, 2.25F);
+    x[40] = odd;
+    const Health got = health(x, q);
+    CHECK_THAT(got.sqnr_db, WithinAbs(20 * std::log10(9.0), 1e-5));
+    CHECK(got.clipped_low_share + got.clipped_high_share == 0);
+    CHECK(got.levels_used == 1);
+  }
+}
+
 TEST_CASE("Health counts the levels of a wide format, and both zeros as one", "[health]") {
   Floats x{0, -0.0F, kNaN};
   for (int i = 0; i < 3000; ++i) x.push_back(static_cast<float>((i % 1000 + 1) * 4096));

@@ -11,8 +11,8 @@
 namespace fakequant::test {
 namespace {
 
-/// Odd values; and the levels, two more past each end and the ties between them all, each with the
-/// floats beside it. The result is whole batches.
+/// A NaN and other odd values; and the levels, two more past each end and the ties between them
+/// all, each with the floats beside it. The result is whole batches.
 Floats around_every_level(const Scheme& scheme) {
   std::vector<std::int32_t> codes;
   for (auto code = scheme.format.codes().qmin; code <= scheme.format.codes().qmax; ++code)
@@ -44,13 +44,15 @@ std::map<std::string, Values> results_of_each_op(const Floats& x, const QParams&
   results["counts"] = {static_cast<double>(real.counts.nan),
                        static_cast<double>(real.counts.clipped)};
   results["decoded"] = values_of(dequantize(real));
-  const Health report = health(x, q);
-  results["health"] = {report.sqnr_db, report.clipped_low_share, report.clipped_high_share,
-                       report.flushed_share, static_cast<double>(report.levels_used)};
 
   // An infinite term would hide the others of a sum.
   Floats bounded = x;
   for (float& value : bounded) value = std::clamp(value, -1e6F, 1e6F);
+  Floats finite = bounded;
+  finite[0] = 0;
+  const Health report = health(finite, q);
+  results["health"] = {report.sqnr_db, report.clipped_low_share, report.clipped_high_share,
+                       report.flushed_share, static_cast<double>(report.levels_used)};
   LsqParams params{q.scheme(), q.scale()};
   if (q.scheme().symmetry != Symmetry::symmetric) params.zero_point = q.zero_point();
   const auto learned = lsq_backward(dy, bounded, params);

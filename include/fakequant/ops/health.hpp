@@ -5,6 +5,7 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <type_traits>
 #include <vector>
 
 #include "fakequant/ops/op.hpp"
@@ -37,7 +38,6 @@ class LevelSet;
 /// as the number of its level.
 template <class T>
 struct HealthTerms : LevelFormula<T> {
-  using LevelFormula<T>::LevelFormula;
   enum Param { kScale, kZeroPoint, kUnit, kParams };
   enum Output { kLevelNumber, kOutputs };
   enum Count { kFinite, kClippedLow, kClippedHigh, kFlushed, kCounts };
@@ -47,6 +47,13 @@ struct HealthTerms : LevelFormula<T> {
 
   static constexpr int kCommonWidth = 16;
   using PlainVariants = AlignedFormats<>;
+
+  bool all_finite;  // the plain variants need that
+
+  explicit HealthTerms(const LevelMap<T>& map, bool is_finite = true)
+      : LevelFormula<T>(map), all_finite(is_finite) {}
+
+  int plain_variant() const noexcept { return all_finite ? this->levels.plain_variant() : -1; }
 
   template <class Io, class Mask>
   FAKEQUANT_FORMULA static void count(Io& io, Count k, const Mask& where) noexcept {
@@ -61,15 +68,25 @@ struct HealthTerms : LevelFormula<T> {
     const auto at = this->level(io);
     const auto finite = magnitude(at.x) < infinity<V>();
     const V y = at.value();
+    const auto if_finite = [&](const auto& terms) FAKEQUANT_INLINE_LAMBDA {
+      if constexpr (Io::Variant::kPlain) {
+        return terms;
+      } else if constexpr (std::is_same_v<decltype(terms), const V&>) {
+        return keep(finite, terms);
+      } else {
+        return finite & terms;
+      }
+    };
     count(io, kFinite, finite);
-    count(io, kClippedLow, finite & at.clipped_low());
-    count(io, kClippedHigh, finite & at.clipped_high());
-    count(io, kFlushed, finite & (magnitude(at.x) > V(0)) & (y == V(0)));
+    count(io, kClippedLow, if_finite(at.clipped_low()));
+    count(io, kClippedHigh, if_finite(at.clipped_high()));
+    count(io, kFlushed, if_finite((magnitude(at.x) > V(0)) & (y == V(0))));
     const V signal = at.x * io.param(kUnit);
     const V noise = y * io.param(kUnit) - signal;
-    io.add(kSignal, keep(finite, signal * signal));
-    io.add(kNoise, keep(finite, noise * noise));
-    io.output(kLevelNumber, select(finite, at.number(), quiet_nan<V>()));
+    io.add(kSignal, if_finite(signal * signal));
+    io.add(kNoise, if_finite(noise * noise));
+    io.output(kLevelNumber,
+              Io::Variant::kPlain ? at.number() : select(finite, at.number(), quiet_nan<V>()));
   }
 };
 
@@ -137,11 +154,11 @@ FAKEQUANT_BOUNDARY HealthSums health_op(const char* op, const Layout& x, const A
   using Terms = HealthTerms<T>;
   Call<T> call(op, x, q.scheme().granularity, options);
   const auto group = call.params(q);
-  Terms formula(group.levels);
-  call.saturate(formula.levels, group, x.type);
   call.use_rounding(q.scheme().rounding);
 
   const Ranges<T> ranges = call.ranges();
+  Terms formula(group.levels, ranges.non_finite == 0);
+  call.saturate(formula.levels, group, x.type);
   T* unit = call.room();
   for_lanes<T>(call.groups(), [=](auto zeros, std::int64_t i) FAKEQUANT_INLINE_LAMBDA {
     unit_for(zeros.load(ranges.least + i), zeros.load(ranges.most + i)).store(unit + i);
