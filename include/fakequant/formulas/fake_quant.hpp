@@ -60,7 +60,7 @@ struct Encode : LevelFormula<T> {
   static constexpr int kCommonWidth = 16;
   using PlainVariants = AlignedFormats<Aligned<ReciprocalInteger>>;
 
-  T code_of_nan = 0;  // for other formats than integers
+  T code_of_nan = 0;  // of a small float or a codebook
 
   /// Levels that T cannot hold are clamped loosely here, and exactly when they are stored.
   Encode(const LevelMap<T>& map, const IntFormat& codes) : LevelFormula<T>(map) {

@@ -35,7 +35,7 @@ struct Division {
 template <class V>
 struct Rounded {
   V scaled;     // x / s, plus z where the convention adds it before rounding
-  V unclamped;  // the level that `scaled` rounds to, were there no ends; if plain, only of integers
+  V unclamped;  // the level that `scaled` rounds to, were there no ends; but see `kClampsFirst`
   V q;          // that level, clamped: an integer, a small float, or a codebook index
 };
 
@@ -73,7 +73,7 @@ struct LevelMap {
   T highest;
   T lowest_inside;  // of `Rounded::unclamped`, for the gradient to pass
   T highest_inside;
-  // The plain variants of other formats than integers clip x / s below this, and from the next on.
+  // For a small float or a codebook, half_even clips x / s below this, and from the next on.
   T least_passing = 0;
   T least_clipped = 0;
   T tensor_scale;

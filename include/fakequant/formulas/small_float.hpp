@@ -117,6 +117,7 @@ struct SmallFloat {
     return (exponent_field(lower_end) - V(least_field)) * V(unit) + steps;
   }
 
+  /// The same with its sign.
   template <bool Narrow = false, class V>
   FAKEQUANT_FORMULA V encode(const V& level) const noexcept {
     return encode_magnitude<Narrow>(level) + select_by_sign(level, V(sign_code), V(0));

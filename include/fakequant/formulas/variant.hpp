@@ -55,7 +55,8 @@ using PlainFloat = Plain<FormatKind::floating, Rounding::half_even, ConventionRo
 using ScaledFloat = Plain<FormatKind::floating, Rounding::half_even, ConventionRow::kReciprocal>;
 using PlainCodebook = Plain<FormatKind::codebook, Rounding::half_even, ConventionRow::kDivide>;
 
-/// Those three clamp before they round, and so tell what was clipped from x / s.
+/// Those three clamp before they round. They have no unclamped level, and tell from x / s what was
+/// clipped.
 template <class Variant, bool = Variant::kPlain>
 inline constexpr bool kClampsFirst = false;
 template <class Variant>

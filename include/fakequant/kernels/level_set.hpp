@@ -100,7 +100,7 @@ class LevelSet {
   std::int64_t count_listed() {
     int shift = 63;
     while (UINT64_MAX >> shift < 2 * list_.size() - 1) --shift;
-    const std::size_t last = UINT64_MAX >> shift;
+    const auto last = static_cast<std::size_t>(UINT64_MAX >> shift);
     Arena arena;
     auto* const slots = arena.borrow<BitsOf<T>>(static_cast<std::int64_t>(last) + 1);
     std::fill_n(slots, last + 1, 0);
@@ -108,7 +108,8 @@ class LevelSet {
     for (const T number : list_) {
       // Only a NaN would get the key of an empty slot. Adding 0 gives both zeros one key.
       const BitsOf<T> key = ~bits_of((One<T>(number) + One<T>(0)).value);
-      std::size_t at = (key ^ std::uint64_t{key} >> 32) * 0x9E3779B97F4A7C15 >> shift;
+      const std::uint64_t mixed = (key ^ std::uint64_t{key} >> 32) * 0x9E3779B97F4A7C15;
+      auto at = static_cast<std::size_t>(mixed >> shift);
       while (slots[at] != 0 && slots[at] != key) at = (at + 1) & last;
       found += slots[at] == 0 ? 1 : 0;
       slots[at] = key;

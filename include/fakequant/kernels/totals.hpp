@@ -38,20 +38,19 @@ struct TotalsOf {
     const auto* from = static_cast<const T*>(values);
     auto* total = static_cast<T*>(totals);
     for (std::int64_t i = 0; block == 1 && i < count; ++i) total[i] = with(total[i], from[i]);
-    for (std::int64_t i = 0, end = block - phase; block > 1 && i < count; end += block, ++total) {
+    for (std::int64_t i = 0, end = block - phase; block > 1 && i < count; end = i + block) {
+      T value = *total;
+      for (; i < std::min(end, count); ++i) value = with(value, from[i]);
+      *total++ = value;
       // Each total is a chain of operations, and four of them keep the CPU busier than one.
-      for (; end - i == block && i + 4 * block < count;
-           i = end + 3 * block, end = i + block, total += 4) {
+      for (; i + 4 * block <= count; i += 4 * block, total += 4) {
         T four[4] = {total[0], total[1], total[2], total[3]};
-        for (; i < end; ++i) {
+        for (std::int64_t at = i; at < i + block; ++at) {
           FAKEQUANT_UNROLLED
-          for (int j = 0; j < 4; ++j) four[j] = with(four[j], from[i + j * block]);
+          for (int j = 0; j < 4; ++j) four[j] = with(four[j], from[at + j * block]);
         }
         std::copy_n(four, 4, total);
       }
-      T value = *total;
-      for (; i < std::min(end, count); ++i) value = with(value, from[i]);
-      *total = value;
     }
   }
 
