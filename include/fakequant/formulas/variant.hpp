@@ -75,6 +75,11 @@ template <class... More>
 using AlignedFormats = VariantList<Aligned<PlainInteger<>>, Aligned<PlainOffset>,
                                    Aligned<PlainFloat>, Aligned<PlainCodebook>, More...>;
 
+template <class List>
+inline constexpr bool kHasAlignedFormats = false;
+template <class... More>
+inline constexpr bool kHasAlignedFormats<AlignedFormats<More...>> = true;
+
 template <class Variant, class... Variants>
 inline constexpr bool kIsOneOf = (std::is_same_v<Variant, Variants> || ...);
 

@@ -63,9 +63,9 @@ struct MapLoop {
       }
     }
     for (std::int64_t start = 0; start < tile.size;) {
-      // Batches within one cell. The general variant is not worth a second copy of the formula, and
-      // leaves them to the code below.
-      if constexpr (Variant::kCommon) {
+      // Batches within one cell. A variant that seldom gets any is not worth a second copy of the
+      // formula, and leaves them to the code below.
+      if constexpr (Variant::kCommon && !kHasAlignedFormats<typename F::PlainVariants>) {
         while (cursor.left >= kBatch) {
           const UniformParams<V, F::kParams> params(tile, cursor.cell);
           do {
