@@ -7,7 +7,6 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
-#include <cstring>
 #include <filesystem>
 #include <functional>
 #include <memory>
@@ -17,6 +16,7 @@
 #include <utility>
 #include <vector>
 
+#include "fakequant/core/bits.hpp"
 #include "fakequant/io/dtype.hpp"
 #include "rounding/magnitude.hpp"
 
@@ -67,17 +67,10 @@ struct Tensor {
 };
 
 template <class T>
-T element_at(const std::vector<std::uint8_t>& bytes, std::size_t index) {
-  T value;
-  std::memcpy(static_cast<void*>(&value), &bytes[index * sizeof(T)], sizeof(T));
-  return value;
-}
-
-template <class T>
 std::vector<float> floats_from(const std::vector<std::uint8_t>& bytes) {
   std::vector<float> values(bytes.size() / sizeof(T));
   for (std::size_t i = 0; i < values.size(); ++i) {
-    values[i] = static_cast<float>(element_at<T>(bytes, i));
+    values[i] = static_cast<float>(fq::detail::read_as<T>(bytes.data(), i));
   }
   return values;
 }
@@ -88,7 +81,7 @@ inline std::vector<float> floats_from_doubles(const std::vector<std::uint8_t>& b
   double largest = 0;
   bool fit = true;
   for (std::size_t i = 0; i < values.size(); ++i) {
-    const double size = std::abs(element_at<double>(bytes, i));
+    const double size = std::abs(fq::detail::read_as<double>(bytes.data(), i));
     if (!std::isfinite(size) || size == 0) continue;
     largest = std::max(largest, size);
     fit = fit && size >= FLT_MIN && size <= FLT_MAX;
@@ -96,7 +89,7 @@ inline std::vector<float> floats_from_doubles(const std::vector<std::uint8_t>& b
   if (fit) return floats_from<double>(bytes);
   const Standardizer to_standard(largest);
   for (std::size_t i = 0; i < values.size(); ++i) {
-    values[i] = to_standard(element_at<double>(bytes, i));
+    values[i] = to_standard(fq::detail::read_as<double>(bytes.data(), i));
   }
   return values;
 }
