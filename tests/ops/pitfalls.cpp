@@ -71,7 +71,7 @@ struct BeyondInt32 {
   BeyondInt32() { memory.back() = 3; }
 };
 
-TEST_CASE_METHOD(BeyondInt32, "more than 2^31 elements are read to the last", "[huge]") {
+TEST_CASE_METHOD(BeyondInt32, "more than 2^31 elements are read to the last", "[huge][slow]") {
   MinMaxObserver observer(symmetric(qint8));
   observer.observe(x);
   CHECK(observer.upper()[0] == 3);
