@@ -57,17 +57,15 @@ struct DsqBackward : LevelFormula<T> {
 
   template <class Io>
   FAKEQUANT_FORMULA void prelude(Io& io) const noexcept {
-    const auto at = this->level(io);
-    const auto [d, curve] = on_curve(at, io);
+    const auto [d, curve] = on_curve(this->level(io), io);
     io.add(kOfScale, d);
     io.add(kOfZeroPoint, curve);
-    io.add(kOfAlpha, at.scaled);
   }
 
   template <class Io>
   FAKEQUANT_FORMULA void apply(Io& io) const noexcept {
     using V = typename Io::V;
-    const auto at = resumed_level(io);
+    const auto at = this->level(io);
     const auto [d, curve] = point(at, io);
     const auto inside = d == d;  // NOLINT(misc-redundant-expression): false for NaN
 
@@ -100,16 +98,6 @@ struct DsqBackward : LevelFormula<T> {
     const V d = select(within(place, V(at.map.lowest), V(at.map.highest)),
                        at.scaled - floor(at.scaled) - V(0.5), quiet_nan<V>());
     return {d, small_tanh(io.param(kSteepness) * d)};
-  }
-
-  template <class Io, class Variant = typename Io::Variant>
-  FAKEQUANT_FORMULA Level<Variant, typename Io::V> resumed_level(const Io& io) const noexcept {
-    if constexpr (Variant::kPlain) {
-      return level_of_scaled<Variant>(this->levels, io.input(kX), this->group(io),
-                                      io.left_by_prelude(kOfAlpha));
-    } else {
-      return this->level(io);
-    }
   }
 
   template <class Variant, class V, class Io>
