@@ -78,13 +78,6 @@ struct CodebookSearch {
     return select(is_nan(a), a, nearest_index(a) + beyond);
   }
 
-  /// The index that half_even gives zero.
-  int index_of_zero() const noexcept {
-    int index = 0;
-    while (index + 1 < size && padded[index + 2] < -padded[index + 1]) ++index;
-    return index;
-  }
-
  private:
   template <class V>
   FAKEQUANT_FORMULA static V index_in(const V& pair, const typename V::Mask& is_second) noexcept {

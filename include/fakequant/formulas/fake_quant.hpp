@@ -65,8 +65,11 @@ struct Encode : LevelFormula<T> {
   /// Levels that T cannot hold are clamped loosely here, and exactly when they are stored.
   Encode(const LevelMap<T>& map, const IntFormat& codes) : LevelFormula<T>(map) {
     if (map.kind == FormatKind::floating) code_of_nan = map.small_float.nan_code;
-    if (map.kind == FormatKind::codebook)
-      code_of_nan = static_cast<T>(map.codebook.index_of_zero());
+    if (map.kind == FormatKind::codebook) {
+      using V = One<T>;
+      const V index = map.codebook.round(V(0), Rounding::half_even, GivenNoise<V>());
+      code_of_nan = clamp(index, V(map.lowest), V(map.highest)).value;
+    }
     if (map.kind != FormatKind::integer) return;
     this->levels.lowest = round_magnitude<T>(codes.qmin, true);
     this->levels.highest = round_magnitude<T>(codes.qmax, true);
@@ -83,9 +86,12 @@ struct Encode : LevelFormula<T> {
     const auto missing = is_nan(Variant::kPlain ? at.scaled : at.q);
     io.count(kNans, missing);
     io.count(kClipped, at.clipped());
-    V code = Variant::kPlain ? at.number() : at.q;
-    if (map.template has_kind<Variant>(FormatKind::floating))
+    V code = at.q;
+    if (map.template has_kind<Variant>(FormatKind::floating)) {
       code = map.small_float.template encode<Variant::kCommon>(at.q);
+    } else if constexpr (Variant::kPlain) {
+      code = at.number();
+    }
     if (Variant::kPlain || rarely(bitset(missing) != 0)) code = select(missing, stand_in(at), code);
     io.output(kCode, code);
   }

@@ -55,8 +55,10 @@ struct Bracket {
       const V high = book.level(lower + V(1));
       return {select(position > high, high, low), select(position < low, low, high), high - low};
     }
-    if (!map.template has_kind<Variant>(FormatKind::floating))
-      return {floor(position), floor(position) + V(1), V(1)};
+    if (!map.template has_kind<Variant>(FormatKind::floating)) {
+      const V whole = floor(position);
+      return {whole, whole + V(1), V(1)};
+    }
     // The gap above a negative power of two is that of the binade nearer to zero.
     const V nearer = position * V(1 - std::numeric_limits<T>::epsilon() / 2);
     const V gap = map.small_float.binade(max(position, nearer)) * V(map.small_float.step);
@@ -131,7 +133,9 @@ struct RoundingFormula : LevelFormula<T> {
   FAKEQUANT_FORMULA Level<Variant, V> level_at(const V& steps, const V& z) const noexcept {
     const Group<V> unit{V(1), z};
     if constexpr (Variant::kCommon) {
-      return level_of_scaled<Variant>(unscaled, steps, unit, steps);
+      // These variants can leave out the division by 1.
+      const Rounded<V> rounded = unscaled.template round_scaled<Variant>(steps, z, GivenNoise<V>());
+      return {rounded, unscaled, steps, unit};
     } else {
       return level_of<Variant>(unscaled, steps, unit, GivenNoise<V>());
     }

@@ -103,13 +103,4 @@ FAKEQUANT_FORMULA Level<Variant, V> level_of(const LevelMap<T>& map, const V& x,
   return {map.template round<Variant>(x, group, source), map, x, group};
 }
 
-/// The same where x / s is known, in the common or a plain variant, for a rounding with no noise.
-template <class Variant, class T, class V>
-FAKEQUANT_FORMULA Level<Variant, V> level_of_scaled(const LevelMap<T>& map, const V& x,
-                                                    const Group<V>& group,
-                                                    const V& scaled) noexcept {
-  return {map.template round_scaled<Variant>(scaled, group.zero_point, GivenNoise<V>()), map, x,
-          group};
-}
-
 }  // namespace fakequant::detail::FAKEQUANT_ABI

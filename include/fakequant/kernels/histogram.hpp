@@ -34,7 +34,7 @@ class Tally {
   /// Takes the outputs of a binning formula.
   void count(const Tile<T>& tile) {
     const T* const outputs = tile.outputs[0];
-    if (tile.valid != ~std::uint32_t{0}) {
+    if (tile.is_padded()) {
       for (int i = 0; i < count_bits(tile.valid); ++i) ++table_[slot(outputs + i)];
       return;
     }
