@@ -191,6 +191,7 @@ int main(int argc, char** argv) {
   int rounds = 3;
   unsigned seed = 0;
   bool scalar = false;
+  bool avx2 = false;
   app.add_option("--filter", filter, "Only the calls in which this regular expression is found");
   app.add_option("--crossed", crossed, "How many settings differ from the usual in two factors")
       ->capture_default_str()
@@ -199,7 +200,8 @@ int main(int argc, char** argv) {
       ->capture_default_str()
       ->check(CLI::PositiveNumber);
   app.add_option("--seed", seed, "Chooses those settings");
-  app.add_flag("--scalar", scalar, "Use no vector instructions");
+  app.add_flag("--avx2", avx2, "Use AVX2, on a machine that also has AVX-512")
+      ->excludes(app.add_flag("--scalar", scalar, "Use no vector instructions"));
   CLI11_PARSE(app, argc, argv);
 
   std::regex calls;
@@ -208,7 +210,13 @@ int main(int argc, char** argv) {
   } catch (const std::regex_error& error) {
     return app.exit(CLI::ValidationError("--filter", error.what()));
   }
-  if (scalar) sweep::fq::experimental::use_instruction_set(sweep::fq::InstructionSet::scalar);
+  try {
+    using Set = sweep::fq::InstructionSet;
+    if (scalar || avx2)
+      sweep::fq::experimental::use_instruction_set(avx2 ? Set::avx2 : Set::scalar);
+  } catch (const std::invalid_argument& error) {
+    return app.exit(CLI::ValidationError("--avx2", error.what()));
+  }
   sweep::Sweep timer;
   std::vector<sweep::Result> results;
   for (int round = 0; round < rounds; ++round) {

@@ -171,11 +171,12 @@ void for_each_instruction_set(const std::function<void()>& check) {
     InstructionSet set = instruction_set();
     ~Restorer() { experimental::use_instruction_set(set); }
   } const best;
-  for (const InstructionSet set : {InstructionSet::scalar, best.set}) {
+  for (const InstructionSet set : {InstructionSet::scalar, InstructionSet::avx2,
+                                   InstructionSet::neon, InstructionSet::avx512}) {
+    if (!detail::can_run(set)) continue;
     INFO("instruction set " << to_string(set));
     experimental::use_instruction_set(set);
     check();
-    if (set == best.set) break;
   }
 }
 

@@ -86,8 +86,11 @@ static_assert(sizeof(1.0) == sizeof(double),
 #define FAKEQUANT_FAST_MATH 0
 #endif
 
-#if defined(__AVX512F__)
+#if defined(__AVX512F__) && defined(__AVX512DQ__) && defined(__AVX512BW__) && defined(__AVX512VL__)
+#define FAKEQUANT_AVX512_FLAGS
 #define FAKEQUANT_BASELINE avx512
+#elif defined(__AVX512F__)
+#define FAKEQUANT_BASELINE avx512f
 #elif defined(__AVX2__)
 #define FAKEQUANT_BASELINE avx2
 #elif defined(__AVX__)

@@ -92,7 +92,7 @@ struct CodebookSearch {
     const auto half = a >= V(pairs[4]);
     const auto quarter = a >= select(half, V(pairs[6]), V(pairs[2]));
     const V pair = bit_or(keep(half, V::from_bits(4)), keep(quarter, V::from_bits(2)));
-    return bit_subtract(pair, a >= pick_of_eight(pairs + 1, pair));  // a set mask is -1
+    return count_up(a >= pick_of_eight(pairs + 1, pair), pair);
   }
 
   template <class V, class Source>

@@ -250,7 +250,7 @@ struct LevelMap {
       const V q = with_sign_of(small_float.round_short(min(V(highest), magnitude(scaled))), scaled);
       return {scaled, q, q};
     } else {
-      const V q = bit_or(codebook.nearest(scaled), is_nan(scaled));  // a set mask is a NaN
+      const V q = nan_where(is_nan(scaled), codebook.nearest(scaled));
       return {scaled, q, q};
     }
   }

@@ -27,7 +27,7 @@ struct CholeskyLoop {
   template <class Isa>
   FAKEQUANT_FORMULA static void run(const float* diagonal, float* square, float* sums,
                                     bool* sound) noexcept {
-    using V = typename Isa::template Lanes<float, 24>;
+    using V = PanelLanes<Isa>;
     using F = One<float>;
     for (int j = 0; j < kPanel; ++j) {
       const int row = j * kPanel;
@@ -51,7 +51,7 @@ template <class EntryAt>
 bool cholesky(const SquareTriangle& factor, std::int64_t size, const EntryAt& entry_at,
               const Executor& executor) {
   const auto product = panel_product();
-  const auto finish = entry<CholeskyLoop, const float*, float*, float*, bool*>();
+  const auto finish = wide_entry<float, CholeskyLoop, const float*, float*, float*, bool*>();
   bool sound = true;
   for (std::int64_t along = 0; along < factor.across && sound; ++along) {
     const auto factor_square = [&](std::int64_t down) {

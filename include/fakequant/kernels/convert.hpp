@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <cstring>
 #include <type_traits>
+#include <utility>
 
 #include "fakequant/core/element.hpp"
 #include "fakequant/core/scheme.hpp"
@@ -18,49 +19,63 @@ namespace fakequant::detail::FAKEQUANT_ABI {
 
 /// Converts whole batches between floats or doubles and a type that registers load and store.
 template <class From, class To>
-FAKEQUANT_SIMD FAKEQUANT_NOINLINE void convert_batches(const void* source, std::int64_t count,
-                                                       void* target) noexcept {
-  constexpr bool kDoubles = std::is_same_v<From, double> || std::is_same_v<To, double>;
-  using R = Register<std::conditional_t<kDoubles, double, float>>;
-  constexpr int kStep = kRegisterBytes / (kDoubles ? 8 : 4);
-  const auto* from = static_cast<const From*>(source);
-  auto* to = static_cast<To*>(target);
-  for (std::int64_t i = 0; i < count; i += 4 * kStep) {
-    [[maybe_unused]] WholeRegister::Type wholes[4];
-    FAKEQUANT_UNROLLED
-    for (int k = 0; k < 4; ++k) {
-      if constexpr (sizeof(To) == 1) {
-        wholes[k] = WholeRegister::nearest(R::load(from + i + k * kStep));
-      } else {
-        R::store(to + i + k * kStep, R::load(from + i + k * kStep));
-      }
+struct ConvertLoop {
+  template <class Isa>
+  FAKEQUANT_FORMULA static void run(const void* source, std::int64_t count, void* target) noexcept {
+    constexpr bool kDoubles = std::is_same_v<From, double> || std::is_same_v<To, double>;
+    using V = typename Isa::template Lanes<std::conditional_t<kDoubles, double, float>, 1>;
+    const auto* from = static_cast<const From*>(source);
+    auto* to = static_cast<To*>(target);
+    for (std::int64_t start = 0; start < count; start += 32) {
+      FAKEQUANT_UNROLLED
+      for (int i = 0; i < 32; i += V::kWidth) V::load(from + start + i).store(to + start + i);
     }
-    if constexpr (sizeof(To) == 1) WholeRegister::store_low_bytes(to + i, wholes);
+  }
+};
+
+/// The same from whole floats to their low bytes.
+FAKEQUANT_SIMD inline void to_low_bytes(const void* source, std::int64_t count,
+                                        void* target) noexcept {
+  using R = WholeRegister;
+  const auto* from = static_cast<const float*>(source);
+  for (std::int64_t i = 0; i < count; i += 4 * R::kWidth) {
+    R::Type wholes[4];
+    FAKEQUANT_UNROLLED
+    for (int k = 0; k < 4; ++k)
+      wholes[k] = R::nearest(Register<float>::load(from + i + k * R::kWidth));
+    R::store_low_bytes(static_cast<char*>(target) + i, wholes);
   }
 }
 
-using Conversion = void (*)(const void*, std::int64_t, void*) noexcept;
+using Conversion = Entry<const void*, std::int64_t, void*>;
 
-/// These are indexed by ElementType, and are null where there is no such loop.
-inline constexpr Conversion kToFloats[11] = {&convert_batches<Half, float>,
-                                             &convert_batches<BFloat16, float>,
+template <class From, class To, class Isa = SimdIsa>
+inline constexpr Conversion kConvert =
+    &Isa::template enter<ConvertLoop<From, To>, const void*, std::int64_t, void*>;
+
+/// These are indexed by ElementType, and are null where there is no such loop. Only the usual types
+/// have one for the widest set.
+template <class Widest>
+inline constexpr Conversion kToFloats[11] = {kConvert<Half, float, Widest>,
+                                             kConvert<BFloat16, float, Widest>,
                                              nullptr,
-                                             &convert_batches<double, float>,
-                                             &convert_batches<std::int8_t, float>,
-                                             &convert_batches<std::uint8_t, float>,
-                                             &convert_batches<std::int16_t, float>,
-                                             &convert_batches<std::uint16_t, float>,
-                                             &convert_batches<std::int32_t, float>};
-inline constexpr Conversion kFromFloats[11] = {&convert_batches<float, Half>,
-                                               &convert_batches<float, BFloat16>,
+                                             kConvert<double, float>,
+                                             kConvert<std::int8_t, float, Widest>,
+                                             kConvert<std::uint8_t, float, Widest>,
+                                             kConvert<std::int16_t, float>,
+                                             kConvert<std::uint16_t, float>,
+                                             kConvert<std::int32_t, float>};
+template <class Widest>
+inline constexpr Conversion kFromFloats[11] = {kConvert<float, Half, Widest>,
+                                               kConvert<float, BFloat16, Widest>,
                                                nullptr,
-                                               &convert_batches<float, double>,
-                                               &convert_batches<float, std::uint8_t>,
-                                               &convert_batches<float, std::uint8_t>,
-                                               &convert_batches<float, std::uint16_t>,
-                                               &convert_batches<float, std::uint16_t>,
-                                               &convert_batches<float, std::int32_t>,
-                                               &convert_batches<float, std::int32_t>};
+                                               kConvert<float, double>,
+                                               &to_low_bytes,
+                                               &to_low_bytes,
+                                               kConvert<float, std::uint16_t>,
+                                               kConvert<float, std::uint16_t>,
+                                               kConvert<float, std::int32_t>,
+                                               kConvert<float, std::int32_t>};
 
 /// Converts as many of the elements as registers can, and returns how many that is. Floats lie
 /// between any other two types, and must hold the values unless they are one of the two.
@@ -68,10 +83,12 @@ FAKEQUANT_NOINLINE inline std::int64_t convert_in_registers(ElementType from_typ
                                                             std::int64_t count, ElementType to_type,
                                                             void* to) {
   constexpr std::int64_t kStaged = 512;
-  const Conversion first = kToFloats[static_cast<int>(from_type)];
-  const Conversion second = kFromFloats[static_cast<int>(to_type)];
   const std::int64_t whole = count - count % 32;
   if (whole == 0 || !use_simd()) return 0;
+  const auto [first, second] = with_widest([=](auto isa) {
+    return std::pair(kToFloats<decltype(isa)>[static_cast<int>(from_type)],
+                     kFromFloats<decltype(isa)>[static_cast<int>(to_type)]);
+  });
   if (from_type == ElementType::float32 || to_type == ElementType::float32) {
     const Conversion only = to_type == ElementType::float32 ? first : second;
     if (only != nullptr) only(from, whole, to);
@@ -110,7 +127,7 @@ FAKEQUANT_NOINLINE void widen(ElementType type, const void* from, std::int64_t c
     i = convert_in_registers(type, from, count, element_type<T>(), to);
 #if defined(FAKEQUANT_SIMD)
   } else if (type == ElementType::int32 && use_simd()) {
-    convert_batches<std::int32_t, T>(from, i = count - count % 32, to);
+    kConvert<std::int32_t, T>(from, i = count - count % 32, to);
 #endif
   }
   for (; i < count; ++i) {

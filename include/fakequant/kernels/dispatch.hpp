@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <type_traits>
 
 #include "fakequant/core/instruction_set.hpp"
 #include "fakequant/simd/pack.hpp"
@@ -21,6 +22,33 @@ template <class Body, class... Arguments>
 Entry<Arguments...> entry() {
   if (use_simd()) return &SimdIsa::enter<Body, Arguments...>;
   return &ScalarIsa::enter<Body, Arguments...>;
+}
+
+/// Calls `use(isa)` with the widest vector set in use, if `use_simd()`.
+template <class Use>
+FAKEQUANT_INLINE auto with_widest(const Use& use) {
+#if defined(FAKEQUANT_AVX512) && defined(FAKEQUANT_BUILDING)
+  if (instruction_set() != InstructionSet::avx512) return use(SimdIsa());
+#endif
+#if defined(FAKEQUANT_AVX512)
+  return use(avx512::Isa());
+#else
+  return use(SimdIsa());
+#endif
+}
+
+/// `entry` for a loop over T that also takes 16 floats as one register. Doubles, and loops that
+/// gain nothing from AVX-512, are not worth compiling for it.
+template <class T, class Body, class... Arguments>
+Entry<Arguments...> wide_entry() {
+  if constexpr (!std::is_same_v<T, float>) {
+    return entry<Body, Arguments...>();
+  } else {
+    if (!use_simd()) return &ScalarIsa::enter<Body, Arguments...>;
+    return with_widest([](auto isa) -> Entry<Arguments...> {
+      return &decltype(isa)::template enter<Body, Arguments...>;
+    });
+  }
 }
 
 template <class T>

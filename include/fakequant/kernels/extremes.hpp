@@ -240,7 +240,13 @@ class Extremes {
 /// The job's one count is of the values that are not finite.
 struct ExtremesLoop {
   template <class Isa, class T>
-  FAKEQUANT_FORMULA static void run(const void* /*formula*/, const Tile<T>* tile) noexcept {
+  FAKEQUANT_FORMULA static void run([[maybe_unused]] const void* formula,
+                                    const Tile<T>* tile) noexcept {
+    if constexpr (Isa::kBytes > SimdIsa::kBytes) {
+      // The quick loops take no cell that is shorter than a register.
+      if (tile->cursor.run > 1 && tile->cursor.run < Isa::kBytes / int{sizeof(T)})
+        return SimdIsa::enter<ExtremesLoop>(formula, tile);
+    }
     tile->counts[0] += Extremes<Isa, T>(*tile).run();
   }
 };
@@ -248,7 +254,7 @@ struct ExtremesLoop {
 template <class T>
 Job<T> extremes_job(const Layout& x, const Executor& executor) {
   Job<T> job;
-  job.kernel = entry<ExtremesLoop, const void*, const Tile<T>*>();
+  job.kernel = wide_entry<T, ExtremesLoop, const void*, const Tile<T>*>();
   job.executor = &executor;
   job.bind(InputOperand{&x});
   return job;

@@ -157,8 +157,8 @@ class Feedback {
   FeedbackSquare square_;
   Entry<const float*, const float*, std::int64_t, float*> product_ = panel_product<Loop>();
   Entry<const LevelMap<float>*, const float*, const float*, FeedbackSquare*, float*, float*> loop_ =
-      entry<Loop, const LevelMap<float>*, const float*, const float*, FeedbackSquare*, float*,
-            float*>();
+      wide_entry<float, Loop, const LevelMap<float>*, const float*, const float*, FeedbackSquare*,
+                 float*, float*>();
   const FactoredMoments& moments_;
   std::int64_t columns_;
   std::int64_t top_ = 0;

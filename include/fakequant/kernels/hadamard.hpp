@@ -154,7 +154,7 @@ void rotate_runs(const Layout& x, int axis, std::int64_t size, const T* signs, b
     if (after != nullptr) std::fill_n(after + i, spacing, sign);
   }
   const HadamardTile<T> tile{spacing, size * spacing, before, after};
-  const auto kernel = entry<HadamardLoop, HadamardTile<T>, const T*, T*, std::int64_t>();
+  const auto kernel = wide_entry<T, HadamardLoop, HadamardTile<T>, const T*, T*, std::int64_t>();
 
   const std::int64_t in_task = divide_up(kLeastChunk, in_tile);
   const auto rotate = [&](std::int64_t begin, std::int64_t end) {

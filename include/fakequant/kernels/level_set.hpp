@@ -121,7 +121,7 @@ class LevelSet {
     const T* const end = at + count;
     const auto is_number = [](T each) { return !is_nan_value(each); };
     if (marks_.empty()) return void(std::copy_if(at, end, std::back_inserter(list_), is_number));
-    const auto skip = entry<Skip, const T**, const T*, T, T>();
+    const auto skip = wide_entry<T, Skip, const T**, const T*, T, T>();
     const auto size = static_cast<std::int64_t>(marks_.size());
     // Level numbers are consecutive, so that their low bits tell them apart.
     const auto mark_of = [marks = marks_.data(), size](std::int64_t number) -> std::int64_t& {

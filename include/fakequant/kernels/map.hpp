@@ -149,14 +149,32 @@ struct ShortRunLoop {
 template <class F, class Variant>
 using FloatLoop = MapLoop<float, F, Variant>;
 
-template <class Loop>
-inline constexpr Kernel<float> kSimdKernel = &SimdIsa::enter<Loop, const void*, const Tile<float>*>;
+template <class Isa, class Loop>
+inline constexpr Kernel<float> kKernel =
+    &Isa::template enter<Loop, const void*, const Tile<float>*>;
 
 /// Replaces the kernel with that of the plain variant with this key, if there is one.
-template <template <class, class> class Loop, class F, class... Variants>
+template <class Isa, template <class, class> class Loop, class F, class... Variants>
 void choose_plain([[maybe_unused]] int key, VariantList<Variants...> /*variants*/,
                   [[maybe_unused]] Kernel<float>& kernel) {
-  ((kernel = key == Variants::kKey ? kSimdKernel<Loop<F, Variants>> : kernel), ...);
+  ((kernel = key == Variants::kKey ? kKernel<Isa, Loop<F, Variants>> : kernel), ...);
+}
+
+/// Replaces the general kernel with the fastest one that takes the job.
+template <class Isa, class F>
+void choose_variant(Job<float>& job, const F& formula) {
+  const int key = formula.plain_variant();
+  if (formula.is_common()) {
+    job.kernel = kKernel<Isa, MapLoop<float, F, Common>>;
+  } else if (key != PlainCodebook::kKey) {
+    return;
+  }
+  if (job.mask != nullptr) return;
+  for (int k = 0; k < F::kOutputs; ++k) {
+    if (job.outputs[k].accumulates) return;
+  }
+  choose_plain<Isa, FloatLoop, F>(key, typename F::PlainVariants(), job.kernel);
+  choose_plain<Isa, ShortRunLoop, F>(key, typename F::ShortRunVariants(), job.short_run_kernel);
 }
 
 /// Gives the job this formula, and its kernels for this machine. Bind the job's operands first.
@@ -167,22 +185,10 @@ FAKEQUANT_NOINLINE void set_formula(Job<T>& job, const F& formula) {
                 "kInputs, which is at most kMaxOperands");
   job.formula = &formula;
   job.short_run_kernel = nullptr;
-  job.kernel = entry<MapLoop<T, F, General>, const void*, const Tile<T>*>();
+  job.kernel = wide_entry<T, MapLoop<T, F, General>, const void*, const Tile<T>*>();
   if constexpr (F::kCommonWidth > 0 && std::is_same_v<T, float> &&
                 !std::is_same_v<SimdIsa, ScalarIsa>) {
-    if (!use_simd()) return;
-    const int key = formula.plain_variant();
-    if (formula.is_common()) {
-      job.kernel = kSimdKernel<MapLoop<T, F, Common>>;
-    } else if (key != PlainCodebook::kKey) {
-      return;
-    }
-    if (job.mask != nullptr) return;
-    for (int k = 0; k < F::kOutputs; ++k) {
-      if (job.outputs[k].accumulates) return;
-    }
-    choose_plain<FloatLoop, F>(key, typename F::PlainVariants(), job.kernel);
-    choose_plain<ShortRunLoop, F>(key, typename F::ShortRunVariants(), job.short_run_kernel);
+    if (use_simd()) with_widest([&](auto isa) { choose_variant<decltype(isa)>(job, formula); });
   }
 }
 

@@ -1,6 +1,7 @@
 // Filling a tile with the noise of its elements.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <cstring>
 
@@ -37,10 +38,11 @@ struct FillNoise {
                                     std::int64_t count, T* to,
                                     [[maybe_unused]] const Prefetch* prefetch) {
 #if defined(FAKEQUANT_SIMD)
-    if constexpr (std::is_same_v<Isa, SimdIsa>) {
+    if constexpr (Isa::kBytes > 0) {
       if (index >> 32 == (index + (count - 1) * stride) >> 32) {
-        return within_page(page_key(key, index), static_cast<std::uint32_t>(index),
-                           static_cast<std::uint32_t>(stride), count, to, *prefetch);
+        return within_page<std::max(Isa::kBytes / 4, 8)>(
+            page_key(key, index), static_cast<std::uint32_t>(index),
+            static_cast<std::uint32_t>(stride), count, to, *prefetch);
       }
     }
 #endif
@@ -48,18 +50,28 @@ struct FillNoise {
   }
 
 #if defined(FAKEQUANT_SIMD)
-  template <class T>
+  template <class Element, int Width>
+  struct VectorOf {
+    typedef Element Type
+        __attribute__((vector_size(Width * sizeof(Element))));  // NOLINT(*-use-using)
+  };
+
+  template <int Width, class T>
   FAKEQUANT_INLINE static void within_page(std::uint64_t page, std::uint32_t index,
                                            std::uint32_t stride, std::int64_t count, T* to,
                                            const Prefetch prefetch) {
-    using Words = std::uint32_t __attribute__((vector_size(32)));
-    using Integers = std::int32_t __attribute__((vector_size(32)));
-    typedef T Reals __attribute__((vector_size(8 * sizeof(T))));  // NOLINT(modernize-use-using)
-    Words indices = Words{0, 1, 2, 3, 4, 5, 6, 7} * stride + index;
+    using Words = typename VectorOf<std::uint32_t, Width>::Type;
+    using Integers = typename VectorOf<std::int32_t, Width>::Type;
+    using Reals = typename VectorOf<T, Width>::Type;
+    static constexpr std::uint32_t kLanes[] = {0, 1, 2,  3,  4,  5,  6,  7,
+                                               8, 9, 10, 11, 12, 13, 14, 15};
+    Words indices;
+    std::memcpy(&indices, kLanes, sizeof indices);
+    indices = indices * stride + index;
     for (std::int64_t start = 0; start < count; start += 32) {
       prefetch.request(start);
       FAKEQUANT_UNROLLED
-      for (int i = 0; i < 32; i += 8, indices += 8 * stride) {
+      for (int i = 0; i < 32; i += Width, indices += Width * stride) {
         Words words = indices;
         scramble(words, page);
         const Reals noise =
@@ -74,8 +86,8 @@ struct FillNoise {
 template <class T>
 FAKEQUANT_NOINLINE void fill_noise(const NoiseSource& source, std::int64_t first,
                                    std::int64_t count, T* to, const Prefetch& prefetch) {
-  const auto fill = entry<FillNoise, std::uint64_t, std::int64_t, std::int64_t, std::int64_t, T*,
-                          const Prefetch*>();
+  const auto fill = wide_entry<T, FillNoise, std::uint64_t, std::int64_t, std::int64_t,
+                               std::int64_t, T*, const Prefetch*>();
   source.indices.for_each_run(first, count,
                               [&](std::int64_t done, std::int64_t offset, std::int64_t length) {
                                 fill(source.key, source.origin + offset,

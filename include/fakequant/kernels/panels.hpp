@@ -14,12 +14,16 @@ namespace fakequant::detail::FAKEQUANT_ABI {
 inline constexpr int kPanel = 48;
 inline constexpr int kSquare = kPanel * kPanel;
 
+/// Three registers or more, which divide a panel's row.
+template <class Isa>
+using PanelLanes = typename Isa::template Lanes<float, Isa::kBytes == 64 ? kPanel : kPanel / 2>;
+
 /// Adds the transpose of panel a, times panel b, to the square c. Both have `depth` rows.
 struct PanelProduct {
   template <class Isa>
   FAKEQUANT_FORMULA static void run(const float* a, const float* b, std::int64_t depth,
                                     float* c) noexcept {
-    using V = typename Isa::template Lanes<float, 24>;
+    using V = PanelLanes<Isa>;
     // A square of each panel stays in L1 while the sums go through the registers.
     for (std::int64_t first = 0; first < depth; first += kPanel) {
       const std::int64_t end = std::min<std::int64_t>(depth, first + kPanel) * kPanel;
@@ -45,7 +49,7 @@ struct PanelProduct {
   template <class Isa>
   FAKEQUANT_FORMULA static void add_row(const float* a, const float* b, int begin, int end,
                                         float* c) noexcept {
-    using V = typename Isa::template Lanes<float, 24>;
+    using V = PanelLanes<Isa>;
     for (int j = 0; j < kPanel; j += V::kWidth) {
       const V row = V::load(b + j);
       for (std::int64_t i = begin; i < end; ++i)
@@ -59,7 +63,7 @@ struct PanelProduct {
 
 template <class = void>
 auto panel_product() {
-  return entry<PanelProduct, const float*, const float*, std::int64_t, float*>();
+  return wide_entry<float, PanelProduct, const float*, const float*, std::int64_t, float*>();
 }
 
 }  // namespace fakequant::detail::FAKEQUANT_ABI

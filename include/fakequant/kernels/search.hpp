@@ -180,7 +180,8 @@ void search_scales(const Scheme& scheme, const Layout& x, const Shape& block,
   SearchRules rules{request, {scheme, fitted.tensor_scale}, {}};
   if (scheme.nested) rules.nest.emplace(scheme, *scheme.nested);
   const GroupErrors errors(scheme, fitted.tensor_scale);
-  const auto search = entry<SearchLoop, const SearchRules*, const SearchBatch*, BatchParams*>();
+  const auto search =
+      wide_entry<float, SearchLoop, const SearchRules*, const SearchBatch*, BatchParams*>();
   const std::int64_t groups = count_blocks(x.shape, block).elements();
   const std::int64_t size = whole_group(x.shape, block).elements();
   const bool folds = size > SearchBatch::kLongestUnfolded && !scheme.nested;

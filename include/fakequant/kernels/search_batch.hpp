@@ -76,10 +76,11 @@ struct ErrorLoop {
 using ErrorKernel = Entry<const GroupErrors*, GroupColumns, int, const BatchParams*, BatchSums*>;
 
 /// It is a template so that only the files that may search compile the kernels.
-template <class Isa = SimdIsa>
+template <class Vector = SimdIsa>
 ErrorKernel error_kernel(int plain_variant) {
-  if constexpr (!std::is_same_v<Isa, ScalarIsa>) {
-    if (use_simd()) {
+  if constexpr (!std::is_same_v<Vector, ScalarIsa>) {
+    const auto choose = [=](auto isa) -> ErrorKernel {
+      using Isa = decltype(isa);
       if (plain_variant == PlainInteger<>::kKey)
         return &Isa::template enter<ErrorLoop<PlainInteger<>>>;
       if (plain_variant == PlainOffset::kKey) return &Isa::template enter<ErrorLoop<PlainOffset>>;
@@ -87,7 +88,8 @@ ErrorKernel error_kernel(int plain_variant) {
       if (plain_variant == PlainCodebook::kKey)
         return &Isa::template enter<ErrorLoop<PlainCodebook>>;
       return &Isa::template enter<ErrorLoop<General>>;
-    }
+    };
+    if (use_simd()) return with_widest(choose);
   }
   return &ScalarIsa::enter<ErrorLoop<General>>;
 }

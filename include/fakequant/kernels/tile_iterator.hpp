@@ -50,8 +50,8 @@ struct Repeat {
 /// Writes one value `count` times, and maybe up to 32 more.
 template <class T>
 FAKEQUANT_NOINLINE void fill(T value, std::int64_t count, T* to) {
-  entry<Repeat, const T*, std::int64_t, std::int64_t, std::int64_t, T*>()(&value, count, 0, count,
-                                                                          to);
+  wide_entry<T, Repeat, const T*, std::int64_t, std::int64_t, std::int64_t, T*>()(&value, count, 0,
+                                                                                  count, to);
 }
 
 /// The value of the group of each of the positions [first, first + count).
@@ -59,7 +59,8 @@ template <class T>
 FAKEQUANT_NOINLINE void spread(const GroupMap& map, const T* values, std::int64_t first_group,
                                std::int64_t first, std::int64_t count, T* to) {
   const std::int64_t block = map.inner().block;
-  const auto repeat = entry<Repeat, const T*, std::int64_t, std::int64_t, std::int64_t, T*>();
+  const auto repeat =
+      wide_entry<T, Repeat, const T*, std::int64_t, std::int64_t, std::int64_t, T*>();
   map.for_each_segment(first, count, [&](const GroupMap::Segment& segment) {
     const T* from = values + (segment.group - first_group);
     if (block == 1) {
@@ -147,7 +148,7 @@ class TileIterator {
     for (int k = 0; k < job_.input_count; ++k)
       tile.inputs[k] = inputs_[k].read(first_, count_, arena_);
     if (job_.non_finite != nullptr) {
-      entry<NonFiniteLoop, const T*, std::int64_t, std::atomic<std::int64_t>*>()(
+      wide_entry<T, NonFiniteLoop, const T*, std::int64_t, std::atomic<std::int64_t>*>()(
           tile.inputs[0], tile.size, job_.non_finite);
     }
     for (int k = 0; k < job_.output_count; ++k) {

@@ -32,7 +32,7 @@ template <class T>
 T largest_of(const T* values, std::int64_t count) {
   const std::int64_t whole = count - count % kBatch;
   T largest = 0;
-  if (whole > 0) entry<LargestLoop, const T*, std::int64_t, T*>()(values, whole, &largest);
+  if (whole > 0) wide_entry<T, LargestLoop, const T*, std::int64_t, T*>()(values, whole, &largest);
   ScalarIsa::enter<LargestLoop>(values + whole, count - whole, &largest);
   return largest;
 }
@@ -59,8 +59,8 @@ template <class T>
 void fit_scales(const RangeToScale& rule, const T* least, const T* most, std::int64_t count,
                 float* scale, float* zero_point) {
   if constexpr (std::is_same_v<T, float>) {
-    entry<FitScales, const RangeToScale*, const float*, const float*, std::int64_t, float*,
-          float*>()(&rule, least, most, count, scale, zero_point);
+    wide_entry<T, FitScales, const RangeToScale*, const float*, const float*, std::int64_t, float*,
+               float*>()(&rule, least, most, count, scale, zero_point);
   } else {
     for_lanes<T>(count, [=](auto zeros, std::int64_t i) FAKEQUANT_INLINE_LAMBDA {
       range_ends(zeros.load(least + i)).store(scale + i);
@@ -121,7 +121,8 @@ void store_learned(const Scheme& scheme, const Group<T*>& groups, std::int64_t c
     if (scheme.nested) return store_nested(scheme, groups, count);
     const ScaleStore store(scheme, storage_of(scheme));
     const Group<float*> stored{groups.scale, has_offset(scheme) ? groups.zero_point : nullptr};
-    entry<StoreLoop, const ScaleStore*, Group<float*>, std::int64_t>()(&store, stored, count);
+    wide_entry<T, StoreLoop, const ScaleStore*, Group<float*>, std::int64_t>()(&store, stored,
+                                                                               count);
   } else {
     const Group<float*> narrow{arena.take<float>(count), arena.take<float>(count)};
     std::transform(groups.scale, groups.scale + count, narrow.scale, range_end<T>);
@@ -164,8 +165,8 @@ bool raw_to_groups(const E& estimator, const ParamOperand<T>* raw, std::int64_t 
                    Group<T*> to) {
   const std::int64_t whole = count - count % kBatch;
   bool odd = false;
-  entry<RawToGroupLoop, const E*, const ParamOperand<T>*, std::int64_t, std::int64_t, Group<T*>,
-        bool*>()(&estimator, raw, 0, whole, to, &odd);
+  wide_entry<T, RawToGroupLoop, const E*, const ParamOperand<T>*, std::int64_t, std::int64_t,
+             Group<T*>, bool*>()(&estimator, raw, 0, whole, to, &odd);
   ScalarIsa::enter<RawToGroupLoop>(&estimator, raw, whole, count, to, &odd);
   return !odd;
 }

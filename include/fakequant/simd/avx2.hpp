@@ -1,132 +1,42 @@
 // One AVX2 register of floats or doubles, whatever -march says.
-//
-// This is assembly, not intrinsics: compilers fuse, reorder and approximate even those, and
-// <immintrin.h> takes longer to parse than the rest of the library.
 #pragma once
 
 #include <cstdint>
 #include <cstring>
 
 #include "fakequant/simd/float16.hpp"
+#include "fakequant/simd/x86.hpp"
 
 #define FAKEQUANT_SIMD __attribute__((target("avx2,fma,f16c,popcnt")))
 #define FAKEQUANT_STREAMS
 #define FAKEQUANT_REGISTER FAKEQUANT_SIMD __attribute__((always_inline)) static
+#define FAKEQUANT_VECTOR "x"
 
-// Given the choice of a memory operand, clang always takes it.
-#if defined(__clang__)
-#define FAKEQUANT_SOURCE "x"
-#else
-#define FAKEQUANT_SOURCE "xm"
-#endif
-
-// Each instruction is spelled for both assembler dialects: {AT&T|Intel}.
 // NOLINTBEGIN(bugprone-macro-parentheses)
-#define FAKEQUANT_UNARY(Result, name, Source, instruction)           \
-  FAKEQUANT_REGISTER Result name(Source a) noexcept {                \
-    Result result;                                                   \
-    __asm__(instruction " {%1, %0|%0, %1}" : "=x"(result) : "x"(a)); \
-    return result;                                                   \
-  }
-
-#define FAKEQUANT_UNARY_WITH(Result, name, instruction, constant)                                 \
-  FAKEQUANT_REGISTER Result name(Type a) noexcept {                                               \
-    Result result;                                                                                \
-    __asm__(instruction " {$" constant ", %1, %0|%0, %1, " constant "}" : "=x"(result) : "x"(a)); \
-    return result;                                                                                \
-  }
-
-#define FAKEQUANT_BINARY(name, instruction)                                                       \
-  FAKEQUANT_REGISTER Type name(Type a, Type b) noexcept {                                         \
-    Type result;                                                                                  \
-    __asm__(instruction " {%2, %1, %0|%0, %1, %2}" : "=x"(result) : "x"(a), FAKEQUANT_SOURCE(b)); \
-    return result;                                                                                \
-  }
-
-#define FAKEQUANT_BINARY_WITH(name, instruction, constant)                      \
-  FAKEQUANT_REGISTER Type name(Type a, Type b) noexcept {                       \
-    Type result;                                                                \
-    __asm__(instruction " {$" constant ", %2, %1, %0|%0, %1, %2, " constant "}" \
-            : "=x"(result)                                                      \
-            : "x"(a), "x"(b));                                                  \
-    return result;                                                              \
-  }
-
-// What floats and doubles share. `Bits` is a vector of unsigned integers of the same size.
-#define FAKEQUANT_ARITHMETIC(Element, suffix, mantissa_bits)                          \
-  FAKEQUANT_BINARY(add, "vadd" suffix)                                                \
-  FAKEQUANT_BINARY(subtract, "vsub" suffix)                                           \
-  FAKEQUANT_BINARY(multiply, "vmul" suffix)                                           \
-  FAKEQUANT_BINARY(divide, "vdiv" suffix)                                             \
-  FAKEQUANT_BINARY(min, "vmin" suffix)                                                \
-  FAKEQUANT_BINARY(max, "vmax" suffix)                                                \
-  FAKEQUANT_BINARY(less, "vcmplt_oq" suffix)                                          \
-  FAKEQUANT_BINARY(less_equal, "vcmple_oq" suffix)                                    \
-  FAKEQUANT_BINARY(equal, "vcmpeq" suffix)                                            \
-  FAKEQUANT_BINARY(unordered, "vcmpunord" suffix)                                     \
-  FAKEQUANT_BINARY(bit_and, "vand" suffix)                                            \
-  FAKEQUANT_BINARY(bit_or, "vor" suffix)                                              \
-  FAKEQUANT_UNARY_WITH(Type, round_half_even, "vround" suffix, "8")                   \
-  FAKEQUANT_UNARY_WITH(Type, floor, "vround" suffix, "9")                             \
-  FAKEQUANT_UNARY_WITH(Type, ceil, "vround" suffix, "10")                             \
-  FAKEQUANT_UNARY_WITH(Type, trunc, "vround" suffix, "11")                            \
-  FAKEQUANT_REGISTER Type swap_halves(Type a) noexcept {                              \
-    __asm__("vperm2f128 {$1, %0, %0, %0|%0, %0, %0, 1}" : "+x"(a));                   \
-    return a;                                                                         \
-  }                                                                                   \
-  FAKEQUANT_UNARY_WITH(Type, swap_quarters, "vpermilps", "0x4E")                      \
-  FAKEQUANT_REGISTER Type fma(Type a, Type b, Type c) noexcept {                      \
-    __asm__("vfmadd213" suffix " {%2, %1, %0|%0, %1, %2}"                             \
-            : "+x"(a)                                                                 \
-            : "x"(b), FAKEQUANT_SOURCE(c));                                           \
-    return a;                                                                         \
-  }                                                                                   \
-  FAKEQUANT_REGISTER Type add_product(Type sum, Type a, Type b) noexcept {            \
-    __asm__("vfmadd231" suffix " {%2, %1, %0|%0, %1, %2}"                             \
-            : "+x"(sum)                                                               \
-            : "x"(a), FAKEQUANT_SOURCE(b));                                           \
-    return sum;                                                                       \
-  }                                                                                   \
-  FAKEQUANT_REGISTER Type select(Type mask, Type a, Type b) noexcept {                \
-    Type result;                                                                      \
-    __asm__("vblendv" suffix " {%3, %2, %1, %0|%0, %1, %2, %3}"                       \
-            : "=x"(result)                                                            \
-            : "x"(b), FAKEQUANT_SOURCE(a), "x"(mask));                                \
-    return result;                                                                    \
-  }                                                                                   \
-  /* `select` reads the sign bit alone. */                                            \
-  FAKEQUANT_REGISTER Type sign_mask(Type a) noexcept { return a; }                    \
-  FAKEQUANT_REGISTER std::uint32_t bitset(Type mask) noexcept {                       \
-    std::uint32_t set;                                                                \
-    __asm__("vmovmsk" suffix " {%1, %0|%0, %1}" : "=r"(set) : "x"(mask));             \
-    return set;                                                                       \
-  }                                                                                   \
-  template <bool Highest>                                                             \
-  FAKEQUANT_REGISTER Type extreme(Type a, Type b) noexcept {                          \
-    return Highest ? max(a, b) : min(a, b);                                           \
-  }                                                                                   \
-  FAKEQUANT_REGISTER Bits bits(Type a) noexcept { return reinterpret_cast<Bits>(a); } \
-  FAKEQUANT_REGISTER Type real(Bits a) noexcept { return reinterpret_cast<Type>(a); } \
-  /* The fence keeps a constant such as -0 or NaN from being simplified. */           \
-  FAKEQUANT_REGISTER Type from_bits(BitsOf<Element> pattern) noexcept {               \
-    Type value = real(Bits{} + pattern);                                              \
-    __asm__("" : "+x"(value));                                                        \
-    return value;                                                                     \
-  }                                                                                   \
-  FAKEQUANT_REGISTER Type load(const Element* from) noexcept {                        \
-    return *reinterpret_cast<const Unaligned*>(from);                                 \
-  }                                                                                   \
-  FAKEQUANT_REGISTER void store(Element* to, Type a) noexcept {                       \
-    *reinterpret_cast<Unaligned*>(to) = a;                                            \
-  }                                                                                   \
-  FAKEQUANT_REGISTER Type bit_subtract(Type a, Type b) noexcept {                     \
-    return real(bits(a) - bits(b));                                                   \
-  }                                                                                   \
-  FAKEQUANT_REGISTER Type shift_to_exponent(Type a) noexcept {                        \
-    return real(bits(a) << mantissa_bits);                                            \
-  }                                                                                   \
-  FAKEQUANT_REGISTER Type shift_from_exponent(Type a) noexcept {                      \
-    return real(bits(a) >> mantissa_bits);                                            \
+#define FAKEQUANT_ARITHMETIC(Element, suffix, mantissa_bits)              \
+  using Mask = Type;                                                      \
+  FAKEQUANT_X86_ARITHMETIC(Element, "vround", suffix, mantissa_bits)      \
+  FAKEQUANT_X86_BINARY(less, "vcmplt_oq" suffix)                          \
+  FAKEQUANT_X86_BINARY(less_equal, "vcmple_oq" suffix)                    \
+  FAKEQUANT_X86_BINARY(equal, "vcmpeq" suffix)                            \
+  FAKEQUANT_X86_BINARY(unordered, "vcmpunord" suffix)                     \
+  FAKEQUANT_REGISTER Type swap_halves(Type a) noexcept {                  \
+    __asm__("vperm2f128 {$1, %0, %0, %0|%0, %0, %0, 1}" : "+x"(a));       \
+    return a;                                                             \
+  }                                                                       \
+  FAKEQUANT_REGISTER Type select(Mask mask, Type a, Type b) noexcept {    \
+    Type result;                                                          \
+    __asm__("vblendv" suffix " {%3, %2, %1, %0|%0, %1, %2, %3}"           \
+            : "=x"(result)                                                \
+            : "x"(b), FAKEQUANT_SOURCE(a), "x"(mask));                    \
+    return result;                                                        \
+  }                                                                       \
+  /* `select` reads the sign bit alone. */                                \
+  FAKEQUANT_REGISTER Mask sign_mask(Type a) noexcept { return a; }        \
+  FAKEQUANT_REGISTER std::uint32_t bitset(Mask mask) noexcept {           \
+    std::uint32_t set;                                                    \
+    __asm__("vmovmsk" suffix " {%1, %0|%0, %1}" : "=r"(set) : "x"(mask)); \
+    return set;                                                           \
   }
 // NOLINTEND(bugprone-macro-parentheses)
 
@@ -153,6 +63,17 @@ FAKEQUANT_SIMD FAKEQUANT_INLINE Type load_halves(const void* low, const void* hi
   return both;
 }
 
+using FourFloats = float __attribute__((vector_size(16)));
+
+/// Assembly that writes memory would make the compiler reload a loop's constants after it.
+FAKEQUANT_SIMD FAKEQUANT_INLINE void stream_four(float* to, FourFloats four) noexcept {
+#if defined(__clang__)
+  __builtin_nontemporal_store(four, reinterpret_cast<FourFloats*>(to));
+#else
+  __builtin_ia32_movntps(to, four);
+#endif
+}
+
 /// Until this, another thread may see later stores before those of `stream`.
 FAKEQUANT_INLINE void finish_streaming() noexcept { __asm__ volatile("sfence" ::: "memory"); }
 
@@ -172,8 +93,8 @@ struct Register<float> {
   /// Writes to memory without reading it or keeping it cached. It goes in halves, so that the 16
   /// bytes to which `malloc` aligns are enough.
   FAKEQUANT_REGISTER void stream(float* to, Type a) noexcept {
-    stream_half(to, a);
-    stream_half(to + 4, swap_halves(a));
+    stream_four(to, FourFloats{a[0], a[1], a[2], a[3]});
+    stream_four(to + 4, FourFloats{a[4], a[5], a[6], a[7]});
   }
 
   FAKEQUANT_REGISTER Type from_bitset(std::uint32_t set, int first) noexcept {
@@ -277,35 +198,24 @@ struct Register<float> {
   }
 
  private:
-  FAKEQUANT_UNARY(Type, to_integers, Type, "vcvttps2dq")
-  FAKEQUANT_UNARY(Type, from_integers, Bits, "vcvtdq2ps")
-  FAKEQUANT_UNARY(Type, from_halves, HalfRegister, "vcvtph2ps")
-  FAKEQUANT_UNARY(HalfRegister, from_doubles, Type, "vcvtpd2ps")
-  FAKEQUANT_UNARY(Bits, widen_words, HalfRegister, "vpmovzxwd")
-  FAKEQUANT_UNARY(Bits, widen_signed_words, HalfRegister, "vpmovsxwd")
-  FAKEQUANT_UNARY(Bits, widen_bytes, HalfRegister, "vpmovzxbd")
-  FAKEQUANT_UNARY(Bits, widen_signed_bytes, HalfRegister, "vpmovsxbd")
-  FAKEQUANT_UNARY_WITH(HalfRegister, to_halves, "vcvtps2ph", "0")
-  FAKEQUANT_UNARY_WITH(Type, swap_neighbours, "vpermilps", "0xB1")
-  FAKEQUANT_UNARY_WITH(Type, even_quarters, "vpermq", "0x08")
-  FAKEQUANT_BINARY_WITH(even_lanes, "vshufps", "0x88")
-  FAKEQUANT_BINARY_WITH(odd_lanes, "vshufps", "0xDD")
-  FAKEQUANT_BINARY_WITH(low_halves, "vperm2f128", "0x20")
-  FAKEQUANT_BINARY_WITH(high_halves, "vperm2f128", "0x31")
-  FAKEQUANT_BINARY(permute, "vpermps")
-  FAKEQUANT_BINARY(permute_halves, "vpermilps")
-  FAKEQUANT_BINARY(pack_integers, "vpackusdw")
-
-  /// Assembly that writes memory would make the compiler reload a loop's constants after it.
-  FAKEQUANT_REGISTER void stream_half(float* to, Type a) noexcept {
-    using Low = float __attribute__((vector_size(16)));
-    const Low low{a[0], a[1], a[2], a[3]};
-#if defined(__clang__)
-    __builtin_nontemporal_store(low, reinterpret_cast<Low*>(to));
-#else
-    __builtin_ia32_movntps(to, low);
-#endif
-  }
+  FAKEQUANT_X86_UNARY(Type, to_integers, Type, "vcvttps2dq")
+  FAKEQUANT_X86_UNARY(Type, from_integers, Bits, "vcvtdq2ps")
+  FAKEQUANT_X86_UNARY(Type, from_halves, HalfRegister, "vcvtph2ps")
+  FAKEQUANT_X86_UNARY(HalfRegister, from_doubles, Type, "vcvtpd2ps")
+  FAKEQUANT_X86_UNARY(Bits, widen_words, HalfRegister, "vpmovzxwd")
+  FAKEQUANT_X86_UNARY(Bits, widen_signed_words, HalfRegister, "vpmovsxwd")
+  FAKEQUANT_X86_UNARY(Bits, widen_bytes, HalfRegister, "vpmovzxbd")
+  FAKEQUANT_X86_UNARY(Bits, widen_signed_bytes, HalfRegister, "vpmovsxbd")
+  FAKEQUANT_X86_UNARY_WITH(HalfRegister, to_halves, "vcvtps2ph", "0")
+  FAKEQUANT_X86_UNARY_WITH(Type, swap_neighbours, "vpermilps", "0xB1")
+  FAKEQUANT_X86_UNARY_WITH(Type, even_quarters, "vpermq", "0x08")
+  FAKEQUANT_X86_BINARY_WITH(even_lanes, "vshufps", "0x88")
+  FAKEQUANT_X86_BINARY_WITH(odd_lanes, "vshufps", "0xDD")
+  FAKEQUANT_X86_BINARY_WITH(low_halves, "vperm2f128", "0x20")
+  FAKEQUANT_X86_BINARY_WITH(high_halves, "vperm2f128", "0x31")
+  FAKEQUANT_X86_BINARY(permute, "vpermps")
+  FAKEQUANT_X86_BINARY(permute_halves, "vpermilps")
+  FAKEQUANT_X86_BINARY(pack_integers, "vpackusdw")
 
   template <bool Highest>
   FAKEQUANT_REGISTER Type pair_up(Type a, Type b) noexcept {
@@ -363,19 +273,15 @@ struct Register<double> {
   }
 
  private:
-  FAKEQUANT_UNARY(Type, from_floats, HalfRegister, "vcvtps2pd")
-  FAKEQUANT_UNARY(Type, from_integers, HalfRegister, "vcvtdq2pd")
-  FAKEQUANT_BINARY(firsts, "vunpcklpd")
-  FAKEQUANT_BINARY(seconds, "vunpckhpd")
-  FAKEQUANT_UNARY(HalfRegister, to_floats, Type, "vcvtpd2ps")
+  FAKEQUANT_X86_UNARY(Type, from_floats, HalfRegister, "vcvtps2pd")
+  FAKEQUANT_X86_UNARY(Type, from_integers, HalfRegister, "vcvtdq2pd")
+  FAKEQUANT_X86_BINARY(firsts, "vunpcklpd")
+  FAKEQUANT_X86_BINARY(seconds, "vunpckhpd")
+  FAKEQUANT_X86_UNARY(HalfRegister, to_floats, Type, "vcvtpd2ps")
 };
 
 }  // namespace fakequant::detail::FAKEQUANT_ABI
 
 #undef FAKEQUANT_ARITHMETIC
-#undef FAKEQUANT_BINARY_WITH
-#undef FAKEQUANT_BINARY
-#undef FAKEQUANT_UNARY_WITH
-#undef FAKEQUANT_UNARY
-#undef FAKEQUANT_SOURCE
+#undef FAKEQUANT_VECTOR
 #undef FAKEQUANT_REGISTER

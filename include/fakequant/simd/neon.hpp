@@ -28,6 +28,7 @@
 
 // What floats and doubles share; `shift` is the mantissa's width. NOLINTBEGIN(*-macro-parentheses)
 #define FAKEQUANT_ARITHMETIC(Element, lanes, f, u, shift)                                         \
+  using Mask = Type;                                                                              \
   FAKEQUANT_BINARY(add, "fadd", lanes)                                                            \
   FAKEQUANT_BINARY(subtract, "fsub", lanes)                                                       \
   FAKEQUANT_BINARY(multiply, "fmul", lanes)                                                       \

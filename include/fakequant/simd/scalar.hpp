@@ -92,6 +92,15 @@ struct One {
     return from_bits(bits_of(a.value) & (Bits{0} - bitset(mask)));
   }
 
+  /// NaN where the mask is set, else `a`.
+  FAKEQUANT_FORMULA friend One nan_where(Mask mask, One a) noexcept {
+    return from_bits(bits_of(a.value) | (Bits{0} - bitset(mask)));
+  }
+  /// Adds 1 to the bits of `a`, as an integer, where the mask is set.
+  FAKEQUANT_FORMULA friend One count_up(Mask mask, One a) noexcept {
+    return from_bits(bits_of(a.value) + bitset(mask));
+  }
+
   FAKEQUANT_FORMULA friend One bit_and(One a, One b) noexcept {
     return from_bits(bits_of(a.value) & bits_of(b.value));
   }
@@ -167,6 +176,8 @@ struct One {
 
 /// The instruction set that every machine has.
 struct ScalarIsa {
+  static constexpr int kBytes = 0;  // of a vector register
+
   template <class T, int Width>
   using Lanes = One<T>;
 
