@@ -51,6 +51,11 @@ foreach(folder core ops observers algorithms quantizers formats compat deploy io
   include(${CMAKE_CURRENT_SOURCE_DIR}/${folder}/extra.cmake OPTIONAL)
 endforeach()
 
+# The program of tests/release/run.
+add_executable(release_probe EXCLUDE_FROM_ALL release/probe/main.cpp)
+target_link_libraries(release_probe PRIVATE ${fakequant_mode} nlohmann_json::nlohmann_json)
+target_compile_options(release_probe PRIVATE ${FAKEQUANT_TEST_OPTIMIZATION} -ffp-contract=off)
+
 if(TARGET test_bench)
   target_include_directories(test_bench PRIVATE ${PROJECT_SOURCE_DIR}/bench)
   target_link_libraries(test_bench PRIVATE CLI11::CLI11)

@@ -1,4 +1,4 @@
-// One line of output: a case's name, and the hash of all that it gave or the type of its refusal.
+// The hash of each case: of all that it gave, or of the type of its refusal.
 #pragma once
 
 #include <cmath>
@@ -7,6 +7,7 @@
 #include <fakequant/fakequant.hpp>
 #include <functional>
 #include <iostream>
+#include <map>
 #include <stdexcept>
 #include <string>
 #include <type_traits>
@@ -80,21 +81,35 @@ class Digest {
   std::uint64_t hash_ = 1;
 };
 
-/// A refusal is named by the standard type that catches it, and never by its wording.
+/// By op/format/variant/element/data.
+inline std::map<std::string, std::uint64_t> hashes;
+
+/// A refusal counts by the standard type that catches it, and never by its wording.
 inline void report(const std::string& name, const std::function<void(Digest&)>& run) {
-  std::cout << name << ' ';
+  std::uint64_t& hash = hashes[name];
   try {
     Digest digest;
     run(digest);
-    std::cout << std::hex << digest.value();
+    hash = digest.value();
   } catch (const std::invalid_argument&) {
-    std::cout << "refused:invalid_argument";
+    hash = 1;
   } catch (const std::logic_error&) {
-    std::cout << "refused:logic_error";
+    hash = 2;
   } catch (const std::runtime_error&) {
-    std::cout << "refused:runtime_error";
+    hash = 3;
   }
-  std::cout << '\n' << std::flush;
+}
+
+/// Prints one line for all the cases whose names agree in so many fields.
+inline void print_hashes(int fields) {
+  std::map<std::string, Digest> lines;
+  for (const auto& [name, hash] : hashes) {
+    std::size_t end = 0;
+    for (int k = 0; k < fields && end != std::string::npos; ++k) end = name.find('/', end + 1);
+    lines[name.substr(0, end)](hash);
+  }
+  for (const auto& [name, digest] : lines)
+    std::cout << name << ' ' << std::hex << (digest.value() >> 32) << '\n';
 }
 
 }  // namespace probe

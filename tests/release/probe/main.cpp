@@ -1,5 +1,5 @@
-// Prints a named hash for each case, through the public API alone, so that it builds on any
-// release.
+// Hashes what the library gives, through the public API alone, so that it builds on the release
+// too.
 #include <exception>
 #include <iostream>
 #include <string>
@@ -9,21 +9,24 @@
 #include "functional.hpp"
 #include "ops.hpp"
 #include "stored.hpp"
-#include "subjects.hpp"
 
 int main(int argc, char** argv) try {
   const std::vector<std::string> words(argv + 1, argv + argc);
-  if (words.size() == 1 && words[0] == "hashes") {
+  const std::string command = words.empty() ? "" : words[0];
+  if ((command == "hashes" || command == "cases") && words.size() == 1) {
     probe::main_ops();
     probe::functional_ops();
     probe::compat_ops();
     probe::train_subjects();
-  } else if (words.size() == 2 && words[0] == "save") {
-    probe::save_subjects(words[1]);
-  } else if (words.size() == 2 && words[0] == "resume") {
-    probe::resume_subjects(words[1]);
+    probe::print_hashes(command == "cases" ? 5 : 2);
+  } else if (command == "stored" && words.size() == 2) {
+    probe::read_stored(words[1]);
+    probe::print_hashes(2);
+  } else if (command == "save" && words.size() == 3) {
+    probe::save_subjects(words[1], words[2]);
   } else {
-    std::cerr << "usage: probe hashes | probe save FOLDER | probe resume FOLDER\n";
+    std::cerr
+        << "usage: probe hashes | probe cases | probe stored FOLDER | probe save FILE PREFIX\n";
     return 2;
   }
   return 0;

@@ -3,6 +3,7 @@
 
 #include <cmath>
 #include <cstdint>
+#include <fakequant/deploy/gguf.hpp>
 #include <string>
 #include <vector>
 
@@ -95,6 +96,43 @@ inline void learned_ops(const std::string& name, const fq::Scheme& scheme) {
     add(fq::dsq(x, params, options), back.x, back.alpha, back.lower, back.upper,
         fq::to_qparams(params));
   });
+}
+
+inline void rounding_ops(const std::string& name, const fq::Scheme& scheme) {
+  on_samples("learned_round/" + name, [&](Digest& add, const Sample& s, auto& x, auto& dy) {
+    const fq::QParams q = given_qparams(scheme, s.magnitude);
+    auto v = zeros_like(x);
+    fq::ada_round_initialize(x, q, v);
+    for (const auto method : {fq::LearnedRounding::auto_round, fq::LearnedRounding::ada_round,
+                              fq::LearnedRounding::hard_ada_round}) {
+      const auto back = fq::learned_round_backward(dy, x, q, dy, method);
+      add(v, fq::learned_round(x, q, dy, method), back.x, back.v, back.scale, back.zero_point);
+    }
+  });
+}
+
+/// Each runtime's scheme, on rows that its blocks divide.
+inline void deployed_schemes() {
+  for (const std::string words :
+       {"gguf:q4_0",       "gguf:q4_1",        "gguf:q5_0",         "gguf:q5_1",
+        "gguf:q8_0",       "gguf:q2_k",        "gguf:q3_k",         "gguf:q4_k",
+        "gguf:q5_k",       "gguf:q6_k",        "gguf:iq4_nl",       "gguf:iq4_xs",
+        "gguf:tq2_0",      "gguf:mxfp4",       "nvfp4:modelopt",    "nvfp4:transformer_engine",
+        "bitnet",          "onnxruntime:int4", "onnxruntime:uint4", "compressed_tensors:int4",
+        "bitsandbytes:nf4"}) {
+    const fq::Scheme scheme = fq::parse_scheme(words);
+    for (const Data data : {Data::ordinary, Data::nonfinite, Data::tiny, Data::zero_groups}) {
+      report("dynamic_fake_quant/" + words + "/" + std::to_string(static_cast<int>(data)),
+             [&](Digest& add) {
+               const auto [x, dy] = make_batch<float>({3, 512}, data, 0);
+               const auto result = fq::dynamic_fake_quant(x, scheme);
+               add(result.y, result.qparams, fq::quantize(x, result.qparams).codes,
+                   fq::dynamic_fake_quant_backward(dy, x, scheme));
+               if (words.rfind("gguf", 0) == 0 && data != Data::nonfinite)
+                 add(fq::deploy::gguf::encode(fq::quantize(x, result.qparams)));
+             });
+    }
+  }
 }
 
 inline void first_values(const std::string& name, const fq::Scheme& scheme) {
@@ -200,6 +238,7 @@ inline void main_ops() {
     }
     dynamic_ops(name, scheme);
     learned_ops(name, scheme);
+    rounding_ops(name, scheme);
     first_values(name, scheme);
     scheme_facts(name, scheme);
   }
@@ -215,6 +254,11 @@ inline void main_ops() {
     const fq::QParams q = given_qparams(usual_scheme("int:qint4"), s.magnitude);
     add(fq::fake_quant_backward(dy, x, q, options));
   });
+  on_samples("hadamard/none/plain", [](Digest& add, const Sample&, auto& x, auto&) {
+    const Floats signs{1, -1, -1, 1, 1, 1, -1, 1};
+    add(fq::hadamard(x, {8, signs}), fq::inverse_hadamard(x, {2, {}, 1}));
+  });
+  deployed_schemes();
   layer_ops();
 }
 

@@ -137,7 +137,8 @@ fq::NdArray<T> zeros_like(const fq::NdArray<T>& array) {
   return fq::NdArray<T>(array.shape());
 }
 
-/// Prints a line for each sample, from `run(digest, sample, x, dy)`. The name is op/format/variant.
+/// Reports a case for each sample, from `run(digest, sample, x, dy)`. The name is
+/// op/format/variant.
 template <class Run>
 void on_samples(const std::string& name, const Run& run) {
   for (const Sample& sample : samples()) {

@@ -1,12 +1,12 @@
-// Saving states and buffers, and resuming from them. Both print the same lines: the first from
-// objects that were never interrupted, and the second from those that it loads.
+// Saving every subject in the middle of an update, and resuming from what a release saved.
 #pragma once
 
 #include <algorithm>
-#include <exception>
 #include <fakequant/io/checkpoint.hpp>
+#include <fakequant/io/rules.hpp>
 #include <filesystem>
-#include <functional>
+#include <memory>
+#include <stdexcept>
 #include <string>
 #include <variant>
 
@@ -14,8 +14,12 @@
 
 namespace probe {
 
-/// In the middle of an update.
 inline constexpr int kSavedAt = 3;
+
+inline const Sample& stored_sample() {
+  return *std::find_if(samples().begin(), samples().end(),
+                       [](const Sample& sample) { return sample.name == "float/ordinary"; });
+}
 
 /// The arrays of `now` that `saved` has, at no more than the saved lengths: a state may grow.
 inline fq::State saved_part(const fq::State& now, const fq::State& saved) {
@@ -28,87 +32,75 @@ inline fq::State saved_part(const fq::State& now, const fq::State& saved) {
   return part;
 }
 
-/// Prints the lines of a saved state. `loaded()` gives a subject in that state, and `untrained()`
-/// one that has seen nothing.
-inline void report_record(const std::string& name, const Sample& sample, const fq::State& record,
-                          const std::function<Subject()>& untrained,
-                          const std::function<Subject()>& loaded, int step) {
-  const fq::State state = fq::extract_state(record, "state");
-  report("load_checkpoint/" + name, [&](Digest& add) { add(record); });
-  report("load_state/" + name, [&](Digest& add) { add(saved_part(loaded().state(), state)); });
-  report("resume/" + name, [&](Digest& add) { loaded().train(add, sample, step, kSteps); });
-  if (record.count("buffer") == 0) return;
-
-  const auto& buffer = std::get<Words>(record.at("buffer"));
-  report("load_buffer/" + name, [&](Digest& add) {
-    const Subject subject = untrained();
-    subject.merge_all_steps(buffer);
-    add(saved_part(subject.state(), state));
-  });
-  report("merge/" + name, [&](Digest& add) {
-    // One worker wrote its buffer earlier, and the other writes it now.
-    const Subject subject = loaded();
-    Words all = subject.to_buffer();
-    all.insert(all.end(), buffer.begin(), buffer.end());
-    subject.merge_current_step(all);
-    subject.train(add, sample, step, kSteps);
-  });
+/// Writes a fixture of the subjects whose names start so. A scheme of each kind of format is enough
+/// to meet every array.
+inline void save_subjects(const std::string& path, const std::string& prefix) {
+  fq::State file;
+  for (const auto& [name, make] : subjects()) {
+    const auto has = [&whole = name](const char* part) {
+      return whole.find(part) != std::string::npos;
+    };
+    if (name.rfind(prefix, 0) != 0 || has("per_tensor") || has("/mx:")) continue;
+    fq::State record;
+    try {
+      const Subject subject = make();
+      Digest unused;
+      subject.train(unused, stored_sample(), 0, kSavedAt);
+      fq::insert_state(record, "state", subject.state());
+      if (subject.to_buffer) record["buffer"] = subject.to_buffer();
+    } catch (const std::logic_error&) {
+      continue;  // What is refused has no state to save. Its refusal is among the hashes.
+    }
+    fq::insert_state(file, name, record);
+  }
+  fq::io::save_checkpoint(path, file);
 }
 
-/// Calls `use(name, sample, step)` for each moment at which a subject is saved.
-inline void for_each_moment(
-    const std::string& subject,
-    const std::function<void(const std::string&, const Sample&, int)>& use) {
-  for (const Sample& sample : samples()) {
-    if (sample.name.rfind("bfloat16", 0) == 0) continue;
-    use(subject + "/" + sample.name, sample, kSavedAt);
-    if (sample.name == "float/ordinary") use(subject + "/float/untrained", sample, 0);
+/// Each record must load whole, and train on as a subject that was never interrupted does.
+inline void resume_subjects(const std::filesystem::path& path) {
+  const fq::State file = fq::io::load_checkpoint(path.string());
+  for (const auto& entry : subjects()) {
+    const fq::State record = fq::extract_state(file, entry.first);
+    if (record.empty()) continue;
+    const fq::State state = fq::extract_state(record, "state");
+    const auto check = [&](bool holds, const char* what) {
+      if (!holds) throw std::runtime_error(path.string() + ": " + entry.first + what);
+    };
+    const Subject resumed = entry.second();
+    resumed.load_state(state);
+    check(saved_part(resumed.state(), state) == state, " did not load whole");
+
+    const Subject unbroken = entry.second();
+    Digest digests[3];
+    unbroken.train(digests[2], stored_sample(), 0, kSavedAt);
+    unbroken.train(digests[0], stored_sample(), kSavedAt, kSteps);
+    resumed.train(digests[1], stored_sample(), kSavedAt, kSteps);
+    check(digests[0].value() == digests[1].value(), " resumes to other bits");
+    report("resume:" + path.stem().string() + "/" + entry.first, [&](Digest& add) {
+      add(digests[1].value());
+      if (record.count("buffer") == 0) return;
+      const auto& buffer = std::get<Words>(record.at("buffer"));
+      const Subject merged = entry.second();
+      merged.merge_all_steps(buffer);
+      add(saved_part(merged.state(), state));
+      // One worker wrote its buffer earlier, and the other writes it now.
+      Words all = merged.to_buffer();
+      all.insert(all.end(), buffer.begin(), buffer.end());
+      merged.merge_current_step(all);
+      merged.train(add, stored_sample(), kSavedAt, kSteps);
+    });
   }
 }
 
-inline std::string file_of(const std::filesystem::path& folder, std::string subject) {
-  std::replace(subject.begin(), subject.end(), '/', '-');
-  return (folder / (subject + ".safetensors")).string();
-}
-
-inline void save_subjects(const std::filesystem::path& folder) {
-  for (const auto& entry : subjects()) {
-    fq::State file;
-    for_each_moment(entry.first, [&](const std::string& name, const Sample& sample, int step) {
-      const auto trained = [&] {
-        Subject subject = entry.second();
-        Digest unused;
-        subject.train(unused, sample, 0, step);
-        return subject;
-      };
-      fq::State record;
-      try {
-        const Subject subject = trained();
-        fq::insert_state(record, "state", subject.state());
-        if (subject.to_buffer) record["buffer"] = subject.to_buffer();
-      } catch (const std::logic_error&) {
-        return;  // What is refused has no state to save. Its refusal is among the hashes.
-      }
-      fq::insert_state(file, name, record);
-      report_record(name, sample, record, entry.second, trained, step);
-    });
-    fq::io::save_checkpoint(file_of(folder, entry.first), file);
-  }
-}
-
-inline void resume_subjects(const std::filesystem::path& folder) {
-  for (const auto& entry : subjects()) {
-    const fq::State file = fq::io::load_checkpoint(file_of(folder, entry.first));
-    for_each_moment(entry.first, [&](const std::string& name, const Sample& sample, int step) {
-      const fq::State record = fq::extract_state(file, name);
-      if (record.empty()) return;
-      const auto loaded = [&] {
-        Subject subject = entry.second();
-        subject.load_state(fq::extract_state(record, "state"));
-        return subject;
-      };
-      report_record(name, sample, record, entry.second, loaded, step);
-    });
+/// Reads each checkpoint and each file of rules in the folder.
+inline void read_stored(const std::filesystem::path& folder) {
+  for (const std::filesystem::path path : std::filesystem::directory_iterator(folder)) {
+    if (path.extension() == ".safetensors") resume_subjects(path);
+    if (path.extension() != ".json") continue;
+    const auto set = std::make_shared<fq::QuantizerSet>(whole_set());
+    set->apply(fq::io::load_rules(path.string()));
+    report("rules:" + path.stem().string(),
+           [&](Digest& add) { subject_of(set, kTrainSet).train(add, stored_sample(), 0, kSteps); });
   }
 }
 

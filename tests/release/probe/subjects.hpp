@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <fakequant/compat/mqbench.hpp>
 #include <fakequant/compat/pytorch.hpp>
+#include <fakequant/model.hpp>
 #include <functional>
 #include <map>
 #include <memory>
@@ -79,16 +80,35 @@ inline constexpr auto kFreeze = [](auto& quantizer, Digest& add, auto& x, auto& 
   kPass(quantizer, add, x, dy, step);
 };
 
-inline constexpr auto kLearn = [](auto& quantizer, Digest& add, auto& x, auto& dy, int step) {
-  kTrain(quantizer, add, x, dy, step);
-  if (!ends_update(step)) return;
-  for (const fq::Parameter& parameter : quantizer.parameters()) {
+template <class Learner>
+void descend(Learner& learner, Digest& add) {
+  for (const fq::Parameter& parameter : learner.parameters()) {
     add(std::string(parameter.name), parameter.values, parameter.gradients);
     for (std::size_t i = 0; i < parameter.values.size(); ++i) {
       parameter.values[i] *= parameter.gradients[i] > 0 ? 0.9F : 1.05F;
     }
   }
-  quantizer.zero_gradients();
+  learner.zero_gradients();
+}
+
+inline constexpr auto kLearn = [](auto& quantizer, Digest& add, auto& x, auto& dy, int step) {
+  kTrain(quantizer, add, x, dy, step);
+  if (ends_update(step)) descend(quantizer, add);
+};
+
+inline constexpr auto kTrainSet = [](fq::QuantizerSet& set, Digest& add, auto& x, auto& dy,
+                                     int step) {
+  for (const std::string& name : set.names()) {
+    fq::Context context;
+    add(set[name].forward(x, context));
+    add(set[name].backward(dy, x, context));
+  }
+  if (ends_update(step)) descend(set, add);
+};
+
+inline constexpr auto kTrack = [](auto& tracker, Digest& add, auto& x, auto&, int /*step*/) {
+  tracker.update(x, given_qparams(usual_scheme("int:qint4"), 1), 0.1);
+  add(tracker.state());
 };
 
 inline constexpr auto kClip = [](auto& quantizer, Digest& add, auto& x, auto& dy, int /*step*/) {
@@ -204,6 +224,21 @@ inline void add_mqbench_subjects(Subjects& all) {
   }
 }
 
+/// A quantizer of each method, one with a start of its own, and one under two names.
+inline fq::QuantizerSet whole_set() {
+  fq::QuantizerSet set(5);
+  for (const std::string method :
+       {"min_max", "abs_max", "moving_average(0.75)", "sliding_window(2)", "fixed_range(-1, 3)",
+        "percentile(90, 32)", "mse(32)", "entropy(32)", "lsq", "tqt", "pact", "dsq", "dynamic",
+        "float"}) {
+    set.add(method.substr(0, method.find('(')) + ".weight",
+            {fq::parse_scheme(method.rfind("fixed", 0) == 0 ? "int4" : "int4 channel"), method});
+  }
+  set.add("started.output", {fq::parse_scheme("uint4 stochastic"), "lsq", "min_max"});
+  set.share("shared.output", "moving_average.weight");
+  return set;
+}
+
 inline Subjects subjects() {
   Subjects all;
   for (const auto& [name, scheme] : few_schemes()) add_main_subjects(all, name, scheme);
@@ -213,6 +248,11 @@ inline Subjects subjects() {
       maker<fq::FloatFunctional<>>(kAddFloats, fq::activation_fake_quantize());
   all["QFunctional/int:quint8/affine"] = maker<fq::QFunctional>(
       kAddCodes, fq::compat::pytorch::default_fake_quant().calculate_qparams());
+  all["model.QuantizerSet/all/plain"] = maker<fq::QuantizerSet>(kTrainSet, whole_set());
+  all["model.ParetoQuantizer/int:qint2/plain"] =
+      maker<fq::ParetoQuantizer>(kLearn, usual_scheme("int:qint2"));
+  all["model.OscillationTracker/int:qint4/plain"] =
+      maker<fq::OscillationTracker>(kTrack, usual_scheme("int:qint4"), 0.5);
   add_pytorch_subjects(all);
   add_mqbench_subjects(all);
   return all;
