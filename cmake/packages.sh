@@ -27,6 +27,23 @@ python_env() {
   pip install --quiet --disable-pip-version-check "$@"
 }
 
+# install_package: builds the PyTorch package into the active environment, again only where it changed.
+install_package() {
+  local root
+  root=$(dirname "${BASH_SOURCE[0]}")/..
+  command -v "${CXX:-c++}" >/dev/null || apt_install g++
+  apt_install libeigen3-dev
+  pip install --quiet --disable-pip-version-check 'scikit-build-core>=1.2' cmake ninja
+  pip install --quiet --disable-pip-version-check --no-build-isolation "$root" \
+    --config-settings=build-dir="$VIRTUAL_ENV/fakequant-build"
+}
+
+# Makes and activates the environment build/venv/torch, which has that package and all it works with.
+torch_env() {
+  python_env torch --no-compile -r "$(dirname "${BASH_SOURCE[0]}")/../python/requirements.txt"
+  install_package
+}
+
 # peer_env FILE: the same for a file in tests/peers/requirements, whose line "# no dependencies:"
 # names any packages to install on their own.
 peer_env() {

@@ -8,5 +8,6 @@ mkdir -p build/headers
 echo '#include <unsupported/Eigen/CXX11/Tensor>' >build/headers/eigen.hpp
 "${compile[@]}" -x c++-header build/headers/eigen.hpp
 
-tracked 'include/*.hpp' ':!:*/simd/avx2.hpp' ':!:*/simd/neon.hpp' | sed 's|^include/||' |
+tracked 'include/*.hpp' ':!:*/simd/avx*.hpp' ':!:*/simd/neon.hpp' ':!:*/simd/pack_body.hpp' |
+  sed 's|^include/||' |
   for_each_line "${compile[@]}" -fsyntax-only -x c++ /dev/null -include build/headers/eigen.hpp -include

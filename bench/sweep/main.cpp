@@ -8,6 +8,7 @@
 #include <random>
 #include <regex>
 #include <stdexcept>
+#include <stdexcept>
 
 #include "op.hpp"
 

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import fakequant_torch as fq
 import torch
-from fakequant_torch._text import MAX_TEXT_BYTES, read_text
+from fakequant_torch.cli._text import MAX_TEXT_BYTES, read_text
 from torch import Tensor, nn
 from torch.nn.utils import parametrize
 from torchao.quantization import quantize_

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import fakequant_torch as fq
 import torch
-from fakequant_torch._text import read_text
 from fakequant_torch.calibration import mean_divergence, round_weights
+from fakequant_torch.cli._text import read_text
 from finetune import prepared
 from transformers import AutoTokenizer, GPT2LMHeadModel
 

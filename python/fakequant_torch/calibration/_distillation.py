@@ -1,0 +1,132 @@
+"""Training a rounded model's scales and norms toward the float model's predictions."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from tqdm import tqdm
+
+from ..functional import QParams, bits_per_weight
+from ..nn._quantizers import FixedQuantizer
+from ..nn._rounding import as_stored, has_free_scales
+from ..scheme import IntFormat, Symmetry
+from ._blocks import check_windows, frozen, logits_of, quantized_layers, swapped
+
+_CHECKS = 2
+
+
+class _Rescaled(nn.Module):
+    """Keeps the levels of a weight that lies on them, and learns each scale's logarithm."""
+
+    def __init__(self, fixed: FixedQuantizer) -> None:
+        super().__init__()
+        self.fixed = fixed
+        self.logarithm = nn.Parameter(torch.zeros_like(fixed.scale))
+
+    def qparams(self) -> QParams:
+        """An offset moves so that the middle of the range stays where it is."""
+        scheme, first, shift = self.fixed.scheme, self.fixed.scale, self.fixed.zero_point
+        scale = first * self.logarithm.exp()
+        if scheme.symmetry is Symmetry.offset and isinstance(scheme.format, IntFormat):
+            shift = shift + (first - scale) * ((scheme.format.qmin + scheme.format.qmax) / 2)
+        return as_stored(scheme, scale, shift)
+
+    def forward(self, weight: Tensor) -> Tensor:
+        fixed, (scale, shift) = self.fixed, self.qparams()
+        growth = scale / fixed.scale.where(fixed.scale != 0, 1)
+        scaled = weight * self._spread(growth, weight)
+        if fixed.scheme.symmetry is not Symmetry.offset:
+            return scaled
+        return scaled + self._spread(shift - fixed.zero_point * growth, weight)
+
+    @torch.no_grad()
+    def commit(self, weight: Tensor) -> None:
+        moved = self(weight)
+        self.fixed.scale, self.fixed.zero_point = self.qparams()
+        weight.copy_(self.fixed(moved))
+
+    def _spread(self, values: Tensor, weight: Tensor) -> Tensor:
+        """From one for each group, to a shape that broadcasts over the weight."""
+        granularity = self.fixed.scheme.granularity
+        for axis, size in enumerate(granularity.block, granularity.axis):
+            length = weight.shape[axis]
+            values = values.repeat_interleave(min(size, length), axis).narrow(axis, 0, length)
+        return values
+
+
+def _divergence(model: nn.Module, teacher: nn.Module, window: Tensor) -> Tensor:
+    with torch.no_grad():
+        wanted = logits_of(teacher, window).log_softmax(-1)
+    given = logits_of(model, window).log_softmax(-1)
+    return nn.functional.kl_div(given, wanted, reduction="batchmean", log_target=True)
+
+
+@torch.no_grad()
+def mean_divergence(model: nn.Module, teacher: nn.Module, windows: Tensor) -> float:
+    """The mean KL divergence of the model's predictions from the teacher's."""
+    return sum(_divergence(model, teacher, window).item() for window in windows) / len(windows)
+
+
+def distil(
+    model: Any,
+    teacher: nn.Module,
+    windows: Tensor,
+    held_out: Tensor,
+    *,
+    learning_rate: float = 5e-4,
+) -> tuple[float, float]:
+    """Trains a rounded model's scales, norms and biases toward the teacher, a window a step.
+
+    It keeps the state that is best on the held-out windows, which may be the first. It returns the
+    mean KL divergence on those, before and after.
+    """
+    check_windows(model, windows)
+    check_windows(model, held_out, "the held-out windows")
+    if not 0 < learning_rate <= 1:
+        raise ValueError(f"the learning rate must be above 0 and at most 1, got {learning_rate}")
+    layers, learners = [], {}
+    for layer in quantized_layers(model):
+        fixed, weight = layer.quantizer, layer.weight
+        if type(fixed) is not FixedQuantizer or not torch.equal(fixed(weight), weight):
+            raise ValueError(f"{layer.name} is not rounded yet; call round_weights first")
+        # From 8 bits on there is nothing left to gain.
+        if has_free_scales(fixed.scheme) and bits_per_weight(fixed.scheme, weight.shape) < 8:
+            layers.append(layer)
+            learners[id(weight)] = _Rescaled(fixed)
+    vectors = [each for each in model.parameters() if each.dim() == 1]
+    groups = [{"params": [each.logarithm for each in learners.values()]}]
+    groups += [
+        {"params": [v], "lr": learning_rate * v.detach().abs().mean().item()} for v in vectors
+    ]
+    parameters = [each for group in groups for each in group["params"]]
+    optimizer = torch.optim.Adam(groups, learning_rate, eps=1e-12)
+    schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1.0, 0.0, len(windows))
+
+    with frozen(model), frozen(teacher), swapped(quantized_layers(model), {**learners}):
+        first = least = mean_divergence(model, teacher, held_out)
+        best = [each.detach().clone() for each in parameters]
+        for each in parameters:
+            each.requires_grad_()
+        try:
+            for step, window in enumerate(bar := tqdm(windows, desc="Distilling", unit="step"), 1):
+                loss = _divergence(model, teacher, window)
+                if not loss.isfinite():
+                    break
+                loss.backward()
+                optimizer.step()
+                optimizer.zero_grad()
+                schedule.step()
+                if step * _CHECKS // len(windows) > (step - 1) * _CHECKS // len(windows):
+                    now = mean_divergence(model, teacher, held_out)
+                    bar.set_postfix(first=first, now=now)
+                    if now < least:
+                        least, best = now, [each.detach().clone() for each in parameters]
+        finally:
+            optimizer.zero_grad()
+            for each, values in zip(parameters, best):
+                each.detach().copy_(values)
+            for key, weight in {id(layer.weight): layer.weight for layer in layers}.items():
+                learners[key].commit(weight)
+    return first, least

@@ -1,0 +1,1 @@
+"""The quantizers as modules, and `prepare`. The package itself exports their names."""

@@ -1,0 +1,267 @@
+"""The quantizers as modules. Each is made from a scheme and a first tensor, and is then ready."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any, Callable, ClassVar
+
+import torch
+from torch import Tensor, distributed, nn
+
+from .. import functional
+from ..functional import QParams, Ste, parse_scheme, to_string
+from ..ops import ops
+from ..scheme import ScaleRule, Scheme, _checked, _decode_scheme
+
+
+def as_scheme(scheme: Scheme | str) -> Scheme:
+    return parse_scheme(scheme) if isinstance(scheme, str) else _checked(scheme)
+
+
+def settled(scheme: Scheme, x: Tensor) -> Scheme:
+    """The scheme, with x's tensor scale if it needs one and has none."""
+    lacks = scheme.scale_rule is ScaleRule.nvfp4 and scheme.tensor_scale is None
+    return functional.with_tensor_scale(scheme, x) if lacks else scheme
+
+
+class Quantizer(nn.Module):
+    """The base of the others. Their parameters keep their precision in a 16-bit model."""
+
+    def __init__(self, scheme: Scheme | str) -> None:
+        super().__init__()
+        self.scheme = as_scheme(scheme)
+
+    def deployed(self, x: Tensor) -> tuple[Scheme, QParams]:
+        """The arguments with which `fake_quant` gives this module's result for x, in evaluation."""
+        raise NotImplementedError
+
+    def _to_encode(self, x: Tensor) -> Tensor:
+        """What an export quantizes with those arguments, for a module that chooses the rounding."""
+        return x
+
+    def extra_repr(self) -> str:
+        return to_string(self.scheme)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
+        def keeping_type(tensor: Tensor) -> Tensor:
+            result = fn(tensor)
+            return result if result.dtype == tensor.dtype else tensor.to(result.device)
+
+        return super()._apply(keeping_type, recurse)
+
+
+class _Stateful(Quantizer):
+    """Saves its scheme's text as bytes, since its state means nothing under another scheme."""
+
+    def get_extra_state(self) -> Tensor:
+        # Padded, since distributed checkpoints need one size whatever the tensor scale's digits.
+        text = to_string(self.scheme).ljust(256)
+        return torch.tensor(list(text.encode()), dtype=torch.uint8, device="cpu")
+
+    def set_extra_state(self, state: Tensor) -> None:
+        """NVFP4's tensor scale was fitted as the other scales were, and is loaded with them."""
+        text, own = bytes(state.byte().tolist()).decode().rstrip(), to_string(self.scheme)
+        saved = parse_scheme(text)
+        if saved != replace(parse_scheme(own), tensor_scale=saved.tensor_scale):
+            raise ValueError(
+                f"the state was saved under another scheme than {own!r}, namely {text!r}"
+            )
+        self.scheme = replace(self.scheme, tensor_scale=saved.tensor_scale)
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *others: Any) -> None:
+        """Checks the scheme first, where PyTorch would do so after it had copied the scales."""
+        *_, errors = others
+        try:
+            if (saved := state.get(f"{prefix}_extra_state")) is not None:
+                self.set_extra_state(saved)
+        except ValueError as error:
+            errors.append(f"{prefix[:-1] or type(self).__name__}: {error}")
+        else:
+            super()._load_from_state_dict(state, prefix, *others)
+
+
+class DynamicQuantizer(Quantizer):
+    """Fits its scales to each tensor that it is given, and so has no state."""
+
+    def __init__(
+        self, scheme: Scheme | str, x: Tensor | None = None, *, ste: Ste = Ste.clipped
+    ) -> None:
+        super().__init__(scheme)
+        self.ste = ste
+        if x is not None:
+            functional.bits_per_weight(self.scheme, x.shape)  # refuses what x cannot take
+
+    def forward(self, x: Tensor) -> Tensor:
+        return functional.dynamic_fake_quant(x, self.scheme, ste=self.ste)
+
+    def deployed(self, x: Tensor) -> tuple[Scheme, QParams]:
+        scheme = settled(self.scheme, x)
+        return scheme, functional.dynamic_qparams(x, scheme)
+
+
+class FixedQuantizer(_Stateful):
+    """Keeps the buffers `scale` and `zero_point`: the given ones, or else those that fit x."""
+
+    scale: Tensor
+    zero_point: Tensor
+
+    def __init__(self, scheme: Scheme | str, x: Tensor, qparams: QParams | None = None) -> None:
+        super().__init__(settled(as_scheme(scheme), x))
+        grid = self.scheme.granularity.grid_shape(x.shape)
+        given = qparams or functional.dynamic_qparams(x, self.scheme)
+        functional.fake_quant(x.detach(), self.scheme, *given)  # refuses what does not fit
+        for name, values in zip(QParams._fields, given):
+            self.register_buffer(name, values.detach().float().reshape(grid).clone())
+
+    def forward(self, x: Tensor) -> Tensor:
+        return functional.fake_quant(x, self.scheme, self.scale, self.zero_point)
+
+    def deployed(self, x: Tensor) -> tuple[Scheme, QParams]:
+        return self.scheme, QParams(self.scale, self.zero_point)
+
+
+class RotatedQuantizer(Quantizer):
+    """Rotates runs along the last axis, quantizes them with `inner`, and rotates them back."""
+
+    signs: Tensor | None
+
+    def __init__(
+        self,
+        scheme: Scheme | str,
+        x: Tensor,
+        *,
+        size: int = 32,
+        signs: Tensor | None = None,
+        inner: Callable[[Scheme, Tensor], Quantizer] = DynamicQuantizer,
+    ) -> None:
+        super().__init__(scheme)
+        self.size = size
+        self.register_buffer("signs", signs)
+        self.inner = inner(self.scheme, functional.hadamard(x.detach(), size, signs))
+
+    def forward(self, x: Tensor) -> Tensor:
+        rotated = functional.hadamard(x, self.size, self.signs)
+        return functional.inverse_hadamard(self.inner(rotated), self.size, self.signs)
+
+    def deployed(self, x: Tensor) -> tuple[Scheme, QParams]:
+        raise ValueError("it is rotated, and a plain file would not rotate its inputs")
+
+
+# Times this, the least of several rows of ends is the row that spans them all.
+_SIDES = torch.tensor([1.0, -1.0], dtype=torch.float64, device="cpu")
+
+
+@torch.library.custom_op("fakequant::_observe", mutates_args=["ends"])
+def _observe(
+    x: Tensor, ends: Tensor, scheme: list[int], decay: float, training: bool
+) -> tuple[Tensor, Tensor]:
+    """Moves the ends toward those of x on all ranks, and returns their scales and zero points."""
+    step = None
+    # A forward that activation checkpointing repeats within the backward is no new step.
+    if training and torch._C._current_graph_task_id() == -1:
+        step = (
+            ops._ranges(x, scheme) if x.numel() else ends.new_full(ends.shape, torch.inf) * _SIDES
+        )
+        if step.shape != ends.shape:
+            raise ValueError(
+                f"FakeQuantize holds {len(ends)} groups, which cannot become {len(step)}; for "
+                "groups that change from call to call, use DynamicQuantizer"
+            )
+        if distributed.is_available() and distributed.is_initialized():
+            step *= _SIDES
+            distributed.all_reduce(step, distributed.ReduceOp.MIN)
+            step *= _SIDES
+    moved, scale, zero_point = ops._average_ranges(ends, step, scheme, decay)
+    if step is not None:
+        ends.copy_(moved)
+    return scale.flatten(), zero_point.flatten()
+
+
+@_observe.register_fake
+def _(x: Tensor, ends: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
+    scale = ends.new_empty(len(ends), dtype=torch.float32)
+    return scale, torch.empty_like(scale)
+
+
+class FakeQuantize(_Stateful):
+    """Follows each group's range with a moving average, in training. All ranks share each step."""
+
+    ends: Tensor
+
+    def __init__(self, scheme: Scheme | str, x: Tensor, *, decay: float = 0.9) -> None:
+        super().__init__(scheme)
+        self.decay = decay
+        self.register_buffer("ends", ops._ranges(x.detach(), self.scheme.encode()))
+        self.deployed(x)  # refuses a bad decay, and a first tensor with no finite value
+
+    def forward(self, x: Tensor) -> Tensor:
+        return functional.fake_quant(x, self.scheme, *self._qparams(x, self.training))
+
+    def deployed(self, x: Tensor) -> tuple[Scheme, QParams]:
+        return self.scheme, self._qparams(x, training=False)
+
+    def _qparams(self, x: Tensor, training: bool) -> QParams:
+        return QParams(*_observe(x.detach(), self.ends, self.scheme.encode(), self.decay, training))
+
+
+class _Learned(_Stateful):
+    """`_names` are the op's learned arguments. The last is None if the scheme has no use for it."""
+
+    _estimator: ClassVar[str]
+    _names: ClassVar[tuple[str, ...]]
+
+    def __init__(self, scheme: Scheme | str, x: Tensor, *, start: str = "default") -> None:
+        """`start` may name a method that observes, such as "min_max", whose range of x it takes."""
+        super().__init__(scheme)
+        first = ops._first_parameters(x.detach(), self._estimator, start, self.scheme.encode())
+        grid = self.scheme.granularity.grid_shape(x.shape)
+        for i, name in enumerate(self._names):
+            values = nn.Parameter(first[i].reshape(grid).clone()) if i < len(first) else None
+            self.register_parameter(name, values)
+
+    def forward(self, x: Tensor) -> Tensor:
+        learned = [getattr(self, name) for name in self._names]
+        return getattr(functional, self._estimator)(x, self.scheme, *learned)
+
+    def deployed(self, x: Tensor) -> tuple[Scheme, QParams]:
+        learned = [parameter.detach() for parameter in self.parameters()]
+        arrays = [*learned, None, None][:3]
+        scale, zero_point, code = ops._learned_qparams(
+            *arrays, self._estimator, self.scheme.encode()
+        )
+        return _decode_scheme(code), QParams(scale, zero_point)
+
+
+class LsqQuantizer(_Learned):
+    """Learns `scale`; and `zero_point` too, under a scheme with zero points or offsets."""
+
+    _estimator = "lsq"
+    _names = ("scale", "zero_point")
+
+
+class TqtQuantizer(_Learned):
+    """Learns `log2_threshold`."""
+
+    _estimator = "tqt"
+    _names = ("log2_threshold",)
+
+
+class PactQuantizer(_Learned):
+    """Learns `upper`; and `lower` too, under an affine scheme."""
+
+    _estimator = "pact"
+    _names = ("upper", "lower")
+
+
+class DsqQuantizer(_Learned):
+    """Learns `alpha` and `upper`; and `lower` too, under an affine scheme."""
+
+    _estimator = "dsq"
+    _names = ("alpha", "upper", "lower")
+
+
+class ParetoQuantizer(_Learned):
+    """Learns `alpha`."""
+
+    _estimator = "pareto"
+    _names = ("alpha",)
