@@ -11,3 +11,4 @@
 #include "fakequant/compat/pytorch.hpp"
 #include "fakequant/compat/tensorflow.hpp"
 #include "fakequant/model.hpp"
+#include "fakequant/ops/ranges.hpp"

@@ -63,7 +63,7 @@ FAKEQUANT_BOUNDARY void gptq_op(const Layout& w, const Scheme* scheme, const Inp
   if (gptq.has_spans()) {
     Fitted fitted = call.fit(own);
     gptq.search_and_round(w, own, fitted, y);
-    deliver(call, own, fitted, {}, &q);
+    call.deliver(own, fitted, {nullptr, nullptr, nullptr, &q});
   } else {
     if (scheme != nullptr) search_op<T>(kOp, w, own, {gptq.importance()}, q, options);
     gptq.round(w, q, y);

@@ -75,7 +75,7 @@ FAKEQUANT_BOUNDARY void search_op(const char* op, const Layout& x, const Scheme&
   const auto importance = read_importance(op, search.importance, x.shape, call.arena());
   const Fitted fitted = call.fit(scheme);
   call.improve(scheme, search.ratios, search.refit, importance, fitted);
-  deliver(call, scheme, fitted, {}, &target);
+  call.deliver(scheme, fitted, {nullptr, nullptr, nullptr, &target});
 }
 FAKEQUANT_PREBUILT_OP(search_op);
 

@@ -126,17 +126,21 @@ inline double largest_value(const FloatFormat& format) {
 
 /// A codebook as the kernels search it. Past each end lies one more level, as far away as the last
 /// gap is wide: a value that rounds to it is clipped. Infinities fill the rest.
-struct CodebookTable {
+struct CodebookArrays {
   /// The most levels of a codebook that has `starts` and `levels`.
   static constexpr std::size_t kShort = 16;
 
-  Codebook codebook;
-  std::array<float, Codebook::max_size + 2> padded;
+  float padded[Codebook::max_size + 2];
 
   // Entry [i % 2][i / 2] is for level i. The last level is repeated to fill them.
   float starts[2][kShort];  // the least float that half_even rounds to the level
   float levels[2][kShort];
   float inside[2];  // half_even goes past the ends below the first of these, and from the second on
+  float even_indices[kShort / 2] = {0, 2, 4, 6, 8, 10, 12, 14};
+};
+
+struct CodebookTable : CodebookArrays {
+  Codebook codebook;
 };
 
 /// The least float that is nearer to `above` than to `below`, by float differences.
@@ -194,8 +198,8 @@ FAKEQUANT_LAZY FAKEQUANT_NOINLINE std::shared_ptr<const void> make_table(const C
   const StandardFloats floats;
   const Span<const float> levels = book.levels();
   const std::size_t size = levels.size();
-  CodebookTable table{book, {}, {}, {}, {}};
-  table.padded.fill(bit_cast<float>(FloatLayout<float>::kInfinity));
+  CodebookTable table{{}, book};
+  for (float& level : table.padded) level = bit_cast<float>(FloatLayout<float>::kInfinity);
   for (std::size_t i = 0; i < size; ++i) {
     if (!is_finite(levels[i]) || std::abs(levels[i]) > 0x1p125F ||
         (i > 0 && levels[i] <= levels[i - 1])) {

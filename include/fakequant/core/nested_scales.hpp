@@ -10,15 +10,22 @@
 
 namespace fakequant::detail::FAKEQUANT_ABI {
 
-/// Of so many finite values, the first that has the greatest magnitude.
-template <class T>
-T peak_of(const T* values, int count) {
+/// Of so many finite values, which `value(i)` gives, the first that has the greatest magnitude.
+template <class Read>
+FAKEQUANT_FORMULA auto peak_among(int count, const Read& value) {
+  using T = decltype(value(0));
   BitsOf<T> peak = 0;
+  FAKEQUANT_ROLLED
   for (int i = 0; i < count; ++i) {
-    const auto bits = read_as<BitsOf<T>>(values, i);
+    const auto bits = bit_cast<BitsOf<T>>(value(i));
     peak = bits << 1 > peak << 1 ? bits : peak;
   }
   return bit_cast<T>(peak);
+}
+
+template <class T>
+T peak_of(const T* values, int count) {
+  return peak_among(count, [=](int i) { return values[i]; });
 }
 
 /// An outer scale of which each finite value of one nest is a code times, if there is one. Several

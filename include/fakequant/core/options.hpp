@@ -100,6 +100,10 @@ struct Options {
   /// If set, each forward adds to it the number of NaNs and infinities in x, in the same pass.
   /// Quantization makes an infinity finite, so this is how a loss scaler can see one.
   std::int64_t* non_finite = nullptr;
+
+  /// If set, this is added to the seed of `noise`. A GPU reads it when the op runs, so that each
+  /// replay of a CUDA graph can have other noise.
+  const std::uint64_t* seed = nullptr;
 };
 
 namespace detail {

@@ -56,20 +56,22 @@ inline constexpr int kScreened = 32;
 template <class T>
 class UsualValues {
  public:
-  /// Normal numbers, that stay normal when they are multiplied by the tensor scale.
-  UsualValues(bool is_signed, float tensor_scale) : zero_bits_(is_signed ? 0 : Layout::kSign) {
-    const int exponent = exponent_of(tensor_scale);
-    least_ = bits_of(power_of_two<T>(-126 - std::min(exponent, 0)));
-    most_ = bits_of(power_of_two<T>(126 - std::max(exponent, 0)));
+  static UsualValues scales(const Scheme& scheme, float tensor_scale) {
+    UsualValues usual(scheme.signed_scales, tensor_scale);
+    if (!scheme.nested) usual.store_in(storage_of(scheme));
+    usual.store_in(info(scheme.scale_rule).storage);
+    return usual;
   }
 
-  /// Keeps only those that the storage has.
-  void store_in(const ScaleStorage& storage) {
-    if (storage.kind == ScaleStorage::kFloat) return;
-    zero_bits_ |= (Bits{1} << (Layout::kMantissaBits - storage.format.mantissa_bits)) - 1;
-    if (storage.kind != ScaleStorage::kSmallFloat) return;
-    least_ = std::max(least_, bits_of(power_of_two<T>(1 - storage.format.bias)));
-    most_ = std::min(most_, bits_of(static_cast<T>(largest_value(storage.format))));
+  static UsualValues offsets(const Scheme& scheme) {
+    UsualValues usual(true, 1);
+    if (!scheme.nested) usual.store_in(storage_of(scheme));
+    return usual;
+  }
+
+  FAKEQUANT_FORMULA bool has(T value) const noexcept {
+    const Bits size = bits_of(value) & ~Layout::kSign;
+    return (bits_of(value) & zero_bits_) == 0 && size >= least_ && size <= most_;
   }
 
   /// The first place from `i` on that may have another value.
@@ -90,6 +92,22 @@ class UsualValues {
  private:
   using Layout = FloatLayout<T>;
   using Bits = BitsOf<T>;
+
+  /// Normal numbers, that stay normal when they are multiplied by the tensor scale.
+  UsualValues(bool is_signed, float tensor_scale) : zero_bits_(is_signed ? 0 : Layout::kSign) {
+    const int exponent = exponent_of(tensor_scale);
+    least_ = bits_of(power_of_two<T>(-126 - std::min(exponent, 0)));
+    most_ = bits_of(power_of_two<T>(126 - std::max(exponent, 0)));
+  }
+
+  /// Keeps only those that the storage has.
+  void store_in(const ScaleStorage& storage) {
+    if (storage.kind == ScaleStorage::kFloat) return;
+    zero_bits_ |= (Bits{1} << (Layout::kMantissaBits - storage.format.mantissa_bits)) - 1;
+    if (storage.kind != ScaleStorage::kSmallFloat) return;
+    least_ = std::max(least_, bits_of(power_of_two<T>(1 - storage.format.bias)));
+    most_ = std::min(most_, bits_of(static_cast<T>(largest_value(storage.format))));
+  }
 
   Bits zero_bits_;
   Bits least_;
@@ -120,20 +138,22 @@ FAKEQUANT_NOINLINE bool are_codes(const T* values, std::int64_t count, const Int
   return odd == 0;
 }
 
-template <class T>
-void check_scales(const char* op, const Scheme& scheme, const T* scales, std::int64_t count,
-                  float tensor_scale) {
+inline void check_tensor_scale(const char* op, const Scheme& scheme, float tensor_scale) {
   if (!is_positive_finite(tensor_scale) || tensor_scale < 0x1p-126F) {
     fail(op, {"the tensor scale must be positive, finite and normal, got ", tensor_scale});
   }
   if (tensor_scale != 1 && !storage_of(scheme).has_tensor_scale) {
     fail(op, {"only the nvfp4 scale rule has a tensor scale, got ", tensor_scale});
   }
+}
+
+template <class T>
+void check_scales(const char* op, const Scheme& scheme, const T* scales, std::int64_t count,
+                  float tensor_scale) {
+  check_tensor_scale(op, scheme, tensor_scale);
   const bool is_free = storage_of(scheme).kind == ScaleStorage::kFloat;
   const bool takes_zero = takes_zero_scales(scheme);
-  UsualValues<T> usual(scheme.signed_scales, tensor_scale);
-  if (!scheme.nested) usual.store_in(storage_of(scheme));
-  usual.store_in(info(scheme.scale_rule).storage);
+  const auto usual = UsualValues<T>::scales(scheme, tensor_scale);
   for (std::int64_t i = 0; (i = usual.skip(scales, i, count)) < count; ++i) {
     const T size = scheme.signed_scales ? std::abs(scales[i]) : scales[i];
     if (!is_positive_finite(size)) {
@@ -154,8 +174,7 @@ template <class T>
 FAKEQUANT_NOINLINE void check_offsets(const char* op, const Scheme& scheme, const T* offsets,
                                       std::int64_t count) {
   const ScaleStorage& storage = storage_of(scheme);
-  UsualValues<T> usual(true, 1);
-  if (!scheme.nested) usual.store_in(storage);
+  const auto usual = UsualValues<T>::offsets(scheme);
   for (std::int64_t i = 0; (i = usual.skip(offsets, i, count)) < count; ++i) {
     if (!is_finite(offsets[i])) fail(op, {"offset ", i, " must be finite, got ", offsets[i]});
     if (scheme.nested || offsets[i] == 0 || storage.has(std::abs(offsets[i]))) continue;

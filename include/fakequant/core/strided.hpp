@@ -28,6 +28,9 @@ class Strided {
   }
 
   bool is_dense() const { return rank_ == 1 && stride_[0] == 1; }
+  int rank() const { return rank_; }
+  std::int64_t extent(int axis) const { return extent_[axis]; }
+  std::int64_t stride(int axis) const { return stride_[axis]; }
   std::int64_t inner_stride() const { return stride_[rank_ - 1]; }
 
   /// How many neighbouring positions are neighbours in memory too.

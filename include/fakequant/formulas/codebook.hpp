@@ -6,14 +6,14 @@
 namespace fakequant::detail::FAKEQUANT_ABI {
 
 struct CodebookSearch {
-  const float* padded = nullptr;  // see CodebookTable
-  const CodebookTable* table = nullptr;
+  const float* padded = nullptr;  // see CodebookArrays
+  const CodebookArrays* table = nullptr;
   int size = 0;
   int first_stride = 0;
 
   CodebookSearch() = default;
   explicit CodebookSearch(const Format& format)
-      : padded(format.table()->padded.data()),
+      : padded(format.table()->padded),
         table(format.table()),
         size(static_cast<int>(format.codebook_levels().size())),
         first_stride(1 << (format.bits() - 1)) {}
@@ -23,7 +23,22 @@ struct CodebookSearch {
     return lookup(padded + 1, size, index);
   }
 
-  bool is_short() const noexcept { return size <= int{CodebookTable::kShort}; }
+  /// Makes the search read a copy of the arrays, such as one on a device.
+  void use_copy(const CodebookArrays* copy) noexcept {
+    table = copy;
+    padded = copy->padded;
+  }
+
+  /// Whether a short codebook tells any two values apart that are both less than this in size.
+  bool splits_below(float bound) const noexcept {
+    const auto splits = [&](float at) { return std::abs(at) < bound; };
+    for (int i = 1; i < size; ++i) {
+      if (splits(table->starts[i % 2][i / 2])) return true;
+    }
+    return splits(table->inside[0]) || splits(table->inside[1]);
+  }
+
+  bool is_short() const noexcept { return size <= int{CodebookArrays::kShort}; }
 
   /// The level that half_even chooses, for a short codebook and registers of floats; any level for
   /// NaN.
@@ -80,9 +95,8 @@ struct CodebookSearch {
 
  private:
   template <class V>
-  FAKEQUANT_FORMULA static V index_in(const V& pair, const typename V::Mask& is_second) noexcept {
-    static constexpr float kEven[] = {0, 2, 4, 6, 8, 10, 12, 14};
-    return pick_of_eight(kEven, pair) + keep(is_second, V(1));
+  FAKEQUANT_FORMULA V index_in(const V& pair, const typename V::Mask& is_second) const noexcept {
+    return pick_of_eight(table->even_indices, pair) + keep(is_second, V(1));
   }
 
   /// Three steps of a binary search, among the values at which pairs of levels start. The bits of

@@ -21,7 +21,9 @@ inline namespace FAKEQUANT_ABI {
 ///     formula(levels)            the backward. Its inputs are x and dy, and its output is dx. Its
 ///                                parameters are the scale and zero point if it is a LevelFormula,
 ///                                and then as many of the raw values as it declares
-///     gradient(k, at)            the gradient of raw value k, from a GroupSums
+///     gradient(k, at)            the gradient of raw value k, from a GroupSums. For a GPU, this
+///     and
+///                                `group` are FAKEQUANT_FORMULAs
 ///     first_value(k, start)      where raw value k starts, from a Start
 template <class Params>
 struct Estimator;
@@ -46,6 +48,9 @@ struct Learned {
   const char* gradients = name;
   int sums = kMaxOperands;  // its gradient reads only so many of the formula's sums
   double factor = 1;        // multiplies its gradient last, after any sum over the groups
+
+  bool is_left_out(const Layout& array) const { return kind == kIfAffine && array.size() == 0; }
+  bool is_shared(const Layout& array) const { return kind == kSetting && array.size() == 1; }
 };
 
 /// Where training starts, for one group.
@@ -70,6 +75,15 @@ struct GroupSums {
   Number sums[kMaxOperands];
   Number raw[kMaxOperands];
 };
+
+/// Whether a formula's first two parameters are the scale and the zero point.
+template <class F>
+inline constexpr bool kQuantizes =
+    std::is_base_of_v<LevelFormula<float>, F> || std::is_base_of_v<LevelFormula<double>, F>;
+
+/// How many of an estimator's formula's parameters come from the raw values.
+template <class F>
+inline constexpr int kRawParams = std::max(F::kParams - (kQuantizes<F> ? 2 : 0), 0);
 
 /// Only LSQ and ParetoQ take `any_scales`: offsets, and scales that are not positive.
 inline const Scheme& check_learnable(const char* op, const Scheme& scheme,
@@ -123,7 +137,14 @@ struct EstimatorBase {
     return 1;
   }
 
-  /// The formula's parameters after the scale and zero point.
+  /// The formula's parameters after the scale and zero point, for one group on a GPU.
+  template <int Count, class T>
+  FAKEQUANT_FORMULA static void group_params(const One<T>* raw, One<T>* params) noexcept {
+    FAKEQUANT_UNROLLED
+    for (int k = 0; k != Count; ++k) params[k] = raw[k];
+  }
+
+  /// The same for all groups, on the CPU.
   template <std::size_t Count, class Call, class T, std::size_t Raws>
   static auto more_params(Call& call, const ParamOperand<T> (&raw)[Raws]) {
     static_assert(Count <= Raws,

@@ -10,6 +10,7 @@ struct FakeQuantForward : LevelFormula<T> {
   using LevelFormula<T>::LevelFormula;
   template <Rounding Mode>
   using Rare = Aligned<PlainInteger<Mode>>;
+  static constexpr bool kOnlyRounds = true;
   static constexpr int kCommonWidth = 32;
   using PlainVariants =
       VariantList<PlainInteger<>, PlainFloat, ReciprocalInteger, PlainOffset, PlainCodebook,
@@ -33,6 +34,7 @@ struct ClippedBackward : LevelFormula<T> {
   using LevelFormula<T>::LevelFormula;
   enum Input { kX, kDy, kInputs };
   enum Output { kDx, kOutputs };
+  static constexpr bool kOnlyRounds = true;
   static constexpr int kCommonWidth = 16;
   using PlainVariants = AlignedFormats<Aligned<ReciprocalInteger>>;
 
@@ -57,6 +59,7 @@ template <class T>
 struct Encode : LevelFormula<T> {
   enum Output { kCode, kOutputs };
   enum Count { kNans, kClipped, kCounts };
+  static constexpr bool kOnlyRounds = true;
   static constexpr int kCommonWidth = 16;
   using PlainVariants = AlignedFormats<Aligned<ReciprocalInteger>>;
 
@@ -83,16 +86,16 @@ struct Encode : LevelFormula<T> {
   template <class Variant, class V, class Io>
   FAKEQUANT_FORMULA void write_code(const Level<Variant, V>& at, Io& io) const noexcept {
     const LevelMap<T>& map = at.map;
-    const auto missing = is_nan(Variant::kPlain ? at.scaled : at.q);
+    const auto missing = is_nan(Variant::kStaged ? at.scaled : at.q);
     io.count(kNans, missing);
     io.count(kClipped, at.clipped());
     V code = at.q;
     if (map.template has_kind<Variant>(FormatKind::floating)) {
       code = map.small_float.template encode<Variant::kCommon>(at.q);
-    } else if constexpr (Variant::kPlain) {
+    } else if constexpr (Variant::kStaged) {
       code = at.number();
     }
-    if (Variant::kPlain || rarely(bitset(missing) != 0)) code = select(missing, stand_in(at), code);
+    if (Variant::kPlain || rarely(any_lane(missing))) code = select(missing, stand_in(at), code);
     io.output(kCode, code);
   }
 

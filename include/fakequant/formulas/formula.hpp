@@ -44,6 +44,9 @@ struct Formula {
   using PlainVariants = VariantList<>;
   static int plain_variant() noexcept { return -1; }
 
+  /// Whether x / s is only rounded, or goes into a sum. It may then come from `Staged<true>`.
+  static constexpr bool kOnlyRounds = false;
+
   /// Whether plain variants first run `prelude(io)` over a whole tile. What it gives to `io.add` is
   /// not added, but kept for `apply` to read as `io.left_by_prelude(sum)`. That cuts a chain of
   /// operations that is too long for the CPU to overlap with the next.
@@ -77,6 +80,9 @@ struct LevelFormula : Formula {
 
   bool is_common() const noexcept { return levels.is_common(); }
   int plain_variant() const noexcept { return levels.plain_variant(); }
+
+  /// See CodebookSearch.
+  void use_copy(const CodebookArrays* copy) noexcept { levels.codebook.use_copy(copy); }
 
   template <class Io>
   FAKEQUANT_FORMULA static Group<typename Io::V> group(const Io& io) noexcept {

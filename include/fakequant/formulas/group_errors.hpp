@@ -15,6 +15,13 @@ struct GroupColumns {
   const float* values;   // finite
   const float* weights;  // of each squared error; 0 for an element that is missing or not finite
   int size;
+
+  /// Calls `visit(x, weight)` for each element, in order.
+  template <class V, class Visit>
+  FAKEQUANT_FORMULA void for_each(const Visit& visit) const noexcept {
+    for (int at = 0; at < size * kStride; at += kStride)
+      visit(V::load(values + at), V::load(weights + at));
+  }
 };
 
 /// Weighted sums over a group, of its levels q and of their errors r = x / step - q. Only an offset
@@ -34,8 +41,8 @@ struct ErrorSums {
   }
 };
 
-/// `sums` takes the variant `PlainInteger<>`, `PlainOffset`, `PlainFloat`, `PlainCodebook` or
-/// `General`.
+/// `sums` takes the variant `PlainInteger<>`, `PlainOffset`, `PlainFloat`, `PlainCodebook`,
+/// `Staged` or `General`.
 class GroupErrors {
  public:
   GroupErrors(const Scheme& scheme, float tensor_scale)
@@ -50,21 +57,23 @@ class GroupErrors {
     return has_offset_ && key == PlainInteger<>::kKey ? PlainOffset::kKey : key;
   }
 
-  template <class Variant, class V>
-  FAKEQUANT_FORMULA ErrorSums<V> sums(const GroupColumns& columns,
+  bool has_stages() const noexcept { return !is_directed_ && levels_.has_stages(); }
+  void use_copy(const CodebookArrays* copy) noexcept { levels_.codebook.use_copy(copy); }
+
+  /// `Columns` has the `for_each` of GroupColumns.
+  template <class Variant, class Columns, class V>
+  FAKEQUANT_FORMULA ErrorSums<V> sums(const Columns& columns,
                                       const Group<V>& group) const noexcept {
     const bool offset = Variant::kPlain ? std::is_same_v<Variant, PlainOffset> : has_offset_;
     const V inverse = V(1) / (group.scale * V(tensor_scale_));
     const V z = has_offset_ ? V(0) : group.zero_point;
     ErrorSums<V> sums{V(0), V(0), V(0), V(0), V(0), V(0)};
-    for (int at = 0; at < columns.size * GroupColumns::kStride; at += GroupColumns::kStride) {
-      const V x = V::load(columns.values + at);
-      const V weight = V::load(columns.weights + at);
+    columns.template for_each<V>([&](const V& x, const V& weight) FAKEQUANT_INLINE_LAMBDA {
       const V scaled = (offset ? x - group.zero_point : x) * inverse;
       V q;
       if constexpr (std::is_same_v<Variant, PlainCodebook>) {
         q = levels_.codebook.nearest(scaled);
-      } else if constexpr (Variant::kPlain) {
+      } else if constexpr (Variant::kStaged) {
         q = levels_.round_scaled<Variant>(scaled, z, GivenNoise<V>()).q;
       } else {
         const Group<V> own = is_directed_ ? group : Group<V>{V(1), z};
@@ -76,11 +85,11 @@ class GroupErrors {
       sums.rr = add_product(sums.rr, weighted_r, r);
       sums.rq = add_product(sums.rq, weighted_r, q);
       sums.qq = add_product(sums.qq, weighted_q, q);
-      if (!offset) continue;
+      if (!offset) return;
       sums.r = sums.r + weighted_r;
       sums.q = sums.q + weighted_q;
       sums.one = sums.one + weight;
-    }
+    });
     return sums;
   }
 

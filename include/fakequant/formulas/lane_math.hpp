@@ -34,10 +34,59 @@ FAKEQUANT_FORMULA V with_sign_of(const V& a, const V& sign) noexcept {
   return bit_or(a, bit_and(sign, V::from_bits(LayoutOf<V>::kSign)));
 }
 
+/// The same for an `a` that has no sign bit where `sign` has none.
+template <class V>
+FAKEQUANT_FORMULA V copy_sign(const V& a, const V& sign) noexcept {
+  return with_sign_of(a, sign);
+}
+
+/// These two keep a NaN. If both are zeros they give either, and `bound` is not NaN.
+template <class V>
+FAKEQUANT_FORMULA V at_least(const V& a, const V& bound) noexcept {
+  return max(bound, a);
+}
+
+template <class V>
+FAKEQUANT_FORMULA V at_most(const V& a, const V& bound) noexcept {
+  return min(bound, a);
+}
+
+// A GPU has one instruction for each of those.
+#if defined(__CUDA_ARCH__)
+FAKEQUANT_FORMULA One<float> magnitude(const One<float>& a) noexcept {
+  return One<float>(exact::magnitude(a.value));
+}
+FAKEQUANT_FORMULA One<float> copy_sign(One<float> a, const One<float>& sign) noexcept {
+  asm("copysign.f32 %0, %1, %2;" : "=f"(a.value) : "f"(sign.value), "f"(a.value));
+  return a;
+}
+#if __CUDA_ARCH__ >= 800
+FAKEQUANT_FORMULA One<float> at_least(One<float> a, const One<float>& bound) noexcept {
+  asm("max.NaN.f32 %0, %1, %2;" : "=f"(a.value) : "f"(a.value), "f"(bound.value));
+  return a;
+}
+FAKEQUANT_FORMULA One<float> at_most(One<float> a, const One<float>& bound) noexcept {
+  asm("min.NaN.f32 %0, %1, %2;" : "=f"(a.value) : "f"(a.value), "f"(bound.value));
+  return a;
+}
+#endif
+#endif
+
+template <class Mask>
+FAKEQUANT_FORMULA bool any_lane(const Mask& mask) noexcept {
+  return bitset(mask) != 0;
+}
+
 /// Where a value is NaN or infinite.
 template <class V>
 FAKEQUANT_FORMULA typename V::Mask is_not_finite(const V& a) noexcept {
   return is_nan(a - a);  // NOLINT(misc-redundant-expression)
+}
+
+/// True if any lane is. Some lane types also say so if the lanes are nearly too large.
+template <class V>
+FAKEQUANT_FORMULA bool may_be_not_finite(const V& a) noexcept {
+  return any_lane(is_not_finite(a));
 }
 
 /// Turns infinities into NaN, so that min and max ignore them as a first operand. Zeros become +0.

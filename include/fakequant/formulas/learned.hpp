@@ -12,6 +12,7 @@ struct LsqBackward : LevelFormula<T> {
   enum Input { kX, kDy, kInputs };
   enum Output { kDx, kOutputs };
   enum Sum { kScaleGradient, kClippedDy, kSums };
+  static constexpr bool kOnlyRounds = true;
   static constexpr int kCommonWidth = 16;
   using PlainVariants =
       VariantList<PlainInteger<>, PlainOffset, Aligned<PlainFloat>, Aligned<PlainCodebook>>;

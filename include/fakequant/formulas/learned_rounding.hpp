@@ -3,7 +3,7 @@
 
 #include <limits>
 
-#include "fakequant/formulas/formula.hpp"
+#include "fakequant/formulas/estimator.hpp"
 
 namespace fakequant {
 
@@ -49,7 +49,7 @@ struct Bracket {
   FAKEQUANT_FORMULA static Bracket of(const LevelMap<T>& map, const V& position) noexcept {
     if (map.template has_kind<Variant>(FormatKind::codebook)) {
       const CodebookSearch& book = map.codebook;
-      const V lower = min(book.template floor_index<Variant::kPlain>(position),
+      const V lower = min(book.template floor_index<Variant::kStaged>(position),
                           V(static_cast<T>(book.size - 2)));
       const V low = book.level(lower);
       const V high = book.level(lower + V(1));
@@ -86,6 +86,11 @@ struct RoundingFormula : LevelFormula<T> {
         first_level(static_cast<T>(scheme.format.lowest())),
         last_level(static_cast<T>(scheme.format.highest())) {}
 
+  void use_copy(const CodebookArrays* copy) noexcept {
+    LevelFormula<T>::use_copy(copy);
+    unscaled.codebook.use_copy(copy);
+  }
+
   template <class V>
   struct Moved {
     V y;
@@ -101,7 +106,7 @@ struct RoundingFormula : LevelFormula<T> {
     const LevelMap<T>& map = this->levels;
     const auto at = this->level(io);
     const V position = at.position();
-    const V z = map.template reads_offset<Variant>() ? V(0) : at.group.zero_point;
+    const V z = map.template zero_point_of<Variant>(at.group);
     const auto [below, above, gap] = Bracket<V>::template of<Variant>(map, position);
     const auto missing = is_nan(position) | is_nan(v);
     if (method == LearnedRounding::auto_round) {
@@ -124,7 +129,7 @@ struct RoundingFormula : LevelFormula<T> {
     const V steps = clamp(wanted, V(first_level) - z, V(last_level) - z);
     const V y = steps * (at.group.scale * V(map.tensor_scale)) + (at.group.zero_point - z);
     const auto inside = (wanted == steps) & open;
-    return {clamp(y, V(-largest_value), V(largest_value)), position, steps,
+    return {clamp(y, V(0) - V(largest_value), V(largest_value)), position, steps,
             keep(inside, gap * choice.slope), inside};
   }
 
@@ -172,6 +177,17 @@ struct RoundingBackward : RoundingFormula<T> {
     io.output(kDv, keep(at.inside, dy * (at.slope * step)));
     io.add(kScaleGradient, keep(counted, dy * (at.steps - keep(at.inside, at.position))));
     if (io.wants(kClippedDy)) io.add(kClippedDy, select(at.inside, V(0), keep(counted, dy)));
+  }
+};
+
+/// The gradients of the scale and the zero point, from RoundingBackward's sums.
+struct RoundingGradients {
+  float tensor_scale;
+  bool has_offset;
+
+  FAKEQUANT_FORMULA Number gradient(int k, const GroupSums& at) const noexcept {
+    if (k == 0) return at.sums[0] * Number(tensor_scale);
+    return has_offset ? at.sums[1] : Number(0) - at.sums[1] * at.group.scale;
   }
 };
 

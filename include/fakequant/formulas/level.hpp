@@ -30,8 +30,9 @@ struct Level : Rounded<V> {
 
   /// Where x was not clamped, so that `fake_quant_backward` passes dy. The convention decides.
   FAKEQUANT_FORMULA typename V::Mask inside() const noexcept {
-    if constexpr (kClampsFirst<Variant>) {
-      return (this->scaled >= V(map.least_passing)) & (this->scaled < V(map.least_clipped));
+    if constexpr (kComparesEnds<Variant>) {
+      return (this->unclamped >= end(map.least_passing)) &
+             (this->unclamped < end(map.least_clipped));
     } else if constexpr (Variant::kCommon) {
       return this->unclamped == this->q;
     } else {
@@ -59,12 +60,12 @@ struct Level : Rounded<V> {
 
   /// Where it stops at the lowest level, and where at the highest.
   FAKEQUANT_FORMULA typename V::Mask clipped_low() const noexcept {
-    if constexpr (kClampsFirst<Variant>) return this->scaled < V(map.least_passing);
+    if constexpr (kComparesEnds<Variant>) return this->unclamped < end(map.least_passing);
     if constexpr (Variant::kCommon) return this->unclamped < this->q;
     return select(inside(), quiet_nan<V>(), this->q) <= V(map.lowest);
   }
   FAKEQUANT_FORMULA typename V::Mask clipped_high() const noexcept {
-    if constexpr (kClampsFirst<Variant>) return this->scaled >= V(map.least_clipped);
+    if constexpr (kComparesEnds<Variant>) return this->unclamped >= end(map.least_clipped);
     if constexpr (Variant::kCommon) return this->unclamped > this->q;
     return select(inside(), quiet_nan<V>(), this->q) >= V(map.highest);
   }
@@ -87,12 +88,21 @@ struct Level : Rounded<V> {
     if (map.template has_kind<Variant>(FormatKind::floating))
       return with_sign_of(map.small_float.template encode_magnitude<Variant::kCommon>(this->q),
                           this->q);
-    if constexpr (Variant::kPlain) {
-      if constexpr (Variant::kKind == FormatKind::codebook)
-        return map.codebook.nearest_index(this->scaled);
-      if (!Variant::kOffset) return this->q + group.zero_point;
+    if constexpr (Variant::kStaged) {
+      if constexpr (kMayBe<Variant, FormatKind::codebook>) {
+        if (map.template has_kind<Variant>(FormatKind::codebook))
+          return map.codebook.nearest_index(this->scaled);
+      }
+      if (!map.template reads_offset<Variant>()) return this->q + group.zero_point;
     }
     return this->q;
+  }
+
+ private:
+  /// A threshold, counted from the zero point. A plain variant that needs one has no zero point.
+  FAKEQUANT_FORMULA V end(typename V::Element level) const noexcept {
+    if constexpr (Variant::kPlain) return V(level);
+    return V(level) - map.template zero_point_of<Variant>(group);
   }
 };
 

@@ -1,26 +1,19 @@
-// From a value to its level and back: the one formula behind fake_quant, quantize, dequantize and
-// every estimator.
+// From a value to its level and back, for fake_quant, quantize, dequantize and every estimator. It
+// holds a scheme's constants, and the variants that take the schemes which stages.hpp leaves out.
 #pragma once
 
 #include <algorithm>
 #include <cfloat>
 #include <cstdint>
+#include <limits>
 #include <type_traits>
 
 #include "fakequant/formulas/codebook.hpp"
 #include "fakequant/formulas/frameworks.hpp"
 #include "fakequant/formulas/small_float.hpp"
-#include "fakequant/formulas/variant.hpp"
+#include "fakequant/formulas/stages.hpp"
 
 namespace fakequant::detail::FAKEQUANT_ABI {
-
-/// The parameters of a group, which decode level q as (q - zero_point) * scale. In a scheme with
-/// offsets, `zero_point` is the offset, and the value is q * scale + zero_point.
-template <class V>
-struct Group {
-  V scale;
-  V zero_point;
-};
 
 /// A value and its group, made ready to be rounded as x / s + z.
 template <class V>
@@ -28,15 +21,6 @@ struct Division {
   V x;  // less any offset
   V s;  // never zero
   V z;
-};
-
-/// The stages of rounding a value. A plain variant counts its levels from the zero point, which
-/// saves two operations, so only the LevelMap knows what `q` means.
-template <class V>
-struct Rounded {
-  V scaled;     // x / s, plus z where the convention adds it before rounding
-  V unclamped;  // the level that `scaled` rounds to, were there no ends; but see `kClampsFirst`
-  V q;          // that level, clamped: an integer, a small float, or a codebook index
 };
 
 /// A whole number as T. If T cannot hold it, this is the next float away from zero or toward it.
@@ -63,19 +47,23 @@ struct LevelMap {
   bool is_centred;  // whether it has those, and no zero point other than 0
   bool is_usual;    // integers, half_even, a simple convention, and none of those
   bool is_short_search = false;  // a short codebook, and half_even
+  bool is_short_float = false;   // a short small float that has -0, and half_even
+  bool has_exact_inverses;       // whether every step is a power of two
   bool saturates = false;        // whether values stop at `largest_value`
   bool is_amended = has_signs;   // whether it has signs or saturates, so that one test serves both
   // Whether x / s needs more than a division, in a simple convention.
   bool is_not_divided = has_signs || convention.scaling == Row::kReciprocal;
   T zero_point_share = has_offset ? 0 : 1;  // an offset is not added to the level
   T largest_value = 0;
-  T lowest;  // of `Rounded::q`
+  T least_overflowing = std::numeric_limits<T>::max();  // no smaller step or offset comes near that
+  T most_inverted;  // the largest step that `scale_stage` inverts
+  T lowest;         // of `Rounded::q`
   T highest;
   T lowest_inside;  // of `Rounded::unclamped`, for the gradient to pass
   T highest_inside;
-  // For a small float or a codebook, half_even clips x / s below this, and from the next on.
-  T least_passing = 0;
-  T least_clipped = 0;
+  // A stage's `Rounded::unclamped`, plus z, is clipped below this, and from the next on.
+  T least_passing;
+  T least_clipped;
   T tensor_scale;
   T inverse_tensor_scale;
   T zero_divisor = 1;  // stands for a scale of zero, and is so large that values round to no step
@@ -96,29 +84,47 @@ struct LevelMap {
         is_centred(has_signs && !has_zero_point(scheme) && default_zero_point(scheme) == 0),
         is_usual(kind == FormatKind::integer && rounding == Rounding::half_even &&
                  convention.is_simple() && !has_signs),
-        tensor_scale(scheme.tensor_scale ? *scheme.tensor_scale : whole_tensor_scale),
-        inverse_tensor_scale((One<T>(1) / One<T>(tensor_scale)).value) {
-    if (rarely(has_signs)) zero_divisor = T(0x1p64) * std::min(inverse_tensor_scale, T(0x1p63));
+        has_exact_inverses(has_power_of_two_scales(scheme) &&
+                           !storage_of(scheme).has_tensor_scale && !scheme.nested),
+        // Above 1, a subnormal x / s could come out as zero, or zero as a subnormal.
+        most_inverted(
+            is_directed(rounding) || rounding == Rounding::stochastic ? 1 : 1 / kLeastInverted) {
+    use_tensor_scale(scheme.tensor_scale ? *scheme.tensor_scale : whole_tensor_scale);
     const auto [qmin, qmax] = scheme.format.codes();
     const bool floating = kind == FormatKind::floating;
     lowest_inside = lowest =
         floating ? static_cast<T>(scheme.format.lowest()) : static_cast<T>(qmin);
     highest_inside = highest = floating ? -lowest : static_cast<T>(qmax);
+    least_passing = lowest;
+    least_clipped = highest + 1;
     if (floating) {
       small_float = SmallFloat<T>(scheme.format.floating());
-      least_clipped = small_float.least_clipped(highest);
+      is_short_float =
+          small_float.is_short() && !adds_zero_point && rounding == Rounding::half_even;
+      least_clipped =
+          is_short_float ? small_float.least_clipped(highest) : bit_cast<T>(bits_of(highest) + 1);
       least_passing = -bit_cast<T>(bits_of(least_clipped) - 1);
+      if (small_float.least_normal * small_float.step < 4 * kLeastExactQuotient) most_inverted = 0;
     }
     if (kind == FormatKind::codebook) {
       codebook = CodebookSearch(scheme.format);
       least_passing = codebook.table->inside[0];
       least_clipped = codebook.table->inside[1];
       is_short_search = codebook.is_short() && rounding == Rounding::half_even;
+      if (is_short_search && codebook.splits_below(2 * kLeastExactQuotient)) most_inverted = 0;
     }
     if (is_wide({qmin, qmax}) && !floating && convention.quirk != Row::kFloatEnds) {
       lowest_inside = round_magnitude<T>(qmin, false);
       highest_inside = round_magnitude<T>(qmax, false);
     }
+  }
+
+  FAKEQUANT_FORMULA void use_tensor_scale(T scale) noexcept {
+    using V = One<T>;
+    tensor_scale = scale;
+    inverse_tensor_scale = (V(1) / V(scale)).value;
+    if (rarely(has_signs))
+      zero_divisor = (V(0x1p64F) * min(V(inverse_tensor_scale), V(0x1p63F))).value;
   }
 
   /// Takes note that the zero points are whole and among the levels. A convention that takes any
@@ -136,6 +142,7 @@ struct LevelMap {
   LevelMap& saturate_at(double largest) noexcept {
     saturates = is_amended = true;
     largest_value = static_cast<T>(reachable(largest));
+    least_overflowing = static_cast<T>(reachable(largest) / 2 / std::max(reach(), 1.0));
     return *this;
   }
 
@@ -143,12 +150,13 @@ struct LevelMap {
   /// this. If none can, saturating would only cost time.
   bool may_overflow(T scale, double largest) const noexcept {
     if (convention.zero_point == Row::kAny) return true;
-    double reach = static_cast<double>(highest) - lowest;
-    if (has_offset) reach = std::max<double>(-lowest, highest) + 1;
-    if (kind == FormatKind::codebook) {
-      reach = std::max(-codebook.padded[1], codebook.padded[codebook.size]);
-    }
-    return reach * tensor_scale * scale >= reachable(largest) / 2;
+    return reach() * tensor_scale * scale >= reachable(largest) / 2;
+  }
+
+  /// Whether the stages take this scheme.
+  bool has_stages() const noexcept {
+    if (kind == FormatKind::codebook) return is_short_search;
+    return is_common() && (kind == FormatKind::floating || is_small_integer());
   }
 
   /// Whether the `Common` variant takes this scheme.
@@ -162,7 +170,7 @@ struct LevelMap {
 
   /// The key of the plain variant that takes a scheme that is common or has a codebook, or -1.
   FAKEQUANT_NOINLINE int plain_variant() const noexcept {
-    const bool small = kind == FormatKind::integer    ? highest < T(0x1p22) && lowest > T(-0x1p22)
+    const bool small = kind == FormatKind::integer    ? is_small_integer()
                        : kind == FormatKind::floating ? small_float.is_short() && !adds_zero_point
                                                       : codebook.is_short();
     const bool offset = has_signs && kind != FormatKind::codebook;
@@ -174,7 +182,8 @@ struct LevelMap {
   template <class Variant>
   FAKEQUANT_FORMULA bool has_kind(FormatKind wanted) const noexcept {
     if constexpr (Variant::kPlain) return Variant::kKind == wanted;
-    return kind == wanted && !(Variant::kCommon && wanted == FormatKind::codebook);
+    return kind == wanted &&
+           (Variant::kStaged || !Variant::kCommon || wanted != FormatKind::codebook);
   }
 
   template <class Variant>
@@ -215,7 +224,7 @@ struct LevelMap {
       const auto& [s, z] = group;
       const auto [scaled, unclamped] = round_general(input, s, z, source);
       return with_clamp(scaled, unclamped);
-    } else if constexpr (!Variant::kPlain) {
+    } else if constexpr (!Variant::kStaged) {
       // The usual case has one test, and can keep the parameters in registers from batch to batch.
       V scaled;
       if (rarely(is_not_divided)) {
@@ -225,40 +234,33 @@ struct LevelMap {
         scaled = divided(input, group.scale);
       }
       return round_scaled<Variant>(scaled, group.zero_point * V(zero_point_share), source);
-    } else if constexpr (Variant::kKey == ScaledFloat::kKey) {
-      return round_scaled<Variant>(scale_down<Variant>(input, group.scale, V(0)), V(0), source);
     } else {
       const auto [x, s, z] = division<Variant>(input, group);
-      const V scaled = Variant::kScaling == Row::kReciprocal ? x * (V(1) / s) : x / s;
-      return round_scaled<Variant>(scaled, z, source);
+      return round_stage<Variant>(*this, scale_stage<Variant>(*this, x, s), z, source);
     }
   }
 
-  /// What the common and the plain variants do with x / s.
+  /// What any variant but the general one does with x / s.
   template <class Variant, class V, class Source>
   FAKEQUANT_FORMULA Rounded<V> round_scaled(const V& scaled, const V& z,
                                             const Source& source) const noexcept {
-    if constexpr (!Variant::kPlain) {
-      return with_clamp(scaled, round_common(scaled, z, source));
-    } else if constexpr (Variant::kKind == FormatKind::integer) {
-      const V steps = Variant::kRounding == Rounding::half_up
-                          ? round_small_half_up(scaled)
-                          : round_as<Variant::kRounding>(scaled, source);
-      if (Variant::kOffset) return with_clamp(scaled, steps);
-      return {scaled, steps, clamp(steps, V(lowest) - z, V(highest) - z)};
-    } else if constexpr (Variant::kKind == FormatKind::floating) {
-      const V q = with_sign_of(small_float.round_short(min(V(highest), magnitude(scaled))), scaled);
-      return {scaled, q, q};
+    if constexpr (Variant::kStaged) {
+      return round_stage<Variant>(*this, scaled, z, source);
     } else {
-      const V q = nan_where(is_nan(scaled), codebook.nearest(scaled));
-      return {scaled, q, q};
+      return with_clamp(scaled, round_common(scaled, z, source));
     }
+  }
+
+  /// A group's zero point, which is 0 if it has an offset.
+  template <class Variant, class V>
+  FAKEQUANT_FORMULA V zero_point_of(const Group<V>& group) const noexcept {
+    return reads_offset<Variant>() ? V(0) : group.zero_point;
   }
 
   /// The value of level q in units of the scale, if `z` is no offset.
   template <class Variant, class V>
   FAKEQUANT_FORMULA V steps(const V& q, const V& z) const noexcept {
-    if constexpr (Variant::kPlain) return q;
+    if constexpr (Variant::kStaged) return q;
     if constexpr (!Variant::kCommon) {
       if (kind == FormatKind::codebook) return select(is_nan(q), q, codebook.level(max(q, V(0))));
       if (adds_zero_point_first<Variant>() && convention.quirk != Row::kNegativeZero) {
@@ -271,21 +273,15 @@ struct LevelMap {
   /// Decodes level q.
   template <class Variant, class V>
   FAKEQUANT_FORMULA V value(const V& q, const Group<V>& group) const noexcept {
-    if constexpr (Variant::kPlain) {
-      if constexpr (Variant::kKey == ScaledFloat::kKey) return unbounded_value<Variant>(q, group);
-      if constexpr (Variant::kOffset) return offset_value(q, group);
-      // Adding 0 keeps an integer from being -0.
-      return Variant::kKind == FormatKind::integer ? fma(q, group.scale, V(0)) : q * group.scale;
+    if constexpr (Variant::kStaged) {
+      return decode_stage<Variant>(*this, q, group);
     } else {
       const V usual = unbounded_value<Variant>(q, group);
       if (!rarely(is_amended)) return usual;
       V y = usual;
       if (has_signs && kind == FormatKind::integer)
         y = has_offset ? narrowed(offset_value(q, group)) : usual + V(0);
-      if (!saturates) return y;
-      // An infinite q is the code of an infinity, which `dequantize` may be given.
-      const V largest(largest_value);
-      return select(is_not_finite(q), y, clamp(y, V(0) - largest, largest));
+      return saturates ? saturated(*this, q, y) : y;
     }
   }
 
@@ -295,14 +291,27 @@ struct LevelMap {
     V q = code;
     if (has_kind<Variant>(FormatKind::floating)) {
       q = small_float.template decode<Variant::kCommon>(code);
-    } else if constexpr (Variant::kPlain) {
-      if (Variant::kKind == FormatKind::codebook) q = codebook.level(code);
-      if (Variant::kKind == FormatKind::integer && !Variant::kOffset) q = code - group.zero_point;
+    } else if constexpr (Variant::kStaged) {
+      if (has_kind<Variant>(FormatKind::codebook)) {
+        q = codebook.level(code);
+      } else if (!reads_offset<Variant>()) {
+        q = code - group.zero_point;
+      }
     }
     return value<Variant>(q, group);
   }
 
  private:
+  bool is_small_integer() const noexcept { return highest < T(0x1p22) && lowest > T(-0x1p22); }
+
+  /// No level is so many steps from zero.
+  double reach() const noexcept {
+    if (kind == FormatKind::codebook)
+      return std::max(-codebook.padded[1], codebook.padded[codebook.size]);
+    return has_offset ? std::max<double>(-lowest, highest) + 1
+                      : static_cast<double>(highest) - lowest;
+  }
+
   template <class Variant, class V>
   FAKEQUANT_FORMULA V unbounded_value(const V& q, const Group<V>& group) const noexcept {
     const auto& [s, z] = group;
@@ -321,12 +330,6 @@ struct LevelMap {
       if (rounds_to_float) return round_to_float(y);
     }
     return y;
-  }
-
-  /// Adding 0 keeps the result from being -0.
-  template <class V>
-  FAKEQUANT_FORMULA static V offset_value(const V& q, const Group<V>& group) noexcept {
-    return q * group.scale + (group.zero_point + V(0));
   }
 
   /// A convention's own order of operations may overflow on the way to a result that does not.

@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "fakequant/core/options.hpp"
+#include "fakequant/core/strided.hpp"
 #include "fakequant/simd/exact.hpp"
 
 namespace fakequant::detail {
@@ -19,6 +20,11 @@ FAKEQUANT_FORMULA std::uint64_t mix64(std::uint64_t word) noexcept {
 
 FAKEQUANT_FORMULA std::uint64_t noise_key(const Noise& noise) noexcept {
   return mix64(mix64(mix64(noise.seed) ^ noise.stream) ^ noise.step);
+}
+
+/// `more` may be null, or be added to the seed.
+FAKEQUANT_FORMULA std::uint64_t noise_key(const Noise& noise, const std::uint64_t* more) noexcept {
+  return noise_key({noise.seed + (more != nullptr ? *more : 0), noise.stream, noise.step});
 }
 
 /// The key of the 2^32 elements around this index.
@@ -43,4 +49,23 @@ FAKEQUANT_FORMULA float uniform_noise(std::uint64_t key, std::int64_t index) noe
   return exact::multiply(static_cast<float>(word), kNoiseUnit);
 }
 
+namespace FAKEQUANT_ABI {
+
+/// Gives each position of a traversal its row-major index in the whole tensor.
+struct NoiseIndices {
+  std::int64_t origin;
+  Strided indices;
+};
+
+FAKEQUANT_NOINLINE inline NoiseIndices noise_indices(const Options& options, const Shape& shape,
+                                                     const Shape& order) {
+  const Shape strides = row_major_strides(options.shard ? options.shard->whole : shape);
+  std::int64_t origin = 0;
+  for (int axis = 0; options.shard && axis < shape.rank(); ++axis) {
+    origin += options.shard->origin[axis] * strides[axis];
+  }
+  return {origin, Strided(shape, strides, order)};
+}
+
+}  // namespace FAKEQUANT_ABI
 }  // namespace fakequant::detail

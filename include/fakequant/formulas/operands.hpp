@@ -5,7 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "fakequant/core/any_view.hpp"
+#include "fakequant/core/qparams.hpp"
 #include "fakequant/formulas/formula.hpp"
 
 namespace fakequant::detail {
@@ -54,7 +54,17 @@ struct Fitted {
   float tensor_scale;
 };
 
+/// Where fitted parameters are to go. Each may be null, or name an array that was left out.
+struct FitTargets {
+  const Layout* scale = nullptr;
+  const Layout* zero_point = nullptr;
+  const Layout* tensor_scale = nullptr;
+  QParams* qparams = nullptr;  // only the CPU fills these
+};
+
 namespace FAKEQUANT_ABI {
+
+inline bool is_given(const Layout* array) { return array != nullptr && array->given; }
 
 /// All that a LevelFormula needs of a scheme and its parameters.
 template <class T>

@@ -14,7 +14,7 @@ inline constexpr T kAlmostHalf = T(0.5) -
 template <class V>
 FAKEQUANT_FORMULA V round_half_away(const V& a) noexcept {
   constexpr auto kNudge = kAlmostHalf<typename V::Element>;
-  return trunc(a + select_by_sign(a, V(-kNudge), V(kNudge)));
+  return trunc(a + copy_sign(V(kNudge), a));
 }
 
 /// A faster half_up, for magnitudes below 2^23 and for callers that ignore the sign of zero.
@@ -57,7 +57,7 @@ FAKEQUANT_FORMULA V round_whole(const V& a, Rounding mode, const Source& source)
   if (mode == Rounding::floor) return round_as<Rounding::floor>(a, source);
   if (mode == Rounding::ceil) return round_as<Rounding::ceil>(a, source);
   if (mode == Rounding::toward_zero) return round_as<Rounding::toward_zero>(a, source);
-  return with_sign_of(round_as<Rounding::stochastic>(a, source), a);
+  return copy_sign(round_as<Rounding::stochastic>(a, source), a);
 }
 
 }  // namespace fakequant::detail::FAKEQUANT_ABI

@@ -49,4 +49,24 @@ FAKEQUANT_FORMULA V moving_average(const V& average, const V& value, const V& de
   return select(decay == V(0), value, average + half_move + half_move);
 }
 
+/// The same for both ends of a range. One that is not finite has no values, and a first one is
+/// taken as it is.
+template <class V>
+FAKEQUANT_FORMULA Range<V> average_range(const Range<V>& before, const Range<V>& now,
+                                         const V& decay) noexcept {
+  const V kept = select(is_not_finite(before.low), V(0), decay);
+  const V high = moving_average(before.high, now.high, kept);
+  const V low = min(high, moving_average(before.low, now.low, kept));
+  const auto is_empty = is_not_finite(now.low);
+  return {select(is_empty, before.low, low), select(is_empty, before.high, high)};
+}
+
+/// The same for the largest magnitude in a range. An average of zero has yet to start.
+template <class V>
+FAKEQUANT_FORMULA V average_abs_max(const V& before, const Range<V>& now, const V& decay) noexcept {
+  const V size = max(magnitude(now.low), magnitude(now.high));
+  return select(is_not_finite(size), before,
+                moving_average(before, size, keep(before > V(0), decay)));
+}
+
 }  // namespace fakequant::detail::FAKEQUANT_ABI

@@ -34,15 +34,15 @@ class ScaleStore {
   }
 
   /// Chooses the tensor scale under which `abs_max` needs the largest stored scale, and returns it.
-  float fit_tensor_scale(float abs_max, float highest_level) {
+  FAKEQUANT_FORMULA float fit_tensor_scale(float abs_max, float highest_level) {
     using V = One<float>;
     // The bounds keep the largest step finite, and the reciprocal of the smallest.
-    const V least(least_ >= small_float_.least_normal ? 0x1p-120F : kLeastTensorScale);
+    const V least((V(least_) >= V(small_float_.least_normal)).set ? 0x1p-120F : kLeastTensorScale);
     return tensor_scale_ =
                clamp(V(abs_max) / (V(most_) * V(highest_level)), least, V(kMostTensorScale)).value;
   }
 
-  void use_tensor_scale(float tensor_scale) { tensor_scale_ = tensor_scale; }
+  FAKEQUANT_FORMULA void use_tensor_scale(float tensor_scale) { tensor_scale_ = tensor_scale; }
 
   /// The stored scale that stands for the wanted one. `zeros` marks groups that hold only zero.
   template <class V>
@@ -116,19 +116,26 @@ class ScaleStore {
 /// A scheme's NestedScales, as constants.
 class NestStore {
  public:
+  /// A scheme that has none gets nests of one group, which must not be used to store.
+  explicit NestStore(const Scheme& scheme)
+      : NestStore(scheme, scheme.nested.value_or(NestedScales{1, {0, 1}})) {}
+
   NestStore(const Scheme& scheme, const NestedScales& nested)
       : outer_(scheme, storage_of(scheme)),
         groups_(nested.groups),
         lowest_(static_cast<float>(nested.codes.qmin)),
         highest_(static_cast<float>(nested.codes.qmax)),
+        farthest_(-lowest_ > highest_ ? lowest_ : highest_),
         least_(static_cast<float>(storage_of(scheme).least)) {}
 
-  int groups() const noexcept { return groups_; }
+  FAKEQUANT_FORMULA int groups() const noexcept { return groups_; }
 
   /// The outer scale that puts the peak of one nest's wanted values on the farthest code.
-  FAKEQUANT_NOINLINE float outer(const float* wanted) const noexcept {
+  /// `wanted(i)` gives each.
+  template <class Read>
+  FAKEQUANT_HOST_DEVICE FAKEQUANT_HOST_NOINLINE float outer(const Read& wanted) const noexcept {
     using V = One<float>;
-    const V share = V(peak_of(wanted, groups_)) / V(-lowest_ > highest_ ? lowest_ : highest_);
+    const V share = V(peak_among(groups_, wanted)) / V(farthest_);
     // The upper bound keeps the product with any code finite.
     const V size = keep(magnitude(share) > V(0), clamp(magnitude(share), V(least_), V(0x1p119F)));
     return outer_.nearest(with_sign_of(size, share)).value;
@@ -142,10 +149,11 @@ class NestStore {
   }
 
   /// Replaces the wanted values of whole nests with the stored ones.
-  FAKEQUANT_NOINLINE void store(float* values, std::int64_t count) const noexcept {
+  FAKEQUANT_HOST_DEVICE FAKEQUANT_HOST_NOINLINE void store(float* values,
+                                                           std::int64_t count) const noexcept {
     using V = One<float>;
     for (float* nest = values; nest < values + count; nest += groups_) {
-      const V shared(outer(nest));
+      const V shared(outer([=](int i) { return nest[i]; }));
       for (int i = 0; i < groups_; ++i) nest[i] = (*this)(V(nest[i]), shared, 0).value;
     }
   }
@@ -155,6 +163,7 @@ class NestStore {
   int groups_;
   float lowest_;
   float highest_;
+  float farthest_;
   float least_;
 };
 

@@ -43,7 +43,7 @@ class ScaleSearch {
     least_ = scheme.signed_scales ? -most_ : 0;
   }
 
-  const RangeToScale& plain() const noexcept { return plain_; }
+  FAKEQUANT_FORMULA const RangeToScale& plain() const noexcept { return plain_; }
 
   template <class V>
   FAKEQUANT_FORMULA Group<V> first(const Range<V>& ends, const V& zero_point) const noexcept {

@@ -65,8 +65,8 @@ class SearchCandidates {
     return list;
   }
 
-  const SearchCandidate* begin() const noexcept { return list_; }
-  const SearchCandidate* end() const noexcept { return list_ + count_; }
+  FAKEQUANT_FORMULA int size() const noexcept { return count_; }
+  FAKEQUANT_FORMULA SearchCandidate operator[](int i) const noexcept { return list_[i]; }
 
  private:
   using V = One<float>;

@@ -99,7 +99,7 @@ struct SmallFloat {
   template <class V>
   FAKEQUANT_FORMULA V round_short(const V& a) const noexcept {
     // With the least normal itself as the floor, the difference would fall into a finer binade.
-    const V size = max(V(mid_least_binade), a);
+    const V size = at_least(a, V(mid_least_binade));
     return fma(size, V(lift), add_product(a, size, V(negative_lift)));
   }
 

@@ -1,4 +1,4 @@
-// A formula is compiled in up to three kinds of variant. Each leaves out more cases than the one
+// A formula is compiled in several kinds of variant. Each leaves out more cases than the one
 // before, and so is faster. All give the same bits.
 #pragma once
 
@@ -11,13 +11,27 @@ namespace fakequant::detail {
 /// Takes any scheme.
 struct General {
   static constexpr bool kCommon = false;
+  static constexpr bool kStaged = false;
   static constexpr bool kPlain = false;
 };
 
 /// Leaves out codebooks, very wide formats and the conventions that are not simple.
 struct Common {
   static constexpr bool kCommon = true;
+  static constexpr bool kStaged = false;
   static constexpr bool kPlain = false;
+};
+
+/// Runs the three stages of formulas/stages.hpp, and chooses each when it gets there. A GPU's
+/// kernels use it. If it `Inverts`, a tiny x / s may be a last place off, but rounds to the same
+/// level.
+template <bool Inverts>
+struct Staged {
+  static constexpr bool kCommon = true;
+  static constexpr bool kStaged = true;
+  static constexpr bool kPlain = false;
+  static constexpr bool kInverts = Inverts;
+  static constexpr bool kHasTensorScale = true;
 };
 
 /// Tells plain variants apart.
@@ -27,13 +41,18 @@ constexpr int plain_key(FormatKind kind, Rounding mode, ConventionRow::Scaling s
          static_cast<int>(mode) << 8 | scaling;
 }
 
-/// Has no branch. It takes one kind of format, rounding and scaling, with no STE mask, no value
-/// that could overflow, and outputs that are overwritten. Only `ScaledFloat` takes a tensor scale.
-/// With `Offset` it takes scales of any sign or zero, and its second parameter is an offset.
+/// The same stages, chosen when it is compiled, so that it has no branch. It takes one kind of
+/// format, rounding and scaling, with no STE mask, no value that could overflow, and outputs that
+/// are overwritten. Only `ScaledFloat` takes a tensor scale. With `Offset` it takes scales of any
+/// sign or zero, and its second parameter is an offset.
 template <FormatKind Kind, Rounding Mode, ConventionRow::Scaling Scaling, bool Offset = false>
 struct Plain {
   static constexpr bool kCommon = true;
+  static constexpr bool kStaged = true;
   static constexpr bool kPlain = true;
+  static constexpr bool kInverts = false;
+  static constexpr bool kHasTensorScale =
+      Kind == FormatKind::floating && Scaling == ConventionRow::kReciprocal;
   static constexpr FormatKind kKind = Kind;
   static constexpr Rounding kRounding = Mode;
   static constexpr ConventionRow::Scaling kScaling = Scaling;
@@ -55,12 +74,17 @@ using PlainFloat = Plain<FormatKind::floating, Rounding::half_even, ConventionRo
 using ScaledFloat = Plain<FormatKind::floating, Rounding::half_even, ConventionRow::kReciprocal>;
 using PlainCodebook = Plain<FormatKind::codebook, Rounding::half_even, ConventionRow::kDivide>;
 
-/// Those three clamp before they round. They have no unclamped level, and tell from x / s what was
-/// clipped.
-template <class Variant, bool = Variant::kPlain>
-inline constexpr bool kClampsFirst = false;
+/// Whether a staged variant can meet this kind of format.
+template <class Variant, FormatKind Kind, bool = Variant::kPlain>
+inline constexpr bool kMayBe = true;
+template <class Variant, FormatKind Kind>
+inline constexpr bool kMayBe<Variant, Kind, true> = Variant::kKind == Kind;
+
+/// Small floats and codebooks clamp before they round, and so have no unclamped level. A variant
+/// that may meet them tells what was clipped by comparing with two thresholds.
 template <class Variant>
-inline constexpr bool kClampsFirst<Variant, true> = Variant::kKind != FormatKind::integer;
+inline constexpr bool kComparesEnds = Variant::kStaged && (kMayBe<Variant, FormatKind::floating> ||
+                                                           kMayBe<Variant, FormatKind::codebook>);
 
 /// A plain variant only for tiles in which no batch has two groups. It is a third of the code, and
 /// leaves other tiles to `Common`, or to `General` for a codebook.

@@ -31,13 +31,12 @@ struct CodeLoops {
     for (; i + 4 * kWidth <= count; i += 4 * kWidth) {
       FAKEQUANT_UNROLLED
       for (int k = 0; k < 4; ++k) {
-        const V above =
-            reinterpret_cast<V>(R::load(static_cast<const Unsigned*>(codes) + i + k * kWidth)) -
-            static_cast<Unsigned>(lowest);
+        const V above = V(R::load(static_cast<const Unsigned*>(codes) + i + k * kWidth)) -
+                        static_cast<Unsigned>(lowest);
         most = most > above ? most : above;
       }
     }
-    const auto beyond = reinterpret_cast<Words>(most > static_cast<Unsigned>(highest - lowest));
+    const auto beyond = Words(most > static_cast<Unsigned>(highest - lowest));
     for (int k = 0; k < kWords; ++k) i = beyond[k] != 0 ? 0 : i;
     return i;
   }

@@ -41,6 +41,7 @@ class GroupMap {
   }
 
   int rank() const { return rank_; }
+  const Axis& axis(int i) const { return axes_[i]; }
   const Axis& outer() const { return axes_[0]; }
   const Axis& inner() const { return axes_[rank_ - 1]; }
 

@@ -87,7 +87,7 @@ void count_bins(const F& formula, const Layout& x, const Shape& block,
                 const std::array<const T*, Count>& params, Span<std::int64_t> counts,
                 const Executor& executor) {
   static_assert(Count == F::kParams && F::kInputs == 1 && F::kOutputs == 1);
-  const Plan plan(x.shape, block, memory_order(x));
+  const Plan plan(x.shape, block, count_blocks(x.shape, block), memory_order(x));
   if (plan.size == 0) return;
   Arena arena;
   Job<T> job;

@@ -12,24 +12,10 @@
 
 namespace fakequant::detail::FAKEQUANT_ABI {
 
-/// Gives each position of a traversal its row-major index in the whole tensor.
 struct NoiseSource {
   std::uint64_t key;
-  std::int64_t origin;
-  Strided indices;
+  NoiseIndices place;
 };
-
-FAKEQUANT_NOINLINE inline NoiseSource locate_noise(const char* op, const Options& options,
-                                                   const Shape& shape, const Shape& order) {
-  if (!options.noise)
-    fail(op, {"stochastic rounding needs options.noise = Noise{seed, stream, step}"});
-  const Shape strides = row_major_strides(options.shard ? options.shard->whole : shape);
-  std::int64_t origin = 0;
-  for (int axis = 0; options.shard && axis < shape.rank(); ++axis) {
-    origin += options.shard->origin[axis] * strides[axis];
-  }
-  return {noise_key(*options.noise), origin, Strided(shape, strides, order)};
-}
 
 /// May write up to 32 values past `count`.
 struct FillNoise {
@@ -88,11 +74,11 @@ FAKEQUANT_NOINLINE void fill_noise(const NoiseSource& source, std::int64_t first
                                    std::int64_t count, T* to, const Prefetch& prefetch) {
   const auto fill = wide_entry<T, FillNoise, std::uint64_t, std::int64_t, std::int64_t,
                                std::int64_t, T*, const Prefetch*>();
-  source.indices.for_each_run(first, count,
-                              [&](std::int64_t done, std::int64_t offset, std::int64_t length) {
-                                fill(source.key, source.origin + offset,
-                                     source.indices.inner_stride(), length, to + done, &prefetch);
-                              });
+  source.place.indices.for_each_run(
+      first, count, [&](std::int64_t done, std::int64_t offset, std::int64_t length) {
+        fill(source.key, source.place.origin + offset, source.place.indices.inner_stride(), length,
+             to + done, &prefetch);
+      });
 }
 
 }  // namespace fakequant::detail::FAKEQUANT_ABI

@@ -43,8 +43,9 @@ struct Plan {
   std::int64_t period = 0;  // cells after which the groups repeat, if that is worth using
   bool permuted = false;    // whether groups are met in another order than row-major
 
-  FAKEQUANT_NOINLINE Plan(const Shape& shape, const Shape& block, const Shape& axis_order)
-      : grid(count_blocks(shape, block)), size(shape.elements()), groups(grid.elements()) {
+  FAKEQUANT_NOINLINE Plan(const Shape& shape, const Shape& block, const Shape& counts,
+                          const Shape& axis_order)
+      : grid(counts), size(shape.elements()), groups(grid.elements()) {
     // `order` and `cells` are built value by value. Copying a struct that has just been written
     // stalls the CPU until those writes finish, which shows in a small call.
     for (const std::int64_t axis : axis_order) order.push_back(axis);

@@ -187,8 +187,7 @@ struct WholeLoop {
                         nearest_product(R::second_pairs(size, carrier), by.factors[1])),
           sum);
     } else {
-      const R::Floats product =
-          F::multiply(R::to_floats(sum), reinterpret_cast<R::Floats>(by.multiplier));
+      const R::Floats product = F::multiply(R::to_floats(sum), R::Floats(by.multiplier));
       if (Product == RequantizationRow::kFloat) return R::nearest(product);
       return R::nearest(F::add(product, R::to_floats(zero_point))) - zero_point;
     }

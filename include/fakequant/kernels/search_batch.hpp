@@ -6,59 +6,16 @@
 #include <cstdint>
 #include <type_traits>
 
-#include "fakequant/formulas/group_errors.hpp"
-#include "fakequant/formulas/range_fit.hpp"
+#include "fakequant/formulas/search_pass.hpp"
 #include "fakequant/kernels/dispatch.hpp"
 
 namespace fakequant::detail::FAKEQUANT_ABI {
 
 inline constexpr int kSearchLanes = GroupColumns::kStride;
 
-/// A float for each lane of a batch.
-struct BatchLanes {
-  alignas(32) float values[kSearchLanes];
-
-  template <class V>
-  FAKEQUANT_FORMULA V at(int lane) const noexcept {
-    return V::load(values + lane);
-  }
-  template <class V>
-  FAKEQUANT_FORMULA void set(int lane, const V& value) noexcept {
-    value.store(values + lane);
-  }
-};
-
-struct BatchParams {
-  BatchLanes scale;
-  BatchLanes zero_point;
-
-  template <class V>
-  FAKEQUANT_FORMULA Group<V> at(int lane) const noexcept {
-    return {scale.at<V>(lane), zero_point.at<V>(lane)};
-  }
-  template <class V>
-  FAKEQUANT_FORMULA void set(int lane, const Group<V>& group) noexcept {
-    scale.set(lane, group.scale);
-    zero_point.set(lane, group.zero_point);
-  }
-};
-
-struct BatchSums {
-  static constexpr int kCount = 6;
-  BatchLanes each[kCount];
-
-  template <class V>
-  FAKEQUANT_FORMULA ErrorSums<V> at(int lane) const noexcept {
-    return {each[0].at<V>(lane), each[1].at<V>(lane), each[2].at<V>(lane),
-            each[3].at<V>(lane), each[4].at<V>(lane), each[5].at<V>(lane)};
-  }
-  template <class V>
-  FAKEQUANT_FORMULA void set(int lane, const ErrorSums<V>& sums) noexcept {
-    int k = 0;
-    for (const V* sum : {&sums.rr, &sums.rq, &sums.qq, &sums.r, &sums.q, &sums.one})
-      each[k++].set(lane, *sum);
-  }
-};
+using BatchLanes = LaneValues<kSearchLanes>;
+using BatchParams = LaneGroups<kSearchLanes>;
+using BatchSums = LaneSums<kSearchLanes>;
 
 template <class Variant>
 struct ErrorLoop {
@@ -97,7 +54,7 @@ ErrorKernel error_kernel(int plain_variant) {
 /// Up to 32 groups side by side, which are whole nests; or one long group that is folded, so that
 /// its elements fill the lanes in turn and each lane has its parameters.
 struct SearchBatch {
-  static constexpr std::int64_t kLongestUnfolded = 1024;
+  static constexpr int kLanes = kSearchLanes;
 
   const GroupErrors* errors;
   ErrorKernel kernel;
@@ -151,6 +108,18 @@ struct SearchBatch {
     kernel(errors, {values, weights, static_cast<int>(rows)}, lanes, &params, &sums);
   }
 
+  template <class Use>
+  FAKEQUANT_INLINE void for_each_nest(int together, const Use& use) const noexcept {
+    for (int first = 0; first < lanes; first += together) use(first);
+  }
+  template <class Use>
+  FAKEQUANT_INLINE static void for_each_held(int first, int count, const Use& use) noexcept {
+    for (int lane = first; lane < first + count; ++lane) use(lane);
+  }
+  FAKEQUANT_INLINE static float read(const BatchLanes& each, int lane) noexcept {
+    return each.values[lane];
+  }
+
  private:
   template <bool Highest>
   FAKEQUANT_NOINLINE static void share_extreme(BatchLanes& all) noexcept {
@@ -165,11 +134,10 @@ struct SearchBatch {
   FAKEQUANT_LAZY FAKEQUANT_NOINLINE void score_folded(const BatchParams& params,
                                                       BatchSums& sums) const noexcept {
     using D = One<double>;
-    constexpr std::int64_t kRows = 256;
     D totals[BatchSums::kCount] = {};
-    for (std::int64_t row = 0; row < rows; row += kRows) {
+    for (std::int64_t row = 0; row < rows; row += kFoldedRows) {
       const std::int64_t at = row * kSearchLanes;
-      const auto size = static_cast<int>(std::min(kRows, rows - row));
+      const auto size = static_cast<int>(std::min(kFoldedRows, rows - row));
       kernel(errors, {values + at, weights + at, size}, lanes, &params, &sums);
       for (int g = 0; g < kSearchLanes; ++g) {
         for (int k = 0; k < BatchSums::kCount; ++k)

@@ -93,7 +93,7 @@ Fitted fit_scheme(const Scheme& scheme, const T* least, const T* most, std::int6
 FAKEQUANT_LAZY void store_nested(const Scheme& scheme, const Group<float*>& groups,
                                  std::int64_t count) {
   if (!scheme.nested) return;
-  const NestStore nest(scheme, *scheme.nested);
+  const NestStore nest(scheme);
   nest.store(groups.scale, count);
   if (has_offset(scheme)) nest.store(groups.zero_point, count);
 }

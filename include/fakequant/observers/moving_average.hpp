@@ -18,11 +18,9 @@ FAKEQUANT_BOUNDARY void average_ends(Bounds& range, const Bounds& step, double d
     using V = decltype(zeros);
     const Range<V> before{V::load(held.low + i), V::load(held.high + i)};
     const Range<V> now{V::load(seen.low + i), V::load(seen.high + i)};
-    const V kept = select(is_not_finite(before.low), zeros, V(decay));
-    const V high = moving_average(before.high, now.high, kept);
-    const V low = min(high, moving_average(before.low, now.low, kept));
-    select(is_not_finite(now.low), before.low, low).store(held.low + i);
-    select(is_not_finite(now.low), before.high, high).store(held.high + i);
+    const Range<V> moved = average_range(before, now, V(decay));
+    moved.low.store(held.low + i);
+    moved.high.store(held.high + i);
   };
   for_lanes<double>(static_cast<std::int64_t>(step.size()), average);
 }

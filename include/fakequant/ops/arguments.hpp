@@ -148,8 +148,9 @@ FAKEQUANT_NOINLINE inline Layout mask_layout(const char* op, const SteMask& mask
 }
 
 /// The order of traversal under which the mask was saved.
-FAKEQUANT_NOINLINE inline Shape mask_order(const char* op, const SteMask& mask,
-                                           const Shape& shape) {
+FAKEQUANT_NOINLINE inline Shape mask_order(const char* op, const SteMask& mask, const Layout& dy,
+                                           const Options& /*where*/) {
+  const Shape& shape = dy.shape;
   if (shape.elements() == 0) return index_order(shape.rank());
   MaskHeader header;
   std::memcpy(&header, mask_layout(op, mask, shape).data, sizeof header);

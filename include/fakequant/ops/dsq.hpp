@@ -65,7 +65,21 @@ struct experimental::Estimator<DsqParams> : detail::ClipRange<1> {
     return detail::DsqBackward<T>(levels);
   }
 
-  /// The formula takes the constants of each alpha's curve, not the alpha.
+  /// The formula takes the constants of each alpha's curve, not the alpha. They are found in
+  /// doubles.
+  template <class V>
+  FAKEQUANT_FORMULA static detail::DsqCurve<V> curve_of(const V& alpha) noexcept {
+    return detail::DsqCurve<V>(detail::clamp(alpha, V(0x1p-10), V(1 - 0x1p-10)));
+  }
+
+  template <int Count, class V>
+  FAKEQUANT_FORMULA static void group_params(const V* alpha, V* params) noexcept {
+    const auto curve = curve_of(Number(alpha->value));
+    params[0] = V(curve.steepness.value);
+    params[1] = V(curve.height.value);
+    params[2] = V(curve.drift.value);
+  }
+
   template <std::size_t Count, class Call, class T>
   static auto more_params(Call& call, const detail::ParamOperand<T>* alpha) {
     const std::int64_t count = alpha->shared ? 1 : call.empty() ? 0 : call.groups();
@@ -73,8 +87,7 @@ struct experimental::Estimator<DsqParams> : detail::ClipRange<1> {
     for (T*& array : values) array = call.arena().template take<T>(count);
     const T* const raw = alpha->values;
     detail::for_lanes<double>(count, [=](auto zeros, std::int64_t i) FAKEQUANT_INLINE_LAMBDA {
-      using V = decltype(zeros);
-      const detail::DsqCurve<V> curve(detail::clamp(V::load(raw + i), V(0x1p-10), V(1 - 0x1p-10)));
+      const auto curve = curve_of(zeros.load(raw + i));
       curve.steepness.store(values[0] + i);
       curve.height.store(values[1] + i);
       curve.drift.store(values[2] + i);
@@ -84,7 +97,7 @@ struct experimental::Estimator<DsqParams> : detail::ClipRange<1> {
   }
 
   /// s = (upper - lower) / steps and z = qmin - lower / s, taken at the range that the grid spans.
-  FAKEQUANT_INLINE Number gradient(int k, const GroupSums& at) const {
+  FAKEQUANT_FORMULA Number gradient(int k, const GroupSums& at) const {
     if (k == kAlpha) return Number(0) + at.sums[Sum::kOfAlpha] * at.group.scale;
     const Number shift = mirrored ? Number(0) : lowest - at.group.zero_point;
     const Number upper = (at.sums[Sum::kOfScale] + at.sums[Sum::kOfZeroPoint] * shift) / steps;

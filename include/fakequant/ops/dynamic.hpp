@@ -31,14 +31,12 @@ struct MovingAbsMax {
 
 namespace detail {
 
-/// Checks where a dynamic op is to write, and returns y as an operand.
-template <class T>
-FAKEQUANT_TAGGED OutputOperand check_dynamic(Call<T>& call, const Scheme& scheme, const Layout& y,
-                                             const DynamicBuffers& buffers) {
+/// Checks where a dynamic op is to write its parameters and its mask.
+template <class AnyCall>
+FAKEQUANT_TAGGED FitTargets check_dynamic(AnyCall& call, const Scheme& scheme,
+                                          const DynamicBuffers& buffers, QParams* qparams) {
   const Layout& zero_point = buffers.zero_point.layout();
   const Layout& tensor_scale = buffers.tensor_scale.layout();
-  call.use_rounding(scheme.rounding);
-  const OutputOperand y_out = call.output(y, "y");
   call.group_output(buffers.scale.layout(), "scales");
   call.group_output(zero_point, "zero points");
   call.other_output(tensor_scale, "the tensor scale");
@@ -55,99 +53,95 @@ FAKEQUANT_TAGGED OutputOperand check_dynamic(Call<T>& call, const Scheme& scheme
     fail(call.op(), {"the tensor scale is 1 value, got room for ", tensor_scale.size()});
   }
   if (buffers.mask.data() != nullptr) call.use_mask(buffers.mask, Footprint::kWrite);
-  return y_out;
+  return {&buffers.scale.layout(), &zero_point, &tensor_scale, qparams};
 }
 
-template <class T>
-FAKEQUANT_TAGGED void deliver(Call<T>& call, const Scheme& scheme, const Fitted& fitted,
-                              const DynamicBuffers& buffers, QParams* qparams) {
-  write_values(fitted.scale, buffers.scale.layout(), call.arena());
-  write_values(fitted.zero_point, buffers.zero_point.layout(), call.arena());
-  write_values(&fitted.tensor_scale, buffers.tensor_scale.layout(), call.arena());
-  if (qparams == nullptr) return;
-  QParamsAccess::assign(*qparams, scheme, call.grid(), fitted.scale, fitted.zero_point,
-                        fitted.tensor_scale);
-}
-
-template <class T>
-FAKEQUANT_BOUNDARY void dynamic_qparams_op(const Layout& x, const Scheme& scheme, QParams& target,
-                                           const Options& options) {
+template <class T, class Where = Options>
+FAKEQUANT_BOUNDARY void dynamic_qparams_op(const Layout& x, const Scheme& scheme,
+                                           const DynamicBuffers& buffers, QParams* qparams,
+                                           const Where& options) {
   constexpr const char* kOp = "dynamic_qparams";
-  Call<T> call(kOp, x, check_scheme(kOp, scheme).granularity, options);
-  deliver(call, scheme, call.fit(scheme), {}, &target);
+  CallOn<T, Where> call(kOp, x, check_scheme(kOp, scheme).granularity, options);
+  if (buffers.mask.data() != nullptr) fail(kOp, {"it does not quantize, and so saves no mask"});
+  call.fit_into(scheme, check_dynamic(call, scheme, buffers, qparams));
 }
 FAKEQUANT_PREBUILT_OP(dynamic_qparams_op);
 
-template <class T>
+template <class T, class Where = Options>
 FAKEQUANT_BOUNDARY void dynamic_op(const Layout& x, const Scheme& scheme, const Layout& y,
                                    const DynamicBuffers& buffers, QParams* qparams,
-                                   const Options& options) {
+                                   const Where& options) {
   constexpr const char* kOp = "dynamic_fake_quant";
-  Call<T> call(kOp, x, check_scheme(kOp, scheme).granularity, options);
-  const auto y_out = check_dynamic(call, scheme, y, buffers);
-  const bool keep =
-      qparams != nullptr || buffers.scale.layout().given || buffers.zero_point.layout().given;
-  const Fitted fitted = call.template run_dynamic<FakeQuantForward<T>>(scheme, keep, y_out);
-  deliver(call, scheme, fitted, buffers, qparams);
+  CallOn<T, Where> call(kOp, x, check_scheme(kOp, scheme).granularity, options);
+  call.use_rounding(scheme.rounding);
+  const auto y_out = call.output(y, "y");
+  const FitTargets targets = check_dynamic(call, scheme, buffers, qparams);
+  call.template run_dynamic<FakeQuantForward<T>>(scheme, targets, y_out);
 }
 FAKEQUANT_PREBUILT_OP(dynamic_op);
 
-template <class T>
+template <class T, class Where = Options>
 FAKEQUANT_BOUNDARY void dynamic_backward_op(const Layout& dy, const Layout& x, const Scheme& scheme,
-                                            const Gradient& dx, const Options& options) {
+                                            const Gradient& dx, const Where& options) {
   constexpr const char* kOp = "dynamic_fake_quant_backward";
-  Call<T> call(kOp, x, check_scheme(kOp, scheme).granularity, options);
+  CallOn<T, Where> call(kOp, x, check_scheme(kOp, scheme).granularity, options);
   const auto dy_in = call.input(dy, "dy");
   const auto dx_out = call.gradient(dx, "dx");
   if (options.ste == Ste::identity) return pass_op<T>(kOp, dy, nullptr, dx, options);
   call.use_rounding(scheme.rounding);
-  call.template run_dynamic<ClippedBackward<T>>(scheme, false, dy_in, dx_out);
+  call.template run_dynamic<ClippedBackward<T>>(scheme, {}, dy_in, dx_out);
 }
 FAKEQUANT_PREBUILT_OP(dynamic_backward_op);
 
+/// Moves the averages, and runs the forward with the parameters that they give.
 template <class T>
-FAKEQUANT_BOUNDARY void moving_abs_max_op(const Layout& x, const Scheme& scheme,
-                                          const MovingAbsMax& state, const Layout& y,
-                                          const DynamicBuffers& buffers, QParams* qparams,
-                                          const Options& options) {
-  constexpr const char* kOp = "moving_abs_max_fake_quant";
+FAKEQUANT_TAGGED void follow_abs_max(Call<T>& call, const Scheme& scheme, const MovingAbsMax& state,
+                                     const FitTargets& targets, const OutputOperand& y) {
   const Layout& held = state.abs_max.layout();
-  Call<T> call(kOp, x, check_positive_scheme(kOp, scheme).granularity, options);
-  if (scheme.symmetry != Symmetry::symmetric) {
-    fail(kOp, {"an abs-max needs a symmetric scheme; use MovingAverageObserver for an affine one"});
-  }
-  if (!held.given) fail(kOp, {"the averages are missing"});
-  check_decay(kOp, state.decay);
-  const auto y_out = check_dynamic(call, scheme, y, buffers);
-  check_float_or_double(kOp, held, "averages");
-  if (!call.empty()) call.group_output(held, "averages");
-  if (held.size() != call.groups()) return;
-
   const double* before = read_values<double>(held, call.arena());
   const Ranges<T> ranges = call.ranges();
   auto* most = call.template room<double>();
   auto* least = call.template room<double>();
   for (std::int64_t i = 0; i < call.groups(); ++i) {
     if (!is_finite(before[i]) || before[i] < 0) {
-      fail(kOp, {"average ", i, " must be finite and not negative, got ", before[i]});
+      fail(call.op(), {"average ", i, " must be finite and not negative, got ", before[i]});
     }
   }
   const bool narrows = held.type == ElementType::float32;
   const double decay = state.decay;
   for_lanes<double>(call.groups(), [=](auto zeros, std::int64_t i) FAKEQUANT_INLINE_LAMBDA {
     using V = decltype(zeros);
-    const V old = V::load(before + i);
-    const V now = max(magnitude(V::load(ranges.least + i)), magnitude(V::load(ranges.most + i)));
-    const V moved =
-        select(is_not_finite(now), old, moving_average(old, now, keep(old > zeros, V(decay))));
+    const Range<V> now{V::load(ranges.least + i), V::load(ranges.most + i)};
+    const V moved = average_abs_max(V::load(before + i), now, V(decay));
     const V kept = narrows ? range_ends(moved) : moved;
     kept.store(most + i);
     (kept * V(-1)).store(least + i);
   });
   const Fitted fitted = fit_scheme(scheme, least, most, call.groups(), call.arena());
-  call.run_forward(call.params(scheme, fitted), y_out);
-  deliver(call, scheme, fitted, buffers, qparams);
+  call.run_forward(call.params(scheme, fitted), y);
+  call.deliver(scheme, fitted, targets);
   write_values(most, held, call.arena());  // last, so that a failure leaves the averages alone
+}
+
+template <class T, class Where = Options>
+FAKEQUANT_BOUNDARY void moving_abs_max_op(const Layout& x, const Scheme& scheme,
+                                          const MovingAbsMax& state, const Layout& y,
+                                          const DynamicBuffers& buffers, QParams* qparams,
+                                          const Where& options) {
+  constexpr const char* kOp = "moving_abs_max_fake_quant";
+  const Layout& held = state.abs_max.layout();
+  CallOn<T, Where> call(kOp, x, check_positive_scheme(kOp, scheme).granularity, options);
+  if (scheme.symmetry != Symmetry::symmetric) {
+    fail(kOp, {"an abs-max needs a symmetric scheme; use MovingAverageObserver for an affine one"});
+  }
+  if (!held.given) fail(kOp, {"the averages are missing"});
+  check_decay(kOp, state.decay);
+  call.use_rounding(scheme.rounding);
+  const auto y_out = call.output(y, "y");
+  const FitTargets targets = check_dynamic(call, scheme, buffers, qparams);
+  check_float_or_double(kOp, held, "averages");
+  if (!call.empty()) call.group_output(held, "averages");
+  if (held.size() == call.groups()) follow_abs_max(call, scheme, state, targets, y_out);
 }
 FAKEQUANT_PREBUILT_OP(moving_abs_max_op);
 
@@ -159,7 +153,7 @@ inline namespace FAKEQUANT_ABI {
 template <class X>
 QParams dynamic_qparams(const X& x, const Scheme& scheme, const Options& options = {}) {
   QParams q;
-  detail::dynamic_qparams_op<detail::RealOf<X>>(AnyView(x), scheme, q, options);
+  detail::dynamic_qparams_op<detail::RealOf<X>>(AnyView(x), scheme, {}, &q, options);
   return q;
 }
 

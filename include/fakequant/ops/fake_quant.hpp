@@ -6,12 +6,12 @@
 namespace fakequant {
 namespace detail {
 
-template <class T>
+template <class T, class Where = Options>
 FAKEQUANT_BOUNDARY void fake_quant_op(const Layout& x, const AnyQParams& q, const Layout& y,
-                                      const SteMask* mask, const Options& options,
+                                      const SteMask* mask, const Where& options,
                                       const char* op = "fake_quant",
                                       Overflow overflow = Overflow::saturate) {
-  Call<T> call(op, x, q.scheme().granularity, options);
+  CallOn<T, Where> call(op, x, q.scheme().granularity, options);
   const auto group = call.params(q);
   call.use_rounding(q.scheme().rounding);
   const auto y_out = call.output(y, "y");
@@ -31,26 +31,26 @@ FAKEQUANT_BOUNDARY void copy_op(const char* op, const Layout& x, const Layout& y
 FAKEQUANT_PREBUILT_OP(copy_op);
 
 /// Copies dy, or the part of it that a mask lets through.
-template <class T>
+template <class T, class Where = Options>
 FAKEQUANT_BOUNDARY void pass_op(const char* op, const Layout& dy, const SteMask* mask,
-                                const Gradient& dx, const Options& options) {
-  const Shape order = mask != nullptr ? mask_order(op, *mask, dy.shape) : memory_order(dy);
-  Call<T> call(op, dy, per_tensor(), options, "dy", &order);
+                                const Gradient& dx, const Where& options) {
+  const Shape order = mask != nullptr ? mask_order(op, *mask, dy, options) : memory_order(dy);
+  CallOn<T, Where> call(op, dy, per_tensor(), options, "dy", &order);
   const auto dx_out = call.gradient(dx, "dx");
   if (mask != nullptr && options.ste == Ste::clipped) call.use_mask(*mask, Footprint::kRead);
   call.run(Copy(), dx_out);
 }
 FAKEQUANT_PREBUILT_OP(pass_op);
 
-template <class T>
+template <class T, class Where = Options>
 FAKEQUANT_BOUNDARY void fake_quant_backward_op(const Layout& dy, const Layout& x,
                                                const AnyQParams& q, const Gradient& dx,
-                                               const Options& options,
+                                               const Where& options,
                                                const char* op = "fake_quant_backward") {
   // If only x lies in another order, it is the only one to be transposed.
   const bool outvoted = dy.shape == x.shape && dy.strides == dx.layout().strides;
   const Shape order = memory_order(outvoted ? dy : x);
-  Call<T> call(op, x, q.scheme().granularity, options, "x", &order);
+  CallOn<T, Where> call(op, x, q.scheme().granularity, options, "x", &order);
   const auto group = call.params(q);
   const auto dy_in = call.input(dy, "dy");
   const auto dx_out = call.gradient(dx, "dx");

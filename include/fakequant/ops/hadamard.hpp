@@ -27,29 +27,47 @@ template <class T>
 void rotate_runs(const Layout& x, int axis, std::int64_t size, const T* signs, bool inverse,
                  const Layout& y, const Executor& executor);
 
-}  // namespace FAKEQUANT_ABI
+/// The arguments of a rotation, checked but for the values of the signs.
+struct RotationCall {
+  const Layout& x;
+  int axis;
+  std::int64_t size;
+  const Layout& signs;
+  bool inverse;
+  const Layout& y;
+};
 
 template <class T>
+void rotate(Call<T>& call, const RotationCall& given) {
+  const T* signs = given.signs.given ? read_values<T>(given.signs, call.arena()) : nullptr;
+  for (std::int64_t i = 0; i < given.signs.size(); ++i) {
+    if (!(magnitude(One<T>(signs[i])) == One<T>(1)).set)
+      fail(call.op(), {"each sign must be 1 or -1, but number ", i, " is ", signs[i]});
+  }
+  if (call.empty()) return;
+  rotate_runs<T>(given.x, given.axis, given.size, signs, given.inverse, given.y,
+                 call.options().executor);
+}
+
+}  // namespace FAKEQUANT_ABI
+
+template <class T, class Where = Options>
 FAKEQUANT_BOUNDARY void hadamard_op(const Layout& x, const Rotation& rotation, bool inverse,
-                                    const Layout& y, const Options& options) {
+                                    const Layout& y, const Where& options) {
   constexpr std::int64_t kLongest = 4096;
   const char* op = inverse ? "inverse_hadamard" : "hadamard";
   const std::int64_t size = rotation.size;
   if (size < 2 || size > kLongest || (size & (size - 1)) != 0)
     fail(op, {"the size must be a power of two from 2 to ", kLongest, ", got ", size});
-  Call<T> call(op, x, per_group(rotation.axis, size), options);
+  CallOn<T, Where> call(op, x, per_group(rotation.axis, size), options);
   const int axis = rotation.axis < 0 ? rotation.axis + x.shape.rank() : rotation.axis;
   if (x.shape[axis] % size != 0)
     fail(op, {"runs of ", size, " do not fill axis ", axis, " of a ", x.shape, " tensor"});
   call.output(y, "y");
   const Layout& given = rotation.signs;
   if (given.given && given.size() != size) fail(op, {"needs ", size, " signs, got ", given.size()});
-  const T* signs = given.given ? call.values(given, "the signs") : nullptr;
-  for (std::int64_t i = 0; i < given.size(); ++i) {
-    if (!(magnitude(One<T>(signs[i])) == One<T>(1)).set)
-      fail(op, {"each sign must be 1 or -1, but number ", i, " is ", signs[i]});
-  }
-  if (!call.empty()) rotate_runs<T>(x, axis, size, signs, inverse, y, options.executor);
+  call.other_input(given, "the signs");
+  rotate(call, RotationCall{x, axis, size, given, inverse, y});
 }
 FAKEQUANT_PREBUILT_OP(hadamard_op);
 

@@ -39,9 +39,9 @@ struct RawGroups {
     for (std::size_t k = 0; k < E::kRaws; ++k) {
       const Layout& array = *E::fields(params)[k];
       const Learned& learned = E::kLearned[k];
-      if (learned.kind == Learned::kIfAffine && array.size() == 0) {
+      if (learned.is_left_out(array)) {
         raw[k] = {&kLeftOut, true};
-      } else if (learned.kind == Learned::kSetting && array.size() == 1) {
+      } else if (learned.is_shared(array)) {
         raw[k] = {check_finite(op, read_values<T>(array, reader.arena()), 1, learned.plural), true};
       } else {
         raw[k] = {reader.read(array, learned.plural), false};
@@ -90,6 +90,38 @@ void write_gradients(LearnedCall<T>& call, const RawGroups<T, E>& at, const Resu
     write_gradients<K + 1, Sums>(call, at, results, gradient_scale, targets);
 }
 
+/// The raw values on the CPU, with their groups as operands.
+template <class T, class E>
+struct LearnedGroups : RawGroups<T, E> {
+  GroupOperands<T> group;
+
+  template <class Params>
+  LearnedGroups(Call<T>& call, const Scheme& scheme, const Params& params)
+      : RawGroups<T, E>(scheme, params, {call, lead_of(params)}),
+        group(call.params(scheme, this->groups.scale, this->groups.zero_point)) {}
+};
+
+template <class T, class Params>
+LearnedGroups<T, Estimator<Params>> read_learned(Call<T>& call, const Scheme& scheme,
+                                                 const Params& params) {
+  return {call, scheme, params};
+}
+
+/// Runs an estimator's backward, and writes the gradient of each raw array.
+template <class T, class E, class F>
+void run_learned(LearnedCall<T>& call, const LearnedGroups<T, E>& at, const F& formula,
+                 const InputOperand& dy, const OutputOperand& dx, const Gradient* const* targets,
+                 double gradient_scale) {
+  const auto more = E::template more_params<kRawParams<F>>(call, at.raw);
+  Results results;
+  if constexpr (kQuantizes<F>) {
+    results = call.run(formula, at.group, more, dy, dx);
+  } else {
+    results = call.run(formula, more, dy, dx);
+  }
+  write_gradients<0, F::kSums>(call, at, results, gradient_scale, targets);
+}
+
 }  // namespace FAKEQUANT_ABI
 
 template <class Params>
@@ -99,32 +131,29 @@ inline constexpr bool kPrebuilt = false;
 template <class Params>
 using BuiltWith = std::conditional_t<kPrebuilt<Params>, void, Estimator<Params>>;
 
-template <class T, class Params, class = BuiltWith<Params>>
+template <class T, class Params, class = BuiltWith<Params>, class Where = Options>
 FAKEQUANT_BOUNDARY void learned_forward_op(const Layout& x, const Params& params, const Layout& y,
-                                           const Options& options,
+                                           const Where& options,
                                            Overflow overflow = Overflow::saturate) {
   using E = Estimator<Params>;
   const Scheme scheme = E::scheme(E::kNames.forward, params);
-  Call<T> call(E::kNames.forward, x, scheme.granularity, options);
-  const RawGroups<T, E> at(scheme, params, {call, lead_of(params)});
+  CallOn<T, Where> call(E::kNames.forward, x, scheme.granularity, options);
+  const auto at = read_learned(call, scheme, params);
   call.use_rounding(scheme.rounding);
-  const auto group = call.params(scheme, at.groups.scale, at.groups.zero_point);
-  call.run_forward(group, call.output(y, "y"), overflow);
+  call.run_forward(at.group, call.output(y, "y"), overflow);
 }
 
 /// `targets` has a gradient for each raw array.
-template <class T, class Params, class = BuiltWith<Params>>
+template <class T, class Params, class = BuiltWith<Params>, class Where = Options>
 FAKEQUANT_BOUNDARY void learned_backward_op(const Layout& dy, const Layout& x, const Params& params,
                                             const Gradient& dx, const Gradient* const* targets,
-                                            const Options& options) {
+                                            const Where& options) {
   using E = Estimator<Params>;
   const Scheme scheme = E::scheme(E::kNames.backward, params);
-  LearnedCall<T> call(E::kNames.backward, x, scheme.granularity, options);
-  const RawGroups<T, E> at(scheme, params, {call, lead_of(params)});
-  const auto group = call.params(scheme, at.groups.scale, at.groups.zero_point);
-  using F = decltype(at.estimator.formula(group.levels));
-  constexpr bool kQuantizes = std::is_base_of_v<LevelFormula<T>, F>;
-  if (kQuantizes) call.use_rounding(scheme.rounding);
+  LearnedCall<T, Where> call(E::kNames.backward, x, scheme.granularity, options);
+  const auto at = read_learned(call, scheme, params);
+  auto formula = at.estimator.formula(at.group.levels);
+  if (kQuantizes<decltype(formula)>) call.use_rounding(scheme.rounding);
   const double gradient_scale = E::gradient_scale(
       call.op(), params, options.shard ? options.shard->whole : x.shape, call.block());
   const auto dy_in = call.upstream(dy);
@@ -135,15 +164,7 @@ FAKEQUANT_BOUNDARY void learned_backward_op(const Layout& dy, const Layout& x, c
     if (targets[k]->layout().size() > 0) sums = std::max(sums, E::kLearned[k].sums);
   }
   call.want_sums(sums);
-  constexpr int kMore = std::max(F::kParams - (kQuantizes ? 2 : 0), 0);
-  const auto more = E::template more_params<kMore>(call, at.raw);
-  Results results;
-  if constexpr (kQuantizes) {
-    results = call.run(at.estimator.formula(group.levels), group, more, dy_in, dx_out);
-  } else {
-    results = call.run(at.estimator.formula(group.levels), more, dy_in, dx_out);
-  }
-  write_gradients<0, F::kSums>(call, at, results, gradient_scale, targets);
+  run_learned(call, at, formula, dy_in, dx_out, targets, gradient_scale);
 }
 
 /// Writes the first raw values to the `targets` that are given, under a scheme that has been

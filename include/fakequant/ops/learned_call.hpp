@@ -39,10 +39,11 @@ class RawReader {
   Call<T>* call_ = nullptr;
 };
 
-template <class T>
-class LearnedCall : public Call<T> {
+template <class T, class Where = Options>
+class LearnedCall : public CallOn<T, Where> {
  public:
-  using Call<T>::Call;
+  using Base = CallOn<T, Where>;
+  using Base::Base;
 
   InputOperand upstream(const Layout& dy) {
     if (this->options().ste != Ste::clipped) {
@@ -69,7 +70,7 @@ class LearnedCall : public Call<T> {
     this->group_output(target.layout(), name);
   }
 
-  /// Writes `value(i)` for each parameter i; or zeros, for an empty tensor.
+  /// On the CPU, writes `value(i)` for each parameter i; or zeros, for an empty tensor.
   template <class Value>
   void write(const Gradient& target, Value value) {
     if (target.layout().type == ElementType::float32) return write_as<float>(target, value);

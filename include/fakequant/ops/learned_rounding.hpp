@@ -1,6 +1,7 @@
 // AutoRound (Cheng et al., 2023) and AdaRound (Nagel et al., 2020), under any QParams.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <vector>
 
@@ -32,14 +33,31 @@ inline const Scheme& check_rounding_scheme(const char* op, const Scheme& scheme,
   return scheme;
 }
 
+/// Runs a formula on the CPU. Its k-th sum becomes the k-th gradient of each group, by the rule.
+template <class T, class F, class Rule, class... Operands>
+void run_with_gradients(LearnedCall<T>& call, const F& formula, const GroupOperands<T>& group,
+                        const Rule& rule, const std::array<const Gradient*, 2>& targets,
+                        const Operands&... operands) {
+  const T* scale = call.in_row_major(group.scale);
+  const Results results = call.run(formula, group, operands...);
+  for (int k = 0; k < 2; ++k) {
+    call.write(*targets[k], [&](std::int64_t i) {
+      GroupSums known{{Number(scale[i]), Number(0)}, Number(1), {}, {}};
+      known.sums[k] = Number(results.sums[k][i]);
+      return rule.gradient(k, known);
+    });
+  }
+}
+
 }  // namespace FAKEQUANT_ABI
 
-template <class T>
+template <class T, class Where = Options>
 FAKEQUANT_BOUNDARY void learned_round_op(const Layout& x, const AnyQParams& q, const Layout& v,
                                          LearnedRounding method, const Layout& y,
-                                         const Options& options) {
+                                         const Where& options) {
   constexpr const char* kOp = "learned_round";
-  Call<T> call(kOp, x, check_rounding_scheme(kOp, q.scheme(), method).granularity, options);
+  CallOn<T, Where> call(kOp, x, check_rounding_scheme(kOp, q.scheme(), method).granularity,
+                        options);
   const auto group = call.params(q);
   const auto v_in = call.input(v, "v");
   const auto y_out = call.output(y, "y");
@@ -51,16 +69,15 @@ FAKEQUANT_BOUNDARY void learned_round_op(const Layout& x, const AnyQParams& q, c
 }
 FAKEQUANT_PREBUILT_OP(learned_round_op);
 
-template <class T>
+template <class T, class Where = Options>
 FAKEQUANT_BOUNDARY void learned_round_backward_op(const Layout& dy, const Layout& x,
                                                   const AnyQParams& q, const Layout& v,
                                                   LearnedRounding method,
                                                   const LearnedRoundGradientBuffers& to,
-                                                  const Options& options) {
+                                                  const Where& options) {
   constexpr const char* kOp = "learned_round_backward";
-  using F = RoundingBackward<T>;
-  using D = One<double>;
-  LearnedCall<T> call(kOp, x, check_rounding_scheme(kOp, q.scheme(), method).granularity, options);
+  LearnedCall<T, Where> call(kOp, x, check_rounding_scheme(kOp, q.scheme(), method).granularity,
+                             options);
   const auto group = call.params(q);
   const auto v_in = call.input(v, "v");
   const auto dy_in = call.upstream(dy);
@@ -72,39 +89,32 @@ FAKEQUANT_BOUNDARY void learned_round_backward_op(const Layout& dy, const Layout
   if (shifts && !has_shift(q.scheme()))
     fail(kOp, {"'", q.scheme(), "' has no zero point to learn"});
   call.want_sums(shifts ? 2 : int{to.scale.layout().size() > 0});
-  const T* scale = call.in_row_major(group.scale);
-  const Results results =
-      call.run(F(group.levels, q.scheme(), method), group, v_in, dy_in, dx_out, dv_out);
-  call.write(to.scale, [&](std::int64_t i) {
-    return D(results.sums[F::kScaleGradient][i]) * D(group.levels.tensor_scale);
-  });
-  call.write(to.zero_point, [&](std::int64_t i) {
-    const D clipped(results.sums[F::kClippedDy][i]);
-    return group.levels.has_offset ? clipped : D(0) - clipped * D(scale[i]);
-  });
+  const RoundingGradients rule{static_cast<float>(group.levels.tensor_scale),
+                               group.levels.has_offset};
+  run_with_gradients(call, RoundingBackward<T>(group.levels, q.scheme(), method), group, rule,
+                     {&to.scale, &to.zero_point}, v_in, dy_in, dx_out, dv_out);
 }
 FAKEQUANT_PREBUILT_OP(learned_round_backward_op);
 
-template <class T>
+template <class T, class Where = Options>
 FAKEQUANT_BOUNDARY void ada_round_initialize_op(const Layout& x, const AnyQParams& q,
-                                                const Layout& v, const Options& options) {
+                                                const Layout& v, const Where& options) {
   constexpr const char* kOp = "ada_round_initialize";
-  Call<T> call(kOp, x, check_rounding_scheme(kOp, q.scheme()).granularity, options);
+  CallOn<T, Where> call(kOp, x, check_rounding_scheme(kOp, q.scheme()).granularity, options);
   const auto group = call.params(q);
   call.run(AdaRoundStart<T>(group.levels), group, call.output(v, "v"));
 }
 FAKEQUANT_PREBUILT_OP(ada_round_initialize_op);
 
-template <class T>
+template <class T, class Where = Options>
 FAKEQUANT_BOUNDARY double ada_round_penalty_op(const Layout& v, double beta, double strength,
-                                               const Gradient& dv, const Options& options) {
-  Call<T> call("ada_round_penalty", v, per_tensor(), options, "v");
+                                               const Gradient& dv, const Where& options) {
+  CallOn<T, Where> call("ada_round_penalty", v, per_tensor(), options, "v");
   if (!is_finite(beta) || beta < 1 || beta > 1000)
     fail(call.op(), {"beta must be from 1 to 1000, got ", beta});
   check_not_negative(call.op(), "the strength", strength);
   const AdaRoundPenalty<T> formula{{}, One<T>(beta).value, One<T>(strength).value};
-  const Results results = call.run(formula, call.gradient(dv, "dv"));
-  return call.empty() ? 0 : exact::multiply(strength, *results.sums[0]);
+  return call.run_for_total(formula, strength, call.gradient(dv, "dv"));
 }
 FAKEQUANT_PREBUILT_OP(ada_round_penalty_op);
 

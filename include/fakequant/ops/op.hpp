@@ -3,6 +3,9 @@
 // An op is a public template over any tensor, which erases its arguments to Layouts and calls a
 // function of the boundary (see core/config.hpp). That function names the kernels only through the
 // templates declared here, so in compiled mode a user's file does not have to include them.
+//
+// An op that also runs on a GPU is a template on `Where`, the type of its options, which chooses
+// the back end. What differs between them is a member of the call, or a function overloaded on it.
 #pragma once
 
 #include <algorithm>
@@ -36,6 +39,14 @@ namespace FAKEQUANT_ABI {
 
 template <class T>
 class Call;  // in compiled mode, include <fakequant/extending.hpp> to build a kernel of your own
+
+template <class T, class Where>
+struct BackEnd {
+  using Type = Call<T>;
+};
+template <class T, class Where>
+using CallOn = typename BackEnd<T, Where>::Type;
+
 template <class T>
 const T* read_values(const Layout& tensor, Arena& arena);
 template <class T>

@@ -75,7 +75,7 @@ struct experimental::Estimator<PactParams> : detail::ClipRange<> {
     return {{}, mirrored};
   }
 
-  Number gradient(int k, const GroupSums& at) const {
+  FAKEQUANT_FORMULA Number gradient(int k, const GroupSums& at) const {
     const auto below = at.sums[detail::PactBackward::kBelow];
     if (k == kLower) return below;
     return at.sums[detail::PactBackward::kAbove] - (mirrored ? below : Number(0));

@@ -137,7 +137,9 @@ struct experimental::Estimator<ParetoParams> : detail::EstimatorBase {
     return detail::ParetoBackward<T>(levels, row);
   }
 
-  static Number gradient(int /*k*/, const GroupSums& at) { return at.sums[0] * at.gradient_scale; }
+  FAKEQUANT_FORMULA static Number gradient(int /*k*/, const GroupSums& at) {
+    return at.sums[0] * at.gradient_scale;
+  }
 
   double first_value(int /*k*/, const Start& start) const {
     const double size = row.levels == 2 ? start.mean_magnitude : start.abs_max;

@@ -33,11 +33,11 @@ FAKEQUANT_INLINE QuantizeCounts counts_of(const Results& of_encode) {
   return {of_encode.counts.values[Count::kNans], of_encode.counts.values[Count::kClipped]};
 }
 
-template <class T>
+template <class T, class Where = Options>
 FAKEQUANT_BOUNDARY QuantizeCounts quantize_op(const Layout& x, const AnyQParams& q,
-                                              const Layout& codes, const Options& options) {
+                                              const Layout& codes, const Where& options) {
   const Scheme& scheme = q.scheme();
-  Call<T> call("quantize", x, scheme.granularity, options);
+  CallOn<T, Where> call("quantize", x, scheme.granularity, options);
   const auto group = call.params_for_codes(q);
   call.use_rounding(scheme.rounding);
   call.count_non_finite();
@@ -48,13 +48,19 @@ FAKEQUANT_BOUNDARY QuantizeCounts quantize_op(const Layout& x, const AnyQParams&
 FAKEQUANT_PREBUILT_OP(quantize_op);
 
 template <class T>
+FAKEQUANT_TAGGED void check_codes_of(const Call<T>& call, const Layout& codes,
+                                     const Format& format) {
+  check_codes(call.op(), codes, format);
+}
+
+template <class T, class Where = Options>
 FAKEQUANT_BOUNDARY void dequantize_op(const Layout& codes, const AnyQParams& q, const Layout& y,
-                                      const Options& options,
+                                      const Where& options,
                                       Overflow overflow = Overflow::saturate) {
-  Call<T> call("dequantize", codes, q.scheme().granularity, options, "the codes");
+  CallOn<T, Where> call("dequantize", codes, q.scheme().granularity, options, "the codes");
   const auto group = call.params(q);
   const auto y_out = call.output(y, "y");
-  check_codes(call.op(), codes, q.scheme().format);
+  check_codes_of(call, codes, q.scheme().format);
   call.template run_decoding<Decode<T>>(group, y_out, overflow);
 }
 FAKEQUANT_PREBUILT_OP(dequantize_op);

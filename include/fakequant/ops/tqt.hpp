@@ -79,7 +79,7 @@ struct experimental::Estimator<TqtParams> : detail::EstimatorBase {
     return detail::LsqBackward<T>(levels);
   }
 
-  static Number gradient(int /*k*/, const GroupSums& at) {
+  FAKEQUANT_FORMULA static Number gradient(int /*k*/, const GroupSums& at) {
     return at.sums[0] * at.group.scale * Number(detail::kLn2);
   }
 

@@ -51,7 +51,7 @@ class StatelessQuantizer : public QuantizerBase<StatelessQuantizer<Quantizes>> {
   FAKEQUANT_TAGGED bool prepare(const View<const T>& x, ForwardRecord& record,
                                 const Options& options) const {
     if (!Quantizes || !this->is_quantizing()) return false;
-    dynamic_qparams_op<ComputeType<T>>(Layout(x), scheme_, record.qparams, options);
+    dynamic_qparams_op<ComputeType<T>>(Layout(x), scheme_, {}, &record.qparams, options);
     return true;
   }
 

@@ -17,41 +17,56 @@ namespace exact {
 // NOLINTBEGIN(bugprone-macro-parentheses)
 #if defined(__CUDA_ARCH__)
 
-// An instruction that names its rounding is never fused, and one without .ftz keeps subnormals.
-#define FAKEQUANT_ARITHMETIC(name, op, T, type, reg)                  \
-  FAKEQUANT_FORMULA T name(T a, T b) noexcept {                       \
-    asm(op ".rn." type " %0, %1, %2;" : "=" reg(a) : reg(a), reg(b)); \
-    return a;                                                         \
+/// Under -ftz=true, which --use_fast_math implies, CUDA's own functions flush subnormals. Assembly
+/// does not, but the compiler then repeats whatever is the same for all of a thread's values.
+extern "C" __device__ int __nvvm_reflect(const char*);  // NOLINT(bugprone-reserved-identifier)
+__device__ FAKEQUANT_INLINE bool flushes() noexcept { return __nvvm_reflect("__CUDA_FTZ") != 0; }
+
+// An instruction that names its rounding is never fused.
+#define FAKEQUANT_UNARY(name, op, T, reg, own) \
+  FAKEQUANT_FORMULA T name(T a) noexcept {     \
+    if (!flushes()) return own(a);             \
+    asm(op " %0, %1;" : "=" reg(a) : reg(a));  \
+    return a;                                  \
   }
-#define FAKEQUANT_COMPARISON(name, op, T, type, reg) \
-  FAKEQUANT_FORMULA bool name(T a, T b) noexcept {   \
-    unsigned holds;                                  \
-    asm("{\n.reg .pred %%holds;\nsetp." op "." type  \
-        " %%holds, %1, %2;\n"                        \
-        "selp.u32 %0, 1, 0, %%holds;\n}"             \
-        : "=r"(holds)                                \
-        : reg(a), reg(b));                           \
-    return holds != 0;                               \
+#define FAKEQUANT_ARITHMETIC(name, op, T, reg, own)       \
+  FAKEQUANT_FORMULA T name(T a, T b) noexcept {           \
+    if (!flushes()) return own(a, b);                     \
+    asm(op " %0, %1, %2;" : "=" reg(a) : reg(a), reg(b)); \
+    return a;                                             \
   }
-#define FAKEQUANT_OPERATIONS(T, type, reg)                                        \
-  FAKEQUANT_ARITHMETIC(add, "add", T, type, reg)                                  \
-  FAKEQUANT_ARITHMETIC(subtract, "sub", T, type, reg)                             \
-  FAKEQUANT_ARITHMETIC(multiply, "mul", T, type, reg)                             \
-  FAKEQUANT_ARITHMETIC(divide, "div", T, type, reg)                               \
-  FAKEQUANT_COMPARISON(less, "lt", T, type, reg)                                  \
-  FAKEQUANT_COMPARISON(less_equal, "le", T, type, reg)                            \
-  FAKEQUANT_COMPARISON(equal, "eq", T, type, reg)                                 \
+#define FAKEQUANT_COMPARISON(name, op, T, reg, sign)                                           \
+  FAKEQUANT_FORMULA bool name(T a, T b) noexcept {                                             \
+    if (!flushes()) return a sign b;                                                           \
+    unsigned holds;                                                                            \
+    asm("{\n.reg .pred %%holds;\nsetp." op " %%holds, %1, %2;\nselp.u32 %0, 1, 0, %%holds;\n}" \
+        : "=r"(holds)                                                                          \
+        : reg(a), reg(b));                                                                     \
+    return holds != 0;                                                                         \
+  }
+#define FAKEQUANT_OPERATIONS(T, type, reg, letter)                                \
+  FAKEQUANT_ARITHMETIC(add, "add.rn." type, T, reg, __##letter##add_rn)           \
+  FAKEQUANT_ARITHMETIC(subtract, "sub.rn." type, T, reg, __##letter##sub_rn)      \
+  FAKEQUANT_ARITHMETIC(multiply, "mul.rn." type, T, reg, __##letter##mul_rn)      \
+  FAKEQUANT_ARITHMETIC(divide, "div.rn." type, T, reg, __##letter##div_rn)        \
+  FAKEQUANT_ARITHMETIC(lesser, "min." type, T, reg, ::fmin)                       \
+  FAKEQUANT_ARITHMETIC(greater, "max." type, T, reg, ::fmax)                      \
+  FAKEQUANT_COMPARISON(less, "lt." type, T, reg, <)                               \
+  FAKEQUANT_COMPARISON(less_equal, "le." type, T, reg, <=)                        \
+  FAKEQUANT_COMPARISON(equal, "eq." type, T, reg, ==)                             \
+  FAKEQUANT_UNARY(round_half_even, "cvt.rni." type "." type, T, reg, ::rint)      \
+  FAKEQUANT_UNARY(floor, "cvt.rmi." type "." type, T, reg, ::floor)               \
+  FAKEQUANT_UNARY(ceil, "cvt.rpi." type "." type, T, reg, ::ceil)                 \
+  FAKEQUANT_UNARY(trunc, "cvt.rzi." type "." type, T, reg, ::trunc)               \
+  FAKEQUANT_UNARY(magnitude, "abs." type, T, reg, ::fabs)                         \
   FAKEQUANT_FORMULA T fma(T a, T b, T c) noexcept {                               \
     asm("fma.rn." type " %0, %1, %2, %3;" : "=" reg(a) : reg(a), reg(b), reg(c)); \
     return a;                                                                     \
-  }                                                                               \
-  FAKEQUANT_FORMULA T round_half_even(T a) noexcept {                             \
-    asm("cvt.rni." type "." type " %0, %1;" : "=" reg(a) : reg(a));               \
-    return a;                                                                     \
   }
 
-FAKEQUANT_OPERATIONS(float, "f32", "f")
-FAKEQUANT_OPERATIONS(double, "f64", "d")
+FAKEQUANT_OPERATIONS(float, "f32", "f", f)
+FAKEQUANT_OPERATIONS(double, "f64", "d", d)
+#undef FAKEQUANT_UNARY
 
 #elif defined(FAKEQUANT_FLOAT_REGISTER)
 
@@ -151,6 +166,17 @@ FAKEQUANT_FORMULA T min(T a, T b) noexcept {
 template <class T>
 FAKEQUANT_FORMULA T max(T a, T b) noexcept {
   return less(b, a) ? a : b;
+}
+
+/// These two give `b` if `a` is NaN, and either one of two zeros. `b` is not NaN.
+template <class T>
+FAKEQUANT_FORMULA T lesser(T a, T b) noexcept {
+  return min(a, b);
+}
+
+template <class T>
+FAKEQUANT_FORMULA T greater(T a, T b) noexcept {
+  return max(a, b);
 }
 
 /// A compiler that saw the call might split it into a product and a sum. That goes for the inline

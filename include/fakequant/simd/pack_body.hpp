@@ -133,7 +133,6 @@ struct Pack : VectorLanes {
   FAKEQUANT_TARGET friend Pack lookup(const float* table, int size, const Pack& index) noexcept {
     return {kRaw, R::lookup(table, size, index.r[I])...};
   }
-  /// `eight[i]`, for float lanes whose bits are an integer i below 8.
   FAKEQUANT_TARGET friend Pack pick_of_eight(const float* eight, const Pack& index) noexcept {
     return {kRaw, R::pick_of_eight(eight, index.r[I])...};
   }

@@ -80,7 +80,13 @@ struct One {
 
   FAKEQUANT_FORMULA friend Mask operator>(One a, One b) noexcept { return b < a; }
   FAKEQUANT_FORMULA friend Mask operator>=(One a, One b) noexcept { return b <= a; }
-  FAKEQUANT_FORMULA friend Mask is_nan(One a) noexcept { return Mask{is_nan_value(a.value)}; }
+  FAKEQUANT_FORMULA friend Mask is_nan(One a) noexcept {
+#if defined(__CUDA_ARCH__)
+    return Mask{!exact::equal(a.value, a.value)};
+#else
+    return Mask{is_nan_value(a.value)};
+#endif
+  }
 
   FAKEQUANT_FORMULA friend One select(Mask mask, One a, One b) noexcept { return mask.set ? a : b; }
   /// `a` where `sign` has its sign bit set, else `b`.
@@ -89,12 +95,16 @@ struct One {
   }
   /// `a` where the mask is set, else +0.
   FAKEQUANT_FORMULA friend One keep(Mask mask, One a) noexcept {
-    return from_bits(bits_of(a.value) & (Bits{0} - bitset(mask)));
+#if defined(__CUDA_ARCH__)
+    return select(mask, a, One(0));
+#else
+    return from_bits(bits_of(a.value) & (Bits{0} - bitset(mask)));  // with no branch
+#endif
   }
 
   /// NaN where the mask is set, else `a`.
   FAKEQUANT_FORMULA friend One nan_where(Mask mask, One a) noexcept {
-    return from_bits(bits_of(a.value) | (Bits{0} - bitset(mask)));
+    return select(mask, from_bits(~Bits{0}), a);
   }
   /// Adds 1 to the bits of `a`, as an integer, where the mask is set.
   FAKEQUANT_FORMULA friend One count_up(Mask mask, One a) noexcept {
@@ -123,26 +133,31 @@ struct One {
   }
 
   /// These four keep the sign of a zero result.
-  FAKEQUANT_HOST_DEVICE friend One round_half_even(One a) noexcept {
 #if defined(__CUDA_ARCH__)
+  FAKEQUANT_FORMULA friend One round_half_even(One a) noexcept {
     return One(exact::round_half_even(a.value));
+  }
+  FAKEQUANT_FORMULA friend One floor(One a) noexcept { return One(exact::floor(a.value)); }
+  FAKEQUANT_FORMULA friend One ceil(One a) noexcept { return One(exact::ceil(a.value)); }
+  FAKEQUANT_FORMULA friend One trunc(One a) noexcept { return One(exact::trunc(a.value)); }
 #else
+  FAKEQUANT_HOST_DEVICE friend One round_half_even(One a) noexcept {
     const One whole(power_of_two<T>(FloatLayout<T>::kMantissaBits));
     const One size = bit_and(a, from_bits(~FloatLayout<T>::kSign));
     return signed_like(select(size < whole, (size + whole) - whole, size), a);
-#endif
   }
-  FAKEQUANT_HOST_DEVICE FAKEQUANT_HOST_NOINLINE friend One floor(One a) noexcept {
+  FAKEQUANT_HOST_DEVICE FAKEQUANT_NOINLINE friend One floor(One a) noexcept {
     const One nearest = round_half_even(a);
     return nearest - keep(nearest > a, One(1));
   }
-  FAKEQUANT_HOST_DEVICE FAKEQUANT_HOST_NOINLINE friend One ceil(One a) noexcept {
+  FAKEQUANT_HOST_DEVICE FAKEQUANT_NOINLINE friend One ceil(One a) noexcept {
     const One nearest = round_half_even(a);
     return signed_like(nearest + keep(nearest < a, One(1)), a);
   }
-  FAKEQUANT_HOST_DEVICE FAKEQUANT_HOST_NOINLINE friend One trunc(One a) noexcept {
+  FAKEQUANT_HOST_DEVICE FAKEQUANT_NOINLINE friend One trunc(One a) noexcept {
     return signed_like(floor(bit_and(a, from_bits(~FloatLayout<T>::kSign))), a);
   }
+#endif
 
   FAKEQUANT_FORMULA friend One round_to_float(One a) noexcept {
     return One(exact::convert<float>(a.value));
@@ -153,6 +168,11 @@ struct One {
     // The sum has the index in its low bits.
     const One carried = index + One(power_of_two<T>(FloatLayout<T>::kMantissaBits));
     return One(table[bits_of(carried.value) & 0xFFFFU]);
+  }
+
+  /// `eight[i]`, where the bits of `index` are an integer i below 8.
+  FAKEQUANT_FORMULA friend One pick_of_eight(const float* eight, One index) noexcept {
+    return One(eight[bits_of(index.value)]);
   }
 
   /// The highest or the lowest of all lanes, none of which may be NaN.

@@ -94,7 +94,8 @@ inline void resume_subjects(const std::filesystem::path& path) {
 
 /// Reads each checkpoint and each file of rules in the folder.
 inline void read_stored(const std::filesystem::path& folder) {
-  for (const std::filesystem::path path : std::filesystem::directory_iterator(folder)) {
+  for (const auto& entry : std::filesystem::directory_iterator(folder)) {
+    const std::filesystem::path& path = entry.path();
     if (path.extension() == ".safetensors") resume_subjects(path);
     if (path.extension() != ".json") continue;
     const auto set = std::make_shared<fq::QuantizerSet>(whole_set());
