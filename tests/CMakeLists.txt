@@ -34,10 +34,6 @@ endif()
 
 foreach(folder core ops observers algorithms quantizers formats compat deploy io bench docs)
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
-  # CUDA's kernels have no vector code and start no threads.
-  if(CMAKE_CROSSCOMPILING OR CMAKE_CXX_FLAGS MATCHES "-fsanitize=thread")
-    list(FILTER sources EXCLUDE REGEX "cuda_on_host")
-  endif()
   if(sources)
     add_executable(test_${folder} ${sources})
     target_link_libraries(test_${folder} PRIVATE test_support)
@@ -50,6 +46,21 @@ foreach(folder core ops observers algorithms quantizers formats compat deploy io
   # A folder's own additions, such as opt-in targets.
   include(${CMAKE_CURRENT_SOURCE_DIR}/${folder}/extra.cmake OPTIONAL)
 endforeach()
+
+# The CUDA ops, with their kernels on the host. Those have no vector code and start no threads.
+if(NOT CMAKE_CROSSCOMPILING AND NOT FAKEQUANT_HEADER_ONLY)
+  include(cuda/host_kernels.cmake)
+  add_host_kernels(host_kernels 0 1 2)
+  file(GLOB sources CONFIGURE_DEPENDS cuda/*.cpp)
+  add_executable(test_cuda_on_host ${sources})
+  target_link_libraries(test_cuda_on_host PRIVATE host_kernels test_support)
+  target_precompile_headers(test_cuda_on_host REUSE_FROM test_precompiled)
+  set_target_properties(test_cuda_on_host PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+  foreach(target host_kernels test_cuda_on_host)
+    target_compile_options(${target} PRIVATE ${FAKEQUANT_TEST_OPTIMIZATION})
+  endforeach()
+  add_test(NAME cuda_on_host COMMAND test_cuda_on_host ${left_out})
+endif()
 
 # The program of tests/release/run.
 add_executable(release_probe EXCLUDE_FROM_ALL release/probe/main.cpp)

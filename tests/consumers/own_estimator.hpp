@@ -44,7 +44,7 @@ struct fakequant::experimental::Estimator<StepParams> : EstimatorBase {
   static auto formula(const LevelMap<T>& levels) {
     return StepBackward<T>(levels);
   }
-  static Number gradient(int /*k*/, const GroupSums& at) { return at.sums[0]; }
+  FAKEQUANT_FORMULA static Number gradient(int /*k*/, const GroupSums& at) { return at.sums[0]; }
   static double first_value(int /*k*/, const Start& /*start*/) { return 0.5; }
 };
 

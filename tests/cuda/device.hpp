@@ -1,36 +1,35 @@
-// The CUDA ops behind plain functions, so that one set of tests runs on the host and on a GPU.
+// The device that the CUDA tests run on: the host, or else a GPU, for which bench/cuda builds them.
 #pragma once
 
-#include <cstddef>
+#if defined(FAKEQUANT_TEST_ON_GPU)
+#include <fakequant/cuda.cuh>
+#else
+#include "cuda/host_queue.hpp"
+#endif
 
-#include "fakequant/cuda/ops.hpp"
+#include "consumers/own_estimator.hpp"
 
 namespace fakequant::test {
 
-/// Memory that both the host and the device can use, aligned for packets.
-void* shared_allocate(std::size_t bytes);
-void shared_free(void* memory);
+#if defined(FAKEQUANT_TEST_ON_GPU)
+using Queue = cuda::Stream;
+#else
+using Queue = HostQueue;
+#endif
 
-/// Each has finished when it returns.
-template <class E>
-struct OnDevice {
-  using X = View<E>;
-  using Fitted = experimental::cuda::FittedBuffers;
-
-  std::size_t workspace_bytes = experimental::cuda::workspace_bytes;
-
-  void fake_quant(const X& x, const QParamsView& q, const AnyOutput& y,
-                  const Options& options = {}) const;
-  void fake_quant_backward(const X& dy, const X& x, const QParamsView& q, const Gradient& dx,
-                           const Options& options = {}) const;
-  void lsq(const X& x, const LsqParams& raw, const X& y, const Options& options = {}) const;
-  void lsq_backward(const X& dy, const X& x, const LsqParams& raw,
-                    const LsqGradientBuffers& gradients, const Options& options = {}) const;
-  void min_max(const X& x, const Granularity& granularity, const AnyOutput& least,
-               const AnyOutput& most) const;
-  void dynamic_qparams(const X& x, const Scheme& scheme, const Fitted& fitted) const;
-  void dynamic_fake_quant(const X& x, const Scheme& scheme, const X& y, const Fitted& fitted,
-                          const Options& options = {}) const;
+/// Give an op `Session().queue()`. The op has then finished by the end of the statement.
+struct Session {
+  ~Session();
+  const Queue& queue() const;
 };
+
+struct StepGradientBuffers {
+  Gradient x = {}, scale = {};
+};
+
+/// The ops of a user's own estimator, which are compiled with the kernels.
+void own_forward(const View<float>& x, const StepParams& params, const AnyOutput& y);
+void own_backward(const AnyView& dy, const View<float>& x, const StepParams& params,
+                  const StepGradientBuffers& gradients);
 
 }  // namespace fakequant::test

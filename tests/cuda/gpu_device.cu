@@ -1,13 +1,16 @@
-// The real device: managed memory, and the stream of an Eigen::GpuDevice.
+// The real device: managed memory, and the stream of an Eigen::GpuDevice. It builds every kernel,
+// so that one PTX file has them all.
 #define EIGEN_USE_GPU
 
 #include <cstdio>
 #include <cstdlib>
-#include <fakequant/cuda.cuh>
+#include <fakequant/compiled.cu>
+#include <memory_resource>
 
-#include "cuda/device.hpp"
+#include "cuda/own_ops.hpp"
 
 namespace fakequant::test {
+namespace {
 
 void require_success(cudaError_t error) {
   if (error == cudaSuccess) return;
@@ -15,35 +18,34 @@ void require_success(cudaError_t error) {
   std::exit(EXIT_FAILURE);
 }
 
-void* shared_allocate(std::size_t bytes) {
-  void* memory = nullptr;
-  require_success(cudaMallocManaged(&memory, bytes));
-  return memory;
+struct ManagedMemory : std::pmr::memory_resource {
+  ManagedMemory() { std::pmr::set_default_resource(this); }
+
+  void* do_allocate(std::size_t bytes, std::size_t /*alignment*/) override {
+    void* memory = nullptr;
+    require_success(cudaMallocManaged(&memory, bytes));
+    return memory;
+  }
+  void do_deallocate(void* memory, std::size_t /*bytes*/, std::size_t /*alignment*/) override {
+    require_success(cudaFree(memory));
+  }
+  bool do_is_equal(const memory_resource& other) const noexcept override { return this == &other; }
+} managed_memory;
+
+cudaStream_t handle = nullptr;
+
+}  // namespace
+
+Session::~Session() { require_success(cudaStreamSynchronize(handle)); }
+
+const Queue& Session::queue() const {
+  static const Queue stream = [] {
+    require_success(cudaStreamCreate(&handle));
+    const Eigen::GpuStreamDevice device(&handle);
+    return Queue(Eigen::GpuDevice(&device), managed_memory.allocate(cuda::workspace_bytes),
+                 cuda::workspace_bytes);
+  }();
+  return stream;
 }
 
-void shared_free(void* memory) { require_success(cudaFree(memory)); }
-
-class Session {
- public:
-  explicit Session(std::size_t bytes) : bytes_(bytes) {
-    require_success(cudaStreamCreate(&stream_));
-  }
-  ~Session() {
-    require_success(cudaStreamSynchronize(stream_));
-    require_success(cudaStreamDestroy(stream_));
-  }
-
-  experimental::cuda::Stream queue() const {
-    static void* const workspace = shared_allocate(experimental::cuda::workspace_bytes);
-    const Eigen::GpuStreamDevice stream(&stream_);
-    return {Eigen::GpuDevice(&stream), workspace, bytes_};
-  }
-
- private:
-  cudaStream_t stream_ = nullptr;
-  std::size_t bytes_;
-};
-
 }  // namespace fakequant::test
-
-#include "cuda/device_ops.hpp"

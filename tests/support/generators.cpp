@@ -12,7 +12,7 @@ namespace {
 
 /// Repeated, it is a huge finite value in every real type.
 constexpr unsigned char kPadding = 0x7B;
-constexpr std::int64_t kMargin = 40;
+constexpr std::int64_t kMargin = 48;  // keeps any element type aligned to 16 bytes
 constexpr const char* kTypeNames[] = {"half",  "bfloat16", "float", "double", "int8", "uint8",
                                       "int16", "uint16",   "int32", "uint32", "int64"};
 
@@ -261,7 +261,7 @@ Values Buffer::values() const {
 }
 
 bool Buffer::padding_is_intact() const {
-  std::vector<unsigned char> rest = memory_;
+  std::vector<unsigned char> rest(memory_.begin(), memory_.end());
   with_stored_type(type_, [&](auto stored) {
     for (const std::int64_t offset : byte_offsets())
       std::memset(&rest[offset], kPadding, sizeof stored);

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <initializer_list>
 #include <iosfwd>
+#include <memory_resource>
 #include <random>
 #include <string>
 #include <vector>
@@ -57,7 +58,7 @@ class Buffer {
   Shape shape_;
   Shape strides_;
   std::int64_t origin_;
-  std::vector<unsigned char> memory_;
+  std::pmr::vector<unsigned char> memory_;  // the tests on a GPU set the default resource
 };
 
 Buffer dense_buffer(Type type, const Shape& shape);

@@ -1,235 +1,422 @@
-// One call of a CUDA op: the checks of its arguments. It never reads an element.
+// The GPU's back end: it queues the kernels of a call that ops/call_checks.hpp has checked. It
+// never reads or writes an element itself.
 #pragma once
 
-#include <cfloat>
+#include <algorithm>
+#include <array>
+#include <cstddef>
 #include <cstdint>
+#include <optional>
+#include <type_traits>
 
 #include "fakequant/cuda/launcher.hpp"
-#include "fakequant/kernels/noise.hpp"
-#include "fakequant/ops/learned.hpp"
+#include "fakequant/cuda/search.hpp"
+#include "fakequant/ops/call_checks.hpp"
+#include "fakequant/ops/op.hpp"
 
-namespace fakequant::detail::gpu::FAKEQUANT_ABI {
+namespace fakequant::detail::gpu {
 
-/// Whether the tensor fills its memory, with its axes in this order.
-inline bool is_dense_in(const Layout& tensor, const Shape& order) {
-  return tensor.size() == 0 || Strided(tensor.shape, tensor.strides, order).is_dense();
-}
+/// The options of an op that runs on this queue.
+template <class Queue>
+struct On : Options {
+  const Queue& queue;
+  const Layout* result;  // gets what the CPU's op would return: its counts, or its one sum
 
-/// For an op that makes scales. A thread makes those of its own group, from its range alone.
-inline const Scheme& check_device_scales(const char* op, const Scheme& scheme, bool fits) {
-  if (check_scheme(op, scheme).nested || (fits && fits_values(scheme))) {
-    fail(op, {"the scales of '", scheme, "' are for the CPU to make, as they are nested, searched ",
-              "or means; pass them to fake_quant"});
-  }
-  return scheme;
-}
+  On(const Queue& chosen, const Options& options, const Layout* returned = nullptr)
+      : Options(options), queue(chosen), result(returned) {}
+};
 
-/// The scheme's limits on scales and zero points. The caller fills in the arrays.
-inline DeviceParams params_for(const Scheme& scheme, float tensor_scale = 1) {
-  const auto usual = static_cast<float>(default_zero_point(scheme));
-  DeviceParams params{nullptr, {}, usual, usual, usual};
-  params.allows_zero = takes_zero_scales(scheme);
-  params.allows_signs = scheme.signed_scales;
-  if (has_shift(scheme)) {
-    const bool any =
-        has_offset(scheme) || info(scheme.convention).zero_point == ConventionRow::kAny;
-    params.allows_fractions = any;
-    params.lowest_zero_point = any ? -FLT_MAX : static_cast<float>(scheme.format.lowest());
-    params.highest_zero_point = any ? FLT_MAX : static_cast<float>(scheme.format.highest());
-  }
-  if (info(scheme.convention).inverts_scale()) {
-    params.least_scale = static_cast<float>(0x1p-127 / tensor_scale);
-  }
-  return params;
-}
+namespace FAKEQUANT_ABI {
 
-/// The Options and every tensor given to it must outlive it.
-template <class X, class Queue>
-class DeviceCall {
+/// What GroupOperands is to the CPU.
+template <class T, class Source>
+struct Groups {
+  LevelMap<T> levels;
+  Source source;
+  std::optional<NestCheck> nests = {};  // of given parameters
+};
+
+template <class T, class Queue>
+class Call : public CallChecks {
  public:
-  using T = RealOf<X>;
-  static_assert(TraitsOf<X>::kInMemory, "fakequant: evaluate an expression on the device first");
+  using Given = Groups<T, GivenParams<T>>;
 
-  DeviceCall(const char* op, const Queue& queue, const X& x, const Granularity& granularity,
-             const Options& options)
-      : op_(op),
-        queue_(queue),
-        options_(options),
-        granularity_(check_granularity(op, granularity)),
-        x_(x),
-        workspace_(queue.workspace()),
-        block_(block_shape(op, granularity, x_.shape)),
-        grid_(count_blocks(x_.shape, block_)),
-        order_(memory_order(x_)),
-        index_strides_(row_major_strides(x_.shape, 0)) {
-    if (options.shard) check_shard(op, *options.shard, x_.shape, block_);
-    if (options.non_finite != nullptr)
-      fail(op, {"cannot fill options.non_finite, as it does not wait for the device"});
-    if (!is_dense_in(x_, order_)) fail(op, {"x must be dense, with its axes in any order"});
-    footprint_.add(op, x_, "x", Footprint::kReadInStep);
-    footprint_.add(op, workspace_, "the workspace", Footprint::kWrite);
-    operands_.inputs[0] = x_.data;
+  Call(const char* op, const Layout& x, const Granularity& granularity, const On<Queue>& options,
+       const char* x_name = "x", const Shape* order = nullptr)
+      : CallChecks(op, x, granularity, options, x_name, std::is_same_v<T, double>),
+        on_(options),
+        order_(order != nullptr ? *order : memory_order(x)) {
+    if (options.result != nullptr) other_output(*options.result, "the result");
   }
 
-  const char* op() const { return op_; }
-  const Shape& block() const { return block_; }
-  const Shape& whole_shape() const { return options_.shard ? options_.shard->whole : x_.shape; }
-
-  void output(const Layout& tensor, const char* name) {
-    operands_.output = like_x(tensor, name, Footprint::kWriteInStep);
+  Launcher<T, Queue> launcher() const {
+    return {on_.queue, Geometry(shape(), block_, grid_, order_)};
   }
 
-  void backward(const AnyView& dy, const Gradient& dx) {
-    operands_.inputs[1] = like_x(dy, "dy", Footprint::kReadInStep);
-    if (dx.layout().given) output(dx.layout(), "dx");
-    operands_.accumulates = dx.accumulates();
-  }
-
-  /// An array of one value for each group.
-  template <class Value>
-  Value* array(const Layout& values, const char* name, Footprint::Use use) {
-    if (grid_.elements() > 0) {
-      check_fits_grid(op_, name, values.given ? values.shape : Shape{0}, granularity_, x_.shape,
-                      grid_);
+  /// Call this before any array is named. Nests and searches go through a tensor row by row.
+  void use_scheme(const Scheme& scheme) {
+    check_rows(scheme);
+    if (scheme.nested || is_searched(scheme)) {
+      order_ = Shape();
+      for (int axis = 0; axis < shape().rank(); ++axis) {
+        if (shape()[axis] != 1) order_.push_back(axis);
+      }
     }
-    if (values.given && values.type != element_type<Value>()) {
-      fail(op_,
-           {name, " must be ", info(element_type<Value>()).name, ", got ", info(values.type).name});
-    }
-    if (!is_dense_in(values, index_order(values.shape.rank()))) {
-      fail(op_, {name, " must be dense and row-major"});
-    }
-    footprint_.add(op_, values, name, use);
-    return static_cast<Value*>(values.data);
+    together_ = scheme.nested ? scheme.nested->groups : 1;
   }
 
-  float* optional_output(const Layout& values, const char* name) {
-    return values.given ? array<float>(values, name, Footprint::kWrite) : nullptr;
+  /// A tensor of x's shape.
+  Array elements(const Layout& tensor) const {
+    return {tensor, Strided(tensor.shape, tensor.strides, order_)};
   }
 
-  Numbers zero_points(const Scheme& scheme, const Layout& values, Footprint::Use use) {
-    if (!values.given || (use == Footprint::kRead && values.size() == 0)) return {};
-    if (has_offset(scheme)) return {array<float>(values, "offsets", use), false};
-    if (is_real(values.type)) return {array<float>(values, "zero points", use), false};
-    return {array<std::int32_t>(values, "zero points that are integers", use), true};
-  }
-
-  DeviceParams params(const QParamsView& q) {
-    const float tensor_scale = tensor_scale_of(op_, check_scheme(op_, q.scheme), q.tensor_scale);
-    check_scales<float>(op_, q.scheme, nullptr, 0, tensor_scale);
-    if (const auto& nested = q.scheme.nested) check_nested_rows(op_, q.scheme, *nested, x_.shape);
-    DeviceParams params = params_for(q.scheme, tensor_scale);
-    params.scale = array<float>(q.scale.layout(), "scales", Footprint::kRead);
-    params.zero_point = zero_points(q.scheme, q.zero_point.layout(), Footprint::kRead);
-    if (params.zero_point.data == nullptr && has_offset(q.scheme)) {
-      array<float>(q.zero_point.layout(), "offsets", Footprint::kRead);
-    } else if (params.zero_point.data == nullptr) {
-      check_zero_points(op_, q.scheme, &params.usual_zero_point, 1);
+  /// An array that fits the grid, or that was left out.
+  Array group_array(const Layout& array) const {
+    if (array.size() == 0) return {};
+    if (array.size() != groups()) return flat(array);
+    Shape strides = row_major_strides(grid_);
+    for (int axis = 0, own = 0; axis < grid_.rank(); ++axis) {
+      if (grid_[axis] == 1) continue;
+      if (array.shape.rank() == 1) {
+        strides[axis] *= array.strides[0];
+        continue;
+      }
+      while (array.shape[own] == 1) ++own;
+      strides[axis] = array.strides[own++];
     }
-    return params;
+    return {array, Strided(grid_, strides, order_)};
   }
 
-  /// The arrays are floats, but one that only affine schemes have is read as zero points are.
-  template <class Params, class E = Estimator<Params>>
-  RawParams<E> raw_params(const Scheme& scheme, const Params& params) {
-    RawParams<E> raw{E(check_device_scales(op_, scheme, false), params),
-                     {},
-                     ScaleStore(scheme, storage_of(scheme)),
-                     has_scale_settings(scheme),
-                     has_offset(scheme)};
-    for (std::size_t k = 0; k < E::kRaws; ++k) {
-      const Layout& values = *E::fields(params)[k];
-      raw.arrays[k] = E::kLearned[k].kind == Learned::kIfAffine
-                          ? zero_points(scheme, values, Footprint::kRead)
-                          : Numbers{array<float>(values, E::kLearned[k].plural, Footprint::kRead)};
-    }
-    return raw;
+  /// Any array, in row-major order.
+  static Array flat(const Layout& array) {
+    if (array.size() == 0) return {};
+    return {array, Strided(array.shape, array.strides, index_order(array.shape.rank()))};
   }
 
-  WriteFit fitter(const Scheme& scheme, const AnyOutput& scale, const AnyOutput& zero_point) {
-    if (fits_tensor_scale(check_device_scales(op_, scheme, true))) {
-      fail(op_, {"nvfp4's tensor scale cannot be fitted on the device; give it in the scheme"});
-    }
-    return {RangeToScale(scheme), optional_output(scale, "scales"),
-            zero_points(scheme, zero_point, Footprint::kWrite)};
+  Given params(const AnyQParams& any, bool for_codes = false) {
+    const QParamsView& q = *QParamsAccess::viewed(any);
+    const float tensor_scale = check_view(q);
+    use_scheme(q.scheme);
+    Given given{LevelMap<T>(q.scheme, tensor_scale), source_for(q.scheme, tensor_scale, for_codes)};
+    given.source.scale = group_array(q.scale);
+    given.source.zero_point = group_array(q.zero_point);
+    if (q.scheme.nested) given.nests.emplace(q.scheme, *q.scheme.nested);
+    codes_ = q.scheme.format.codes();
+    return given;
   }
 
-  /// Call this last: the launcher writes, so every check must have passed.
-  Launcher<ElementOf<X>, Queue> launcher(Rounding rounding = Rounding::half_even) {
-    std::int64_t origin = 0;
-    if (rounding == Rounding::stochastic) {
-      const NoiseSource noise = locate_noise(op_, options_, x_.shape, order_);
-      operands_.noise_key = noise.key;
-      origin = noise.origin;
-      index_strides_ = row_major_strides(whole_shape());
+  Given params_for_codes(const AnyQParams& q) { return params(q, true); }
+
+  /// The scales are on the device, so the host cannot rule out an overflow.
+  template <class Source>
+  static void saturate(LevelMap<T>& levels, const Groups<T, Source>& /*group*/, ElementType type) {
+    levels.saturate_at(info(type).largest_finite);
+  }
+
+  /// Any totals go to the result of the options.
+  template <class F, class Source, class... Operands>
+  Results run(const F& formula, const Groups<T, Source>& group, const Operands&... operands) {
+    check_operands<T, F, GroupOperands<T>, Operands...>();
+    run_on(bind(formula, operands...), group.source, group.nests, 1);
+    return {};
+  }
+
+  template <class F, class... Operands>
+  double run_for_total(const F& formula, double factor, const Operands&... operands) {
+    check_operands<T, F, Operands...>();
+    run_on(bind(formula, operands...), NoParams<T>(), {}, factor);
+    return 0;
+  }
+
+  template <class F, class... Operands>
+  void run(const F& formula, const Operands&... operands) {
+    run_for_total(formula, 1, operands...);
+  }
+
+  template <class F, class Source>
+  void run_decoding(const Groups<T, Source>& group, const OutputOperand& y, Overflow overflow) {
+    F formula(group.levels);
+    if (overflow == Overflow::saturate) saturate(formula.levels, group, y.tensor->type);
+    run(formula, group, y);
+  }
+
+  template <class Source>
+  void run_forward(const Groups<T, Source>& group, const OutputOperand& y,
+                   Overflow overflow = Overflow::saturate) {
+    count_non_finite();
+    run_decoding<FakeQuantForward<T>>(group, y, overflow);
+  }
+
+  template <class F, class... Operands>
+  void run_dynamic(const Scheme& scheme, const FitTargets& to, const Operands&... operands) {
+    use_scheme(scheme);
+    fit_and_run(scheme, to, bind_fitted<F>(scheme, operands...));
+  }
+
+  void fit_into(const Scheme& scheme, const FitTargets& to) {
+    use_scheme(scheme);
+    fit_and_run(scheme, to, bind(FakeQuantForward<T>(LevelMap<T>(scheme)), OutputOperand{}));
+  }
+
+  void fit_ranges(const Scheme& scheme, const Layout& most, const FitTargets& to) {
+    const auto on = launcher();
+    const Fitter fitter = fitter_for(scheme, x_, to);
+    on.for_windows(true, 1, [&](const Window& window) {
+      fit_window(on, scheme, window, elements(x_), elements(most), fitter, to);
+    });
+  }
+
+  void ranges_into(const Layout& least, const Layout& most) {
+    const auto on = launcher();
+    on.for_windows(false, 1, [&](const Window& all) {
+      on.ranges(elements(x_), group_array(least), group_array(most), all);
+    });
+  }
+
+  /// Moves the averages, and runs the forward with the parameters that they give.
+  void follow_abs_max(const Scheme& scheme, const Layout& held, double decay, const FitTargets& to,
+                      const OutputOperand& y) {
+    use_scheme(scheme);
+    const auto pass = bind_fitted<FakeQuantForward<T>>(scheme, y);
+    const auto on = launcher();
+    const Array averages = group_array(held);
+    on.for_windows(true, 1, [&](const Window& window) {
+      const auto [least, most] = staged_ranges(on, window);
+      on.ranges(pass.inputs[0], least, most, window);
+      on.each(window.count, AbsMaxWork{window.first, least, most, averages, decay});
+    });
+    const Fitter fitter = fitter_for(scheme, held, to);
+    on.for_windows(true, together_, [&](const Window& window) {
+      on.map(pass, fit_window(on, scheme, window, {}, averages, fitter, to), window);
+    });
+  }
+
+  /// The first launches happen here, so every check must have passed.
+  template <class F, class... Operands>
+  Pass<F> bind(const F& formula, const Operands&... operands) {
+    if (mask_ && reinterpret_cast<std::uintptr_t>(mask_->data) % alignof(MaskHeader) != 0)
+      fail(op_, {"on a GPU, the mask must be aligned to ", alignof(MaskHeader), " bytes"});
+    Pass<F> pass{formula};
+    Binder<F> binder{*this, pass};
+    binder(InputOperand{&x_});
+    (binder(operands), ...);
+    pass.inputs[0].codes = codes_;
+    pass.wanted = std::min(pass.wanted, most_sums_);
+    if (needs_noise_ && !empty()) pass.noise = DeviceNoise(options_, shape(), order_);
+    if (mask_) pass.mask = {mask_->data, shape(), order_};
+    if constexpr (kQuantizes<F>) {
+      if (const CodebookArrays* codebook = formula.levels.codebook.table)
+        pass.formula.use_copy(launcher().copy_of(*codebook));
+      if (counts_non_finite_ && !empty()) add_non_finite();
     }
-    return {op_, queue_, Geometry(x_.shape, block_, order_, index_strides_, origin), operands_};
+    return pass;
+  }
+
+  /// Calls `use(source, window)` for all the groups. Nested scales are first checked and staged.
+  template <class Source, class Use>
+  void for_windows(const Launcher<T, Queue>& on, const Source& source,
+                   const std::optional<NestCheck>& nests, bool stages, const Use& use) const {
+    on.for_windows(stages || nests.has_value(), together_, [&](const Window& window) {
+      if constexpr (std::is_same_v<Source, GivenParams<T>>) {
+        if (nests && !empty()) {
+          Source checked = source;
+          checked.scale = {on.workspace().scale, window.first};
+          const Array offsets = source.check.has_offset() ? source.zero_point : Array();
+          if (offsets.data != nullptr)
+            checked.zero_point = {on.workspace().zero_point, window.first};
+          on.each(window.count / together_,
+                  NestWork{staging(on, window), source.scale, offsets, *nests, together_});
+          return use(checked, window);
+        }
+      }
+      use(source, window);
+    });
   }
 
  private:
-  void* like_x(const Layout& tensor, const char* name, Footprint::Use use) {
-    if (!tensor.given) fail(op_, {name, " is missing"});
-    if (tensor.shape != x_.shape || tensor.type != x_.type) {
-      fail(op_, {name, " must be like x, ", x_.shape, " ", info(x_.type).name, ", got ",
-                 tensor.shape, " ", info(tensor.type).name});
+  template <class F>
+  struct Binder {
+    const Call& call;
+    Pass<F>& pass;
+    int inputs = 0;
+    int outputs = 0;
+
+    void operator()(const InputOperand& input) {
+      pass.inputs[inputs++] = call.elements(*input.tensor);
     }
-    if (!is_dense_in(tensor, order_)) fail(op_, {name, " must have the strides of x"});
-    footprint_.add(op_, tensor, name, use);
-    return tensor.data;
+    void operator()(const OutputOperand& output) {
+      Array& array = pass.outputs[outputs++];
+      if (output.tensor == nullptr) return;
+      array = call.elements(*output.tensor);
+      array.accumulates = output.accumulates;
+      array.codes = output.codes;
+    }
+    template <class Operand, std::size_t Count>
+    void operator()(const std::array<Operand, Count>& operands) {
+      for (const Operand& operand : operands) (*this)(operand);
+    }
+  };
+
+  static GivenParams<T> source_for(const Scheme& scheme, float tensor_scale,
+                                   bool for_codes = false) {
+    return {ParamCheck<T>(scheme, tensor_scale, for_codes),
+            static_cast<T>(default_zero_point(scheme)),
+            {},
+            {}};
   }
 
-  StandardFloats floats_;
-  const char* op_;
-  const Queue& queue_;
-  const Options& options_;
-  Granularity granularity_;
-  Layout x_;
-  Layout workspace_;
-  Shape block_;
-  Shape grid_;
+  template <class F, class Source>
+  void run_on(const Pass<F>& pass, const Source& source, const std::optional<NestCheck>& nests,
+              double factor) {
+    const auto on = launcher();
+    if constexpr (Pass<F>::kTotals == 0) {
+      if (empty()) return;
+      for_windows(on, source, nests, false,
+                  [&](const Source& own, const Window& window) { on.map(pass, own, window); });
+    } else {
+      AddTotals last{nullptr, false, Pass<F>::kTotals, factor, flat(*on_.result)};
+      last.target.codes = {0, std::int64_t{1} << 51};
+      last.target.accumulates = std::is_same_v<F, NonFinite>;
+      if (empty()) return on.add_up({0, 0}, last, true);
+      for_windows(on, source, nests, true, [&](const Source& own, const Window& window) {
+        on.map_and_sum(pass, own, StageTotals{on.staged_totals(), window.first}, window);
+        on.add_up(window, last, window.first + window.count == groups());
+      });
+    }
+  }
+
+  /// It takes a pass of its own, which comes first since y may be x.
+  void add_non_finite() const {
+    const Layout count(View<std::int64_t>(options_.non_finite, Shape(), Shape()));
+    const On<Queue> options(on_.queue, Options(), &count);
+    Call(op_, x_, per_tensor(), options, x_name_).run(NonFinite());
+  }
+
+  template <class F, class... Operands>
+  Pass<F> bind_fitted(const Scheme& scheme, const Operands&... operands) {
+    check_operands<T, F, GroupOperands<T>, Operands...>();
+    F formula{LevelMap<T>(scheme)};
+    if constexpr (kSavesMask<F>) {
+      count_non_finite();
+      formula.levels.saturate_at(info(operands.tensor->type...).largest_finite);
+    }
+    return bind(formula, operands...);
+  }
+
+  static Staging staging(const Launcher<T, Queue>& on, const Window& window) {
+    return {window, on.workspace().scale, on.workspace().zero_point};
+  }
+
+  static Range<Array> staged_ranges(const Launcher<T, Queue>& on, const Window& window) {
+    T* const least = reinterpret_cast<T*>(on.workspace().for_groups);
+    return {{least, window.first}, {least + Tuning::kWindowGroups, window.first}};
+  }
+
+  FittedArrays arrays_of(const FitTargets& to) const {
+    return {is_given(to.scale) ? group_array(*to.scale) : Array(),
+            is_given(to.zero_point) ? group_array(*to.zero_point) : Array()};
+  }
+
+  /// If the scheme has no tensor scale and needs one, it queues the fit of that to the values of a
+  /// tensor.
+  Fitter fitter_for(const Scheme& scheme, const Layout& values, const FitTargets& to) const {
+    Fitter fitter{RangeToScale(scheme)};
+    if (!fits_tensor_scale(scheme) && !is_given(to.tensor_scale)) return fitter;
+    const auto on = launcher();
+    TensorScaleWork work{{},
+                         {},
+                         fitter.rule.store,
+                         static_cast<float>(scheme.format.highest()),
+                         scheme.tensor_scale.value_or(1),
+                         nullptr,
+                         {}};
+    if (is_given(to.tensor_scale)) work.target = flat(*to.tensor_scale);
+    if (fits_tensor_scale(scheme)) {
+      double* const range = on.workspace().whole_range;
+      const Layout least(View<double>(range, Shape(), Shape()));
+      const Layout most(View<double>(range + 1, Shape(), Shape()));
+      const On<Queue> options(on_.queue, Options());
+      if (values.type == ElementType::float64) {
+        Call<double, Queue>(op_, values, per_tensor(), options).ranges_into(least, most);
+      } else {
+        Call<float, Queue>(op_, values, per_tensor(), options).ranges_into(least, most);
+      }
+      work.least = flat(least);
+      work.most = flat(most);
+      fitter.tensor_scale = work.fitted = &on.workspace().tensor_scale;
+    }
+    on.each(1, work);
+    return fitter;
+  }
+
+  /// Stages the parameters of these ranges, or of none after a search, and returns them as a
+  /// source.
+  GivenParams<T> fit_window(const Launcher<T, Queue>& on, const Scheme& scheme,
+                            const Window& window, const Array& least, const Array& most,
+                            const Fitter& fitter, const FitTargets& to) const {
+    const FitWork work{staging(on, window),       least,        most, fitter, NestStore(scheme),
+                       scheme.nested.has_value(), arrays_of(to)};
+    if (most.data != nullptr || is_given(to.scale) || is_given(to.zero_point))
+      on.each(window.count / together_, work);
+    GivenParams<T> source = source_for(scheme, scheme.tensor_scale.value_or(1));
+    source.scale = {on.workspace().scale, window.first};
+    if (has_shift(scheme)) source.zero_point = {on.workspace().zero_point, window.first};
+    source.tensor_scale = fitter.tensor_scale;
+    return source;
+  }
+
+  void search(const Launcher<T, Queue>& on, const Scheme& scheme, const Window& window) const {
+    GroupErrors errors(scheme, 1);
+    if (scheme.format.kind() == FormatKind::codebook) errors.use_copy(&on.workspace().codebook);
+    const std::int64_t size = on.geometry().group_size();
+    const bool folds = size > kLongestUnfolded && !scheme.nested;
+    const int in_warp = folds ? 1 : kWarpThreads - kWarpThreads % together_;
+    on.launch(
+        divide_up(window.count, in_warp) * kWarpThreads, kWarpThreads,
+        SearchKernel<T>{staging(on, window), in_warp, folds, errors.has_stages(),
+                        folds ? divide_up(size, kWarpThreads) : size, on.geometry(), elements(x_),
+                        SearchRules(scheme, 1), errors, SearchCandidates::quick(scheme)});
+  }
+
+  /// Small groups take one kernel. The parameters of any others go through the workspace.
+  template <class F>
+  void fit_and_run(const Scheme& scheme, const FitTargets& to, const Pass<F>& pass) {
+    const auto on = launcher();
+    const bool maps = pass.outputs[0].data != nullptr;
+    if (!maps && !is_given(to.scale) && !is_given(to.zero_point) && !is_given(to.tensor_scale))
+      return;
+    const Fitter fitter = fitter_for(scheme, x_, to);
+    if (!fits_values(scheme) && !scheme.nested && on.fuses(pass))
+      return on.fit_and_map(pass, fitter, arrays_of(to));
+    on.for_windows(true, together_, [&](const Window& window) {
+      Range<Array> ranges;
+      if (is_searched(scheme)) {
+        search(on, scheme, window);
+      } else {
+        ranges = staged_ranges(on, window);
+        fits_values(scheme) ? on.means(pass.inputs[0], ranges.low, ranges.high, window)
+                            : on.ranges(pass.inputs[0], ranges.low, ranges.high, window);
+      }
+      const GivenParams<T> source =
+          fit_window(on, scheme, window, ranges.low, ranges.high, fitter, to);
+      if (maps) on.map(pass, source, window);
+    });
+  }
+
+  const On<Queue>& on_;
   Shape order_;
-  Shape index_strides_;
-  Footprint footprint_;
-  Operands operands_;
+  int together_ = 1;  // how many groups are in a nest
+  IntFormat codes_ = qint32;
 };
 
-// The launches of an estimator whose formula the kernels take, and whose `group` and `gradient` are
-// FAKEQUANT_FORMULAs.
+}  // namespace FAKEQUANT_ABI
+}  // namespace fakequant::detail::gpu
 
-template <class Queue, class X, class Params>
-void learned_forward(const char* op, const Queue& queue, const X& x, const Params& params,
-                     const Layout& y, const Options& options) {
-  DeviceCall call(op, queue, x, params.scheme.granularity, options);
-  const Scheme scheme = Estimator<Params>::scheme(op, params);
-  const auto raw = call.raw_params(scheme, params);
-  call.output(y, "y");
-  auto launcher = call.launcher(scheme.rounding);
-  launcher.map(launcher.forward(scheme), raw);
-}
+namespace fakequant::detail::FAKEQUANT_ABI {
 
-template <class Queue, class X, class Params, class Buffers>
-void learned_backward(const char* op, const Queue& queue, const AnyView& dy, const X& x,
-                      const Params& params, const Buffers& gradients, const Options& options) {
-  using E = Estimator<Params>;
-  DeviceCall call(op, queue, x, params.scheme.granularity, options);
-  const Scheme scheme = E::scheme(op, params);
-  WriteGradients<E> sink{call.raw_params(scheme, params),
-                         E::gradient_scale(op, params, call.whole_shape(), call.block()),
-                         {}};
-  if (options.ste != Ste::clipped) fail(op, {"cannot use Ste::identity"});
-  call.backward(dy, gradients.x);
-  for (std::size_t k = 0; k < E::kRaws; ++k) {
-    const Gradient& target = *E::fields(gradients)[k];
-    if (E::kLearned[k].kind != Learned::kIfAffine || sink.params.arrays[k].data != nullptr) {
-      sink.targets[k] = {call.optional_output(target.layout(), E::kLearned[k].gradients),
-                         target.accumulates()};
-    } else if (target.layout().size() > 0) {
-      fail(op, {"there are no ", E::kLearned[k].plural, " to take the gradients of"});
-    }
-  }
-  auto launcher = call.launcher(scheme.rounding);
-  launcher.map_and_sum(sink.params.estimator.formula(launcher.level_map(scheme)), sink.params,
-                       sink);
-}
+template <class T, class Queue>
+struct BackEnd<T, gpu::On<Queue>> {
+  using Type = gpu::Call<T, Queue>;
+};
 
-}  // namespace fakequant::detail::gpu::FAKEQUANT_ABI
+}  // namespace fakequant::detail::FAKEQUANT_ABI

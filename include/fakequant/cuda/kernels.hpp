@@ -1,139 +1,203 @@
-// The GPU kernels, as functions of a thread's number, which run on the host as well.
+// The kernels that go through a tensor's elements. A kernel is a function of its thread, and runs
+// on the host too. A queue launches it, in blocks of kBlockThreads:
 //
-// A queue runs them, in whole blocks of kBlockThreads:
+//     queue.launch(threads, team, kernel)   calls kernel(thread), for those threads and maybe more
 //
-//     queue.for_each(threads, kernel)      kernel(thread)
-//     queue.reduce(threads, team, kernel)  held = kernel.gather(thread); merge_team; then
-//                                          kernel.finish(held)
+//     thread.number()
+//     thread.exchange(value, distance)   the value of the thread whose number differs in that bit
+//     thread.read(value, lane)           the value of that thread of the same 32
+//     thread.scratch(i)                  the thread's own floats, of which there are kScratchFloats
+//
+// Threads exchange only within their team, and all the threads of a launch do so equally often.
 #pragma once
 
 #include <cstdint>
 
-#include "fakequant/cuda/passes.hpp"
+#include "fakequant/cuda/geometry.hpp"
+#include "fakequant/cuda/sources.hpp"
+
+namespace fakequant::detail::gpu {
+
+inline constexpr int kBlockThreads = 256;
+inline constexpr int kWarpThreads = 32;
+inline constexpr int kScratchFloats = 32;
+
+}  // namespace fakequant::detail::gpu
 
 namespace fakequant::detail::gpu::FAKEQUANT_ABI {
 
-/// Leaves each thread of a team with the team's total, merged in an order that never changes.
-/// `exchange(total, distance)` gives the total of the thread whose number differs in that bit.
-template <class Total, class Exchange>
-FAKEQUANT_FORMULA void merge_team(Total& total, int team, Exchange exchange) {
+/// Leaves each thread of a team with the team's total, merged in an order that never changes. The
+/// team's threads lie `first` apart, and `end` is that times their number.
+template <class Thread, class Total>
+FAKEQUANT_FORMULA void merge_team(Thread& thread, Total& total, int first, int end) {
   FAKEQUANT_ROLLED
-  for (int distance = 1; distance < team; distance *= 2) total.merge(exchange(total, distance));
+  for (int distance = first; distance < end; distance *= 2)
+    total.merge(total.exchanged(thread, distance));
 }
 
-/// What a thread keeps while its team merges. Only a thread with one total has a team.
-template <class Total, int Count>
-struct Held {
-  Place place;
-  Total totals[Count];
-};
-
-template <class P, class Source>
-FAKEQUANT_FORMULA auto gather_totals(const ThreadMap& map, const Source& source,
-                                     std::int64_t thread) {
-  using Total = typename Source::Total;
-  Held<Total, P::kGroups> held{map.place(thread), {}};
-  FAKEQUANT_UNROLLED
-  for (int g = 0; g < P::kGroups; ++g) held.totals[g] = Total::none();
-  if (held.place.active) source(map, held.place, held.totals);
-  return held;
+/// The formula, under the tensor scale that a kernel before this one has fitted, if there is one.
+template <class F>
+FAKEQUANT_FORMULA F with_tensor_scale(F formula, const float* tensor_scale) {
+  if (rarely(tensor_scale != nullptr))
+    formula.levels.use_tensor_scale(exact::convert<decltype(formula.levels.lowest)>(*tensor_scale));
+  return formula;
 }
 
-template <class P, class F, class Params>
+/// For a formula with no totals. Neighbouring threads take neighbouring positions.
+template <class Lanes, class F, class Source>
 struct MapKernel {
-  ThreadMap map;
-  MapSource<P, F, Params> source;
+  using V = typename Lanes::V;
 
-  FAKEQUANT_FORMULA void operator()(std::int64_t thread) const {
-    const Place place = map.place(thread);
-    if (place.active) source(map, place, nullptr);
+  Window positions;
+  Window groups;
+  Geometry geometry;
+  Source source;
+  Pass<F> pass;
+
+  /// Single elements that share a byte of the mask must be one thread's.
+  FAKEQUANT_FORMULA int per_thread() const {
+    return V::kWidth > 1 ? V::kWidth : kSavesMask<F> && pass.mask.data != nullptr ? 8 : 1;
+  }
+
+  template <class Thread>
+  FAKEQUANT_FORMULA void operator()(Thread& thread) const {
+    const std::int64_t first = positions.first + thread.number() * per_thread();
+    std::uint32_t bits = 0;
+    std::uint32_t valid = 0;
+    FAKEQUANT_ROLLED
+    for (int i = 0; i < (V::kWidth > 1 ? 1 : per_thread()); ++i) {
+      if (!positions.has(first + i)) break;
+      const std::int64_t number = geometry.group_at(first + i);
+      if (!groups.has(number)) continue;
+      bits |= run(first + i, number) << i;
+      valid |= V::kWidth > 1 ? 0xFF : 1U << i;
+    }
+    if (kSavesMask<F> && pass.mask.data != nullptr && valid != 0)
+      pass.mask.template write<V::kWidth>(first, bits, valid);
+  }
+
+ private:
+  FAKEQUANT_FORMULA std::uint32_t run(std::int64_t position, std::int64_t number) const {
+    const auto loaded = pass.template load<V>(position);
+    const auto values = values_of(number);
+    auto none = Pass<F>::Totals::none();
+    if constexpr (Source::kGoesAcross && F::kOnlyRounds) {
+      return pass.apply(with_tensor_scale(pass.formula, source.tensor_scale), position,
+                        pass.unpack(loaded), values, none);
+    } else {
+      return pass.apply(pass.formula, position, pass.unpack(loaded), values, none);
+    }
+  }
+
+  FAKEQUANT_FORMULA auto values_of(std::int64_t number) const {
+    if constexpr (Lanes::kGroups > 1) {
+      return source.template across<V>(number);
+    } else {
+      return source.template values<V, F>(source.know(number));
+    }
   }
 };
 
-/// Gives each group's total to the sink. If a group has several parts, they go to `partials`.
-template <class P, class Source, class Sink>
+/// How the threads of a launch share the groups. A team takes one part of a group, or of the groups
+/// that a strip goes across; each of its threads takes every so many strips of that.
+struct Teams {
+  Window groups;
+  int lead_bits;  // 2^this neighbouring threads are of different teams, so that they read
+                  // neighbours
+  int team_bits;
+  int parts;
+  Divider rows;  // how many times so many teams there are, for each part
+};
+
+/// Adds up each group. The `Work` has
+///
+///     Total, with none(), merge(other) and exchanged(thread, distance)
+///     know(number)                         what `add` and `finish` need to know of the group
+///     add<Lanes>(known, position, totals)  takes in a strip
+///     finish(number, known, total)
+template <class Lanes, class Work>
 struct ReduceKernel {
-  using Total = typename Source::Total;
+  using Total = typename Work::Total;
+  static constexpr int kGroups = Lanes::kGroups;
+  static constexpr int kStep = Lanes::V::kWidth / kGroups;
 
-  ThreadMap map;
-  Source source;
-  Sink sink;
-  Total* partials;
+  Teams teams;
+  Total* partials;  // of each part of each group, if a group has several
+  Geometry geometry;
+  Work work;
 
-  FAKEQUANT_FORMULA auto gather(std::int64_t thread) const {
-    return gather_totals<P>(map, source, thread);
-  }
+  template <class Thread>
+  FAKEQUANT_FORMULA void operator()(Thread& thread) const {
+    const int lead = 1 << teams.lead_bits;
+    const int team = 1 << teams.team_bits;
+    const int in_block = static_cast<int>(thread.number()) & (kBlockThreads - 1);
+    const int slice = (in_block >> teams.lead_bits) & (team - 1);
+    std::int64_t part = thread.number() >> (teams.lead_bits + teams.team_bits);
+    const std::int64_t local = (teams.rows.split(part) * lead + (in_block & (lead - 1))) * kGroups;
+    const std::int64_t number = teams.groups.first + local;
+    const bool is_active = part < teams.parts && local < teams.groups.count;
 
-  FAKEQUANT_FORMULA void finish(const Held<Total, P::kGroups>& held) const {
-    if (!held.place.active || (held.place.slice & (map.team() - 1)) != 0) return;
+    Total totals[kGroups];
     FAKEQUANT_UNROLLED
-    for (int g = 0; g < P::kGroups; ++g) {
-      const std::int64_t group = map.group_of(held.place, g);
-      if (map.parts() == 1) {
-        sink(group, held.totals[g]);
+    for (Total& total : totals) total = Total::none();
+    decltype(work.know(0)) known{};
+    if (is_active) {
+      known = work.know(number);
+      const Members members = geometry.members(number);
+      FAKEQUANT_ROLLED
+      for (std::int64_t i = (part * team + slice) * kStep; i < members.count;
+           i += teams.parts * team * kStep)
+        work.template add<Lanes>(known, geometry.position(members, i), totals);
+    }
+    FAKEQUANT_UNROLLED
+    for (Total& total : totals) merge_team(thread, total, lead, lead * team);
+    if (!is_active || slice != 0) return;
+    FAKEQUANT_UNROLLED
+    for (int g = 0; g < kGroups; ++g) {
+      if (teams.parts > 1) {
+        partials[(local + g) * teams.parts + part] = totals[g];
       } else {
-        partials[group * map.parts() + held.place.slice / map.team()] = held.totals[g];
+        work.finish(number + g, known, totals[g]);
       }
     }
   }
 };
 
-/// Merges the parts of each group, with one team for each group, and gives the total to the sink.
-template <class Total, class Sink>
+/// Merges each so many partial totals, with a team for each, and finishes that group.
+template <class Work>
 struct PartsKernel {
+  using Total = typename Work::Total;
+
   const Total* partials;
-  int groups;
+  std::int64_t count;  // of those
+  Window groups;
   int parts;
-  int team;
-  Sink sink;
+  int team_bits;
+  Work work;
 
-  FAKEQUANT_FORMULA Held<Total, 1> gather(std::int64_t thread) const {
-    const int group = static_cast<int>(thread) / team;
-    const int slice = static_cast<int>(thread) % team;
+  template <class Thread>
+  FAKEQUANT_FORMULA void operator()(Thread& thread) const {
+    const int team = 1 << team_bits;
+    const std::int64_t local = thread.number() >> team_bits;
+    const int slice = static_cast<int>(thread.number()) & (team - 1);
     Total total = Total::none();
-    for (int part = slice; group < groups && part < parts; part += team) {
-      total.merge(partials[group * parts + part]);
-    }
-    return {{group < groups, slice, 0, group, {0, 0}}, {total}};
-  }
-
-  FAKEQUANT_FORMULA void finish(const Held<Total, 1>& held) const {
-    if (held.place.active && held.place.slice == 0) sink(held.place.group, held.totals[0]);
+    for (int part = slice; part < parts && local * parts + part < count; part += team)
+      total.merge(partials[local * parts + part]);
+    merge_team(thread, total, 1, team);
+    const std::int64_t number = groups.first + local;
+    if (local < groups.count && slice == 0) work.finish(number, work.know(number), total);
   }
 };
 
-/// For groups of one part. A thread maps the elements that it has just measured, from the cache.
-template <class P, class F>
-struct FusedKernel {
-  ThreadMap map;
-  MapPass<P, F> pass;
-  WriteFit fitter;
+/// Calls `work(i)` for each i below a count.
+template <class Work>
+struct EachKernel {
+  std::int64_t count;
+  Work work;
 
-  FAKEQUANT_FORMULA auto gather(std::int64_t thread) const {
-    return gather_totals<P>(map, MeasureSource<P>{pass.operands.inputs[0]}, thread);
-  }
-
-  FAKEQUANT_FORMULA void finish(const Held<Extremes<typename P::T>, P::kGroups>& held) const {
-    if (!held.place.active) return;
-    Group groups[P::kGroups];
-    FAKEQUANT_UNROLLED
-    for (int g = 0; g < P::kGroups; ++g) {
-      groups[g] = fitter.fit(held.totals[g]);
-      if (held.place.slice == 0) fitter.write(map.group_of(held.place, g), groups[g]);
-    }
-    pass.run(map, held.place, groups, nullptr);
-  }
-};
-
-/// Brings a codebook to the device in the kernel's own arguments, which needs no waiting.
-struct TableKernel {
-  static constexpr int kSize = Codebook::max_size + 2;
-
-  float values[kSize];
-  float* table;
-
-  FAKEQUANT_FORMULA void operator()(std::int64_t thread) const {
-    if (thread < kSize) table[thread] = values[thread];
+  template <class Thread>
+  FAKEQUANT_FORMULA void operator()(Thread& thread) const {
+    if (thread.number() < count) work(thread.number());
   }
 };
 

@@ -1,176 +1,272 @@
-// Choosing the kernels of one call, and their room in the workspace.
+// Choosing a call's kernels and their threads, and their room in the workspace.
 #pragma once
 
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <memory>
+#include <cstring>
+#include <type_traits>
 
-#include "fakequant/cuda/kernels.hpp"
+#include "fakequant/cuda/fit.hpp"
+#include "fakequant/cuda/sums.hpp"
+
+namespace fakequant::detail::gpu {
+
+struct Tuning {
+  /// A thread holds so many neighbouring bytes of x. On an H200, a bare kernel had 0.99 of a copy's
+  /// bandwidth with 32, 0.90 with 16, and 0.68 with 64.
+  static constexpr int kThreadBytes = 32;
+
+  /// Within a group, a thread takes so many strips, so that its start and its team's exchanges cost
+  /// little. With more, what a fused kernel reads again would have left the cache.
+  static constexpr int kStripsInThread = 4;
+
+  /// A group is cut into parts if a thread of a whole block would have more strips than this.
+  static constexpr int kMostStripsInThread = 16;
+  static constexpr int kMostParts = 4096;
+
+  /// A team reads at least a cache line at a time, if its group is so long.
+  static constexpr int kLineBytes = 128;
+
+  /// What is staged for each group bounds how many one launch takes.
+  static constexpr std::int64_t kWindowGroups = std::int64_t{1} << 18;
+  static constexpr std::size_t kPartialBytes = std::size_t{2} << 20;
+};
+
+/// All that any call needs, whatever the size of its tensors.
+struct Workspace {
+  CodebookArrays codebook;
+  double whole_range[2];
+  float tensor_scale;
+  alignas(16) float scale[Tuning::kWindowGroups];
+  alignas(16) float zero_point[Tuning::kWindowGroups];
+  double for_groups[2 * Tuning::kWindowGroups];  // ranges, or totals to be added up
+  double for_blocks[2 * (kBlockThreads + 1)];
+  double partials[Tuning::kPartialBytes / sizeof(double)];
+};
+
+}  // namespace fakequant::detail::gpu
 
 namespace fakequant::detail::gpu::FAKEQUANT_ABI {
 
-/// It holds the partial totals, the parameters of the groups that have some, and a codebook.
-inline constexpr std::size_t kWorkspaceBytes =
-    kMostPartials * (sizeof(Sums) + sizeof(float)) + 4096;
+/// The least n for which 2^n is at least this.
+inline int bits_for(std::int64_t count) {
+  int bits = 0;
+  while (std::int64_t{1} << bits < count) ++bits;
+  return bits;
+}
 
-template <class Element, class Queue>
+/// Brings a codebook to the device in a kernel's own arguments, for which nobody has to wait.
+struct CodebookWork {
+  static constexpr int kFloats = sizeof(CodebookArrays) / sizeof(float);
+
+  float* copy;
+  float values[kFloats];
+
+  FAKEQUANT_FORMULA void operator()(std::int64_t i) const { copy[i] = values[i]; }
+};
+
+template <class T, class Queue>
 class Launcher {
  public:
-  using T = ComputeType<Element>;
+  Launcher(const Queue& queue, const Geometry& geometry) : queue_(queue), geometry_(geometry) {}
 
-  Launcher(const char* op, const Queue& queue, const Geometry& geometry, const Operands& operands)
-      : op_(op),
-        queue_(queue),
-        geometry_(geometry),
-        operands_(operands),
-        room_(queue.workspace().data()),
-        room_bytes_(queue.workspace().size()) {}
+  const Geometry& geometry() const { return geometry_; }
 
-  LevelMap<T> level_map(const Scheme& scheme, float tensor_scale = 1) {
-    LevelMap<T> levels(scheme, tensor_scale);
-    if (levels.kind != FormatKind::codebook) return levels;
-    TableKernel kernel{{}, take<float>(TableKernel::kSize)};
-    std::copy_n(levels.codebook.padded, TableKernel::kSize, kernel.values);
-    queue_.for_each(TableKernel::kSize, kernel);
-    levels.codebook.padded = kernel.table;
-    return levels;
+  /// Only its address may be used here.
+  Workspace& workspace() const { return *queue_.workspace(); }
+
+  template <class Kernel>
+  void launch(std::int64_t threads, int team, const Kernel& kernel) const {
+    if (threads > 0) queue_.launch(threads, team, kernel);
   }
 
-  /// The scales are on the device, so the host cannot rule out an overflow.
-  FakeQuantForward<T> forward(const Scheme& scheme, float tensor_scale = 1) {
-    const double largest = info(element_type<Element>()).largest_finite;
-    return FakeQuantForward<T>(level_map(scheme, tensor_scale).saturate_at(largest));
+  template <class Work>
+  void each(std::int64_t count, const Work& work) const {
+    launch(count, 1, EachKernel<Work>{count, work});
   }
 
-  template <class F, class Params>
-  void map(const F& formula, const Params& params) {
-    on_path(formula, [&](auto path, const ThreadMap& threads) {
-      using P = decltype(path);
-      queue_.for_each(threads.count(),
-                      MapKernel<P, F, Params>{threads, {{formula, operands_}, params}});
+  const CodebookArrays* copy_of(const CodebookArrays& codebook) const {
+    CodebookWork work{workspace().codebook.padded, {}};
+    std::memcpy(work.values, &codebook, sizeof work.values);
+    each(CodebookWork::kFloats, work);
+    return &workspace().codebook;
+  }
+
+  /// Calls `use(window)` for all the groups: at once, or in windows of whole nests that can be
+  /// staged.
+  template <class Use>
+  void for_windows(bool stages, int together, const Use& use) const {
+    const std::int64_t unit = std::int64_t{Across::kGroups} * together;
+    const std::int64_t most = stages ? Tuning::kWindowGroups / unit * unit : geometry_.groups();
+    for (std::int64_t first = 0; first < geometry_.groups(); first += most)
+      use(Window{first, std::min(most, geometry_.groups() - first)});
+  }
+
+  template <class F, class Source>
+  void map(const Pass<F>& pass, const Source& source, const Window& groups) const {
+    if (geometry_.size() == 0) return;
+    const auto run = [&](auto lanes) {
+      MapKernel<decltype(lanes), F, Source> kernel{geometry_.positions_of(groups), groups,
+                                                   geometry_, source, pass};
+      const std::int64_t before = kernel.positions.first % kernel.per_thread();
+      kernel.positions = {kernel.positions.first - before, kernel.positions.count + before};
+      launch(divide_up(kernel.positions.count, kernel.per_thread()), 1, kernel);
+    };
+    if constexpr (kHasStrips && Source::kGoesAcross && F::kOnlyRounds) {
+      constexpr int kWidth = Across::kGroups;
+      if (geometry_.is_across(kWidth) && pass.takes_strips(kWidth) && source.takes_strips())
+        return run(Across());
+    }
+    with_lanes(width_for(pass), run);
+  }
+
+  template <class F, class Source, class Sink>
+  void map_and_sum(const Pass<F>& pass, const Source& source, const Sink& sink,
+                   const Window& groups) const {
+    with_lanes(width_for(pass), [&](auto lanes) {
+      reduce<decltype(lanes)>(SumWork<F, Source, Sink>{source, sink, pass}, groups);
     });
   }
 
-  template <class F, class Params, class Sink>
-  void map_and_sum(const F& formula, const Params& params, const Sink& sink) {
-    on_path(formula, [&](auto path, const ThreadMap& threads) {
-      using P = decltype(path);
-      this->template reduce<P>(threads, MapSource<P, F, Params>{{formula, operands_}, params},
-                               sink);
-    });
+  void ranges(const Array& x, const Array& least, const Array& most, const Window& groups) const {
+    const RangeWork<T> work{x, least, most};
+    const bool dense = takes_packets(x, false);
+    if constexpr (kHasStrips) {
+      if (dense && geometry_.is_across(Across::kGroups)) return reduce<Across>(work, groups);
+    }
+    with_lanes(width_for(x.is_plain, [=](int) { return dense; }),
+               [&](auto lanes) { reduce<decltype(lanes)>(work, groups); });
   }
 
-  template <class Sink>
-  void measure(const Sink& sink) {
-    on_access(true, [&](auto path, const ThreadMap& threads) {
-      using P = decltype(path);
-      this->template reduce<P>(threads, MeasureSource<P>{operands_.inputs[0]}, sink);
-    });
+  void means(const Array& x, const Array& least, const Array& most, const Window& groups) const {
+    const MeanWork<T> work{x, least, most, Divider(geometry_.cpu_run()), geometry_.size()};
+    if constexpr (kHasStrips) {
+      if (takes_packets(x, false) && geometry_.is_along(8) && geometry_.cpu_run() > 1)
+        return reduce<Along<8>>(work, groups);
+    }
+    reduce<Single<T>>(work, groups);
   }
 
-  /// Small groups take one kernel. Large ones take two, and their parameters go through memory.
+  /// Whether `fit_and_map` takes the pass: it has strips, and one team can take a whole group.
   template <class F>
-  void fit_and_map(const F& formula, WriteFit fitter, DeviceParams params) {
-    on_path(formula, [&](auto path, const ThreadMap& threads) {
-      using P = decltype(path);
-      const MapPass<P, F> pass{formula, operands_};
-      if (threads.parts() == 1) {
-        return queue_.reduce(threads.count(), threads.team(),
-                             FusedKernel<P, F>{threads, pass, fitter});
+  bool fuses(const Pass<F>& pass) const {
+    const int width = width_for(pass);
+    return width > 1 && geometry_.size() > 0 &&
+           geometry_.group_size() <=
+               std::int64_t{width} * kBlockThreads * Tuning::kMostStripsInThread;
+  }
+
+  template <class F>
+  void fit_and_map(const Pass<F>& pass, const Fitter& fitter, const FittedArrays& targets) const {
+    with_lanes(width_for(pass), [&](auto lanes) {
+      using Lanes = decltype(lanes);
+      if constexpr (Lanes::V::kWidth > 1) {
+        const std::int64_t strips = geometry_.group_size() / Lanes::V::kWidth;
+        const int bits = team_bits(strips, Tuning::kLineBytes / Tuning::kThreadBytes);
+        const bool writes = targets.scale.data != nullptr || targets.zero_point.data != nullptr;
+        const auto run = [&](auto once) {
+          launch(geometry_.groups() << bits, 1 << bits,
+                 FusedKernel<Lanes, F, decltype(once)::value>{bits, geometry_.groups(), geometry_,
+                                                              fitter, writes, targets, pass});
+        };
+        geometry_.is_flat() && strips == 1 << bits ? run(std::true_type()) : run(std::false_type());
       }
-      if (fitter.scale == nullptr) fitter.scale = take<float>(threads.groups());
-      if (fitter.zero_point.data == nullptr)
-        fitter.zero_point = {take<float>(threads.groups()), false};
-      params.scale = fitter.scale;
-      params.zero_point = fitter.zero_point;
-      this->template reduce<P>(threads, MeasureSource<P>{operands_.inputs[0]}, fitter);
-      queue_.for_each(threads.count(), MapKernel<P, F, DeviceParams>{threads, {pass, params}});
     });
+  }
+
+  GrandTotal* staged_totals() const {
+    return reinterpret_cast<GrandTotal*>(workspace().for_groups);
+  }
+
+  /// Adds a window's staged totals to those of the windows before it. After the last, it delivers
+  /// them.
+  void add_up(const Window& window, AddTotals last, bool is_last) const {
+    auto* const of_blocks = reinterpret_cast<GrandTotal*>(workspace().for_blocks);
+    const GrandTotal* totals = staged_totals();
+    std::int64_t count = window.count;
+    constexpr int kInBlock = Tuning::kWindowGroups / kBlockThreads;
+    if (count > kInBlock) {
+      merge_parts(totals, count, {0, divide_up(count, kInBlock)}, kInBlock,
+                  AddTotals{of_blocks + 1});
+      totals = of_blocks + 1;
+      count = divide_up(count, kInBlock);
+    }
+    last.sums = of_blocks;
+    last.adds = window.first > 0;
+    if (!is_last) last.count = 0;
+    merge_parts(totals, count, {0, 1}, static_cast<int>(count), last);
   }
 
  private:
-  using Along = Path<Element, Access::along>;
+  static constexpr bool kHasStrips = std::is_same_v<T, float>;
 
-  bool takes_packets() const {
-    return operands_.are_aligned() && geometry_.divides_into(Along::kWidth);
+  /// The width of the strips along a group that `takes` accepts, or else 1.
+  template <class Takes>
+  int width_for(bool has_floats, const Takes& takes) const {
+    for (int width = Tuning::kThreadBytes / (has_floats ? 4 : 2); kHasStrips && width >= 8;
+         width /= 2) {
+      if (geometry_.is_along(width) && takes(width)) return width;
+    }
+    return 1;
   }
 
-  /// The usual schemes have kernels with no branch on the scheme.
-  template <class F, class Use>
-  void on_path(const F& formula, Use use) {
-    if constexpr (std::is_same_v<T, float>) {
-      LevelMap<T> unbounded = formula.levels;
-      unbounded.saturates = false;
-      const int key = formula.is_common() && takes_packets() ? unbounded.plain_variant() : -1;
-      if (geometry_.is_across()) {
-        if (key == PlainInteger<>::kKey)
-          return on<Path<Element, Access::across, PlainInteger<>>>(use);
-      } else if (key == PlainInteger<>::kKey) {
-        return on<Path<Element, Access::along, PlainInteger<>>>(use);
-      } else if (key == PlainOffset::kKey) {
-        return on<Path<Element, Access::along, PlainOffset>>(use);
-      } else if constexpr (F::kInputs == 1) {
-        if (key == PlainFloat::kKey) return on<Path<Element, Access::along, PlainFloat>>(use);
-      }
-    }
-    on_access(formula.is_common(), use);
+  template <class F>
+  int width_for(const Pass<F>& pass) const {
+    return width_for(pass.has_floats(), [&](int width) { return pass.takes_strips(width); });
   }
 
   template <class Use>
-  void on_access(bool common, Use use) {
-    if (!common || !takes_packets()) {
-      on<Path<Element, Access::single>>(use);
-    } else if (geometry_.is_across()) {
-      on<Path<Element, Access::across>>(use);
-    } else {
-      on<Along>(use);
+  static void with_lanes([[maybe_unused]] int width, const Use& use) {
+    if constexpr (kHasStrips) {
+      if (width > 1) return width == 16 ? use(Along<16>()) : use(Along<8>());
     }
+    use(Single<T>());
   }
 
-  template <class P, class Use>
-  void on(Use use) {
-    const ThreadMap threads(geometry_, P::kWidth, P::kBurst);
-    if (divide_up(threads.count(), kBlockThreads) > INT32_MAX) {
-      fail(op_, {"the tensor has too many groups for one launch: ", threads.groups()});
+  /// For a group of so many strips, and a team of at least `least` threads if it has as many.
+  static int team_bits(std::int64_t strips, int least, int most = kBlockThreads) {
+    const std::int64_t wanted =
+        std::max(std::min<std::int64_t>(strips, least), strips / Tuning::kStripsInThread);
+    return bits_for(std::min<std::int64_t>(wanted, most));
+  }
+
+  template <class Lanes, class Work>
+  void reduce(const Work& work, const Window& groups) const {
+    using Kernel = ReduceKernel<Lanes, Work>;
+    using Total = typename Work::Total;
+    const std::int64_t strips = divide_up(geometry_.group_size(), Kernel::kStep);
+    const std::int64_t units = groups.count / Lanes::kGroups;
+    const int lead_bits =
+        geometry_.is_across() ? bits_for(std::min<std::int64_t>(units, kWarpThreads)) : 0;
+    const int in_line =
+        Lanes::V::kWidth > 1 ? Tuning::kLineBytes / Tuning::kThreadBytes : kWarpThreads;
+    const int bits = team_bits(strips, lead_bits > 0 ? 1 : in_line, kBlockThreads >> lead_bits);
+    std::int64_t parts = 1;
+    if (strips >> bits > Tuning::kMostStripsInThread) {
+      const auto room =
+          static_cast<std::int64_t>(Tuning::kPartialBytes / sizeof(Total)) / groups.count;
+      const std::int64_t wanted = (strips >> bits) / (Tuning::kMostStripsInThread / 2);
+      parts = std::clamp<std::int64_t>(std::min(wanted, room), 1, Tuning::kMostParts);
     }
-    if (threads.count() > 0) use(P(), threads);
+    auto* const partials = parts > 1 ? reinterpret_cast<Total*>(workspace().partials) : nullptr;
+    const std::int64_t rows = divide_up(units, std::int64_t{1} << lead_bits);
+    const Teams teams{groups, lead_bits, bits, static_cast<int>(parts), Divider(rows)};
+    launch(rows * parts << (lead_bits + bits), bits > 0 ? 1 << (lead_bits + bits) : 1,
+           Kernel{teams, partials, geometry_, work});
+    if (parts > 1) merge_parts(partials, groups.count * parts, groups, teams.parts, work);
   }
 
-  template <class P, class Source, class Sink>
-  void reduce(const ThreadMap& threads, const Source& source, const Sink& sink) {
-    using Total = typename Source::Total;
-    const int parts = threads.parts();
-    Total* partials = parts > 1 ? take<Total>(threads.groups() * parts) : nullptr;
-    queue_.reduce(threads.count(), threads.team(),
-                  ReduceKernel<P, Source, Sink>{threads, source, sink, partials});
-    if (parts == 1) return;
-    int team = 1;
-    while (team < kBlockThreads && 4 * team < parts) team *= 2;
-    queue_.reduce(
-        threads.groups() * team, team,
-        PartsKernel<Total, Sink>{partials, static_cast<int>(threads.groups()), parts, team, sink});
+  template <class Work>
+  void merge_parts(const typename Work::Total* partials, std::int64_t count, const Window& groups,
+                   int parts, const Work& work) const {
+    const int bits = team_bits(parts, 1);
+    launch(groups.count << bits, 1 << bits,
+           PartsKernel<Work>{partials, count, groups, parts, bits, work});
   }
 
-  template <class U>
-  U* take(std::int64_t count) {
-    const std::size_t bytes = static_cast<std::size_t>(count) * sizeof(U);
-    if (std::align(kPacketBytes, bytes, room_, room_bytes_) == nullptr) {
-      fail(op_, {"needs a workspace of up to ", kWorkspaceBytes,
-                 " bytes (cuda::workspace_bytes), got ", queue_.workspace().size()});
-    }
-    auto* taken = static_cast<U*>(room_);
-    room_ = taken + count;
-    room_bytes_ -= bytes;
-    return taken;
-  }
-
-  const char* op_;
   const Queue& queue_;
   Geometry geometry_;
-  Operands operands_;
-  void* room_;
-  std::size_t room_bytes_;
 };
 
 }  // namespace fakequant::detail::gpu::FAKEQUANT_ABI

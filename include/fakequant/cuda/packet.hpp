@@ -1,108 +1,162 @@
-// How a GPU thread reads and writes elements.
+// How a thread reads and writes a strip of a dense array, 16 bytes at a time.
 #pragma once
 
 #include <cstdint>
 #include <cstring>
-#include <type_traits>
 
-#include "fakequant/core/element.hpp"
-#include "fakequant/cuda/thread_map.hpp"
-#include "fakequant/formulas/variant.hpp"
-#include "fakequant/simd/float16.hpp"
+#include "fakequant/cuda/array.hpp"
 
-namespace fakequant::detail::gpu {
+namespace fakequant::detail::gpu::FAKEQUANT_ABI {
 
-inline constexpr int kPacketBytes = 16;
+inline constexpr int kPacketAlignment = 16;
 
-/// `along` and `across` move 16 bytes at a time, in a formula's `Common` variant or a plain one.
-/// `single` takes any tensor and any scheme.
-enum class Access { along, across, single };
+/// Whether packets can move this array's elements, which are reals or else bytes.
+inline bool takes_packets(const Array& array, bool holds_codes) {
+  const bool known = holds_codes ? info(array.type).bytes == 1 : array.type <= ElementType::float32;
+  return array.data == nullptr ||
+         (known && array.place.is_dense() && array.first == 0 &&
+          reinterpret_cast<std::uintptr_t>(array.data) % kPacketAlignment == 0);
+}
 
-/// The element type, the kind of access and the variant that a kernel is compiled for.
-template <class Element, Access Kind,
-          class Chosen = std::conditional_t<Kind == Access::single, General, Common>>
-struct Path {
-  using T = ComputeType<Element>;
-  using Stored = std::conditional_t<sizeof(Element) == 2, std::uint16_t, Element>;
-
-  using Variant = Chosen;
-  static constexpr int kWidth = Kind == Access::single ? 1 : kPacketBytes / sizeof(Element);
-  static constexpr int kGroups = Kind == Access::across ? kWidth : 1;
-  static constexpr int kBurst = kWidth == 8 ? 2 : 4;
-
-  /// Neighbouring 16-bit elements lie in pairs, as they do in the device's registers.
-  struct alignas(kWidth * sizeof(Stored)) Packet {
-    static constexpr int kInWord = sizeof(Stored) == 2 && kWidth > 1 ? 2 : 1;
-
-    std::conditional_t<kInWord == 2, std::uint32_t, Stored> words[kWidth / kInWord];
-
-    FAKEQUANT_FORMULA T get(int lane) const {
-      if constexpr (sizeof(Stored) == 2) {
-        const auto bits = static_cast<std::uint16_t>(words[lane / kInWord] >> lane % kInWord * 16);
-        return std::is_same_v<Element, Eigen::half> ? from_half(bits) : from_bfloat16(bits);
-      } else {
-        return words[lane];
-      }
+/// The elements of one strip, as they lie in memory. Loading is apart from `unpack`, so that a
+/// thread starts all of its loads before it waits for any.
+template <class V, bool Codes = false>
+class Packet {
+ public:
+  FAKEQUANT_FORMULA void load(const Array& array, std::int64_t position) {
+    if constexpr (Codes) {
+      move<kWidth / 4, false>(array.as<std::uint8_t>() + position);
+    } else if (array.is_plain) {
+      move<kWidth, false>(array.as<float>() + position);
+    } else {
+      move<kWidth / 2, false>(array.as<std::uint16_t>() + position);
     }
+  }
 
-    /// The lanes must be set in order.
-    FAKEQUANT_FORMULA void set(int lane, T value) {
-      if constexpr (sizeof(Stored) == 2) {
-        const std::uint16_t bits =
-            std::is_same_v<Element, Eigen::half> ? to_half(value) : to_bfloat16(value);
-        auto& word = words[lane / kInWord];
-        if (lane % kInWord == 0) word = bits;
-        if constexpr (kInWord == 2) word |= lane % 2 == 1 ? std::uint32_t{bits} << 16 : 0;
-      } else {
-        words[lane] = value;
-      }
+  FAKEQUANT_STRIP V unpack(const Array& array) const {
+    V lanes;
+    if constexpr (Codes) {
+      const std::uint32_t flip = array.type == ElementType::int8 ? 0x80 : 0;
+      FAKEQUANT_LANES
+      for (int i = 0; i < kWidth; ++i)
+        lanes.at[i] = S(static_cast<int>(((words_[i / 4] >> i % 4 * 8 & 0xFFU) ^ flip) - flip));
+    } else if (array.type == ElementType::bfloat16) {
+      FAKEQUANT_LANES
+      for (int i = 0; i < kWidth; i += 2)
+        split_bfloat16(words_[i / 2], lanes.at[i].value, lanes.at[i + 1].value);
+    } else if (array.is_plain) {
+      FAKEQUANT_LANES
+      for (int i = 0; i < kWidth; ++i) lanes.at[i] = S(bit_cast<float>(words_[i]));
+    } else {
+      FAKEQUANT_LANES
+      for (int i = 0; i < kWidth; ++i)
+        lanes.at[i] = S(from_half(static_cast<std::uint16_t>(words_[i / 2] >> i % 2 * 16)));
     }
-  };
+    return lanes;
+  }
 
-  FAKEQUANT_FORMULA static Packet load(const void* tensor, const Spot& spot) {
-    const Stored* from = static_cast<const Stored*>(tensor) + spot.position;
+  FAKEQUANT_STRIP static void store(const Array& array, std::int64_t position, const V& lanes) {
+    Packet packet;
+    if constexpr (Codes) {
+      FAKEQUANT_LANES
+      for (int i = 0; i < kWidth; ++i) {
+        const std::uint32_t byte = bits_of((lanes.at[i] + S(0x1.8p23F)).value) & 0xFFU;
+        packet.words_[i / 4] = i % 4 == 0 ? byte : packet.words_[i / 4] + (byte << i % 4 * 8);
+      }
+      packet.template move<kWidth / 4, true>(array.as<std::uint8_t>() + position);
+    } else if (array.is_plain) {
+      FAKEQUANT_LANES
+      for (int i = 0; i < kWidth; ++i) packet.words_[i] = bits_of(lanes.at[i].value);
+      packet.template move<kWidth, true>(array.as<float>() + position);
+    } else {
+      array.type == ElementType::bfloat16 ? packet.template join<true>(lanes)
+                                          : packet.template join<false>(lanes);
+      packet.template move<kWidth / 2, true>(array.as<std::uint16_t>() + position);
+    }
+  }
+
+ private:
+  using S = One<float>;
+  static constexpr int kWidth = V::kWidth;
+
+  template <int Words, bool Stores>
+  FAKEQUANT_STRIP void move(void* memory) {
 #if defined(__CUDA_ARCH__)
-    return *reinterpret_cast<const Packet*>(from);
+    constexpr int kTogether = Words < 4 ? Words : 4;
+    struct alignas(4 * kTogether) Part {
+      std::uint32_t words[kTogether];
+    };
+    FAKEQUANT_LANES
+    for (int first = 0; first < Words; first += kTogether) {
+      Part part;
+      if (!Stores) part = static_cast<const Part*>(memory)[first / kTogether];
+      FAKEQUANT_LANES
+      for (int i = 0; i < kTogether; ++i) {
+        if (Stores) part.words[i] = words_[first + i];
+        if (!Stores) words_[first + i] = part.words[i];
+      }
+      if (Stores) static_cast<Part*>(memory)[first / kTogether] = part;
+    }
 #else
-    return read_as<Packet>(from, 0);
+    std::memcpy(Stores ? memory : words_, Stores ? words_ : memory, sizeof(float) * Words);
 #endif
   }
 
-  FAKEQUANT_FORMULA static void store(void* tensor, const Spot& spot, const Packet& packet) {
-    Stored* to = static_cast<Stored*>(tensor) + spot.position;
+  FAKEQUANT_FORMULA static void split_bfloat16(std::uint32_t pair, float& low, float& high) {
 #if defined(__CUDA_ARCH__)
-    *reinterpret_cast<Packet*>(to) = packet;
+    asm("shl.b32 %0, %1, 16;" : "=f"(low) : "r"(pair));
+    asm("and.b32 %0, %1, 0xFFFF0000;" : "=f"(high) : "r"(pair));
 #else
-    std::memcpy(to, &packet, sizeof packet);
+    low = bit_cast<float>(pair << 16);
+    high = bit_cast<float>(pair & 0xFFFF0000U);
 #endif
   }
 
-  /// Calls `visit(spot, packets)` for each member of a thread's slice. It loads `kBurst` members
-  /// at once, so that their loads overlap, and calls `pause()` after each such burst.
-  template <int Inputs, class Visit, class Pause>
-  FAKEQUANT_FORMULA static void walk(const ThreadMap& map, const Place& place,
-                                     const void* const* inputs, Visit visit, Pause pause) {
-    const int slices = map.slices();
-    FAKEQUANT_ROLLED
-    for (std::int64_t first = place.slice; first < map.members(); first += kBurst * slices) {
-      Spot spots[kBurst];
-      bool found[kBurst];
-      Packet packets[kBurst][Inputs] = {};
-      FAKEQUANT_UNROLLED
-      for (int i = 0; i < kBurst; ++i) {
-        found[i] = map.find(place, first + i * slices, spots[i]);
-        FAKEQUANT_UNROLLED
-        for (int k = 0; k < Inputs; ++k) {
-          if (found[i]) packets[i][k] = load(inputs[k], spots[i]);
-        }
-      }
-      FAKEQUANT_UNROLLED
-      for (int i = 0; i < kBurst; ++i) {
-        if (found[i]) visit(spots[i], packets[i]);
-      }
-      pause();
+  template <bool Brain>
+  FAKEQUANT_STRIP void join(const V& lanes) {
+    FAKEQUANT_LANES
+    for (int i = 0; i < kWidth / 2; ++i) {
+      const float low = lanes.at[2 * i].value;
+      const float high = lanes.at[2 * i + 1].value;
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+      if (Brain) asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(words_[i]) : "f"(high), "f"(low));
+      if (!Brain) asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(words_[i]) : "f"(high), "f"(low));
+#else
+      words_[i] = Brain ? to_bfloat16(low) + (std::uint32_t{to_bfloat16(high)} << 16)
+                        : to_half(low) + (std::uint32_t{to_half(high)} << 16);
+#endif
     }
   }
+
+#if defined(__CUDA_ARCH__)
+  std::uint32_t words_[kWidth];
+#else
+  std::uint32_t words_[kWidth] = {};
+#endif
 };
 
-}  // namespace fakequant::detail::gpu
+/// A single element has any type and place.
+template <class T, bool Codes>
+class Packet<One<T>, Codes> {
+ public:
+  FAKEQUANT_FORMULA void load(const Array& array, std::int64_t position) {
+    value_ = array.get<T>(position);
+  }
+  FAKEQUANT_FORMULA One<T> unpack(const Array& /*array*/) const { return value_; }
+  FAKEQUANT_FORMULA static void store(const Array& array, std::int64_t position, One<T> value) {
+    if constexpr (Codes) return array.set_number(position, value);
+    array.set(position, value);
+  }
+
+ private:
+  One<T> value_{0};
+};
+
+template <class V>
+FAKEQUANT_FORMULA V load_lanes(const Array& array, std::int64_t position) {
+  Packet<V> packet;
+  packet.load(array, position);
+  return packet.unpack(array);
+}
+
+}  // namespace fakequant::detail::gpu::FAKEQUANT_ABI

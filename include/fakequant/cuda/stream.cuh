@@ -5,91 +5,114 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <stdexcept>
+#include <utility>
 
-#include "fakequant/core/span.hpp"
-#include "fakequant/cuda/kernels.hpp"
+#include "fakequant/cuda/launcher.hpp"
+
+#if defined(__CUDACC__)
 
 namespace fakequant::detail::gpu::FAKEQUANT_ABI {
 
-__device__ inline std::int64_t thread_number() {
-  return std::int64_t{blockIdx.x} * kBlockThreads + threadIdx.x;
-}
-
-/// Every thread of the block must call it.
-template <class Total>
-__device__ Total exchange_in_block(const Total& total, int distance) {
-  constexpr int kWarpThreads = 32;
-  if (distance < kWarpThreads) {
-    return {__shfl_xor_sync(~0U, total.first, distance),
-            __shfl_xor_sync(~0U, total.second, distance)};
+/// See kernels.hpp.
+struct DeviceThread {
+  __device__ static std::int64_t number() {
+    return static_cast<std::int64_t>(std::uint64_t{blockIdx.x} * kBlockThreads + threadIdx.x);
   }
-  __shared__ Total totals[kBlockThreads];
-  totals[threadIdx.x] = total;
-  __syncthreads();
-  const Total other = totals[threadIdx.x ^ distance];
-  __syncthreads();
-  return other;
-}
+
+  template <class T>
+  __device__ static T exchange(T value, int distance) {
+    if (!rarely(distance >= kWarpThreads)) return __shfl_xor_sync(~0U, value, distance);
+    T* const offered = reinterpret_cast<T*>(offers());
+    offered[threadIdx.x] = value;
+    __syncthreads();
+    value = offered[threadIdx.x ^ distance];
+    __syncthreads();
+    return value;
+  }
+
+  __device__ static float read(float value, int lane) { return __shfl_sync(~0U, value, lane); }
+
+  __device__ static float& scratch(int i) {
+    __shared__ float all[kScratchFloats * kBlockThreads];
+    return all[i * kBlockThreads + threadIdx.x];
+  }
+
+ private:
+  __device__ static double* offers() {
+    __shared__ double all[kBlockThreads];
+    return all;
+  }
+};
 
 template <class Kernel>
-__global__ void __launch_bounds__(kBlockThreads)
-    for_each_thread(const __grid_constant__ Kernel kernel) {
-  kernel(thread_number());
-}
-
-template <class Kernel>
-__global__ void __launch_bounds__(kBlockThreads)
-    reduce_in_teams(const __grid_constant__ Kernel kernel, int team) {
-  auto held = kernel.gather(thread_number());
-  merge_team(held.totals[0], team,
-             [](const auto& total, int distance) { return exchange_in_block(total, distance); });
-  kernel.finish(held);
+__global__ void __launch_bounds__(kBlockThreads) run_kernel(const __grid_constant__ Kernel kernel) {
+  DeviceThread thread;
+  kernel(thread);
 }
 
 }  // namespace fakequant::detail::gpu::FAKEQUANT_ABI
 
-namespace fakequant::experimental::cuda {
+#endif
+
+namespace fakequant::cuda {
+
+/// A workspace of this size serves every call.
+inline constexpr std::size_t workspace_bytes =
+    sizeof(detail::gpu::Workspace) + alignof(detail::gpu::Workspace);
 
 /// The caller's stream, with device memory that no other stream uses at the same time.
 class Stream {
  public:
-  Stream(cudaStream_t stream, void* workspace, std::size_t bytes)
-      : stream_(stream),
-        workspace_(static_cast<std::uint8_t*>(workspace), workspace != nullptr ? bytes : 0) {}
+  FAKEQUANT_TAGGED Stream(cudaStream_t stream, void* workspace, std::size_t bytes)
+      : stream_(stream), workspace_(workspace) {
+    if (workspace != nullptr && bytes >= workspace_bytes) return;
+    detail::fail("cuda::Stream", {"needs a workspace of ", workspace_bytes, " bytes, got ",
+                                  workspace != nullptr ? bytes : 0});
+  }
 
   /// The stream of an Eigen::GpuDevice.
   template <class Device, class = decltype(&Device::stream)>
-  Stream(const Device& device, void* workspace, std::size_t bytes)
+  FAKEQUANT_TAGGED Stream(const Device& device, void* workspace, std::size_t bytes)
       : Stream(device.stream(), workspace, bytes) {}
 
-  /// These three are for the library's own use.
-  Span<std::uint8_t> workspace() const { return workspace_; }
+  /// The first op that needs a workspace calls `allocate`, which returns one. Most ops need none.
+  Stream(cudaStream_t stream, std::function<void*()> allocate)
+      : stream_(stream), allocate_(std::move(allocate)) {}
 
-  template <class Kernel>
-  void for_each(std::int64_t threads, Kernel kernel) const {
-    launch(detail::gpu::for_each_thread<Kernel>, threads, kernel);
+  /// These two are for the library's own use.
+  detail::gpu::Workspace* workspace() const {
+    if (workspace_ == nullptr) workspace_ = allocate_();
+    const auto past =
+        -reinterpret_cast<std::uintptr_t>(workspace_) % alignof(detail::gpu::Workspace);
+    return reinterpret_cast<detail::gpu::Workspace*>(static_cast<char*>(workspace_) + past);
   }
 
   template <class Kernel>
-  void reduce(std::int64_t threads, int team, Kernel kernel) const {
-    launch(detail::gpu::reduce_in_teams<Kernel>, threads, kernel, team);
+  void launch([[maybe_unused]] std::int64_t threads, int /*team*/,
+              [[maybe_unused]] const Kernel& kernel) const {
+#if defined(__CUDACC__)
+    constexpr int kBlock = detail::gpu::kBlockThreads;
+    static_assert(sizeof kernel <= 4096, "fakequant: this formula has too many operands for a GPU");
+    void* arguments[] = {const_cast<Kernel*>(&kernel)};
+    const std::int64_t blocks = detail::divide_up(threads, kBlock);
+    const cudaError_t error = blocks > INT32_MAX ? cudaErrorInvalidConfiguration
+                                                 : cudaLaunchKernel(detail::gpu::run_kernel<Kernel>,
+                                                                    static_cast<unsigned>(blocks),
+                                                                    kBlock, arguments, 0, stream_);
+    if (error != cudaSuccess)
+      detail::raise<std::runtime_error>("cuda::Stream", {cudaGetErrorString(error)});
+#else
+    static_assert(sizeof(Kernel) == 0,
+                  "fakequant: compile this file with nvcc, or link fakequant::cuda_compiled");
+#endif
   }
 
  private:
-  template <class Function, class... Arguments>
-  void launch(Function* function, std::int64_t threads, Arguments&... arguments) const {
-    constexpr int kBlock = detail::gpu::kBlockThreads;
-    const auto blocks = static_cast<unsigned>(detail::divide_up(threads, kBlock));
-    void* pointers[] = {&arguments...};
-    const cudaError_t error = cudaLaunchKernel(function, blocks, kBlock, pointers, 0, stream_);
-    if (error != cudaSuccess) {
-      detail::raise<std::runtime_error>("cuda::Stream", {cudaGetErrorString(error)});
-    }
-  }
-
   cudaStream_t stream_;
-  Span<std::uint8_t> workspace_;
+  mutable void* workspace_ = nullptr;
+  std::function<void*()> allocate_;
 };
 
-}  // namespace fakequant::experimental::cuda
+}  // namespace fakequant::cuda

@@ -119,7 +119,7 @@ inline Shape checked_grid(const char* op, const Layout& x, const Granularity& gr
 }
 
 /// The start of a mask. The bits come after it, in the order in which the forward met the elements.
-struct MaskHeader {
+struct alignas(8) MaskHeader {
   std::uint64_t seal = 0;
   std::uint64_t axes = 0;  // one more than each axis of the order, a byte each
 
@@ -131,8 +131,15 @@ struct MaskHeader {
   }
 
   std::uint64_t seal_for(const Shape& shape) const {
+    return seal_for(shape.rank(), [&](int axis) { return shape[axis]; });
+  }
+
+  template <class Extent>
+  FAKEQUANT_FORMULA std::uint64_t seal_for(int rank, const Extent& extent) const {
     std::uint64_t hash = mix64(axes);
-    for (const std::int64_t extent : shape) hash = mix64(hash ^ static_cast<std::uint64_t>(extent));
+    FAKEQUANT_ROLLED
+    for (int axis = 0; axis < rank; ++axis)
+      hash = mix64(hash ^ static_cast<std::uint64_t>(extent(axis)));
     return hash;
   }
 };

@@ -22,6 +22,17 @@ const Layout& lead_of(const Params& params) {
   return *E::fields(params)[E::kLearned[0].kind == Learned::kSetting ? 1 : 0];
 }
 
+/// The same, for an op that has no tensor to check it against.
+template <class Params>
+const Layout& check_lead(const char* op, const Scheme& scheme, const Params& params) {
+  const Layout& lead = lead_of(params);
+  if (!lead.given) fail(op, {"the parameters are missing"});
+  if (scheme.granularity.kind == GranularityKind::tensor && lead.size() != 1) {
+    fail(op, {"per_tensor() needs 1 scale, got ", lead.size()});
+  }
+  return lead;
+}
+
 /// The raw values of each group, checked, and the parameters that they stand for.
 template <class T, class E>
 struct RawGroups {
@@ -208,11 +219,7 @@ FAKEQUANT_BOUNDARY void to_qparams_op(const char* op, const Params& params, QPar
   const StandardFloats floats;
   Arena arena;
   const Scheme scheme = E::scheme(op, params);
-  const Layout& lead = lead_of(params);
-  if (!lead.given) fail(op, {"the parameters are missing"});
-  if (scheme.granularity.kind == GranularityKind::tensor && lead.size() != 1) {
-    fail(op, {"per_tensor() needs 1 scale, got ", lead.size()});
-  }
+  const Layout& lead = check_lead(op, scheme, params);
   const RawGroups<float, E> at(scheme, params, {op, lead, arena});
   QParamsAccess::assign(target, scheme, lead.shape, at.groups.scale, at.groups.zero_point);
 }
