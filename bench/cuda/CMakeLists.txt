@@ -1,29 +1,35 @@
-# The tests and the benchmark that need nvcc, as a project of their own. ./run builds and runs it.
+# The tests, the benchmark and the example that need nvcc, as a project of their own, for `./run gpu`.
 cmake_minimum_required(VERSION 3.24...3.31)
 set(CMAKE_CUDA_ARCHITECTURES native CACHE STRING "The GPUs to compile for")
 project(fakequant_cuda LANGUAGES CXX CUDA)
 
 set(root ${CMAKE_CURRENT_SOURCE_DIR}/../..)
+set(CMAKE_CXX_STANDARD 17)
+if(FAKEQUANT_WERROR)
+  add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-Wall,-Wextra;-Werror=all-warnings>")
+endif()
 set(FAKEQUANT_BUILD_TESTS ON CACHE BOOL "" FORCE)
 add_subdirectory(${root} fakequant EXCLUDE_FROM_ALL)
 fakequant_require_benchmark()
 
-set(CMAKE_CXX_STANDARD 17)
-set(CMAKE_CUDA_STANDARD 17)
-# The last two are for Eigen, which calls the standard library from device code.
-set(nvcc_flags -Xcompiler=-Wall,-Wextra --expt-relaxed-constexpr -diag-suppress=20012)
-if(FAKEQUANT_WERROR)
-  list(APPEND nvcc_flags -Werror=all-warnings)
-endif()
-add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:${nvcc_flags}>")
-
-add_library(gpu_device OBJECT ${root}/tests/cuda/gpu_device.cu)
-target_include_directories(gpu_device PRIVATE ${root}/tests)
-target_link_libraries(gpu_device PRIVATE fakequant::fakequant)
-
-add_executable(test_cuda ${root}/tests/ops/cuda_on_host.cpp)
+add_executable(test_cuda)
+foreach(source gpu_device.cu trial.cpp same_bits.cpp edges.cpp real_gpu.cpp)
+  target_sources(test_cuda PRIVATE ${root}/tests/cuda/${source})
+endforeach()
 target_compile_definitions(test_cuda PRIVATE FAKEQUANT_TEST_ON_GPU)
-target_link_libraries(test_cuda PRIVATE gpu_device test_support)
+target_compile_options(test_cuda PRIVATE ${FAKEQUANT_TEST_OPTIMIZATION})
+# A build for a virtual architecture is for reading, and puts all the kernels into gpu_device.ptx.
+if(CMAKE_CUDA_ARCHITECTURES MATCHES "^[0-9]+-virtual$")
+  target_compile_definitions(test_cuda PRIVATE FAKEQUANT_TEST_ALL_KERNELS FAKEQUANT_CUDA_COMPILED)
+  target_include_directories(test_cuda SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
+  target_compile_options(test_cuda PRIVATE
+    $<TARGET_PROPERTY:fakequant::cuda_compiled,INTERFACE_COMPILE_OPTIONS>)
+  target_link_libraries(test_cuda PRIVATE test_support)
+else()
+  target_link_libraries(test_cuda PRIVATE test_support fakequant::cuda_compiled)
+endif()
 
-add_executable(fakequant_bench_cuda main.cu)
-target_link_libraries(fakequant_bench_cuda PRIVATE fakequant::fakequant benchmark::benchmark)
+add_executable(fakequant_bench_cuda main.cpp)
+target_link_libraries(fakequant_bench_cuda PRIVATE fakequant::cuda_compiled benchmark::benchmark)
+
+add_subdirectory(${root}/examples/cuda example)

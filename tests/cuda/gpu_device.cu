@@ -1,11 +1,12 @@
-// The real device: managed memory, and the stream of an Eigen::GpuDevice. It builds every kernel,
-// so that one PTX file has them all.
+// The real device: managed memory, and the stream of an Eigen::GpuDevice.
 #define EIGEN_USE_GPU
 
 #include <cstdio>
 #include <cstdlib>
-#include <fakequant/compiled.cu>
 #include <memory_resource>
+#if defined(FAKEQUANT_TEST_ALL_KERNELS)
+#include <fakequant/compiled.cu>
+#endif
 
 #include "cuda/own_ops.hpp"
 

@@ -198,9 +198,7 @@ struct FusedKernel {
       }
       GroupValues<V, 2> values = in_lanes<V>(group);
       values.scale = V(1);  // what was fitted is good
-      const std::uint32_t bits = pass.apply(formula, position, inputs, values, none);
-      if (kSavesMask<F> && pass.mask.data != nullptr)
-        pass.mask.template write<V::kWidth>(position, bits);
+      pass.template save<V>(position, pass.apply(formula, position, inputs, values, none));
     } while (!Once && (i += team * V::kWidth) < members.count);
   }
 };

@@ -37,11 +37,11 @@ class Geometry {
     }
     rank_ = map.rank();
     std::int64_t stride = 1;
-    int spanned = 0;
     for (int k = 0; k < rank_; ++k) {
       const GroupMap::Axis& axis = map.axis(rank_ - 1 - k);
       axes_[k] = {Divider(axis.extent), Divider(axis.block), Divider(axis.groups), stride};
-      if (axis.block > 1) step_ = ++spanned == 1 ? stride : 0;
+      if (axis.block > 1 && ++spanned_ == 1) run_ = axes_[k].block;
+      if (axis.block > 1) (spanned_ == 1 ? step_ : run_step_) = stride;
       group_size_ *= axis.block;
       stride *= axis.extent;
     }
@@ -109,7 +109,11 @@ class Geometry {
 
   /// The position of a group's i-th element.
   FAKEQUANT_FORMULA std::int64_t position(const Members& group, std::int64_t i) const {
-    if (step_ != 0) return group.start + i * step_;
+    if (spanned_ < 2) return group.start + i * step_;
+    if (spanned_ == 2 && group.count == group_size_) {
+      const std::int64_t in_run = run_.split(i);
+      return group.start + in_run * step_ + i * run_step_;
+    }
     std::int64_t position = group.start;
     std::int64_t number = group.number;
     FAKEQUANT_ROLLED
@@ -142,7 +146,10 @@ class Geometry {
   std::int64_t size_;
   std::int64_t groups_;
   std::int64_t group_size_ = 1;
-  std::int64_t step_ = 1;  // between a group's elements, if they are evenly spaced; else 0
+  int spanned_ = 0;        // how many axes a group spans
+  Divider run_;            // its length along the first of those
+  std::int64_t step_ = 1;  // the strides of the first two
+  std::int64_t run_step_ = 0;
   int rank_;
   Axis axes_[max_rank] = {};  // from the innermost on
 };

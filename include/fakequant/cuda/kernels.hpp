@@ -72,14 +72,13 @@ struct MapKernel {
       bits |= run(first + i, number) << i;
       valid |= V::kWidth > 1 ? 0xFF : 1U << i;
     }
-    if (kSavesMask<F> && pass.mask.data != nullptr && valid != 0)
-      pass.mask.template write<V::kWidth>(first, bits, valid);
+    if (valid != 0) pass.template save<V>(first, bits, valid);
   }
 
  private:
   FAKEQUANT_FORMULA std::uint32_t run(std::int64_t position, std::int64_t number) const {
     const auto loaded = pass.template load<V>(position);
-    const auto values = values_of(number);
+    const auto values = source.template values<V, F>(source.know(number));
     auto none = Pass<F>::Totals::none();
     if constexpr (Source::kGoesAcross && F::kOnlyRounds) {
       return pass.apply(with_tensor_scale(pass.formula, source.tensor_scale), position,
@@ -88,12 +87,36 @@ struct MapKernel {
       return pass.apply(pass.formula, position, pass.unpack(loaded), values, none);
     }
   }
+};
 
-  FAKEQUANT_FORMULA auto values_of(std::int64_t number) const {
-    if constexpr (Lanes::kGroups > 1) {
-      return source.template across<V>(number);
-    } else {
-      return source.template values<V, F>(source.know(number));
+/// The same where neighbouring positions are in different groups. A thread reads the parameters of
+/// a strip of groups once, and maps some elements of each.
+template <class F, class Source>
+struct AcrossKernel {
+  using V = Across::V;
+  static constexpr int kRows = 16;
+
+  std::int64_t first_group;
+  Divider strips;  // of groups
+  Geometry geometry;
+  Source source;
+  Pass<F> pass;
+
+  template <class Thread>
+  FAKEQUANT_FORMULA void operator()(Thread& thread) const {
+    std::int64_t part = thread.number();
+    const std::int64_t number = first_group + strips.split(part) * V::kWidth;
+    const Members members = geometry.members(number);
+    const std::int64_t end =
+        members.count < (part + 1) * kRows ? members.count : (part + 1) * kRows;
+    const auto values = source.template across<V>(number);
+    const F formula = with_tensor_scale(pass.formula, source.tensor_scale);
+    auto none = Pass<F>::Totals::none();
+    FAKEQUANT_ROLLED
+    for (std::int64_t i = part * kRows; i < end; ++i) {
+      const std::int64_t position = geometry.position(members, i);
+      const auto inputs = pass.unpack(pass.template load<V>(position));
+      pass.template save<V>(position, pass.apply(formula, position, inputs, values, none));
     }
   }
 };
@@ -133,9 +156,16 @@ struct ReduceKernel {
     const int in_block = static_cast<int>(thread.number()) & (kBlockThreads - 1);
     const int slice = (in_block >> teams.lead_bits) & (team - 1);
     std::int64_t part = thread.number() >> (teams.lead_bits + teams.team_bits);
-    const std::int64_t local = (teams.rows.split(part) * lead + (in_block & (lead - 1))) * kGroups;
+    std::int64_t local = part;
+    if (rarely(teams.parts > 1 || lead > 1)) {
+      local = teams.rows.split(part) * lead + (in_block & (lead - 1));
+      if (part >= teams.parts) local = teams.groups.count;
+    } else {
+      part = 0;
+    }
+    local *= kGroups;
     const std::int64_t number = teams.groups.first + local;
-    const bool is_active = part < teams.parts && local < teams.groups.count;
+    const bool is_active = local < teams.groups.count;
 
     Total totals[kGroups];
     FAKEQUANT_UNROLLED

@@ -106,19 +106,22 @@ class Launcher {
   template <class F, class Source>
   void map(const Pass<F>& pass, const Source& source, const Window& groups) const {
     if (geometry_.size() == 0) return;
-    const auto run = [&](auto lanes) {
+    if constexpr (kHasStrips && Source::kGoesAcross && F::kOnlyRounds) {
+      using Kernel = AcrossKernel<F, Source>;
+      constexpr int kWidth = Across::kGroups;
+      if (geometry_.is_across(kWidth) && pass.takes_strips(kWidth) && source.takes_strips()) {
+        const std::int64_t strips = groups.count / kWidth;
+        return launch(strips * divide_up(geometry_.group_size(), Kernel::kRows), 1,
+                      Kernel{groups.first, Divider(strips), geometry_, source, pass});
+      }
+    }
+    with_lanes(width_for(pass), [&](auto lanes) {
       MapKernel<decltype(lanes), F, Source> kernel{geometry_.positions_of(groups), groups,
                                                    geometry_, source, pass};
       const std::int64_t before = kernel.positions.first % kernel.per_thread();
       kernel.positions = {kernel.positions.first - before, kernel.positions.count + before};
       launch(divide_up(kernel.positions.count, kernel.per_thread()), 1, kernel);
-    };
-    if constexpr (kHasStrips && Source::kGoesAcross && F::kOnlyRounds) {
-      constexpr int kWidth = Across::kGroups;
-      if (geometry_.is_across(kWidth) && pass.takes_strips(kWidth) && source.takes_strips())
-        return run(Across());
-    }
-    with_lanes(width_for(pass), run);
+    });
   }
 
   template <class F, class Source, class Sink>

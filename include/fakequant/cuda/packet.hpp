@@ -95,7 +95,15 @@ class Packet {
         if (Stores) part.words[i] = words_[first + i];
         if (!Stores) words_[first + i] = part.words[i];
       }
-      if (Stores) static_cast<Part*>(memory)[first / kTogether] = part;
+      if constexpr (Stores && kTogether == 4) {
+        // Left to itself, nvcc splits some of these.
+        asm volatile("st.global.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(
+                         __cvta_generic_to_global(static_cast<Part*>(memory) + first / 4)),
+                     "r"(part.words[0]), "r"(part.words[1]), "r"(part.words[2]), "r"(part.words[3])
+                     : "memory");
+      } else if (Stores) {
+        static_cast<Part*>(memory)[first / kTogether] = part;
+      }
     }
 #else
     std::memcpy(Stores ? memory : words_, Stores ? words_ : memory, sizeof(float) * Words);

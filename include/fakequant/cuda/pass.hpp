@@ -20,7 +20,7 @@ struct Along {
   static constexpr int kGroups = 1;
 };
 struct Across {
-  using V = Strip<8>;
+  using V = Strip<8, false>;
   static constexpr int kGroups = 8;
 };
 template <class T>
@@ -126,7 +126,7 @@ struct Pass {
                                         const GroupValues<V, F::kParams>& group,
                                         Totals& totals) const {
     Io<V> io{*this, position, given, group, totals, {}, 0};
-    auto bad = is_nan(group.scale);
+    auto bad = is_nan(V(of_group(group.scale)));
     if constexpr (kReadsMask) {
       if (io.has_mask() && !mask.template read<V::kWidth>(position, io.bits))
         bad = V::Mask::from_bitset(~0U);
@@ -150,13 +150,22 @@ struct Pass {
     return io.bits;
   }
 
+  /// Writes those bits, if the call saves a mask.
+  template <class V>
+  FAKEQUANT_FORMULA void save(std::int64_t position, std::uint32_t bits,
+                              std::uint32_t valid = 0xFF) const {
+    if (kSavesMask<F> && mask.data != nullptr)
+      mask.template write<V::kWidth>(position, bits, valid);
+  }
+
  private:
   /// A formula's view of them: see formulas/formula.hpp.
   template <class Lanes>
   struct Io {
     using V = Lanes;
     using Declared = F;
-    using Variant = std::conditional_t<V::kWidth == 1, General, Staged<F::kOnlyRounds>>;
+    using Variant = std::conditional_t<V::kWidth == 1, General,
+                                       Staged<F::kOnlyRounds && !std::is_same_v<V, Across::V>>>;
     using Mask = typename V::Mask;
 
     const Pass& pass;

@@ -1,5 +1,5 @@
 // The lane type of a GPU thread: a strip of neighbouring values, so that one branch serves them
-// all. simd/scalar.hpp says what each function means. The compiler finds the lanes that are alike.
+// all. simd/scalar.hpp says what each function means.
 #pragma once
 
 #include <cstdint>
@@ -44,6 +44,19 @@
 #define FAKEQUANT_MASKED(name)                                                              \
   FAKEQUANT_STRIP friend Strip name(const Mask& a, const Strip& b) noexcept FAKEQUANT_EACH( \
       Strip, name(a.at[i], b.at[i]))
+#if defined(__CUDA_ARCH__)
+#define FAKEQUANT_BITWISE(name, op, sign)                                                        \
+  FAKEQUANT_STRIP friend Strip name(Strip a, const Strip& b) noexcept {                          \
+    FAKEQUANT_LANES                                                                              \
+    for (int i = 0; i < N; ++i)                                                                  \
+      asm(op ".b32 %0, %1, %2;" : "=f"(a.at[i].value) : "f"(a.at[i].value), "f"(b.at[i].value)); \
+    return a;                                                                                    \
+  }
+#else
+#define FAKEQUANT_BITWISE(name, op, sign)                                                    \
+  FAKEQUANT_STRIP friend Strip name(const Strip& a, const Strip& b) noexcept FAKEQUANT_EACH( \
+      Strip, S::from_bits(bits_of(a.at[i].value) sign bits_of(b.at[i].value)))
+#endif
 // NOLINTEND(bugprone-macro-parentheses)
 
 namespace fakequant::detail::gpu::FAKEQUANT_ABI {
@@ -73,7 +86,7 @@ struct StripMask {
 };
 
 /// `S` is an argument so that calls on a strip find the functions of its namespace.
-template <int N, class S = One<float>>
+template <int N, bool InOneGroup = true, class S = One<float>>
 struct Strip {
   using Element = float;
   using Mask = StripMask<N>;
@@ -91,6 +104,11 @@ struct Strip {
     return Strip(S::from_bits(bits).value);
   }
 
+  FAKEQUANT_STRIP friend auto of_group(const Strip& a) noexcept {
+    if constexpr (InOneGroup) return a.at[0];
+    else return a;
+  }
+
   FAKEQUANT_OPERATOR(Strip, Strip, +)
   FAKEQUANT_OPERATOR(Strip, Strip, -)
   FAKEQUANT_OPERATOR(Strip, Strip, *)
@@ -105,8 +123,9 @@ struct Strip {
   FAKEQUANT_BINARY(at_least)
   FAKEQUANT_BINARY(at_most)
   FAKEQUANT_BINARY(copy_sign)
-  FAKEQUANT_BINARY(bit_and)
-  FAKEQUANT_BINARY(bit_or)
+  FAKEQUANT_BITWISE(bit_and, "and", &)
+  FAKEQUANT_BITWISE(bit_or, "or", |)
+  FAKEQUANT_BITWISE(bit_xor, "xor", ^)
   FAKEQUANT_BINARY(bit_subtract)
   FAKEQUANT_TERNARY(fma, Strip)
   FAKEQUANT_TERNARY(add_product, Strip)
@@ -136,7 +155,13 @@ struct Strip {
     return a.at[0];
   }
   FAKEQUANT_STRIP friend bool may_be_not_finite(const Strip& a) noexcept {
-    return is_not_finite(lane_sum(a)).set;
+    S all = a.at[0] * a.at[1];
+    FAKEQUANT_LANES
+    for (int i = 2; i < N; i += 2) all = fma(a.at[i], a.at[i + 1], all);
+    return is_not_finite(all).set;
+  }
+  FAKEQUANT_STRIP friend Strip two_over(const Strip& power) noexcept {
+    return bit_xor(infinity<Strip>(), power);
   }
 };
 // clang-format on
@@ -158,6 +183,7 @@ FAKEQUANT_FORMULA auto& lane_of(V& lanes, [[maybe_unused]] int i) noexcept {
 
 }  // namespace fakequant::detail::gpu::FAKEQUANT_ABI
 
+#undef FAKEQUANT_BITWISE
 #undef FAKEQUANT_MASKED
 #undef FAKEQUANT_TERNARY
 #undef FAKEQUANT_OPERATOR

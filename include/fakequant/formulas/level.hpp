@@ -76,7 +76,7 @@ struct Level : Rounded<V> {
     const V whole = steps();
     if (map.template multiplies_by_reciprocal<Variant>()) {
       const Division<V> parts = map.template division<Variant>(x, group);
-      return select(inside, (whole * parts.s - parts.x) * (V(1) / parts.s), whole);
+      return select(inside, (whole * parts.s - parts.x) * inverse_of(parts.s), whole);
     }
     if (map.template adds_zero_point_first<Variant>())
       return select(inside, this->q - this->scaled, whole);
@@ -102,7 +102,7 @@ struct Level : Rounded<V> {
   /// A threshold, counted from the zero point. A plain variant that needs one has no zero point.
   FAKEQUANT_FORMULA V end(typename V::Element level) const noexcept {
     if constexpr (Variant::kPlain) return V(level);
-    return V(level) - map.template zero_point_of<Variant>(group);
+    return level_from(map.template zero_point_of<Variant>(group), level);
   }
 };
 

@@ -24,6 +24,8 @@ class RangeFit {
         reach_up_(highest_ - zero_point_),
         steps_(highest_ - lowest_),
         farthest_(reach_down_ < reach_up_ ? reach_up_ : -reach_down_),
+        below_limits_(0x1p125F /
+                      (std::abs(lowest_) + std::abs(highest_) + std::abs(zero_point_) + 1)),
         fits_zero_point_(has_zero_point(scheme)),
         fits_offset_(has_offset(scheme)),
         fits_sign_(fits_signs(scheme)),
@@ -98,6 +100,11 @@ class RangeFit {
     return V(0x1.fffffap127F) / max(max(zero_point - V(lowest_), V(highest_) - zero_point), V(1));
   }
 
+  template <class V>
+  FAKEQUANT_FORMULA typename V::Mask nears_limit(const V& scale) const noexcept {
+    return magnitude(scale) >= V(below_limits_);
+  }
+
  private:
   template <class V>
   FAKEQUANT_FORMULA V power_of_two_for(const V& abs_max) const noexcept {
@@ -117,6 +124,7 @@ class RangeFit {
   float reach_up_;
   float steps_;
   float farthest_;  // the level that is farthest from the zero point, counted from there
+  float below_limits_;
   bool fits_zero_point_;
   bool fits_offset_;
   bool fits_sign_;

@@ -23,7 +23,9 @@ struct RangeToScale {
     const auto [low, high] = fit.range(least, most);
     const V wanted = store(fit.scale(low, high), low == high);
     const V zero_point = fit.zero_point(low, wanted);
-    const V scale = store.needs_limit() ? store.limited(wanted, fit.limit(zero_point)) : wanted;
+    V scale = wanted;
+    if (store.needs_limit() && rarely(any_lane(fit.nears_limit(wanted))))
+      scale = store.limited(wanted, fit.limit(zero_point));
     return {scale, fit.fits_offset() ? store.nearest(fit.offset(low, scale)) : zero_point};
   }
 };

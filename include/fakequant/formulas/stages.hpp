@@ -36,6 +36,24 @@ struct Rounded {
 inline constexpr float kLeastInverted = 0x1p-60F;
 inline constexpr float kLeastExactQuotient = 0x1p-40F;
 
+/// A parameter of the group. Lanes that are sure to share one may give it as a single value, so
+/// that what follows from it is computed once.
+template <class V>
+FAKEQUANT_FORMULA V of_group(const V& parameter) noexcept {
+  return parameter;
+}
+
+template <class V>
+FAKEQUANT_FORMULA V inverse_of(const V& scale) noexcept {
+  return V(decltype(of_group(scale))(1) / of_group(scale));
+}
+
+/// A level, counted from the zero point.
+template <class V>
+FAKEQUANT_FORMULA V level_from(const V& z, typename V::Element level) noexcept {
+  return V(decltype(of_group(z))(level) - of_group(z));
+}
+
 template <class Variant, class Map, class V>
 FAKEQUANT_FORMULA V step_of(const Map& map, const V& scale) noexcept {
   if constexpr (Variant::kHasTensorScale) return scale * V(map.tensor_scale);
@@ -45,25 +63,27 @@ FAKEQUANT_FORMULA V step_of(const Map& map, const V& scale) noexcept {
 /// x is taken less any offset, and s is not zero.
 template <class Variant, class Map, class V>
 FAKEQUANT_FORMULA V scale_stage(const Map& map, const V& x, const V& s) noexcept {
+  using G = decltype(of_group(s));
   if (map.template multiplies_by_reciprocal<Variant>())
-    return x * (V(Variant::kHasTensorScale ? map.inverse_tensor_scale : 1) / s);
-  const V step = step_of<Variant>(map, s);
+    return x * V(G(Variant::kHasTensorScale ? map.inverse_tensor_scale : 1) / of_group(s));
+  const G step = step_of<Variant>(map, of_group(s));
   if constexpr (Variant::kInverts) {
     // One correction of x * (1 / s) is the correctly rounded quotient, unless it overflows.
-    const V size = magnitude(step);
-    if (!rarely(any_lane((size < V(kLeastInverted)) | (size > V(map.most_inverted))))) {
-      const V inverse = V(1) / step;
+    const bool floating = map.template has_kind<Variant>(FormatKind::floating);
+    const G size = floating ? G(step) : magnitude(step);
+    if (!rarely(any_lane((size < G(kLeastInverted)) | (size > G(map.most_inverted))))) {
+      const V inverse = inverse_of(V(step));
       const V rough = x * inverse;
       if (map.has_exact_inverses) return rough;
-      const V quotient = fma(fma(rough, V(0) - step, x), inverse, rough);
+      const V quotient = fma(fma(rough, V(G(0) - step), x), inverse, rough);
       if (!rarely(may_be_not_finite(quotient))) {
         // The correction turns -0 into +0, which only a small float would show.
-        if (!map.template has_kind<Variant>(FormatKind::floating)) return quotient;
-        return copy_sign(quotient, rough);
+        if (!floating) return quotient;
+        return copy_sign(quotient, x);
       }
     }
   }
-  return x / step;
+  return x / V(step);
 }
 
 /// `source` gives the noise of stochastic rounding.
@@ -80,13 +100,16 @@ FAKEQUANT_FORMULA Rounded<V> round_stage(const Map& map, const V& scaled, const 
     const V size = format.round_short(at_most(magnitude(scaled), V(map.highest)));
     return {scaled, scaled, copy_sign(size, scaled)};
   }
-  V steps = scaled;
+  V steps;
   if constexpr (!Variant::kPlain) {
-    if (floating) steps = format.template to_steps<true>(scaled, format.binade(scaled));
-    steps = round_whole(steps, map.rounding, source);
     if (floating) {
-      steps = format.template from_steps<true>(steps, format.binade(scaled));
+      const V binade =
+          at_most(at_least(power_below(scaled), V(format.least_normal)), V(format.top_binade));
+      steps = format.from_steps(round_whole(format.to_steps(scaled, binade), map.rounding, source),
+                                binade);
       if (map.adds_zero_point) steps = steps + V(0);
+    } else {
+      steps = round_whole(scaled, map.rounding, source);
     }
   } else if constexpr (Variant::kRounding == Rounding::half_up) {
     steps = round_small_half_up(scaled);
@@ -94,7 +117,8 @@ FAKEQUANT_FORMULA Rounded<V> round_stage(const Map& map, const V& scaled, const 
     steps = round_as<Variant::kRounding>(scaled, source);
   }
   const auto end = [&](auto level) FAKEQUANT_INLINE_LAMBDA {
-    return Variant::kPlain && map.template reads_offset<Variant>() ? V(level) : V(level) - z;
+    return Variant::kPlain && map.template reads_offset<Variant>() ? V(level)
+                                                                   : level_from(z, level);
   };
   return {scaled, steps, at_most(at_least(steps, end(map.lowest)), end(map.highest))};
 }
@@ -110,25 +134,27 @@ FAKEQUANT_FORMULA V saturated(const Map& map, const V& q, const V& y) noexcept {
 /// Adding 0 keeps the result from being -0.
 template <class V>
 FAKEQUANT_FORMULA V offset_value(const V& q, const Group<V>& group) noexcept {
-  return q * group.scale + (group.zero_point + V(0));
+  const auto offset = of_group(group.zero_point);
+  return q * group.scale + V(offset + decltype(offset)(0));
 }
 
 template <class Variant, class Map, class V>
 FAKEQUANT_FORMULA V decode_stage(const Map& map, const V& q, const Group<V>& group) noexcept {
   const bool integer = map.template has_kind<Variant>(FormatKind::integer);
-  const V step = step_of<Variant>(map, group.scale);
-  V size = magnitude(step);
+  using G = decltype(of_group(q));
+  const G step = step_of<Variant>(map, of_group(group.scale));
+  G size = magnitude(step);
   V y;
   if (map.template reads_offset<Variant>()) {
     y = offset_value(q, group);
-    size = size + magnitude(group.zero_point);
+    size = size + magnitude(of_group(group.zero_point));
   } else if (Variant::kPlain && !integer) {
-    y = q * step;
+    y = q * V(step);
   } else {
     // Adding +0 keeps an integer from being -0, and adding -0 changes nothing.
-    y = fma(q, step, V::from_bits(integer ? 0 : LayoutOf<V>::kSign));
+    y = fma(q, V(step), V::from_bits(integer ? 0 : LayoutOf<V>::kSign));
   }
-  if (Variant::kPlain || !rarely(any_lane(size >= V(map.least_overflowing)))) return y;
+  if (Variant::kPlain || !rarely(any_lane(size >= G(map.least_overflowing)))) return y;
   return saturated(map, q, y);
 }
 

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <cstdio>
+#include <fakequant/core/parse_scheme.hpp>
 #include <fakequant/cuda.cuh>
 #include <functional>
 #include <memory>
@@ -12,7 +13,7 @@
 #include <vector>
 
 namespace fq = fakequant;
-namespace gpu = fakequant::experimental::cuda;
+namespace gpu = fakequant::cuda;
 
 namespace {
 
@@ -26,7 +27,7 @@ void check(cudaError_t error) {
 template <class E>
 std::shared_ptr<E> to_device(const std::vector<E>& values) {
   E* data = nullptr;
-  check(cudaMalloc(&data, values.size() * sizeof(E)));
+  check(cudaMalloc(reinterpret_cast<void**>(&data), values.size() * sizeof(E)));
   std::shared_ptr<E> owner(data, [](E* memory) { cudaFree(memory); });
   check(cudaMemcpy(data, values.data(), values.size() * sizeof(E), cudaMemcpyHostToDevice));
   return owner;
@@ -42,7 +43,8 @@ std::vector<E> normals() {
 }
 
 double seconds_of(const std::function<void()>& call) {
-  cudaEvent_t start, stop;
+  cudaEvent_t start = nullptr;
+  cudaEvent_t stop = nullptr;
   check(cudaEventCreate(&start));
   check(cudaEventCreate(&stop));
   call();
@@ -78,38 +80,53 @@ void add_row(const std::string& name, int tensors, const std::function<void()>& 
 }
 
 template <class E>
-void run_rows(const std::string& type, const gpu::Stream& stream) {
+struct Tensor {
+  std::shared_ptr<E> memory;
+
+  fq::View<E> operator()(const fq::Shape& shape = {kSide, kSide}) const {
+    return fq::view(memory.get(), shape);
+  }
+};
+
+template <class E>
+void add_rows(const std::string& type, const gpu::Stream& stream) {
   const std::vector<E> values = normals<E>();
-  const std::shared_ptr<E> tensors[] = {to_device(values), to_device(values), to_device(values)};
+  const Tensor<E> x{to_device(values)};
+  const Tensor<E> dy{to_device(values)};
+  const Tensor<E> y{to_device(values)};
   const std::vector<float> steps(kSide * kSide / 32, 0.25F);
-  const std::shared_ptr<float> arrays[] = {to_device(steps), to_device(steps), to_device(steps)};
-  const auto x = fq::view(tensors[0].get(), {kSide, kSide});
-  const auto dy = fq::view(tensors[1].get(), {kSide, kSide});
-  const auto y = fq::view(tensors[2].get(), {kSide, kSide});
-  const auto copy = [&] {
-    check(cudaMemcpyAsync(y.data(), x.data(), values.size() * sizeof(E), cudaMemcpyDeviceToDevice));
+  const Tensor<float> scale{to_device(steps)};
+  const Tensor<float> first{to_device(steps)};
+  const Tensor<float> second{to_device(steps)};
+  const auto add = [&](const std::string& op, const char* words, int tensors,
+                       const std::function<void()>& call) {
+    const auto copy = [=] {
+      check(cudaMemcpyAsync(y().data(), x().data(), kSide * kSide * sizeof(E),
+                            cudaMemcpyDeviceToDevice));
+    };
+    add_row(op + "/" + words + "/" + type, tensors, copy, call);
   };
 
-  for (const fq::Granularity& granularity :
-       {fq::per_tensor(), fq::per_channel(0), fq::per_channel(1), fq::per_group(-1, 32)}) {
-    const std::string tail = "/" + to_string(granularity) + "/" + type;
-    const fq::Shape grid = fq::grid_shape(granularity, x.shape());
-    const fq::QParamsView q{fq::symmetric(fq::qint4, granularity), fq::view(arrays[0].get(), grid)};
-    const auto first = fq::view(arrays[1].get(), grid);
-    const auto second = fq::view(arrays[2].get(), grid);
-    add_row("forward" + tail, 2, copy, [=] { gpu::fake_quant(stream, x, q, y); });
-    add_row("ste_backward" + tail, 3, copy, [=] { gpu::fake_quant_backward(stream, dy, x, q, y); });
-    add_row("lsq_backward" + tail, 3, copy, [=] {
-      gpu::lsq_backward(stream, dy, x, {q.scheme, q.scale}, {y, first});
+  for (const char* words : {"int4 tensor", "int4 channel", "int4 column", "int4 group:32"}) {
+    const fq::Scheme scheme = fq::parse_scheme(words);
+    const fq::Shape grid = fq::grid_shape(scheme.granularity, x().shape());
+    add("forward", words, 2, [=] { gpu::fake_quant(stream, x(), {scheme, scale(grid)}, y()); });
+    add("ste_backward", words, 3, [=] {
+      gpu::fake_quant_backward(stream, dy(), x(), {scheme, scale(grid)}, y());
     });
-    add_row("min_max" + tail, 1, copy,
-            [=] { gpu::min_max(stream, x, granularity, first, second); });
-    add_row("dynamic" + tail, 2, copy, [=] { gpu::dynamic_fake_quant(stream, x, q.scheme, y); });
+    add("lsq_backward", words, 3, [=] {
+      gpu::lsq_backward(stream, dy(), x(), {scheme, scale(grid)}, {y(), first(grid)});
+    });
+    add("min_max", words, 1,
+        [=] { gpu::min_max(stream, x(), scheme.granularity, first(grid), second(grid)); });
   }
-  add_row("dynamic/mxfp4/" + type, 2, copy,
-          [&] { gpu::dynamic_fake_quant(stream, x, fq::mxfp4(), y); });
-  benchmark::RunSpecifiedBenchmarks();
-  benchmark::ClearRegisteredBenchmarks();
+  for (const char* words :
+       {"int4 tensor", "int4 channel", "int4 column", "int4 group:32", "int4 group:32 half_away",
+        "int4 group:32 stochastic", "gguf:q4_0", "gguf:q4_1", "gguf:q4_k", "e4m3fn token",
+        "e4m3fn block:128x128", "mxfp4", "nvfp4 tensor_scale 0.002", "nvfp4", "nf4 group:64"}) {
+    const fq::Scheme scheme = fq::parse_scheme(words);
+    add("dynamic", words, 2, [=] { gpu::dynamic_fake_quant(stream, x(), scheme, y()); });
+  }
 }
 
 }  // namespace
@@ -124,6 +141,8 @@ int main(int argc, char** argv) {
   }
   const auto workspace = to_device(std::vector<char>(gpu::workspace_bytes));
   const gpu::Stream stream(cudaStream_t{}, workspace.get(), gpu::workspace_bytes);
-  run_rows<float>("float", stream);
-  run_rows<Eigen::bfloat16>("bfloat16", stream);
+  add_rows<Eigen::bfloat16>("bfloat16", stream);
+  add_rows<float>("float", stream);
+  benchmark::RunSpecifiedBenchmarks();
+  benchmark::ClearRegisteredBenchmarks();  // they hold device memory
 }
