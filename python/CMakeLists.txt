@@ -2,6 +2,21 @@
 cmake_minimum_required(VERSION 3.24...3.31)
 project(fakequant_torch LANGUAGES CXX)
 
+# Under pip, version.py has chosen.
+if(SKBUILD_PROJECT_VERSION_FULL MATCHES "\\+cuda$" OR FAKEQUANT_CUDA)
+  # With no GPU to ask, the driver compiles the kernels for whichever it meets.
+  execute_process(COMMAND nvidia-smi --list-gpus OUTPUT_VARIABLE gpus ERROR_QUIET)
+  if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
+    set(CMAKE_CUDA_ARCHITECTURES 75-virtual 80-virtual)
+    if(gpus MATCHES "^GPU")
+      set(CMAKE_CUDA_ARCHITECTURES native)
+    endif()
+  endif()
+  enable_language(CUDA)
+  set(FAKEQUANT_CUDA_PARTS 0 1 CACHE STRING "The package takes no doubles")
+  set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
+endif()
+
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 add_subdirectory(.. fakequant EXCLUDE_FROM_ALL)
@@ -24,5 +39,22 @@ function(add_ops name)
   target_link_libraries(${name} PRIVATE fakequant::compiled torch_cpu)
 endfunction()
 
-add_ops(_cpu src/ops.cpp src/parameters.cpp src/algorithms.cpp src/deploy.cpp)
+add_ops(_cpu src/cpu.cpp src/parameters.cpp src/algorithms.cpp src/deploy.cpp)
 install(TARGETS _cpu DESTINATION fakequant_torch/ops)
+
+if(CMAKE_CUDA_COMPILER_LOADED)
+  add_ops(_cuda src/cuda.cpp)
+  target_compile_definitions(_cuda PRIVATE USE_CUDA)
+  target_link_libraries(_cuda PRIVATE fakequant::cuda_compiled torch_cuda)
+  install(TARGETS _cuda DESTINATION fakequant_torch/ops)
+endif()
+
+# For the tests, which build it themselves.
+if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/tests)
+  include(../tests/cuda/host_kernels.cmake)
+  add_host_kernels(host_kernels 0 1)
+  add_ops(_host tests/host_ops.cpp)
+  target_include_directories(_host PRIVATE src)
+  target_link_libraries(_host PRIVATE host_kernels)
+  set_target_properties(host_kernels _host PROPERTIES EXCLUDE_FROM_ALL ON POSITION_INDEPENDENT_CODE ON)
+endif()

@@ -6,6 +6,6 @@ apt_install clang-tidy python3 libeigen3-dev catch2 libbenchmark-dev nlohmann-js
   libcli11-dev zlib1g-dev libzip-dev
 flags='-std=c++17 -Wall -Wextra -Wpedantic -Iinclude -Itests -Ibench -isystem /usr/include/eigen3
        -DFAKEQUANT_COMPILED -DEIGEN_USE_THREADS= -DFAKEQUANT_TEST_DIR="" -DFASHION_MNIST_DIR=""'
-tracked '*.cpp' 'include/*.hpp' ':!:python' ':!:examples/mpi' \
+tracked '*.cpp' 'include/*.hpp' ':!:python' ':!:examples/mpi' ':!:examples/cuda' ':!:bench/cuda' \
   ':!:*/simd/avx*.hpp' ':!:*/simd/neon.hpp' ':!:*/simd/pack_body.hpp' |
   xargs -d '\n' python3 .ci/tidy.py --flags="$flags"

@@ -3,7 +3,7 @@ source .ci/common.sh
 mkdir -p build
 ./run deploy | tee build/deploy.log
 
-if grep -qw avx2 /proc/cpuinfo; then grep -F 'fakequant runs on avx2' build/deploy.log; fi
+if grep -qw avx2 /proc/cpuinfo; then grep -E 'fakequant runs on avx(2|512)' build/deploy.log; fi
 
 # Within half a point of PyTorch's 88.0% in float, and of its best 88.1% with LSQ at 2 bits.
 awk '$1 == "float" && NF == 2 { in_float = $2 }

@@ -6,7 +6,8 @@ llama_cpp # without it, its tests would be skipped
 ./run pytest -q
 
 site=$(echo "${FAKEQUANT_BUILD_DIR:-build}"/venv/torch/lib/python*/site-packages)
-for source in ops parameters algorithms deploy; do echo "python/src/$source.cpp"; done |
-  xargs -P "$(nproc)" -I {} clang-tidy --quiet {} -- -std=c++20 -Wall -Wextra -Wpedantic -Iinclude \
+# cuda.cpp needs the CUDA headers, which PyTorch brings.
+tracked 'python/*.cpp' |
+  xargs -P "$(nproc)" -I {} clang-tidy --quiet {} -- -std=c++20 -Wall -Wextra -Wpedantic -Iinclude -Itests -Ipython/src \
     -isystem /usr/include/eigen3 -isystem "$site/torch/include" -DFAKEQUANT_COMPILED \
-    -DTORCH_TARGET_VERSION=0x020a000000000000
+    -isystem "$site"/nvidia/cu*[0-9]/include -DUSE_CUDA -DFAKEQUANT_CUDA_COMPILED -DTORCH_TARGET_VERSION=0x020a000000000000

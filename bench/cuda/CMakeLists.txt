@@ -1,6 +1,8 @@
 # The tests, the benchmark and the example that need nvcc, as a project of their own, for `./run gpu`.
 cmake_minimum_required(VERSION 3.24...3.31)
-set(CMAKE_CUDA_ARCHITECTURES native CACHE STRING "The GPUs to compile for")
+if(NOT DEFINED ENV{CUDAARCHS})
+  set(CMAKE_CUDA_ARCHITECTURES native CACHE STRING "The GPUs to compile for")
+endif()
 project(fakequant_cuda LANGUAGES CXX CUDA)
 
 set(root ${CMAKE_CURRENT_SOURCE_DIR}/../..)
@@ -33,3 +35,14 @@ add_executable(fakequant_bench_cuda main.cpp)
 target_link_libraries(fakequant_bench_cuda PRIVATE fakequant::cuda_compiled benchmark::benchmark)
 
 add_subdirectory(${root}/examples/cuda example)
+
+# Every public header compiles under nvcc, and so does the manual's code.
+file(GLOB headers CONFIGURE_DEPENDS ${root}/include/fakequant/*.hpp ${root}/include/fakequant/io/*.hpp
+  ${root}/include/fakequant/deploy/*.hpp ${root}/include/fakequant/compat/*.hpp)
+list(TRANSFORM headers REPLACE "(.+)" "#include \"\\1\"\n")
+file(READ ${root}/docs/cuda.md page)
+string(REGEX REPLACE ".*```cuda\n([^`]*)```.*" "\\1" code "${page}")
+string(JOIN "" includes ${headers})
+file(GENERATE OUTPUT every_header.cu CONTENT "${includes}${code}")
+add_library(every_header OBJECT EXCLUDE_FROM_ALL ${CMAKE_CURRENT_BINARY_DIR}/every_header.cu)
+target_link_libraries(every_header PRIVATE fakequant::cuda_compiled nlohmann_json::nlohmann_json)

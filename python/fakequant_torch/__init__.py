@@ -21,7 +21,7 @@ from .functional import (
     tqt,
     with_tensor_scale,
 )
-from .nn._prepare import prepare
+from .nn._prepare import prepare, unprepare
 from .nn._quantizers import (
     DsqQuantizer,
     DynamicQuantizer,
@@ -35,6 +35,7 @@ from .nn._quantizers import (
     TqtQuantizer,
 )
 from .nn._rounding import AdaRoundQuantizer, AutoRoundQuantizer
+from .nn._scope import cache_weights
 from .ops._algorithms import InputMoments, gptq, search_qparams
 from .scheme import (
     Codebook,
@@ -96,6 +97,7 @@ __all__ = [
     "TqtQuantizer",
     "ada_round_penalty",
     "bits_per_weight",
+    "cache_weights",
     "dsq",
     "dynamic_fake_quant",
     "dynamic_qparams",
@@ -126,5 +128,6 @@ __all__ = [
     "search_qparams",
     "to_string",
     "tqt",
+    "unprepare",
     "with_tensor_scale",
 ]

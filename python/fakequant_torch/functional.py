@@ -1,4 +1,4 @@
-"""The ops, for CPU tensors of float32, bfloat16 or float16. Results have x's type and layout."""
+"""The ops, for tensors of float32, bfloat16 or float16. Results have x's type and layout."""
 
 from __future__ import annotations
 
@@ -39,19 +39,21 @@ def bits_per_weight(scheme: Scheme, shape: Sequence[int]) -> float:
 def with_tensor_scale(scheme: Scheme, *tensors: Tensor) -> Scheme:
     """An NVFP4 scheme, under the one tensor scale that fits all of these tensors."""
     free = replace(_checked(scheme), tensor_scale=None).encode()
-    return replace(scheme, tensor_scale=max(ops._tensor_scale(x.detach(), free) for x in tensors))
+    fitted = max(ops._tensor_scale(x.detach(), free).item() for x in tensors)
+    return replace(scheme, tensor_scale=fitted)
 
 
-def _seed(scheme: Scheme) -> Tensor | None:
-    """Noise follows from PyTorch's generator, which activation checkpointing rewinds."""
-    return torch.randint(2**62, ()) if scheme.rounding is Rounding.stochastic else None
+def _seed(x: Tensor, scheme: Scheme) -> Tensor | None:
+    """Noise follows from the generator of x's device, which activation checkpointing rewinds."""
+    is_random = scheme.rounding is Rounding.stochastic
+    return torch.randint(2**62, (), device=x.device) if is_random else None
 
 
 def fake_quant(
     x: Tensor, scheme: Scheme, scale: Tensor, zero_point: Tensor | None = None
 ) -> Tensor:
     """(clamp(round(x / s) + z, qmin, qmax) - z) * s. Only x gets a gradient, where not clipped."""
-    return ops.fake_quant(x, scale, zero_point, _encoded(scheme), _seed(scheme))
+    return ops.fake_quant(x, scale, zero_point, _encoded(scheme), _seed(x, scheme))
 
 
 class Ste(Enum):
@@ -65,7 +67,7 @@ def dynamic_fake_quant(x: Tensor, scheme: Scheme, *, ste: Ste = Ste.clipped) -> 
     """`fake_quant` with the parameters that fit x, in one pass where the groups are small."""
     if not isinstance(ste, Ste):
         raise TypeError(f"ste must be Ste.clipped or Ste.identity, got {ste!r}")
-    arguments = x, _encoded(scheme), _seed(scheme)
+    arguments = x, _encoded(scheme), _seed(x, scheme)
     if ste is Ste.identity:
         return ops._identity_ste_fake_quant(*arguments)
     if torch.is_grad_enabled() and x.requires_grad:
@@ -87,29 +89,29 @@ def lsq(
     gradient_scale: float | None = None,
 ) -> Tensor:
     """Learned step size quantization; LSQ+ with an affine scheme and a zero point."""
-    return ops.lsq(x, scale, zero_point, _encoded(scheme), gradient_scale, _seed(scheme))
+    return ops.lsq(x, scale, zero_point, _encoded(scheme), gradient_scale, _seed(x, scheme))
 
 
 def dsq(
     x: Tensor, scheme: Scheme, alpha: Tensor, upper: Tensor, lower: Tensor | None = None
 ) -> Tensor:
     """Differentiable soft quantization, with a learned range and a learned softness in (0, 1)."""
-    return ops.dsq(x, alpha, upper, lower, _encoded(scheme), _seed(scheme))
+    return ops.dsq(x, alpha, upper, lower, _encoded(scheme), _seed(x, scheme))
 
 
 def tqt(x: Tensor, scheme: Scheme, log2_threshold: Tensor) -> Tensor:
     """Trained quantization thresholds, whose steps are powers of two."""
-    return ops.tqt(x, log2_threshold, _encoded(scheme), _seed(scheme))
+    return ops.tqt(x, log2_threshold, _encoded(scheme), _seed(x, scheme))
 
 
 def pact(x: Tensor, scheme: Scheme, upper: Tensor, lower: Tensor | None = None) -> Tensor:
     """A learned clipping range. `lower` is for an affine scheme."""
-    return ops.pact(x, upper, lower, _encoded(scheme), _seed(scheme))
+    return ops.pact(x, upper, lower, _encoded(scheme), _seed(x, scheme))
 
 
 def pareto(x: Tensor, scheme: Scheme, alpha: Tensor) -> Tensor:
     """ParetoQ's learned range, for the formats codebook[2]{-1,1}, int[-1,1] and int2."""
-    return ops.pareto(x, alpha, _encoded(scheme), _seed(scheme))
+    return ops.pareto(x, alpha, _encoded(scheme), _seed(x, scheme))
 
 
 class LearnedRounding(Enum):

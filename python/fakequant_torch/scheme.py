@@ -180,8 +180,8 @@ class Scheme:
     signed_scales: bool = False
     nested: NestedScales | None = None
     tensor_scale: float | None = None
-    # The end of the code is made in advance, since torch.compile cannot trace a float's bits.
-    _more: tuple[int, ...] = field(default=(), init=False, repr=False, compare=False)
+    # It is made once, since torch.compile cannot trace a float's bits, and a call must be quick.
+    _code: tuple[int, ...] = field(default=(), init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         nested = self.nested
@@ -194,15 +194,16 @@ class Scheme:
             None if self.tensor_scale is None else _bits(self.tensor_scale),
             *(map(_bits, self.format.levels) if isinstance(self.format, Codebook) else ()),
         ]
+        groups = self.granularity
+        settings = self.symmetry, self.scale_rule, self.rounding, self.convention, groups.kind
+        code = [*self.format.encode(), *(s.value for s in settings), groups.axis, *groups.block]
         if any(number is not None for number in more):
-            object.__setattr__(self, "_more", (_MORE, *(_UNSET if n is None else n for n in more)))
+            code += [_MORE, *(_UNSET if n is None else n for n in more)]
+        object.__setattr__(self, "_code", tuple(code))
 
     def encode(self) -> list[int]:
         """The scheme as an op takes it, and as a traced graph holds it."""
-        groups = self.granularity
-        settings = self.symmetry, self.scale_rule, self.rounding, self.convention, groups.kind
-        numbers = [*self.format.encode(), *(s.value for s in settings), groups.axis]
-        return [*numbers, *groups.block, *self._more]
+        return list(self._code)
 
 
 def _checked(scheme: Scheme) -> Scheme:

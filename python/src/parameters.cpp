@@ -1,4 +1,4 @@
-// The ops that find schemes and parameters. None has a gradient.
+// The ops that find schemes, and the first and last values of what is learned. None has a gradient.
 #include <fakequant/model.hpp>
 #include <string>
 
@@ -13,49 +13,6 @@ std::string scheme_text(const Integers& scheme) { return to_string(decode(scheme
 
 double bits_per_weight(const Integers& scheme, const Integers& shape) {
   return fq::bits_per_weight(decode(scheme), shape);
-}
-
-fq::QParams fit(const Tensor& x, const fq::Scheme& scheme) {
-  return with_element(x, [&](auto zero) {
-    return fq::dynamic_qparams(view<const decltype(zero)>(x), scheme, on_aten_threads());
-  });
-}
-
-std::tuple<Tensor, Tensor> dynamic_qparams(const Tensor& x, const Integers& scheme) {
-  return tensors_of(x, fit(x, with_tensor_scale("dynamic_qparams", decode(scheme))));
-}
-
-double tensor_scale(const Tensor& x, const Integers& scheme) {
-  return fit(x, decode(scheme)).tensor_scale();
-}
-
-/// A row for each group, with the ends of its range; +inf and -inf if it has met no finite value.
-template <class Observer>
-Tensor ends_of(const Tensor& neighbour, const Observer& observer) {
-  std::vector<double> ends;
-  for (std::size_t i = 0; i < observer.lower().size(); ++i)
-    ends.insert(ends.end(), {observer.lower()[i], observer.upper()[i]});
-  return tensor_of<double>(neighbour, {observer.lower().size(), 2}, ScalarType::Double, ends);
-}
-
-Tensor ranges(const Tensor& x, const Integers& scheme) {
-  fq::MinMaxObserver observer(with_tensor_scale("FakeQuantize", decode(scheme)));
-  with_element(
-      x, [&](auto zero) { observer.observe(view<const decltype(zero)>(x), on_aten_threads()); });
-  return ends_of(x, observer);
-}
-
-/// Moves such rows toward those of a new step. It returns them, with their scales and zero points.
-std::tuple<Tensor, Tensor, Tensor> average_ranges(const Tensor& before, const OptionalTensor& step,
-                                                  const Integers& scheme, double decay) {
-  fq::Scheme by_row = decode(scheme);
-  by_row.granularity = fq::per_channel(0);
-  fq::MovingAverageObserver observer(by_row, decay);
-  for (const OptionalTensor& rows : {OptionalTensor(before), step}) {
-    if (rows) observer.observe(doubles(*rows, "ranges"));
-  }
-  const auto [scale, zero_point] = tensors_of(before, observer.qparams());
-  return {ends_of(before, observer), scale, zero_point};
 }
 
 /// Refuses what no scheme could make good.
@@ -100,15 +57,9 @@ std::tuple<Tensor, Tensor, Integers> learned_qparams(const Tensor& first,
 }  // namespace
 
 STABLE_TORCH_LIBRARY_FRAGMENT(fakequant, m) {
-  m.def("dynamic_qparams(Tensor x, int[] scheme) -> (Tensor, Tensor)");
   m.def("_parse_scheme(str text) -> int[]");
   m.def("_scheme_text(int[] scheme) -> str");
   m.def("_bits_per_weight(int[] scheme, int[] shape) -> float");
-  m.def("_tensor_scale(Tensor x, int[] scheme) -> float");
-  m.def("_ranges(Tensor x, int[] scheme) -> Tensor");
-  m.def(
-      "_average_ranges(Tensor before, Tensor? step, int[] scheme, float decay) -> (Tensor, Tensor, "
-      "Tensor)");
   m.def("_check_method(str method, str start) -> ()");
   m.def("_first_parameters(Tensor x, str estimator, str start, int[] scheme) -> Tensor");
   m.def(
@@ -124,10 +75,6 @@ STABLE_TORCH_LIBRARY_IMPL(fakequant, CompositeExplicitAutograd, m) {
 }
 
 STABLE_TORCH_LIBRARY_IMPL(fakequant, CPU, m) {
-  m.impl("dynamic_qparams", TORCH_BOX(&dynamic_qparams));
-  m.impl("_tensor_scale", TORCH_BOX(&tensor_scale));
-  m.impl("_ranges", TORCH_BOX(&ranges));
-  m.impl("_average_ranges", TORCH_BOX(&average_ranges));
   m.impl("_first_parameters", TORCH_BOX(&first_parameters));
   m.impl("_learned_qparams", TORCH_BOX(&learned_qparams));
 }

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <cstring>
 #include <fakequant/fakequant.hpp>
+#include <map>
 #include <vector>
 
 namespace fakequant_torch {
@@ -61,7 +62,7 @@ inline fq::Format decode_format(const Integers& code, const Integers& more) {
 }
 
 /// The library checks the settings.
-inline fq::Scheme decode(const Integers& code) {
+inline fq::Scheme decode_anew(const Integers& code) {
   const auto end = std::find(code.begin(), code.end(), kMore);
   const Integers more =
       end == code.end() ? Integers(kLevels, kUnset) : Integers(end + 1, code.end());
@@ -85,6 +86,15 @@ inline fq::Scheme decode(const Integers& code) {
   }
   if (more[kTensorScale] != kUnset) scheme.tensor_scale = float_of(more[kTensorScale]);
   return scheme;
+}
+
+/// A model has a few schemes, and a codebook's tables take longer to make than a launch.
+inline fq::Scheme decode(const Integers& code) {
+  constexpr std::size_t kMostKept = 64;
+  thread_local std::map<Integers, fq::Scheme> kept;
+  if (const auto found = kept.find(code); found != kept.end()) return found->second;
+  if (kept.size() == kMostKept) kept.clear();
+  return kept.emplace(code, decode_anew(code)).first->second;
 }
 
 inline Integers encode(const fq::Scheme& scheme) {

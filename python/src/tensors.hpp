@@ -21,14 +21,7 @@ using torch::headeronly::ScalarType;
 using torch::stable::Tensor;
 using OptionalTensor = std::optional<Tensor>;
 
-/// `seed` is one int64, for stochastic rounding.
-inline fq::Options on_aten_threads(const OptionalTensor& seed = {}) {
-  fq::Options options;
-  if (seed) {
-    STD_TORCH_CHECK(seed->scalar_type() == ScalarType::Long && seed->numel() == 1,
-                    "fakequant: the seed must be one int64");
-    options.noise = fq::Noise{*static_cast<const std::uint64_t*>(seed->const_data_ptr())};
-  }
+inline fq::Options on_aten_threads(fq::Options options = {}) {
   options.executor = [](std::int64_t count, fq::Task task) {
     torch::stable::parallel_for(0, count, /*grain_size=*/1, task);
   };
@@ -68,17 +61,6 @@ inline fq::AnyView input(const OptionalTensor& tensor) {
 inline fq::View<const double> doubles(const Tensor& tensor, const char* name) {
   STD_TORCH_CHECK(tensor.scalar_type() == ScalarType::Double, "fakequant: ", name, " are float64");
   return view<const double>(tensor);
-}
-
-/// Returns a tensor with the type and layout of x, filled by `kernel(x, result, options)`.
-template <class Kernel>
-Tensor map(const Tensor& x, const OptionalTensor& seed, Kernel kernel) {
-  Tensor result = torch::stable::empty_like(x);
-  with_element(x, [&](auto zero) {
-    using T = decltype(zero);
-    kernel(view<const T>(x), view<T>(result), on_aten_threads(seed));
-  });
-  return result;
 }
 
 inline Tensor floats(const Tensor& neighbour, const fq::Shape& shape) {

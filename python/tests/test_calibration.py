@@ -11,11 +11,12 @@ import torch
 from fakequant_torch import cli
 from fakequant_torch.calibration import distil, round_weights, sample_windows
 from fakequant_torch.calibration._balance import balance
-from fakequant_torch.calibration._blocks import quantized_layers, swapped
+from fakequant_torch.calibration._blocks import swapped
 from fakequant_torch.calibration._curvature import Curvature, fisher_probe
 from fakequant_torch.calibration._distillation import mean_divergence
 from fakequant_torch.cli import _post_training
 from fakequant_torch.cli._shipping import count_differences
+from fakequant_torch.nn._layers import quantized_layers
 from test_gguf import needs_llama_cpp
 from torch.testing import assert_close
 from transformers import AutoModelForCausalLM, GPT2Config, GPT2LMHeadModel
@@ -139,11 +140,11 @@ def test_each_method_beats_the_nearest_levels_on_other_text(
     nearest = mean_divergence(model, teacher, windows[32:])
     round_weights(model, windows[:32], method=method, steps=steps)
     assert mean_divergence(model, teacher, windows[32:]) < 0.8 * nearest
-    for _, module, weight, quantizer in quantized_layers(model):
-        assert type(quantizer) is fq.FixedQuantizer and torch.equal(module.weight, weight)
+    for _, module, _, weight, _, quantizer in quantized_layers(model):
+        assert type(quantizer) is fq.FixedQuantizer and torch.equal(quantizer(weight), weight)
         assert module.training and weight.requires_grad and weight.grad is None
     assert not model.model.norm.weight.requires_grad
-    assert model.lm_head.parametrizations.weight[0] is quantized_layers(model)[0].quantizer
+    assert model.lm_head.weight_quantizer is quantized_layers(model)[0].quantizer
 
 
 def test_another_architecture_is_calibrated():
@@ -160,7 +161,7 @@ def test_another_architecture_is_calibrated():
 @pytest.mark.parametrize("scheme", ["gguf:q4_0", "gguf:q4_1", "uint3 block:5x32", "mxfp4"])
 def test_distilling_keeps_the_levels_and_only_a_better_result(teacher, windows, scheme):
     def levels():
-        _, _, weight, fixed = quantized_layers(model)[1]
+        weight = quantized_layers(model)[1].weight
         return weight[0, :32].argsort(stable=True), weight[0, :32].unique().numel()
 
     model = prepared(teacher, scheme)

@@ -82,4 +82,4 @@ def test_onnx_runtime_has_every_weight_of_any_module(tmp_path):
     target.export(model, tmp_path / "model.onnx")
     session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
     (y,) = session.run(None, {session.get_inputs()[0].name: torch.eye(96).numpy()})
-    assert torch.equal(torch.from_numpy(y), model[0].weight.T + model[0].bias)
+    assert torch.equal(torch.from_numpy(y), model(torch.eye(96)))

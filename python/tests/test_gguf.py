@@ -119,7 +119,7 @@ def test_a_failed_export_leaves_the_old_file_and_nothing_else(folder, tmp_path, 
     monkeypatch.setattr(gguf.GGUFWriter, "write_tensors_to_file", fail)
     with pytest.raises(OSError, match="disk is full"):
         Gguf().export(model, path)
-    model.model.layers[1].mlp.up_proj.parametrizations.weight.original.data[0, 0] = torch.nan
+    model.model.layers[1].mlp.up_proj.weight.data[0, 0] = torch.nan
     with pytest.raises(ValueError, match="layers.1.mlp.up_proj.*1 NaNs"):
         Gguf().export(model, path)
     assert list(tmp_path.iterdir()) == [path] and path.read_text() == "old"

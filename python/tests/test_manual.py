@@ -19,7 +19,7 @@ def run_page(name, **names):
 def test_the_code_in_the_manual_runs():
     names = run_page("docs/pytorch.md")
     assert names["weight"].grad.any() and names["step"].grad.any()
-    assert names["layer"].parametrizations.weight.original.grad.any()
+    assert names["layer"].weight.grad.any()
 
 
 def test_the_language_model_examples_run(tmp_path, monkeypatch):

@@ -22,14 +22,16 @@ def tied_model():
 def test_the_first_rule_counts_and_the_report_tells_each_layer():
     model = tied_model()
     weight = model.down.weight
-    report = fq.prepare(model, {"head": "gguf:q8_0", "embed": None, "*": "gguf:q4_k"})
+    report = fq.prepare(model, {"head": "gguf:q8_0", "*": "gguf:q4_k"})
     assert str(report).splitlines() == [
         "embed   8.50 bits  Q8_0",
         "head    8.50 bits  Q8_0 (tied to embed)",
         "up      5.50 bits  Q5_0 (256 does not divide rows of 96)",
         "down    4.50 bits  Q4_K",
+        "100.0% of these 50,112 weights are quantized, which leaves 5.07 bits for each.",
     ]
-    assert torch.equal(model.down.weight, fq.dynamic_fake_quant(weight, report["down"].scheme))
+    x, quantized = torch.randn(3, 256), fq.dynamic_fake_quant(weight, report["down"].scheme)
+    assert torch.equal(model.down(x), nn.functional.linear(x, quantized, model.down.bias))
     assert (
         str(fq.prepare(tied_model(), {"up": None})).count("32.00 bits  float (no rule matches)")
         == 2
@@ -39,7 +41,7 @@ def test_the_first_rule_counts_and_the_report_tells_each_layer():
 def test_a_pattern_matches_the_name_of_a_layer_or_of_its_weight():
     by_layer = fq.prepare(tied_model(), {"head": "int8", "u?": "int4"})
     assert fq.prepare(tied_model(), {"head.weight": "int8", "u?.weight": "int4"}) == by_layer
-    report = fq.prepare(tied_model(), {"up.weight": None, "up": "int4", "*.weight": "int8"})
+    report = fq.prepare(tied_model(), {"up.weight": None, "*.weight": "int8"})
     assert report["up"].scheme is None and report["down"].scheme == fq.parse_scheme("int8")
 
 
@@ -47,11 +49,12 @@ def test_tied_weights_stay_tied_through_training_and_copying():
     model = tied_model()
     fq.prepare(model, {"embed": ("int4 channel", fq.LsqQuantizer)})
     assert len(list(model.parameters())) == len(list(tied_model().parameters())) + 1
-    before = model.head.weight.detach()
+    before = model.head.weight.detach().clone()
     for each in (copy.deepcopy(model), model):
         each(torch.arange(10)).square().mean().backward()
         torch.optim.SGD(each.parameters(), 0.1).step()
-        assert torch.equal(each.head.weight, each.embed.weight)
+        assert each.head.weight is each.embed.weight
+        assert each.head.weight_quantizer is each.embed.weight_quantizer
         assert not torch.equal(each.head.weight, before)
 
 
@@ -90,6 +93,8 @@ def test_a_16_bit_forward_is_the_decoded_value_narrowed_once():
         ({"up": "int4", "dwon": "int4"}, "'dwon' matches no layer"),
         ({"up": "int4", "down": "q4_0"}, "down, by the rule 'down'.*nearest are gguf:q4_0"),
         ({"up": "int4", "down": ("gguf:q4_0", fq.PactQuantizer)}, "negative or zero"),
+        ({"*p": "int4", "up": "int8"}, "'up' never counts.*'.p' does up"),
+        ({"head": "int8", "embed": None}, "'embed' never counts"),
         ({"up": "int4 per_channel(2)"}, "names an axis"),
         ({"up": "int4", "down": fq.LsqQuantizer}, "down, by the rule 'down': a rule must be like"),
         ({"up": fq.qint4}, "a rule must be like"),
@@ -107,9 +112,7 @@ def test_a_bad_rule_leaves_the_model_as_it_was(rules, message):
     assert model.state_dict().keys() == tied_model().state_dict().keys()
 
 
-def test_another_device_and_a_second_call_are_refused():
-    with pytest.raises(ValueError, match="embed.weight is on meta.*CPU alone"):
-        fq.prepare(tied_model().to("meta"), {"up": "int4"})
+def test_a_second_call_is_refused():
     model = tied_model()
     fq.prepare(model, {"up": "int4"})
     with pytest.raises(ValueError, match="up has a quantizer already"):
@@ -120,8 +123,8 @@ def test_a_pair_may_name_its_method():
     model = tied_model()
     rules = {"up": ("int4", "lsq"), "down": ("int8", "moving_average(0.5)"), "*": ("int4", "float")}
     assert fq.prepare(model, rules)["head"].scheme is None
-    assert type(model.up.parametrizations.weight[0]) is fq.LsqQuantizer
-    assert model.down.parametrizations.weight[0].decay == 0.5
+    assert type(model.up.weight_quantizer) is fq.LsqQuantizer
+    assert model.down.weight_quantizer.decay == 0.5
 
 
 @pytest.mark.parametrize("target", ["gguf", Gguf])

@@ -37,10 +37,9 @@ def test_each_layer_gets_the_quantizer_that_it_gets_in_cpp():
     for name, scheme, method, start in CASES["layers"]:
         layer = model.get_submodule(name.removesuffix(".weight"))
         if method == "float":
-            assert not hasattr(layer, "parametrizations")
+            assert not hasattr(layer, "weight_quantizer")
             continue
-        steps = layer.parametrizations.weight
-        quantizer, weight = steps[0], steps.original
+        quantizer, weight = layer.weight_quantizer, layer.weight
         assert quantizer.scheme == fq.parse_scheme(scheme)
         if method == "dynamic":
             assert type(quantizer) is fq.DynamicQuantizer

@@ -64,9 +64,9 @@ def types_in(path):
 
 
 def train(model, steps=2):
-    optimizer = torch.optim.Adam(model.parameters(), 1e-4)
+    optimizer = torch.optim.Adam(model.parameters(), 1e-4, foreach=False)
     for _ in range(steps):
-        tokens = torch.randint(600, (1, 16))
+        tokens = torch.randint(600, (1, 16)).to(model.device)
         model(tokens, labels=tokens).loss.backward()
         optimizer.step()
         optimizer.zero_grad()

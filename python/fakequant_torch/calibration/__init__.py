@@ -6,14 +6,14 @@ from typing import Any
 
 from torch import Tensor
 
-from ..nn._prepare import Layer
+from ..nn._layers import Layer, quantized_layers
 from ..nn._quantizers import DynamicQuantizer
 from ..scheme import Rounding
 from ._blocks import (
     blocks_of,
     check_windows,
+    device_of,
     frozen,
-    quantized_layers,
     search_the_rest,
     swapped,
 )
@@ -36,6 +36,7 @@ def round_weights(
     layers = quantized_layers(model)
     _check(layers, method, steps)
     check_windows(model, windows)
+    windows = windows.to(device_of(model))
     with frozen(model):
         with swapped(layers, {}):
             blocks = blocks_of(model, windows[0])
@@ -53,7 +54,8 @@ def _check(layers: list[Layer], method: str, steps: int | None) -> None:
         raise ValueError(f"{method} cannot take {steps} steps")
     if not layers:
         raise ValueError("no weight has a quantizer; call prepare first")
-    for name, _, weight, quantizer in layers:
+    for layer in layers:
+        name, weight, quantizer = layer.name, layer.weight, layer.quantizer
         if type(quantizer) is not DynamicQuantizer:
             raise ValueError(f"{name} has a {type(quantizer).__name__}, whose scales are its own")
         if quantizer.scheme.rounding not in (

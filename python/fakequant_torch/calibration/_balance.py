@@ -7,7 +7,7 @@ from typing import Mapping
 import torch
 from torch import Tensor, nn
 
-from ..nn._prepare import Layer
+from ..nn._layers import Layer
 from ._blocks import scheme_of
 from ._curvature import Curvature, has_own_rows
 from ._llama import READERS, is_llama_block
@@ -26,7 +26,7 @@ def balance(block: nn.Module, layers: list[Layer], curvatures: Mapping[str, Curv
         makers = list(block.get_submodule(source).parameters())
         # Under grouped-query attention, several heads read each value.
         shape = -1, weights[readers[0]].shape[1] // len(makers[0]), block.self_attn.head_dim
-        channel = torch.arange(len(makers[0]))
+        channel = torch.arange(len(makers[0]), device=makers[0].device)
         if shape[1] > 1:
             channel = channel.view(-1, 1, shape[2]).expand(shape).flatten()
         factors = _factors([(weights[name], curvatures[name]) for name in readers], channel)
@@ -43,7 +43,7 @@ def _factors(readers: list[tuple[Tensor, Curvature]], channel: Tensor) -> Tensor
     """A column that is c times as large has errors that cost 1 / c^2 as much, and adds c^2 as much
     to the squares that set its groups' steps. That makes c the fourth root of their ratio, but a
     step follows its group's peak, and so the sixth root does better."""
-    sums = torch.zeros(2, int(channel.max()) + 1, dtype=torch.float64)
+    sums = channel.new_zeros(2, int(channel.max()) + 1, dtype=torch.float64)
     for weight, curvature in readers:
         squares = curvature.outputs.importance() @ weight.double().square()
         inputs = curvature.squares

@@ -7,11 +7,11 @@ from typing import Any, Iterable, Iterator, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn.utils import parametrize
 
 from ..functional import QParams
-from ..nn._prepare import Layer, layers_of
+from ..nn._layers import Layer, quantized_layers, quantizer_of, set_quantizer
 from ..nn._quantizers import FixedQuantizer, settled
+from ..nn._scope import cache_weights
 from ..ops._algorithms import search_qparams
 from ..scheme import Scheme
 
@@ -31,8 +31,12 @@ def hidden_of(output: Any) -> Tensor:
     return output[0] if isinstance(output, tuple) else output
 
 
+def device_of(model: nn.Module) -> torch.device:
+    return next(model.parameters()).device
+
+
 def logits_of(model: nn.Module, window: Tensor) -> Tensor:
-    return model(window[None], use_cache=False).logits[0]
+    return model(window[None].to(device_of(model)), use_cache=False).logits[0]
 
 
 @torch.no_grad()
@@ -65,30 +69,22 @@ def first_inputs(model: nn.Module, blocks: list[Block], windows: Tensor) -> Tens
         inputs.append(arguments[0])
         raise StopIteration
 
-    with blocks[0].module.register_forward_pre_hook(stop), parametrize.cached():
+    with blocks[0].module.register_forward_pre_hook(stop), cache_weights():
         for window in windows:
             with suppress(StopIteration):
                 logits_of(model, window)
     return torch.cat(inputs)
 
 
-def quantized_layers(module: nn.Module) -> list[Layer]:
-    return [layer for layer in layers_of(module) if layer.quantizer is not None]
-
-
-def set_quantizer(layer: Layer, quantizer: nn.Module | None) -> None:
-    layer.module.parametrizations.weight[0] = quantizer
-
-
 def scheme_of(layer: Layer) -> Scheme:
     assert layer.quantizer is not None
-    return settled(layer.quantizer.scheme, layer.weight)
+    return settled(layer.quantizer.scheme, layer.rows())
 
 
 def fix(model: nn.Module, layer: Layer, scheme: Scheme, y: Tensor, qparams: QParams) -> None:
     """Rounds y under the parameters, and gives both to each layer that shares this weight."""
     fixed = FixedQuantizer(scheme, y, qparams).train(layer.module.training)
-    layer.weight.detach().copy_(fixed(y.detach()))
+    layer.assign(fixed(y.detach()))
     for each in quantized_layers(model):
         if each.weight is layer.weight:
             set_quantizer(each, fixed)
@@ -101,7 +97,7 @@ def search_the_rest(model: nn.Module, but: Iterable[Block] = ()) -> None:
         if id(layer.weight) not in skipped and not isinstance(layer.quantizer, FixedQuantizer):
             skipped.add(id(layer.weight))
             scheme = scheme_of(layer)
-            fix(model, layer, scheme, layer.weight, search_qparams(layer.weight, scheme))
+            fix(model, layer, scheme, layer.rows(), search_qparams(layer.rows(), scheme))
 
 
 @contextmanager
@@ -109,7 +105,7 @@ def swapped(layers: Iterable[Layer], stand_ins: dict[int, nn.Module]) -> Iterato
     """For a while each layer has the module under the `id` of its weight, or else stays float."""
     with ExitStack() as undo:
         for layer in layers:
-            undo.callback(set_quantizer, layer, layer.module.parametrizations.weight[0])
+            undo.callback(set_quantizer, layer, quantizer_of(layer.module, layer.attribute))
             set_quantizer(layer, stand_ins.get(id(layer.weight), nn.Identity()))
         yield
 

@@ -25,7 +25,8 @@ def fisher_probe(logits: Tensor, generator: torch.Generator) -> Tensor:
     That of a sampled label has the same covariance, but far heavier tails.
     """
     shares = logits.detach().softmax(-1)
-    signs = torch.empty_like(shares).random_(2, generator=generator).mul_(2).sub_(1)
+    signs = torch.empty_like(shares, device="cpu").random_(2, generator=generator)
+    signs = signs.to(shares.device).mul_(2).sub_(1)
     noise = signs.mul_(shares.sqrt())
     return noise.addcmul_(shares, noise.sum(-1, keepdim=True), value=-1)
 
@@ -54,10 +55,10 @@ class Curvature:
     all the rest."""
 
     def __init__(self, weight: Tensor) -> None:
-        self.outputs, self.inputs = map(InputMoments, weight.shape)
-        self.squares = torch.zeros(weight.shape[1], dtype=torch.float64)  # of the float inputs
+        self.outputs, self.inputs = (InputMoments(n).to(weight.device) for n in weight.shape)
+        self.squares = weight.new_zeros(weight.shape[1], dtype=torch.float64)  # of the float inputs
         self._batches: list[tuple[Tensor, Tensor]] = []  # those inputs, and what each token counts
-        self._divisors = torch.ones(weight.shape[1])
+        self._divisors = weight.new_ones(weight.shape[1])
 
     def accumulate(self, x: Tensor, dy: Tensor) -> None:
         counts = _sizes(dy) / _sizes(x)

@@ -9,10 +9,11 @@ from torch import Tensor, nn
 from tqdm import tqdm
 
 from ..functional import QParams, bits_per_weight
+from ..nn._layers import quantized_layers
 from ..nn._quantizers import FixedQuantizer
 from ..nn._rounding import as_stored, has_free_scales
 from ..scheme import IntFormat, Symmetry
-from ._blocks import check_windows, frozen, logits_of, quantized_layers, swapped
+from ._blocks import check_windows, frozen, logits_of, swapped
 
 _CHECKS = 2
 
@@ -42,10 +43,10 @@ class _Rescaled(nn.Module):
         return scaled + self._spread(shift - fixed.zero_point * growth, weight)
 
     @torch.no_grad()
-    def commit(self, weight: Tensor) -> None:
+    def commit(self, weight: Tensor) -> Tensor:
         moved = self(weight)
         self.fixed.scale, self.fixed.zero_point = self.qparams()
-        weight.copy_(self.fixed(moved))
+        return self.fixed(moved)
 
     def _spread(self, values: Tensor, weight: Tensor) -> Tensor:
         """From one for each group, to a shape that broadcasts over the weight."""
@@ -88,13 +89,13 @@ def distil(
         raise ValueError(f"the learning rate must be above 0 and at most 1, got {learning_rate}")
     layers, learners = [], {}
     for layer in quantized_layers(model):
-        fixed, weight = layer.quantizer, layer.weight
+        fixed, weight = layer.quantizer, layer.rows()
         if type(fixed) is not FixedQuantizer or not torch.equal(fixed(weight), weight):
             raise ValueError(f"{layer.name} is not rounded yet; call round_weights first")
         # From 8 bits on there is nothing left to gain.
         if has_free_scales(fixed.scheme) and bits_per_weight(fixed.scheme, weight.shape) < 8:
             layers.append(layer)
-            learners[id(weight)] = _Rescaled(fixed)
+            learners[id(layer.weight)] = _Rescaled(fixed)
     vectors = [each for each in model.parameters() if each.dim() == 1]
     groups = [{"params": [each.logarithm for each in learners.values()]}]
     groups += [
@@ -127,6 +128,6 @@ def distil(
             optimizer.zero_grad()
             for each, values in zip(parameters, best):
                 each.detach().copy_(values)
-            for key, weight in {id(layer.weight): layer.weight for layer in layers}.items():
-                learners[key].commit(weight)
+            for key, layer in {id(layer.weight): layer for layer in layers}.items():
+                layer.assign(learners[key].commit(layer.rows()))
     return first, least

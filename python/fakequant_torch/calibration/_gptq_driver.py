@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from tqdm import tqdm
 
-from ..nn._prepare import Layer
+from ..nn._layers import Layer, quantized_layers
 from ..ops._algorithms import InputMoments, gptq
 from ._balance import balance
 from ._blocks import (
@@ -19,7 +19,6 @@ from ._blocks import (
     fix,
     hidden_of,
     logits_of,
-    quantized_layers,
     scheme_of,
     search_the_rest,
     swapped,

@@ -12,11 +12,11 @@ from torch import Tensor, nn
 from tqdm import tqdm
 
 from ..functional import ada_round_penalty
-from ..nn._prepare import Layer
+from ..nn._layers import Layer, quantized_layers
 from ..nn._quantizers import Quantizer
 from ..nn._rounding import AdaRoundQuantizer, AutoRoundQuantizer
 from ..ops._algorithms import search_qparams
-from ._blocks import Block, first_inputs, fix, quantized_layers, scheme_of, search_the_rest, swapped
+from ._blocks import Block, first_inputs, fix, scheme_of, search_the_rest, swapped
 
 
 def _auto_round(quantizers: nn.ModuleList, losses: Iterator[Tensor], steps: int) -> None:
@@ -46,7 +46,7 @@ def _ada_round(quantizers: nn.ModuleList, losses: Iterator[Tensor], steps: int) 
 
 
 def _make(method: str, layer: Layer) -> Quantizer:
-    weight, scheme = layer.weight.detach(), scheme_of(layer)
+    weight, scheme = layer.rows(), scheme_of(layer)
     if method == "auto_round":
         return AutoRoundQuantizer(scheme, weight)
     return AdaRoundQuantizer(scheme, weight, search_qparams(weight, scheme))
@@ -115,6 +115,6 @@ def learn_rounding(
             with torch.no_grad():
                 inputs = [block(x) for x in inputs]
         for layer in layers:
-            learner, weight = learners[id(layer.weight)], layer.weight.detach()
+            learner, weight = learners[id(layer.weight)], layer.rows()
             scheme, qparams = learner.deployed(weight)
             fix(model, layer, scheme, learner._to_encode(weight), qparams)

@@ -6,11 +6,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.utils import parametrize
 from tqdm import tqdm
 from transformers.cache_utils import Cache, DynamicLayer
 
-from ._blocks import check_length, frozen
+from ..nn._scope import cache_weights
+from ._blocks import check_length, device_of, frozen
 
 _BATCH = 64
 
@@ -53,11 +53,12 @@ def sample_windows(
     ends = model.config.eos_token_id
     batches = windows.tensor_split(-(-count // _BATCH)) if count else ()
     bar = tqdm(total=count * (length - 1), desc="Writing text", unit="token")
-    with bar, frozen(model), torch.no_grad(), parametrize.cached():
+    with bar, frozen(model), torch.no_grad(), cache_weights():
         for batch in batches:
             cache = Cache(layers=[_Layer(length) for _ in range(model.config.num_hidden_layers)])
             for i in range(1, length):
-                logits = model(batch[:, i - 1 : i], cache=cache).logits[:, 0].float()
+                last = batch[:, i - 1 : i].to(device_of(model))
+                logits = model(last, cache=cache).logits[:, 0].float().cpu()
                 if logits.isnan().any():
                     raise ValueError("the model's output is not finite")
                 logits[:, [] if ends is None else ends] = -torch.inf

@@ -15,7 +15,8 @@ from ..calibration._blocks import check_length
 from ..deploy._vocabulary import Vocabulary
 from ..deploy.gguf import Gguf, _entries
 from ..functional import parse_scheme
-from ..nn._prepare import layers_of, prepare
+from ..nn._layers import layers_of
+from ..nn._prepare import prepare
 from ._llama_cpp import windows_of
 
 
@@ -58,7 +59,7 @@ def count_differences(model: nn.Module, path: Path) -> tuple[int, int]:
     stored = {tensor.name: tensor for tensor in gguf.GGUFReader(path).tensors}
     differing = total = 0
     for name, weight, layer, rows in _entries(model, list(layers_of(model))):
-        trained = (weight if layer is None else layer.module.weight)[rows].numpy()
+        trained = (weight if layer is None else layer.evaluated()).cpu()[rows].numpy()
         differing += int(
             (gguf.dequantize(stored[name].data, stored[name].tensor_type) != trained).sum()
         )

@@ -10,7 +10,7 @@ from typing import Any, Iterator, NamedTuple, Union
 
 from torch import Tensor, nn
 
-from ..nn._prepare import Layer
+from ..nn._layers import Layer
 from ..nn._quantizers import Quantizer
 from ..scheme import Rounding, Scheme
 
@@ -26,12 +26,13 @@ class Encoded(NamedTuple):
 def encode(op: Any, layer: Layer) -> Encoded:
     """Runs an encoding op on the layer's float weight, with the parameters of its forward."""
     assert layer.quantizer is not None
-    weight = layer.weight.detach()
+    weight = layer.rows()
     try:
         scheme, (scale, zero_point) = layer.quantizer.deployed(weight)
         if scheme.rounding is Rounding.stochastic:
             raise ValueError("stochastic rounding has no one result to export")
-        result = op(layer.quantizer._to_encode(weight), scale, zero_point, scheme.encode())
+        scale, values = scale.cpu(), layer.quantizer._to_encode(weight).cpu()
+        result = op(values, scale, zero_point.cpu(), scheme.encode())
     except (ValueError, RuntimeError) as error:
         raise ValueError(f"{layer.name}: {error}") from None
     return Encoded(scheme, scale.reshape(min(len(weight), scale.numel()), -1), result)
@@ -46,10 +47,14 @@ def check_only_weights(model: nn.Module, layers: list[Layer]) -> None:
             raise ValueError(f"its quantizer {name} is not that of a weight")
 
 
-def float_tensors(model: nn.Module) -> dict[str, Tensor]:
+def float_tensors(model: nn.Module, layers: list[Layer]) -> dict[str, Tensor]:
     """The model's state, but for its quantized weights and their quantizers."""
-    state = model.state_dict()
-    return {name: state[name] for name in state if "parametrizations.weight." not in name}
+    quantized = {layer.key for layer in layers if layer.quantizer is not None}
+    return {
+        name: tensor
+        for name, tensor in model.state_dict().items()
+        if name not in quantized and name.partition("_quantizer.")[0] not in quantized
+    }
 
 
 @contextmanager

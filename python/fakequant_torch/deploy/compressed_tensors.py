@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from transformers import PreTrainedModel
 from transformers.utils import cached_file
 
-from ..nn._prepare import Layer, layers_of
+from ..nn._layers import Layer, layers_of
 from ..ops import ops
 from ..scheme import GranularityKind
 from ._common import PathName, check_only_weights, encode, float_tensors, whole_or_nothing
@@ -101,7 +101,7 @@ class CompressedTensors:
             raise FileExistsError(f"{path} exists, and is not an empty folder")
         layers = list(layers_of(model))
         settings, tensors, files = self._contents(model, layers)
-        tensors.update(float_tensors(model))
+        tensors.update(float_tensors(model, layers))
         for name in model.all_tied_weights_keys:
             del tensors[name]
         config = copy.deepcopy(model.config)
@@ -110,7 +110,7 @@ class CompressedTensors:
             config.save_pretrained(draft)
             if model.can_generate():
                 model.generation_config.save_pretrained(draft)
-            dense = {name: tensor.contiguous() for name, tensor in tensors.items()}
+            dense = {name: tensor.cpu().contiguous() for name, tensor in tensors.items()}
             save_file(dense, draft / "model.safetensors", {"format": "pt"})
             for file in files:
                 shutil.copyfile(file, draft / Path(file).name)

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 from transformers import LlamaForCausalLM
 
-from ..nn._prepare import Layer, layers_of
+from ..nn._layers import Layer, layers_of
 from ..ops import ops
 from ._common import PathName, check_only_weights, encode, float_tensors, whole_or_nothing
 from ._vocabulary import Vocabulary
@@ -55,8 +55,11 @@ def _check_config(model: nn.Module) -> None:
 def _entries(model: Any, layers: list[Layer]) -> Iterator[_Entry]:
     config = model.config
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config.num_hidden_layers)
-    by_name = {f"{layer.name}.weight": layer for layer in layers}
-    weights = {**float_tensors(model), **{name: layer.weight for name, layer in by_name.items()}}
+    by_name = {layer.key: layer for layer in layers}
+    weights = {
+        **float_tensors(model, layers),
+        **{name: layer.weight for name, layer in by_name.items()},
+    }
     if weights["lm_head.weight"] is weights["model.embed_tokens.weight"]:
         del weights["lm_head.weight"]
     for own_name, weight in weights.items():
@@ -66,7 +69,11 @@ def _entries(model: Any, layers: list[Layer]) -> Iterator[_Entry]:
         rows: Tensor | slice = slice(None)
         if own_name.endswith(("q_proj.weight", "k_proj.weight")):
             # llama.cpp rotates neighbouring rows together, and transformers the halves of a head.
-            rows = torch.arange(len(weight)).view(-1, 2, config.head_dim // 2).mT.flatten()
+            rows = (
+                torch.arange(len(weight), device="cpu")
+                .view(-1, 2, config.head_dim // 2)
+                .mT.flatten()
+            )
         layer = by_name.get(own_name)
         yield _Entry(name, weight, layer if layer and layer.quantizer else None, rows)
 
@@ -74,7 +81,7 @@ def _entries(model: Any, layers: list[Layer]) -> Iterator[_Entry]:
 def _data(entry: _Entry) -> tuple[str, Any]:
     """The name of its type, and its rows as an array."""
     if entry.layer is None:
-        return "F32", entry.weight.detach().float()[entry.rows].contiguous().numpy()
+        return "F32", entry.weight.detach().cpu().float()[entry.rows].contiguous().numpy()
     scheme, _, data = encode(ops._encode_gguf, entry.layer)
     return ops._gguf_type(scheme.encode()), data[entry.rows].numpy()
 

@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..functional import fake_quant
-from ..nn._prepare import Layer, layers_of
+from ..nn._classes import detach
+from ..nn._layers import Layer, layers_of
 from ..ops import ops
 from ._common import PathName, encode, whole_or_nothing
 
@@ -23,13 +23,14 @@ class _PackedLinear(nn.Module):
     def __init__(self, layer: Layer) -> None:
         super().__init__()
         scheme, scale, (packed, zero_points, bits) = encode(ops._encode_matmul_nbits, layer)
+        bias = layer.module.bias
         outputs, inputs = layer.weight.shape
         size = scheme.granularity.block[0]
         self.settings = {"K": inputs, "N": outputs, "bits": bits, "block_size": size}
         self.register_buffer("B", packed.reshape(*scale.shape, -1))
         self.register_buffer("scales", scale)
         self.register_buffer("zero_points", zero_points if zero_points.numel() else None)
-        self.bias = layer.module.bias
+        self.register_buffer("bias", None if bias is None else bias.detach().cpu())
 
     def forward(self, x: Tensor) -> Tensor:
         given = [x, self.B, self.scales, *([] if self.zero_points is None else [self.zero_points])]
@@ -56,19 +57,17 @@ class _Logits(nn.Module):
 
 def _frozen(model: nn.Module, layers: list[Layer]) -> nn.Module:
     """A copy with no quantizers, in evaluation, that shares the tensors which stay as they are."""
-    shared: dict[int, Any] = {id(t): t for t in (*model.parameters(), *model.buffers())}
+    shared: dict[int, Any] = {id(buffer): buffer.cpu() for buffer in model.buffers()}
+    shared.update({id(each): nn.Parameter(each.detach().cpu()) for each in model.parameters()})
     for layer in layers:
         if layer.quantizer is None:
             continue
         if isinstance(layer.module, nn.Linear):
             shared[id(layer.module)] = _PackedLinear(layer)
-            continue
-        weight = layer.weight.detach()
-        scheme, qparams = layer.quantizer.deployed(weight)
-        values = fake_quant(layer.quantizer._to_encode(weight), scheme, *qparams)
-        shared[id(layer.weight)] = nn.Parameter(values)
-        shared[id(layer.quantizer)] = nn.Identity()
-    return copy.deepcopy(model, shared).eval()
+        shared[id(layer.weight)] = nn.Parameter(layer.from_rows(layer.evaluated()).cpu())
+    frozen = copy.deepcopy(model, shared).eval()
+    detach(frozen)
+    return frozen
 
 
 class OnnxRuntime:
@@ -76,7 +75,7 @@ class OnnxRuntime:
     the model is a language model, and the file maps `input_ids` of any shape to `logits`."""
 
     def __init__(self, *example: Tensor) -> None:
-        self.example = example
+        self.example = tuple(tensor.cpu() for tensor in example)
 
     def _check(self, model: nn.Module, layers: list[Layer]) -> None:
         """`prepare` calls this, to refuse a model that `export` could not write."""

@@ -5,70 +5,24 @@ from __future__ import annotations
 from fnmatch import fnmatchcase
 from os import PathLike
 from os.path import exists
-from typing import Iterable, Iterator, Mapping, NamedTuple, Protocol, Tuple, Union
+from typing import Mapping, Protocol, Tuple, Union
 
-from torch import Tensor, nn
-from torch.nn.utils import parametrize
+from torch import nn
 
-from ..functional import bits_per_weight, parse_scheme, to_string
 from ..scheme import Scheme
-from ._fallback import block_size, gguf_type, scheme_for_rows
+from ._classes import attach, detach
+from ._fallback import block_size, scheme_for_rows
+from ._layers import Layer, layers_of, quantized_layers
 from ._quantizers import DynamicQuantizer, Quantizer, as_scheme
+from ._report import Report
 from ._rules import FileRule, MakeQuantizer, load_rules, maker
 
 Rule = Union[Scheme, str, Tuple[Union[Scheme, str], Union[MakeQuantizer, str]], None]
-LAYER_TYPES = (nn.Linear, nn.Embedding, nn.Conv1d, nn.Conv2d, nn.Conv3d)
-
-
-class Layer(NamedTuple):
-    """A module that has a weight, with that weight in float and its quantizer, if it has one."""
-
-    name: str
-    module: nn.Module
-    weight: Tensor
-    quantizer: Quantizer | None
 
 
 class Target(Protocol):
     def _check(self, model: nn.Module, layers: list[Layer]) -> None:
         """Raises a ValueError if the model could not be exported with these quantizers."""
-
-
-class Outcome(NamedTuple):
-    scheme: Scheme | None  # None if the weight stays float
-    bits: float  # for each weight, with the scales
-    note: str
-
-
-class Report(dict):
-    """The Outcome of each layer, by its name. It prints as a table."""
-
-    def __str__(self) -> str:
-        width = max(map(len, self), default=0)
-        return "\n".join(
-            f"{name:{width}}  {bits:5.2f} bits  {short_name(scheme)}{note and f' ({note})'}"
-            for name, (scheme, bits, note) in self.items()
-        )
-
-
-def short_name(scheme: Scheme | None) -> str:
-    if scheme is None:
-        return "float"
-    name = gguf_type(scheme)
-    return name if name and parse_scheme(f"gguf:{name}") == scheme else to_string(scheme)
-
-
-def layers_of(model: nn.Module) -> Iterator[Layer]:
-    """Every module whose weight is a matrix or has more axes, under each of its names."""
-    for name, module in model.named_modules(remove_duplicate=False):
-        weight, quantizer = module._parameters.get("weight"), None
-        if parametrize.is_parametrized(module, "weight"):
-            steps = module.parametrizations.weight
-            if len(steps) != 1 or not isinstance(steps[0], Quantizer):
-                raise ValueError(f"the weight of {name} has a parametrization that is no quantizer")
-            weight, quantizer = steps.original, steps[0]
-        if weight is not None and weight.dim() >= 2:
-            yield Layer(name, module, weight, quantizer)
 
 
 def split_rule(rule: Rule) -> tuple[Scheme | str, MakeQuantizer | None]:
@@ -87,14 +41,19 @@ def choose(tied: list[Layer], pattern: str | None, rule: Rule) -> tuple[Quantize
     given, make = ("", None) if rule is None else split_rule(rule)
     if make is None:
         return None, "no rule matches" if pattern is None else f"by the rule {pattern!r}"
-    for layer in tied:
-        if not isinstance(layer.module, LAYER_TYPES):
-            return None, f"the layout of a {type(layer.module).__name__} is unknown"
-    wanted, weight = as_scheme(given), tied[0].weight
-    scheme = scheme_for_rows(wanted, weight.shape[-1])
-    note = f"{block_size(wanted)} does not divide rows of {weight.shape[-1]}"
-    quantizer = None if scheme is None else make(scheme, weight.detach())
+    if (odd := unknown_layout(tied)) is not None:
+        return None, f"its layout in a {type(odd.module).__name__} is unknown"
+    wanted, rows = as_scheme(given), tied[0].rows()
+    scheme = scheme_for_rows(wanted, rows.shape[-1])
+    note = f"{block_size(wanted)} does not divide rows of {rows.shape[-1]}"
+    quantizer = None if scheme is None else make(scheme, rows).train(tied[0].module.training)
     return quantizer, "" if scheme == wanted else note
+
+
+def unknown_layout(tied: list[Layer]) -> Layer | None:
+    return next(
+        (each for each in tied if each.layout is None or each.layout != tied[0].layout), None
+    )
 
 
 def check_arguments(rules: object, target: object) -> None:
@@ -111,23 +70,46 @@ def check_arguments(rules: object, target: object) -> None:
         )
 
 
-def check_model(model: nn.Module, layers: list[Layer]) -> None:
-    for name, parameter in model.named_parameters():
-        if parameter.device.type != "cpu":
-            raise ValueError(
-                f"{name} is on {parameter.device}, and fakequant's ops run on the CPU alone; "
-                "call model.cpu() first"
-            )
+def check_model(layers: list[Layer]) -> None:
     for layer in layers:
         if layer.quantizer is not None:
             raise ValueError(f"{layer.name} has a quantizer already")
+        if layer.path.endswith("base_layer"):
+            raise ValueError(f"{layer.name} has an adapter; call prepare before you add adapters")
 
 
-def check_patterns(patterns: Iterable[str], names: list[str]) -> None:
-    for pattern in patterns:
-        if not any(fnmatchcase(name, pattern) for name in names):
-            some = ", ".join(names[:3])
+def match(
+    rules: Mapping[str, object], weights: list[list[Layer]], by_layer: bool
+) -> list[str | None]:
+    """The first pattern that matches each weight. Every rule must count for one."""
+
+    def names_of(tied: list[Layer]) -> list[str]:
+        return [layer.path for layer in tied if by_layer] + [layer.key for layer in tied]
+
+    matches = [
+        [pattern for pattern in rules if any(fnmatchcase(name, pattern) for name in names)]
+        for names in map(names_of, weights)
+    ]
+    for pattern, rule in rules.items():
+        own = [(tied, found[0]) for tied, found in zip(weights, matches) if pattern in found]
+        if not own:
+            some = ", ".join(tied[0].name if by_layer else tied[0].key for tied in weights[:3])
             raise ValueError(f"the rule {pattern!r} matches no layer; the first are {some}")
+        # A catch-all may find nothing left, and a hidden rule may agree with the one before it.
+        if pattern != "*" and all(first != pattern and rules[first] != rule for _, first in own):
+            tied, first = own[0]
+            raise ValueError(
+                f"the rule {pattern!r} never counts, since an earlier one matches all that it "
+                f"does, as {first!r} does {tied[0].name}"
+            )
+        is_float = rule is None or getattr(rule, "method", "") == "float"
+        if not is_float and all(unknown_layout(tied) for tied, _ in own):
+            odd = unknown_layout(own[0][0]) or own[0][0][0]
+            raise ValueError(
+                f"the rule {pattern!r} matches only weights whose layout is unknown, such as "
+                f"{odd.key} of a {type(odd.module).__name__}"
+            )
+    return [found[0] if found else None for found in matches]
 
 
 def prepare(
@@ -136,6 +118,7 @@ def prepare(
     target: Target | None = None,
     *,
     default: Scheme | str | None = None,
+    recompute: bool = False,
 ) -> Report:
     """Quantizes, in place, the weight of each layer whose name matches a pattern such as "*_proj".
 
@@ -146,48 +129,41 @@ def prepare(
 
     A pattern may match the name of the weight instead, as "*_proj.weight" does. `rules` may be the
     path of a JSON file, whose patterns match only those names.
-    `default` is the scheme of a weight that gets none from a rule.
+    `default` is the scheme of a weight that gets none from a rule. With `recompute`, the backward
+    quantizes each weight again, so that no quantized weight is kept for it.
     """
     check_arguments(rules, target)
-    from_file = isinstance(rules, (str, PathLike))
     given = load_rules(rules) if isinstance(rules, (str, PathLike)) else rules
-
-    def names_of(some: list[Layer]) -> list[str]:
-        weights = [f"{layer.name}.weight".lstrip(".") for layer in some]
-        return weights if from_file else [layer.name for layer in some] + weights
-
     layers = list(layers_of(model))
-    check_model(model, layers)
-    check_patterns(given, names_of(layers))
+    check_model(layers)
     by_weight: dict[int, list[Layer]] = {}
     for layer in layers:
         by_weight.setdefault(id(layer.weight), []).append(layer)
+    weights = list(by_weight.values())
 
     report, planned = Report(), []
-    for tied in by_weight.values():
-        first, names = tied[0], names_of(tied)
-        pattern = next((p for p in given if any(fnmatchcase(name, p) for name in names)), None)
+    for tied, pattern in zip(weights, match(given, weights, by_layer=given is rules)):
         try:
             rule = default if pattern is None else given[pattern]
             quantizer, note = choose(
                 tied, pattern, rule.resolve(default) if isinstance(rule, FileRule) else rule
             )
+            chosen = [layer._replace(quantizer=quantizer) for layer in tied]
+            report.add(chosen, note)
         except (ValueError, RuntimeError) as error:
             source = "the default" if pattern is None else f"the rule {pattern!r}"
-            raise ValueError(f"{first.name}, by {source}: {error}") from None
-        scheme = None if quantizer is None else quantizer.scheme
-        bits = bits_per_weight(scheme, first.weight.shape) if scheme else 8 * first.weight.itemsize
-        for layer in tied:
-            report[layer.name] = Outcome(
-                scheme, bits, note if layer is first else f"tied to {first.name}"
-            )
-            planned.append(layer._replace(quantizer=quantizer))
+            raise ValueError(f"{tied[0].name}, by {source}: {error}") from None
+        planned += chosen
     if target is not None:
         target._check(model, planned)
-
-    for _, module, _, quantizer in planned:
-        if quantizer is not None and not parametrize.is_parametrized(module, "weight"):
-            quantizer.train(module.training)
-            # `unsafe` only skips a trial forward, which an observer would count as a step.
-            parametrize.register_parametrization(module, "weight", quantizer, unsafe=True)
+    attach(model, [layer for layer in planned if layer.quantizer is not None], recompute)
     return report
+
+
+def unprepare(model: nn.Module, *, quantized: bool = False) -> None:
+    """Takes the quantizers off, in place. Each weight keeps its float values, or with `quantized`
+    gets those that the forward used in evaluation."""
+    if quantized:
+        for layer in {id(layer.weight): layer for layer in quantized_layers(model)}.values():
+            layer.assign(layer.evaluated())
+    detach(model)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from operator import attrgetter
 from typing import Any, Callable, ClassVar
 
 import torch
@@ -10,7 +11,7 @@ from torch import Tensor, distributed, nn
 
 from .. import functional
 from ..functional import QParams, Ste, parse_scheme, to_string
-from ..ops import ops
+from ..ops import on_cpu, ops
 from ..scheme import ScaleRule, Scheme, _checked, _decode_scheme
 
 
@@ -24,8 +25,30 @@ def settled(scheme: Scheme, x: Tensor) -> Scheme:
     return functional.with_tensor_scale(scheme, x) if lacks else scheme
 
 
-class Quantizer(nn.Module):
-    """The base of the others. Their parameters keep their precision in a 16-bit model."""
+def scheme_in(state: Tensor, own: Scheme) -> Scheme:
+    """The scheme that a state was saved under, which must be this one but for its tensor scale."""
+    text, wanted = bytes(state.byte().tolist()).decode().rstrip(), to_string(own)
+    saved = parse_scheme(text)
+    if saved != replace(parse_scheme(wanted), tensor_scale=saved.tensor_scale):
+        raise ValueError(
+            f"the state was saved under another scheme than {wanted!r}, namely {text!r}"
+        )
+    return replace(own, tensor_scale=saved.tensor_scale)
+
+
+class KeepsTypes(nn.Module):
+    """Its parameters and buffers keep their precision in a 16-bit model."""
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
+        def keeping_type(tensor: Tensor) -> Tensor:
+            result = fn(tensor)
+            return result if result.dtype == tensor.dtype else tensor.to(result.device)
+
+        return super()._apply(keeping_type, recurse)
+
+
+class Quantizer(KeepsTypes):
+    """The base of the others."""
 
     def __init__(self, scheme: Scheme | str) -> None:
         super().__init__()
@@ -39,15 +62,25 @@ class Quantizer(nn.Module):
         """What an export quantizes with those arguments, for a module that chooses the rounding."""
         return x
 
+    def _anew(self, x: Tensor) -> Quantizer:
+        """One with the same settings, that starts from x."""
+        return type(self)(self.scheme, x)  # type: ignore[call-arg]
+
+    @torch.no_grad()
+    def _resized(self, x: Tensor) -> Quantizer:
+        """One for a tensor with more or fewer rows, in which the groups that stay keep their state."""
+        if not self.state_dict():
+            return self
+        new = self._anew(x).train(self.training)
+        for name, values in [*new.named_parameters(), *new.named_buffers()]:
+            old = attrgetter(name)(self)
+            kept = slice(min(len(old), len(values))) if old.dim() else ...
+            values[kept] = old[kept]
+            values.requires_grad_(old.requires_grad)
+        return new
+
     def extra_repr(self) -> str:
         return to_string(self.scheme)
-
-    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
-        def keeping_type(tensor: Tensor) -> Tensor:
-            result = fn(tensor)
-            return result if result.dtype == tensor.dtype else tensor.to(result.device)
-
-        return super()._apply(keeping_type, recurse)
 
 
 class _Stateful(Quantizer):
@@ -60,13 +93,7 @@ class _Stateful(Quantizer):
 
     def set_extra_state(self, state: Tensor) -> None:
         """NVFP4's tensor scale was fitted as the other scales were, and is loaded with them."""
-        text, own = bytes(state.byte().tolist()).decode().rstrip(), to_string(self.scheme)
-        saved = parse_scheme(text)
-        if saved != replace(parse_scheme(own), tensor_scale=saved.tensor_scale):
-            raise ValueError(
-                f"the state was saved under another scheme than {own!r}, namely {text!r}"
-            )
-        self.scheme = replace(self.scheme, tensor_scale=saved.tensor_scale)
+        self.scheme = scheme_in(state, self.scheme)
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *others: Any) -> None:
         """Checks the scheme first, where PyTorch would do so after it had copied the scales."""
@@ -109,9 +136,13 @@ class FixedQuantizer(_Stateful):
         super().__init__(settled(as_scheme(scheme), x))
         grid = self.scheme.granularity.grid_shape(x.shape)
         given = qparams or functional.dynamic_qparams(x, self.scheme)
-        functional.fake_quant(x.detach(), self.scheme, *given)  # refuses what does not fit
+        if qparams is not None:  # only the CPU can refuse a value that does not fit
+            zeros = torch.zeros((), device="cpu").expand(x.shape)
+            functional.fake_quant(zeros, self.scheme, *(values.cpu() for values in given))
         for name, values in zip(QParams._fields, given):
-            self.register_buffer(name, values.detach().float().reshape(grid).clone())
+            self.register_buffer(
+                name, values.detach().to(x.device, torch.float32, copy=True).reshape(grid)
+            )
 
     def forward(self, x: Tensor) -> Tensor:
         return functional.fake_quant(x, self.scheme, self.scale, self.zero_point)
@@ -136,8 +167,12 @@ class RotatedQuantizer(Quantizer):
     ) -> None:
         super().__init__(scheme)
         self.size = size
-        self.register_buffer("signs", signs)
-        self.inner = inner(self.scheme, functional.hadamard(x.detach(), size, signs))
+        self.register_buffer("signs", None if signs is None else signs.to(x.device))
+        self.inner = inner(self.scheme, functional.hadamard(x.detach(), size, self.signs))
+
+    def _anew(self, x: Tensor) -> Quantizer:
+        settings = {"size": self.size, "signs": self.signs}
+        return RotatedQuantizer(self.scheme, x, inner=lambda _, y: self.inner._anew(y), **settings)
 
     def forward(self, x: Tensor) -> Tensor:
         rotated = functional.hadamard(x, self.size, self.signs)
@@ -145,10 +180,6 @@ class RotatedQuantizer(Quantizer):
 
     def deployed(self, x: Tensor) -> tuple[Scheme, QParams]:
         raise ValueError("it is rotated, and a plain file would not rotate its inputs")
-
-
-# Times this, the least of several rows of ends is the row that spans them all.
-_SIDES = torch.tensor([1.0, -1.0], dtype=torch.float64, device="cpu")
 
 
 @torch.library.custom_op("fakequant::_observe", mutates_args=["ends"])
@@ -159,22 +190,19 @@ def _observe(
     step = None
     # A forward that activation checkpointing repeats within the backward is no new step.
     if training and torch._C._current_graph_task_id() == -1:
-        step = (
-            ops._ranges(x, scheme) if x.numel() else ends.new_full(ends.shape, torch.inf) * _SIDES
-        )
+        step = ops._ranges(x, scheme) if x.numel() else torch.full_like(ends, torch.inf)
+        if not x.numel():
+            step[:, 1].neg_()
         if step.shape != ends.shape:
             raise ValueError(
                 f"FakeQuantize holds {len(ends)} groups, which cannot become {len(step)}; for "
                 "groups that change from call to call, use DynamicQuantizer"
             )
         if distributed.is_available() and distributed.is_initialized():
-            step *= _SIDES
+            step[:, 1].neg_()  # so that the least of the rows spans them all
             distributed.all_reduce(step, distributed.ReduceOp.MIN)
-            step *= _SIDES
-    moved, scale, zero_point = ops._average_ranges(ends, step, scheme, decay)
-    if step is not None:
-        ends.copy_(moved)
-    return scale.flatten(), zero_point.flatten()
+            step[:, 1].neg_()
+    return ops._average_ranges(ends, step, scheme, decay)
 
 
 @_observe.register_fake
@@ -192,7 +220,12 @@ class FakeQuantize(_Stateful):
         super().__init__(scheme)
         self.decay = decay
         self.register_buffer("ends", ops._ranges(x.detach(), self.scheme.encode()))
-        self.deployed(x)  # refuses a bad decay, and a first tensor with no finite value
+        ops._average_ranges(self.ends.clone(), self.ends, self.scheme.encode(), decay)  # checks it
+        if not self.ends.isfinite().any():
+            raise RuntimeError("FakeQuantize: the first tensor has no finite value to start from")
+
+    def _anew(self, x: Tensor) -> Quantizer:
+        return FakeQuantize(self.scheme, x, decay=self.decay)
 
     def forward(self, x: Tensor) -> Tensor:
         return functional.fake_quant(x, self.scheme, *self._qparams(x, self.training))
@@ -213,11 +246,15 @@ class _Learned(_Stateful):
     def __init__(self, scheme: Scheme | str, x: Tensor, *, start: str = "default") -> None:
         """`start` may name a method that observes, such as "min_max", whose range of x it takes."""
         super().__init__(scheme)
-        first = ops._first_parameters(x.detach(), self._estimator, start, self.scheme.encode())
+        self.start = start
+        first = on_cpu(ops._first_parameters, x, self._estimator, start, self.scheme.encode())
         grid = self.scheme.granularity.grid_shape(x.shape)
         for i, name in enumerate(self._names):
             values = nn.Parameter(first[i].reshape(grid).clone()) if i < len(first) else None
             self.register_parameter(name, values)
+
+    def _anew(self, x: Tensor) -> Quantizer:
+        return type(self)(self.scheme, x, start=self.start)
 
     def forward(self, x: Tensor) -> Tensor:
         learned = [getattr(self, name) for name in self._names]
@@ -226,8 +263,8 @@ class _Learned(_Stateful):
     def deployed(self, x: Tensor) -> tuple[Scheme, QParams]:
         learned = [parameter.detach() for parameter in self.parameters()]
         arrays = [*learned, None, None][:3]
-        scale, zero_point, code = ops._learned_qparams(
-            *arrays, self._estimator, self.scheme.encode()
+        scale, zero_point, code = on_cpu(
+            ops._learned_qparams, *arrays, self._estimator, self.scheme.encode()
         )
         return _decode_scheme(code), QParams(scale, zero_point)
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import torch
 from torch import Tensor, nn
 
@@ -14,18 +12,6 @@ from ..scheme import IntFormat, ScaleRule, Scheme, Symmetry
 from ._quantizers import FixedQuantizer
 
 
-@torch.library.custom_op("fakequant::_stored", mutates_args=[])
-def _stored(scale: Tensor, shift: Tensor | None, scheme: list[int]) -> tuple[Tensor, Tensor]:
-    """The scales and zero points that LSQ would make of these."""
-    stored, zero_point, _ = ops._learned_qparams(scale, shift, None, "lsq", scheme)
-    return stored, zero_point
-
-
-@_stored.register_fake
-def _(scale: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
-    return torch.empty_like(scale), torch.empty_like(scale)
-
-
 def has_free_scales(scheme: Scheme) -> bool:
     rule = scheme.scale_rule
     return rule not in (ScaleRule.power_of_two, ScaleRule.nvfp4) and rule.name[:3] != "mx_"
@@ -34,7 +20,7 @@ def has_free_scales(scheme: Scheme) -> bool:
 def as_stored(scheme: Scheme, scale: Tensor, zero_point: Tensor) -> QParams:
     """Rounds both as the scheme stores them, and passes their gradients straight through."""
     shift = None if scheme.symmetry is Symmetry.symmetric else zero_point.detach()
-    stored = _stored(scale.detach(), shift, scheme.encode())
+    stored = ops._stored(scale.detach(), shift, scheme.encode())
     return QParams(*(s + (raw - raw.detach()) for s, raw in zip(stored, (scale, zero_point))))
 
 
@@ -46,7 +32,7 @@ class AutoRoundQuantizer(FixedQuantizer):
 
     def __init__(self, scheme: Scheme | str, x: Tensor, qparams: QParams | None = None) -> None:
         super().__init__(scheme, x, qparams)
-        self.v = nn.Parameter(torch.zeros(x.shape))
+        self.v = nn.Parameter(x.new_zeros(x.shape, dtype=torch.float32))
         free, shifts = has_free_scales(self.scheme), self.scheme.symmetry is not Symmetry.symmetric
         self.upper_factor = nn.Parameter(torch.ones_like(self.scale)) if free else None
         self.lower_factor = nn.Parameter(torch.ones_like(self.scale)) if free and shifts else None

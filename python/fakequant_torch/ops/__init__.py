@@ -14,6 +14,37 @@ torch.ops.load_library(str(files(__package__) / "_cpu.so"))
 ops = torch.ops.fakequant
 
 
+def refuse_cuda(*_: Any) -> None:
+    raise RuntimeError(
+        "fakequant_torch was built without its CUDA part. Put nvcc on the PATH, and install it "
+        "again in this environment with `pip install --no-build-isolation --no-cache-dir .`; "
+        "pip then names the version with +cuda."
+    )
+
+
+# The second library needs PyTorch's own for CUDA.
+if (cuda_part := files(__package__) / "_cuda.so").is_file() and torch.version.cuda:
+    torch.ops.load_library(str(cuda_part))
+else:
+    for name in torch._C._dispatch_get_all_op_names():
+        if name.startswith("fakequant::") and torch._C._dispatch_has_kernel_for_dispatch_key(
+            name, "CPU"
+        ):
+            torch.library.impl(name, "CUDA", refuse_cuda)
+
+
+def on_cpu(op: Callable[..., Any], first: Tensor, *others: Any) -> Any:
+    """Runs an op that only the CPU has, and returns its tensors on the device of the first."""
+
+    def moved(value: Any, device: torch.device | str) -> Any:
+        return value.detach().to(device) if isinstance(value, Tensor) else value
+
+    result = op(*(moved(value, "cpu") for value in (first, *others)))
+    if isinstance(result, tuple):
+        return tuple(moved(value, first.device) for value in result)
+    return moved(result, first.device)
+
+
 def save_inputs(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
     """Every op takes its tensors, then the scheme (its only list), any settings, and the seed."""
     tensors = [type(value) for value in inputs].index(list)
@@ -136,3 +167,9 @@ register(
 def fake_qparams(x: Tensor, scheme: list[int]) -> tuple[Tensor, Tensor]:
     scale = x.new_empty(decode_granularity(scheme).grid_shape(x.shape), dtype=torch.float32)
     return scale, torch.empty_like(scale)
+
+
+@torch.library.register_fake(ops._stored.default)
+def fake_stored(scale: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
+    stored = scale.new_empty(scale.shape, dtype=torch.float32)
+    return stored, torch.empty_like(stored)

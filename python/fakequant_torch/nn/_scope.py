@@ -1,0 +1,73 @@
+"""When reading a weight gives its quantized values, and how long those are kept."""
+
+from __future__ import annotations
+
+import threading
+from contextlib import contextmanager
+from typing import Any, Callable, Iterator
+
+import torch
+from torch import Tensor
+
+
+class _Scope(threading.local):
+    def __init__(self) -> None:
+        self.is_in_forward = False
+        self.kept: dict[Any, tuple[Tensor, int, Tensor]] | None = None
+        self.keeps_graphs = False
+
+
+_scope = _Scope()
+
+
+def is_in_forward() -> bool:
+    """Activation checkpointing repeats any part of a forward in the backward, with gradients on."""
+    if _scope.is_in_forward or torch.compiler.is_compiling():
+        return _scope.is_in_forward
+    return torch.is_grad_enabled() and torch._C._current_graph_task_id() != -1
+
+
+def as_forward(function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
+    if _scope.is_in_forward:
+        return function(*arguments, **keywords)
+    _scope.is_in_forward = True
+    try:
+        return function(*arguments, **keywords)
+    finally:
+        _scope.is_in_forward = False
+
+
+@contextmanager
+def _keeping(graphs: bool) -> Iterator[None]:
+    before = _scope.kept, _scope.keeps_graphs
+    if graphs or _scope.kept is None:
+        _scope.kept, _scope.keeps_graphs = {}, graphs
+    try:
+        yield
+    finally:
+        _scope.kept, _scope.keeps_graphs = before
+
+
+def cache_weights() -> Any:
+    """A block in which the forwards that need no gradient quantize each weight only once."""
+    return _keeping(graphs=False)
+
+
+def reading_once(function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
+    """For the forward of fused experts, which may read its weights again for each expert."""
+    if torch.compiler.is_compiling():
+        return function(*arguments, **keywords)
+    with _keeping(graphs=torch.is_grad_enabled()):
+        return function(*arguments, **keywords)
+
+
+def kept_or_made(weight: Tensor, key: Any, make: Callable[[], Tensor]) -> Tensor:
+    if torch.compiler.is_compiling() or _scope.kept is None:
+        return make()
+    if torch.is_grad_enabled() != _scope.keeps_graphs:
+        return make()
+    version = 0 if weight.is_inference() else weight._version
+    entry = _scope.kept.get(key)
+    if entry is None or entry[0] is not weight or entry[1] != version:
+        entry = _scope.kept[key] = weight, version, make()
+    return entry[2]

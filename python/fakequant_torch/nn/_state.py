@@ -1,0 +1,61 @@
+"""Loading a `state_dict` into a prepared model."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from torch import nn
+
+from ..functional import QParams
+from ._layers import Layer, quantized_layers, set_quantizer
+from ._quantizers import DynamicQuantizer, FixedQuantizer, Quantizer, scheme_in
+
+
+def _migrate(state: dict[str, Any], prefix: str, layers: list[Layer]) -> None:
+    """The release 22fbdaa saved weights as parametrized, and a shared quantizer for each layer."""
+    old = [key for key in state if key.startswith(prefix) and "parametrizations.weight." in key]
+    by_path = {f"{prefix}{layer.path}.".lstrip(".").replace("..", "."): layer for layer in layers}
+    for key in old:
+        path, _, rest = key.partition("parametrizations.weight.")
+        if path not in by_path:
+            continue
+        if rest == "original":
+            state[f"{path}weight"] = state.pop(key)
+        elif rest.startswith("0."):
+            value = state.pop(key)
+            if "weight_quantizer" in by_path[path].module._modules:
+                state[f"{path}weight_quantizer.{rest[2:]}"] = value
+
+
+def _rounded(state: dict[str, Any], prefix: str, layer: Layer) -> Quantizer | None:
+    """`round_weights` puts a FixedQuantizer in the place of a DynamicQuantizer."""
+    saved = [state.get(prefix + name) for name in ("_extra_state", *QParams._fields)]
+    if type(layer.quantizer) is not DynamicQuantizer or any(each is None for each in saved):
+        return None
+    text, *qparams = saved
+    scheme, rows = scheme_in(text, layer.quantizer.scheme), layer.rows()
+    fixed = FixedQuantizer(scheme, rows, QParams(*(each.to(rows.device) for each in qparams)))
+    return fixed.train(layer.quantizer.training)
+
+
+def make_ready_for(module: nn.Module, state: dict[str, Any], prefix: str) -> None:
+    """Runs before any of the module's tensors is loaded, so that a refusal changes none."""
+    layers = quantized_layers(module)
+    _migrate(state, prefix, layers)
+    rounded = {}
+    try:
+        for name, part in module.named_modules(prefix=prefix[:-1]):
+            if (
+                isinstance(part, Quantizer)
+                and (text := state.get(f"{name}._extra_state")) is not None
+            ):
+                scheme_in(text, part.scheme)
+        for layer in layers:
+            name = f"{prefix}{layer.key}_quantizer"
+            if fixed := _rounded(state, f"{name}.", layer):
+                rounded[layer.quantizer] = fixed
+    except (ValueError, RuntimeError) as error:
+        raise RuntimeError(f"cannot load the state of {name}: {error}") from None
+    for layer in layers:
+        if layer.quantizer in rounded:
+            set_quantizer(layer, rounded[layer.quantizer])
