@@ -72,9 +72,8 @@ def main() -> None:
 
     for count, compiles in COLUMNS:
         floats = measure("float", count, compiles, device)
-        print(
-            f"{count} tokens, {'compiled' if compiles else 'eager'}: float takes {floats[0] * 1e3:.0f} ms"
-        )
+        mode = "compiled" if compiles else "eager"
+        print(f"{count} tokens, {mode}: float takes {floats[0] * 1e3:.0f} ms")
         for row in list(ROWS)[1:]:
             print(
                 f"  {row:18}{cell(partial(against, floats, row, count, compiles, device))}",

@@ -21,7 +21,8 @@ from .functional import (
     tqt,
     with_tensor_scale,
 )
-from .nn._prepare import prepare, unprepare
+from .nn._adapters import prepare_adapters
+from .nn._prepare import prepare, start_quantizers, unprepare
 from .nn._quantizers import (
     DsqQuantizer,
     DynamicQuantizer,
@@ -121,11 +122,13 @@ __all__ = [
     "per_tensor",
     "per_token",
     "prepare",
+    "prepare_adapters",
     "qint4",
     "qint8",
     "quint4",
     "quint8",
     "search_qparams",
+    "start_quantizers",
     "to_string",
     "tqt",
     "unprepare",

@@ -58,7 +58,7 @@ def there(tensor):
 
 
 def check(function, x, *others, dy=None):
-    """The result and x's gradient have the CPU's bits. Other gradients are sums in another order."""
+    """The result and x's gradient have the CPU's bits. Sums have another order."""
 
     def results(move):
         inputs = [move(t) for t in (x, *others)]

@@ -1,8 +1,8 @@
 """An accelerator that is only pretended, for testing what would run on a GPU.
 
-Its tensors lie in host memory. As on a GPU, an op refuses a mix of them and CPU tensors, and `waits`
-gets each op for which the host would wait. The package's own ops run the binding and the kernels
-for CUDA, on the host queue of $FAKEQUANT_HOST_OPS, which `./run pytest` builds.
+Its tensors lie in host memory. As on a GPU, an op refuses a mix of them and CPU tensors, and
+`waits` gets each op for which the host would wait. The package's own ops run the binding and the
+kernels for CUDA, on the host queue of $FAKEQUANT_HOST_OPS, which `./run pytest` builds.
 """
 
 import os

@@ -7,7 +7,6 @@ import fakequant_torch as fq
 import pytest
 import tiny_llama
 import torch
-from fakequant_torch.cli._shipping import count_differences
 from fakequant_torch.deploy.gguf import Gguf
 from torch.testing import assert_close
 from transformers.integrations.bitnet import WeightQuant
@@ -153,4 +152,4 @@ def test_ternary_layers_train_and_are_written_as_tq2_0(tmp_path):
     fq.prepare(model, rules, Gguf())
     Gguf().export(tiny_llama.train(model), tmp_path / "model.gguf")
     assert tiny_llama.types_in(tmp_path / "model.gguf") == {"F32", "TQ2_0"}
-    assert count_differences(model, tmp_path / "model.gguf")[0] == 0
+    assert tiny_llama.differences(model, tmp_path / "model.gguf") == 0

@@ -15,7 +15,6 @@ from fakequant_torch.calibration._blocks import swapped
 from fakequant_torch.calibration._curvature import Curvature, fisher_probe
 from fakequant_torch.calibration._distillation import mean_divergence
 from fakequant_torch.cli import _post_training
-from fakequant_torch.cli._shipping import count_differences
 from fakequant_torch.nn._layers import quantized_layers
 from test_gguf import needs_llama_cpp
 from torch.testing import assert_close
@@ -210,7 +209,7 @@ def test_bad_input_is_refused_and_changes_nothing(teacher, windows):
 def test_the_command_needs_only_the_model(folder, tmp_path, capsys):
     flags = "--windows", "2", "--context", "256", "--llama-cpp", str(tmp_path)
     cli.main([folder, *flags, str(tmp_path / "out.gguf"), "--type", "iq4_nl"])
-    assert ": 0 of " in capsys.readouterr().out
+    assert "is that of the forward" in capsys.readouterr().out
     assert tiny_llama.types_in(tmp_path / "out.gguf") == {"F32", "Q8_0", "IQ4_NL"}
     assert [path.name for path in tmp_path.iterdir()] == ["out.gguf"]
 
@@ -238,7 +237,7 @@ def test_the_command_drops_a_result_that_is_worse(folder, tmp_path, monkeypatch,
     assert "nearest level instead" in capsys.readouterr().out
     plain = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
     fq.prepare(plain, {"*.embed_tokens": "gguf:q8_0", "lm_head": "gguf:q8_0", "*": "gguf:q4_0"})
-    assert count_differences(plain, tmp_path / "out.gguf")[0] == 0
+    assert tiny_llama.differences(plain, tmp_path / "out.gguf") == 0
 
 
 def test_the_command_refuses_bad_input_before_any_work(folder, tmp_path, monkeypatch, capsys):

@@ -76,8 +76,8 @@ def test_onnx_runtime_gives_the_trained_logits(folder, tmp_path):
 
 def test_onnx_runtime_has_every_weight_of_any_module(tmp_path):
     model, target = nn.Sequential(nn.Linear(96, 5)), OnnxRuntime(torch.ones(2, 96))
-    with pytest.raises(ValueError, match="nearest scheme that it can is onnxruntime:int4"):
-        fq.prepare(model, {"0": "int4 channel"}, target)
+    with pytest.raises(ValueError, match="nearest scheme that it can is onnxruntime:"):
+        fq.prepare(model, {"0": "nf4 group:32"}, target)
     fq.prepare(model, {"0": ("onnxruntime:uint4", fq.LsqQuantizer)}, target)
     target.export(model, tmp_path / "model.onnx")
     session = onnxruntime.InferenceSession(tmp_path / "model.onnx")

@@ -16,8 +16,7 @@ import tiny_llama
 import torch
 from fakequant_torch import cli
 from fakequant_torch.cli import _finetuning, _shipping
-from fakequant_torch.cli._llama_cpp import LlamaCpp, perplexity, windows_of
-from fakequant_torch.cli._shipping import count_differences
+from fakequant_torch.deploy._llama_cpp import LlamaCpp, perplexity, windows_of
 from fakequant_torch.deploy.gguf import Gguf
 from torch import nn
 
@@ -52,14 +51,14 @@ def test_every_type_runs_on_llama_cpp_as_it_was_trained(tmp_path, text):
     reader = gguf.GGUFReader(path)
     assert {t.tensor_type.name.lower() for t in reader.tensors} == {*TYPES, "f32"}
     assert reader.fields["tokenizer.chat_template"].contents() == tiny_llama.TEMPLATE
-    assert count_differences(model, path)[0] == 0
+    assert tiny_llama.differences(model, path) == 0
     windows = windows_of(tiny_llama.tokenizer("smollm").encode(tiny_llama.TEXT).ids, 256, None)[:4]
     theirs = LlamaCpp(os.environ.get("LLAMA_CPP")).perplexity(path, text, windows)
     assert theirs == pytest.approx(perplexity(model, windows), rel=1e-3)
 
     with torch.no_grad():
         model.model.norm.weight[3] += 1
-    assert count_differences(model, path)[0] == 1
+    assert tiny_llama.differences(model, path) == 1
 
 
 @pytest.mark.parametrize("splitter", ["gpt-2", "smollm", "llama-bpe"])
@@ -102,7 +101,7 @@ def test_other_architectures_and_tensors_are_refused(folder):
         fq.prepare(nn.Sequential(nn.Linear(32, 2)), {"0": "gguf:q4_0"}, Gguf(folder))
     model = tiny_llama.load(folder)
     model.adapter = nn.Linear(4, 4)
-    with pytest.raises(ValueError, match="no place for its tensor adapter"):
+    with pytest.raises(ValueError, match="no place for adapter"):
         fq.prepare(model, {"*_proj": "gguf:q4_0"}, Gguf())
     model.adapter = fq.DynamicQuantizer("int8 token")
     with pytest.raises(ValueError, match="adapter is not that of a weight"):
@@ -135,7 +134,7 @@ def test_the_command_trains_exports_and_scores(tmp_path, text, capsys, splitter)
     flags = "--steps", "3", "--context", "256", "--type", "Q5_1", "--compare"
     cli.main([source, str(tmp_path / "out.gguf"), "--text", str(text), "--finetune", *flags])
     printed = capsys.readouterr().out
-    assert printed.count("6.00 bits  Q5_1") == 14 and ": 0 of " in printed
+    assert printed.count("6.00 bits  Q5_1") == 14 and "is that of the forward" in printed
     ours, theirs, in_float, quantized = map(float, re.findall(r" (\d+\.\d{4})\n", printed))
     assert theirs == pytest.approx(ours, rel=1e-3)
     assert quantized != in_float and quantized == pytest.approx(in_float, rel=0.2)

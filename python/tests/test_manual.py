@@ -2,6 +2,7 @@ import os
 import re
 from pathlib import Path
 
+import pytest
 import tiny_llama
 import torch
 
@@ -29,3 +30,13 @@ def test_the_language_model_examples_run(tmp_path, monkeypatch):
     run_page("docs/language-models.md", batches=torch.randint(600, (1, 1, 8)))
     assert tiny_llama.types_in("model.gguf") == {"F32", "Q8_0", "Q4_K", "Q5_0"}
     assert tiny_llama.types_in("calibrated.gguf") == {"F32", "Q8_0", "IQ4_NL"}
+
+
+@pytest.mark.skipif(not (MANUAL / "docs/training-tools.md").exists(), reason="it has no such page")
+def test_the_examples_of_the_training_tools_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    tiny_llama.save("tiny", hidden_size=64, intermediate_size=96)
+    rows = torch.randint(600, (8, 8))
+    run_page("docs/training-tools.md", dataset=[{"input_ids": row, "labels": row} for row in rows])
+    for name in ("trained.gguf", "merged.gguf"):
+        assert tiny_llama.types_in(name) == {"F32", "Q8_0", "Q4_0"}

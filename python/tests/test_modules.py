@@ -149,7 +149,10 @@ def test_an_observed_range_is_a_moving_average_of_finite_values():
 
 def train_rank(rank, folder):
     distributed.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
-    model = nn.Sequential(make("observed", seed=rank), network(*KINDS))
+    shared = fq.FakeQuantize(KINDS["observed"][1], batch(rank), group=distributed.group.WORLD)
+    if rank == 0:
+        make("observed")(batch(9))  # one with no group waits for nobody
+    model = nn.Sequential(shared, network(*KINDS))
     fq.prepare(model, {"1.0": ("gguf:q4_0", fq.LsqQuantizer), "1.2": "gguf:q8_0"})
     train(model, nn.parallel.DistributedDataParallel(model), seeds=(1 + rank, 3 + rank))
     torch.save(model.state_dict(), folder / f"{rank}.pt")
@@ -160,6 +163,8 @@ def test_two_ranks_agree_and_observe_each_others_data(tmp_path, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     torch.multiprocessing.spawn(train_rank, (tmp_path,), nprocs=2)
     first, second = (torch.load(tmp_path / f"{rank}.pt") for rank in range(2))
+    (own,) = (key for key in first if key.startswith("1.") and key.endswith(".ends"))
+    assert not torch.equal(first.pop(own), second.pop(own))
     assert_close(first, second, rtol=0, atol=0)
     alone = make("observed")
     for seed in (1, 3):

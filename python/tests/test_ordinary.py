@@ -160,7 +160,7 @@ def test_experts_are_quantized_once_in_a_forward(family):
     config = transformers.AutoConfig.for_model(family, **sizes, **counts)
     model = transformers.AutoModelForCausalLM.from_config(config, experts_implementation="eager")
     wanted = copy.deepcopy(model)
-    for name, weight in wanted.named_parameters():
+    for weight in wanted.parameters():
         if weight.dim() == 3:
             turn = (lambda w: w.T) if family == "gpt_oss" else (lambda w: w)
             weight.data = torch.stack([turn(by_rows(turn(w))) for w in weight.detach()])

@@ -1,7 +1,9 @@
 """A small Llama with random weights, and a tokenizer that is trained on this project's manual."""
 
+import copy
 from pathlib import Path
 
+import fakequant_torch as fq
 import gguf
 import torch
 from fakequant_torch.deploy._vocabulary import LLAMA_3_WORDS
@@ -61,6 +63,21 @@ def load(folder, **settings):
 
 def types_in(path):
     return {tensor.tensor_type.name for tensor in gguf.GGUFReader(path).tensors}
+
+
+def differences(model, path):
+    """How many of the file's weights, as `gguf` decodes them, differ from those of the forward."""
+    plain, count = copy.deepcopy(model), 0
+    fq.unprepare(plain, quantized=True)
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, model.config.num_hidden_layers)
+    stored = {tensor.name: tensor for tensor in gguf.GGUFReader(path).tensors}
+    for name, weight in plain.named_parameters():
+        tensor = stored[names.get_name(name, try_suffixes=(".weight",))]
+        values = torch.tensor(gguf.dequantize(tensor.data, tensor.tensor_type))
+        if name.endswith(("q_proj.weight", "k_proj.weight")):
+            values = values.unflatten(0, (-1, model.config.head_dim // 2, 2)).transpose(1, 2)
+        count += int((values.reshape(weight.shape).to(weight) != weight).sum())
+    return count
 
 
 def train(model, steps=2):

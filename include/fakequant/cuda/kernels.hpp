@@ -138,7 +138,9 @@ struct Teams {
 ///     know(number)                         what `add` and `finish` need to know of the group
 ///     add<Lanes>(known, position, totals)  takes in a strip
 ///     finish(number, known, total)
-template <class Lanes, class Work>
+///
+/// With `Once`, no thread has more than one strip. It then needs a quarter fewer registers.
+template <class Lanes, class Work, bool Once = false>
 struct ReduceKernel {
   using Total = typename Work::Total;
   static constexpr int kGroups = Lanes::kGroups;
@@ -176,8 +178,10 @@ struct ReduceKernel {
       const Members members = geometry.members(number);
       FAKEQUANT_ROLLED
       for (std::int64_t i = (part * team + slice) * kStep; i < members.count;
-           i += teams.parts * team * kStep)
+           i += teams.parts * team * kStep) {
         work.template add<Lanes>(known, geometry.position(members, i), totals);
+        if (Once) break;
+      }
     }
     FAKEQUANT_UNROLLED
     for (Total& total : totals) merge_team(thread, total, lead, lead * team);

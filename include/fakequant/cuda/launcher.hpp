@@ -9,6 +9,7 @@
 
 #include "fakequant/cuda/fit.hpp"
 #include "fakequant/cuda/sums.hpp"
+#include "fakequant/formulas/learned.hpp"
 
 namespace fakequant::detail::gpu {
 
@@ -55,6 +56,25 @@ inline int bits_for(std::int64_t count) {
   while (std::int64_t{1} << bits < count) ++bits;
   return bits;
 }
+
+/// How many blocks a multiprocessor must hold at once, which limits a kernel's registers. Memory
+/// is kept busy only by enough threads. Each is the most at which nvcc 13 spills nothing on sm_90.
+template <class Kernel>
+inline constexpr int kLeastBlocks = 1;
+template <int Width>
+inline constexpr int
+    kLeastBlocks<MapKernel<Along<Width>, FakeQuantForward<float>, GivenParams<float>>> = 4;
+template <int Width, class E>
+inline constexpr int
+    kLeastBlocks<MapKernel<Along<Width>, FakeQuantForward<float>, RawParams<float, E>>> = 3;
+template <int Width>
+inline constexpr int
+    kLeastBlocks<MapKernel<Along<Width>, ClippedBackward<float>, GivenParams<float>>> = 3;
+template <class Lanes, bool Once>
+inline constexpr int kLeastBlocks<FusedKernel<Lanes, FakeQuantForward<float>, Once>> = Once ? 4 : 3;
+template <class Lanes, class Source, class Sink>
+inline constexpr int
+    kLeastBlocks<ReduceKernel<Lanes, SumWork<LsqBackward<float>, Source, Sink>, true>> = 2;
 
 /// Brings a codebook to the device in a kernel's own arguments, for which nobody has to wait.
 struct CodebookWork {
@@ -128,7 +148,8 @@ class Launcher {
   void map_and_sum(const Pass<F>& pass, const Source& source, const Sink& sink,
                    const Window& groups) const {
     with_lanes(width_for(pass), [&](auto lanes) {
-      reduce<decltype(lanes)>(SumWork<F, Source, Sink>{source, sink, pass}, groups);
+      constexpr bool kIsHot = decltype(lanes)::V::kWidth == 16 && std::is_same_v<F, LsqBackward<T>>;
+      reduce<decltype(lanes), kIsHot>(SumWork<F, Source, Sink>{source, sink, pass}, groups);
     });
   }
 
@@ -234,7 +255,7 @@ class Launcher {
     return bits_for(std::min<std::int64_t>(wanted, most));
   }
 
-  template <class Lanes, class Work>
+  template <class Lanes, bool MayBeOnce = false, class Work>
   void reduce(const Work& work, const Window& groups) const {
     using Kernel = ReduceKernel<Lanes, Work>;
     using Total = typename Work::Total;
@@ -255,8 +276,11 @@ class Launcher {
     auto* const partials = parts > 1 ? reinterpret_cast<Total*>(workspace().partials) : nullptr;
     const std::int64_t rows = divide_up(units, std::int64_t{1} << lead_bits);
     const Teams teams{groups, lead_bits, bits, static_cast<int>(parts), Divider(rows)};
-    launch(rows * parts << (lead_bits + bits), bits > 0 ? 1 << (lead_bits + bits) : 1,
-           Kernel{teams, partials, geometry_, work});
+    const auto run = [&](auto once) {
+      launch(rows * parts << (lead_bits + bits), bits > 0 ? 1 << (lead_bits + bits) : 1,
+             ReduceKernel<Lanes, Work, decltype(once)::value>{teams, partials, geometry_, work});
+    };
+    strips <= 1 << bits ? run(std::bool_constant<MayBeOnce>()) : run(std::false_type());
     if (parts > 1) merge_parts(partials, groups.count * parts, groups, teams.parts, work);
   }
 

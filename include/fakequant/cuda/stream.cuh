@@ -46,8 +46,16 @@ struct DeviceThread {
   }
 };
 
+// Before compute capability 8.0, a clamp and a conversion take more registers.
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 800
+#define FAKEQUANT_LEAST_BLOCKS 1
+#else
+#define FAKEQUANT_LEAST_BLOCKS kLeastBlocks<Kernel>
+#endif
+
 template <class Kernel>
-__global__ void __launch_bounds__(kBlockThreads) run_kernel(const __grid_constant__ Kernel kernel) {
+__global__ void __launch_bounds__(kBlockThreads, FAKEQUANT_LEAST_BLOCKS)
+    run_kernel(const __grid_constant__ Kernel kernel) {
   DeviceThread thread;
   kernel(thread);
 }
@@ -97,10 +105,12 @@ class Stream {
     static_assert(sizeof kernel <= 4096, "fakequant: this formula has too many operands for a GPU");
     void* arguments[] = {const_cast<Kernel*>(&kernel)};
     const std::int64_t blocks = detail::divide_up(threads, kBlock);
-    const cudaError_t error = blocks > INT32_MAX ? cudaErrorInvalidConfiguration
-                                                 : cudaLaunchKernel(detail::gpu::run_kernel<Kernel>,
-                                                                    static_cast<unsigned>(blocks),
-                                                                    kBlock, arguments, 0, stream_);
+    void (*const entry)(Kernel) = detail::gpu::run_kernel<Kernel>;
+    const cudaError_t error =
+        blocks > INT32_MAX
+            ? cudaErrorInvalidConfiguration
+            : cudaLaunchKernel(reinterpret_cast<const void*>(entry), static_cast<unsigned>(blocks),
+                               kBlock, arguments, 0, stream_);
     if (error != cudaSuccess)
       detail::raise<std::runtime_error>("cuda::Stream", {cudaGetErrorString(error)});
 #else

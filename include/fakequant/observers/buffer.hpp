@@ -28,7 +28,7 @@ template <class Sequence>
 void append_words(const Sequence& values, std::vector<std::int64_t>& words) {
   words.push_back(static_cast<std::int64_t>(values.size()));
   for (const auto value : values) {
-    if constexpr (std::is_floating_point_v<decltype(value)>) {
+    if constexpr (std::is_floating_point_v<std::decay_t<decltype(values[0])>>) {
       words.push_back(static_cast<std::int64_t>(bits_of(value)));
     } else {
       words.push_back(value);

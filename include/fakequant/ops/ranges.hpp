@@ -38,7 +38,7 @@ FAKEQUANT_BOUNDARY void min_max_op(const Layout& x, const Granularity& granulari
                                    const Layout& least, const Layout& most, const Where& options) {
   constexpr const char* kOp = "min_max";
   CallOn<T, Where> call(kOp, x, check_granularity(kOp, granularity), options);
-  for (const auto& [ends, name] : {std::pair{&least, "minima"}, {&most, "maxima"}}) {
+  for (const auto& [ends, name] : {std::pair{&least, "minima"}, std::pair{&most, "maxima"}}) {
     if (!ends->given) fail(kOp, {"the ", name, " are missing"});
     check_float_or_double(kOp, *ends, name);
     if (info(ends->type).bytes < int{sizeof(T)})

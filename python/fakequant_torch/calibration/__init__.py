@@ -6,14 +6,12 @@ from typing import Any
 
 from torch import Tensor
 
-from ..nn._layers import Layer, quantized_layers
+from ..nn._layers import Layer, device_of, frozen, quantized_layers
 from ..nn._quantizers import DynamicQuantizer
 from ..scheme import Rounding
 from ._blocks import (
     blocks_of,
     check_windows,
-    device_of,
-    frozen,
     search_the_rest,
     swapped,
 )

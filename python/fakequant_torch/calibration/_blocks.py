@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from ..functional import QParams
-from ..nn._layers import Layer, quantized_layers, quantizer_of, set_quantizer
+from ..nn._layers import Layer, device_of, quantized_layers, quantizer_of, set_quantizer
 from ..nn._quantizers import FixedQuantizer, settled
 from ..nn._scope import cache_weights
 from ..ops._algorithms import search_qparams
@@ -29,10 +29,6 @@ class Block(NamedTuple):
 
 def hidden_of(output: Any) -> Tensor:
     return output[0] if isinstance(output, tuple) else output
-
-
-def device_of(model: nn.Module) -> torch.device:
-    return next(model.parameters()).device
 
 
 def logits_of(model: nn.Module, window: Tensor) -> Tensor:
@@ -107,19 +103,6 @@ def swapped(layers: Iterable[Layer], stand_ins: dict[int, nn.Module]) -> Iterato
         for layer in layers:
             undo.callback(set_quantizer, layer, quantizer_of(layer.module, layer.attribute))
             set_quantizer(layer, stand_ins.get(id(layer.weight), nn.Identity()))
-        yield
-
-
-@contextmanager
-def frozen(model: nn.Module) -> Iterator[None]:
-    """For a while the model is in evaluation, and none of its parameters needs a gradient."""
-    with ExitStack() as undo:
-        for module in model.modules():
-            undo.callback(setattr, module, "training", module.training)
-        for parameter in model.parameters():
-            undo.callback(parameter.requires_grad_, parameter.requires_grad)
-        model.eval().requires_grad_(False)
-        undo.enter_context(torch.enable_grad())
         yield
 
 

@@ -9,11 +9,11 @@ from torch import Tensor, nn
 from tqdm import tqdm
 
 from ..functional import QParams, bits_per_weight
-from ..nn._layers import quantized_layers
+from ..nn._layers import frozen, quantized_layers
 from ..nn._quantizers import FixedQuantizer
 from ..nn._rounding import as_stored, has_free_scales
 from ..scheme import IntFormat, Symmetry
-from ._blocks import check_windows, frozen, logits_of, swapped
+from ._blocks import check_windows, logits_of, swapped
 
 _CHECKS = 2
 

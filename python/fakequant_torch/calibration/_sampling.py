@@ -9,8 +9,9 @@ from torch import Tensor
 from tqdm import tqdm
 from transformers.cache_utils import Cache, DynamicLayer
 
+from ..nn._layers import device_of, frozen
 from ..nn._scope import cache_weights
-from ._blocks import check_length, device_of, frozen
+from ._blocks import check_length
 
 _BATCH = 64
 

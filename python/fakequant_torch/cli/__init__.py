@@ -85,6 +85,8 @@ def check_paths(parser: argparse.ArgumentParser, arguments: argparse.Namespace) 
         parser.error(f"{output} must be a new file whose name ends with .gguf")
     if not os.path.isdir(output.parent) or not os.access(output.parent, os.W_OK):
         parser.error(f"{output.parent} must be a folder that exists and can be written to")
+    if len(os.fsencode(output.name)) > os.pathconf(output.parent, "PC_NAME_MAX"):
+        parser.error(f"the name {output.name} is too long for its folder")
     if os.path.isfile(model):
         parser.error(f"{model} is a file; the model must be a folder, or a name on Hugging Face")
     cannot_be_a_name = (

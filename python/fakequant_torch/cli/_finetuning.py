@@ -12,9 +12,9 @@ import torch
 from torch import Tensor, nn
 from tqdm import tqdm
 
+from ..deploy._llama_cpp import LlamaCpp, perplexity
 from ..deploy._vocabulary import Vocabulary
 from ..deploy.gguf import Gguf
-from ._llama_cpp import LlamaCpp, perplexity
 from ._shipping import give_types, load, windows_in, write
 from ._text import read_text
 
@@ -70,17 +70,17 @@ def show(label: str, value: float) -> None:
 
 
 def run(arguments: argparse.Namespace, scratch: Path) -> None:
-    llama = LlamaCpp(arguments.llama_cpp)
+    llama = LlamaCpp(arguments.llama_cpp, "quantize")
     text = read_text(arguments.text)
     model = load(arguments)
     in_float = copy.deepcopy(model) if arguments.compare else None
     give_types(model, arguments, must_be_pure=arguments.compare)
-    data = split(text, Vocabulary(arguments.model, model.config.vocab_size), arguments)
+    data = split(text, Vocabulary(arguments.model, model), arguments)
     held_out = scratch / "held_out.txt"
     held_out.write_bytes(data.held_out_text.encode())
 
     train(model, data.batches, arguments.learning_rate, f"Fine-tuning through {arguments.type}")
-    write(model, arguments.output)
+    write(model, arguments, scratch)
     print(f"Perplexity on {len(data.held_out)} held-out windows of {arguments.context} tokens:")
     show("The trained model, in PyTorch", perplexity(model, data.held_out))
     show("The file, on llama.cpp", llama.perplexity(arguments.output, held_out, data.held_out))

@@ -11,10 +11,10 @@ import torch
 from torch import Tensor, nn
 
 from ..calibration import distil, mean_divergence, round_weights, sample_windows
+from ..deploy._llama_cpp import LlamaCpp
 from ..deploy._vocabulary import Vocabulary
 from ..deploy.gguf import Gguf
-from ._llama_cpp import LlamaCpp
-from ._shipping import give_types, load, start_token, windows_in, write
+from ._shipping import give_types, load, windows_in, write
 from ._text import read_text
 
 _HELD_OUT = 4
@@ -92,9 +92,9 @@ def score(
 
 
 def run(arguments: Namespace, scratch: Path) -> None:
-    llama = LlamaCpp(arguments.llama_cpp, "imatrix") if arguments.score else None
+    llama = LlamaCpp(arguments.llama_cpp, "quantize", "imatrix") if arguments.score else None
     model, length = load(arguments), arguments.context
-    vocabulary = Vocabulary(arguments.model, model.config.vocab_size)
+    vocabulary = Vocabulary(arguments.model, model)
     given = torch.empty(0, length, dtype=torch.int64)
     if arguments.text is not None:
         given = read(arguments.text, vocabulary, length, least=1).windows
@@ -102,7 +102,7 @@ def run(arguments: Namespace, scratch: Path) -> None:
     in_float = copy.deepcopy(model)
     give_types(model, arguments, must_be_pure=bool(texts))
 
-    windows, held_out = choose_windows(in_float, given, start_token(vocabulary), arguments)
+    windows, held_out = choose_windows(in_float, given, vocabulary.start, arguments)
     nearest = mean_divergence(model, in_float, held_out)
     round_weights(model, windows)
     before, after = distil(model, in_float, windows[:_MOST_STEPS], held_out)
@@ -114,7 +114,7 @@ def run(arguments: Namespace, scratch: Path) -> None:
         print("That is no better, so each weight is rounded to its nearest level instead.")
         model = copy.deepcopy(in_float)
         give_types(model, arguments, must_be_pure=False)
-    write(model, arguments.output)
+    write(model, arguments, scratch)
     if llama is not None:
         del model
         # The held-out windows make up for any that the text loses as it is tokenized again.

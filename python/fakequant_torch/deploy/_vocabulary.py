@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from pathlib import Path
 from typing import Any
 
 from gguf import GGUFWriter, TokenType
@@ -14,6 +15,7 @@ LLAMA_3_WORDS = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}"
     r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
+END_ROLES = ("eos", "eot", "eom")
 BYTES = {"type": "ByteLevel", "add_prefix_space": False}
 # llama.cpp's name for each way to split text: its steps, and whether a word that is a token skips
 # the merges.
@@ -56,14 +58,34 @@ def splitter_name(description: dict[str, Any]) -> str:
     raise ValueError(f"its tokenizer splits text in none of the ways {', '.join(SPLITTERS)}")
 
 
+def end_tokens(model: Any, tokenizer: Any) -> list[int]:
+    """Those at which `generate` stops, from the tokenizer's own on."""
+    named = (
+        model.generation_config.eos_token_id,
+        model.config.eos_token_id,
+        tokenizer.eos_token_id,
+    )
+    found: Any = next((each for each in named if each is not None), [])
+    ends = sorted({found} if isinstance(found, int) else set(found))
+    if len(ends) > len(END_ROLES):
+        raise ValueError(
+            f"it stops at {len(ends)} tokens, and a file names at most {len(END_ROLES)}"
+        )
+    return sorted(ends, key=lambda each: each != tokenizer.eos_token_id)
+
+
 class Vocabulary:
     """It follows tokenizer.json itself, since transformers' classes replace parts of that."""
 
-    def __init__(self, source: str, size: int) -> None:
+    def __init__(self, source: str, model: Any) -> None:
+        size = model.config.vocab_size
         path = cached_file(source, "tokenizer.json", _raise_exceptions_for_missing_entries=False)
         if path is None:
             raise ValueError(f"{source} has no tokenizer.json")
-        self.tokenizer = Tokenizer.from_file(path)
+        try:
+            self.tokenizer = Tokenizer.from_file(path)
+        except Exception as error:  # it has no narrower kind
+            raise ValueError(f"{path} is no tokenizer: {error}") from None
         self.tokenizer.no_truncation()
         self.tokenizer.no_padding()
         self.description = json.loads(self.tokenizer.to_str())
@@ -72,11 +94,19 @@ class Vocabulary:
         self.size = size
         if max(self.tokenizer.get_vocab().values()) >= size:
             raise ValueError(f"its tokenizer has more tokens than the model's {size}")
+        config = cached_file(source, "config.json", _raise_exceptions_for_missing_entries=False)
+        if config and json.loads(Path(config).read_bytes()).get("vocab_size", size) < size:
+            raise ValueError(
+                f"it has more tokens than {source}; save the new tokenizer in a folder of its own, "
+                "and give that to Gguf"
+            )
+        self.ends = end_tokens(model, self.settings)
         plain = self.tokenizer.encode("a", add_special_tokens=False).ids
         marked = self.tokenizer.encode("a").ids
         self.adds_start = marked != plain
         if self.adds_start and marked != [self.settings.bos_token_id, *plain]:
             raise ValueError("its tokenizer adds other tokens to a text than the start token")
+        self.start = self.settings.bos_token_id if self.adds_start else None
 
     def write(self, writer: GGUFWriter) -> None:
         tokens = [self.tokenizer.id_to_token(i) for i in range(self.size)]
@@ -89,8 +119,10 @@ class Vocabulary:
         writer.add_token_types(kinds)
         writer.add_token_merges([" ".join(pair) for pair in self.description["model"]["merges"]])
         writer.add_add_bos_token(self.adds_start)
-        for role in ("bos", "eos", "unk", "pad"):
-            number = getattr(self.settings, f"{role}_token_id")
+        numbers = {
+            role: getattr(self.settings, f"{role}_token_id") for role in ("bos", "unk", "pad")
+        }
+        for role, number in {**numbers, **dict(zip(END_ROLES, self.ends))}.items():
             if number is not None and number < self.size:
                 getattr(writer, f"add_{role}_token_id")(number)
         template = self.settings.chat_template

@@ -1,107 +1,181 @@
-"""Export to an ONNX file whose quantized Linear layers are ONNX Runtime's MatMulNBits."""
+"""Export to an ONNX file for ONNX Runtime, which holds the codes of the quantized weights.
+
+The model is traced with its quantized values as floats, and those are then replaced in the graph.
+"""
 
 from __future__ import annotations
 
 import copy
-from typing import Any
+from pathlib import Path
+from typing import Any, Mapping, NamedTuple
 
+import onnxruntime
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves
 
-from ..nn._classes import detach
-from ..nn._layers import Layer, layers_of
-from ..ops import ops
-from ._common import PathName, encode, whole_or_nothing
+from ..nn._classes import detach, drop_mixed_precision
+from ..nn._layers import Layer, is_sharded
+from ..nn._quantizers import Quantizer
+from ._onnx_weights import Rewriter, is_packed
+from ._target import Target, check_close
+from ._weights import checked, finite, float_tensors
 
 # An ONNX file is one protocol buffer of at most 2 GiB, of which the graph takes some.
 _MOST_TENSOR_BYTES = 2**31 - 2**26
 
 
-class _PackedLinear(nn.Module):
-    """It can only be exported."""
+class _Contents(NamedTuple):
+    data: bytes
+    trials: list[tuple[list[Tensor], list[Tensor]]]  # inputs, and the model's outputs for them
 
-    def __init__(self, layer: Layer) -> None:
+
+class _Traced(nn.Module):
+    """It takes the inputs by their places, and returns a flat tuple."""
+
+    def __init__(self, model: nn.Module, names: list[str], settings: dict[str, Any]) -> None:
         super().__init__()
-        scheme, scale, (packed, zero_points, bits) = encode(ops._encode_matmul_nbits, layer)
-        bias = layer.module.bias
-        outputs, inputs = layer.weight.shape
-        size = scheme.granularity.block[0]
-        self.settings = {"K": inputs, "N": outputs, "bits": bits, "block_size": size}
-        self.register_buffer("B", packed.reshape(*scale.shape, -1))
-        self.register_buffer("scales", scale)
-        self.register_buffer("zero_points", zero_points if zero_points.numel() else None)
-        self.register_buffer("bias", None if bias is None else bias.detach().cpu())
+        self.model, self.names, self.settings = model, names, settings
 
-    def forward(self, x: Tensor) -> Tensor:
-        given = [x, self.B, self.scales, *([] if self.zero_points is None else [self.zero_points])]
-        shape = (*x.shape[:-1], self.settings["N"])
-        y = torch.onnx.ops.symbolic(
-            "com.microsoft::MatMulNBits",
-            given,
-            self.settings,
-            dtype=x.dtype,
-            shape=shape,
-            version=1,
+    def results(self, *inputs: Tensor) -> Any:
+        count = len(inputs) - len(self.names)
+        return self.model(*inputs[:count], **dict(zip(self.names, inputs[count:])), **self.settings)
+
+    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        return tuple(each for each in tree_leaves(self.results(*inputs)) if each is not None)
+
+
+def _copy_on_cpu(model: nn.Module, values: dict[int, Tensor]) -> nn.Module:
+    """It has no quantizers, and these values for the weights of these ids."""
+    shared: dict[int, Any] = {id(each): each.cpu() for each in model.buffers()}
+    for each in model.parameters():
+        shared[id(each)] = nn.Parameter(values.get(id(each), each).detach().cpu().contiguous())
+    plain = copy.deepcopy(model, shared)
+    drop_mixed_precision(plain)
+    detach(plain)
+    return plain
+
+
+def _is_sequence(tensor: Tensor) -> bool:
+    return tensor.dim() == 2 and not tensor.is_floating_point()
+
+
+class OnnxRuntime(Target):
+    """`example` and `named` are the model's inputs. In the file, their first axis has any length,
+    and so does the second of a matrix of tokens or a mask. A model of text needs no example."""
+
+    _format = "ONNX"
+
+    def __init__(self, *example: Tensor, **named: Tensor) -> None:
+        self.example, self.named = example, named
+
+    def _traced(self, model: Any) -> tuple[_Traced, list[Tensor]]:
+        named, settings = self.named, {}
+        if not self.example and not named:
+            if getattr(model, "main_input_name", None) != "input_ids":
+                raise ValueError(
+                    "it is no model of text, so OnnxRuntime needs an example of its inputs"
+                )
+            named = {"input_ids": torch.arange(10, device="cpu").view(2, 5)}
+            if not model.can_generate():
+                named["attention_mask"] = (named["input_ids"] < 8).long()
+        if hasattr(getattr(model, "config", None), "use_cache"):
+            settings["use_cache"] = False
+        inputs = [each.cpu() for each in (*self.example, *named.values())]
+        # PyTorch takes an axis of length 1 to be fixed.
+        inputs = [torch.cat([each, each]) if each.shape[:1] == (1,) else each for each in inputs]
+        return _Traced(model, list(named), settings).eval(), inputs
+
+    def _program(self, traced: _Traced, inputs: list[Tensor]) -> Any:
+        free = torch.export.Dim.AUTO
+        shapes = tuple(
+            {axis: free for axis in range(min(t.dim(), 1 + _is_sequence(t)))} for t in inputs
         )
-        return y if self.bias is None else y + self.bias
+        places = [f"input_{i}" for i in range(len(self.example))]
+        try:
+            results = traced.results(*inputs)
+            names = list(results) if isinstance(results, Mapping) else None
+            return torch.onnx.export(
+                traced,
+                tuple(inputs),
+                dynamic_shapes=(shapes,),
+                input_names=[*places, *traced.names],
+                output_names=names if names and len(names) == len(tree_leaves(results)) else None,
+                opset_version=21,
+                optimize=False,
+                verbose=False,
+            )
+        except (RuntimeError, TypeError) as error:
+            cause: BaseException = error
+            while cause.__cause__ is not None:
+                cause = cause.__cause__
+            raise ValueError(f"PyTorch cannot trace it: {cause}") from None
 
-
-class _Logits(nn.Module):
-    def __init__(self, model: nn.Module) -> None:
-        super().__init__()
-        self.model = model
-
-    def forward(self, input_ids: Tensor) -> Tensor:
-        return self.model(input_ids, use_cache=False).logits
-
-
-def _frozen(model: nn.Module, layers: list[Layer]) -> nn.Module:
-    """A copy with no quantizers, in evaluation, that shares the tensors which stay as they are."""
-    shared: dict[int, Any] = {id(buffer): buffer.cpu() for buffer in model.buffers()}
-    shared.update({id(each): nn.Parameter(each.detach().cpu()) for each in model.parameters()})
-    for layer in layers:
-        if layer.quantizer is None:
-            continue
-        if isinstance(layer.module, nn.Linear):
-            shared[id(layer.module)] = _PackedLinear(layer)
-        shared[id(layer.weight)] = nn.Parameter(layer.from_rows(layer.evaluated()).cpu())
-    frozen = copy.deepcopy(model, shared).eval()
-    detach(frozen)
-    return frozen
-
-
-class OnnxRuntime:
-    """`example` is the model's inputs, whose first axis may have any length in the file. With none,
-    the model is a language model, and the file maps `input_ids` of any shape to `logits`."""
-
-    def __init__(self, *example: Tensor) -> None:
-        self.example = tuple(tensor.cpu() for tensor in example)
+    def _inspect(self, model: nn.Module, layers: list[Layer]) -> None:
+        for name, parameter in model.named_parameters():
+            if parameter.dtype != torch.float32 or is_sharded(parameter) or parameter.is_meta:
+                raise ValueError(f"its parameters are not all float32 and whole, as {name} shows")
+        quantizers = {
+            part for each in layers if each.quantizer for part in each.quantizer.modules()
+        }
+        for name, module in model.named_modules():
+            if isinstance(module, Quantizer) and module not in quantizers:
+                raise ValueError(f"its quantizer {name} is not that of a weight")
+        for layer in layers:
+            if layer.quantizer is not None:
+                is_packed(layer)
 
     def _check(self, model: nn.Module, layers: list[Layer]) -> None:
-        """`prepare` calls this, to refuse a model that `export` could not write."""
-        self._program(model, layers)
+        super()._check(model, layers)
+        with self._refusing(), torch.no_grad():
+            self._program(*self._traced(_copy_on_cpu(model, {})))
 
-    def export(self, model: nn.Module, path: PathName) -> None:
-        """Writes the file, or replaces it. Other quantized layers get their values as floats."""
-        program = self._program(model, list(layers_of(model)))
-        with whole_or_nothing(path) as draft:
-            draft.write_bytes(program.model_proto.SerializeToString())
+    def _contents(self, model: nn.Module, layers: list[Layer]) -> _Contents:
+        for name, tensor in float_tensors(model, layers).items():
+            if isinstance(tensor, nn.Parameter):
+                finite(name, tensor)
+        quantized = [
+            (id(each.weight), checked(each)) for each in layers if each.quantizer is not None
+        ]
+        values = {key: layer.from_rows(layer.evaluated()) for key, layer in dict(quantized).items()}
+        traced, inputs = self._traced(_copy_on_cpu(model, values))
+        program = self._program(traced, inputs)
+        graph = program.model.graph
+        for key, layer in quantized:
+            if (value := graph.initializers.get(f"model.{layer.key}")) is not None:
+                Rewriter(graph, value, layer, layer.rows(values[key]).cpu()).run()
+        program.optimize()
+        size = sum(value.const_value.nbytes for value in program.model.graph.initializers.values())
+        if size > _MOST_TENSOR_BYTES:
+            raise ValueError(f"it has {size} bytes, and a file holds {_MOST_TENSOR_BYTES}")
+        trials = [
+            inputs,
+            [self._shortened(*pair) for pair in zip(inputs, program.model.graph.inputs)],
+        ]
+        return _Contents(
+            program.model_proto.SerializeToString(), [(x, list(traced(*x))) for x in trials]
+        )
 
-    def _program(self, model: nn.Module, layers: list[Layer]) -> Any:
+    @staticmethod
+    def _shortened(example: Tensor, declared: Any) -> Tensor:
+        """Each axis that the file leaves free loses one element."""
+        return example[tuple(slice(None if isinstance(n, int) else -1) for n in declared.shape)]
+
+    def _write(self, contents: _Contents, draft: Path) -> None:
+        draft.write_bytes(contents.data)
+
+    def _prove(self, contents: _Contents, draft: Path) -> None:
         try:
-            if any(parameter.dtype != torch.float32 for parameter in model.parameters()):
-                raise ValueError("its parameters are not all float32")
-            frozen = _frozen(model, layers)
-            size = sum(t.nbytes for t in (*frozen.parameters(), *frozen.buffers()))
-            if size > _MOST_TENSOR_BYTES:
-                raise ValueError(f"it has {size} bytes, and a file holds {_MOST_TENSOR_BYTES}")
-            free = torch.export.Dim.DYNAMIC
-            example, shapes, names = self.example, [{0: free} for _ in self.example], None
-            if not example:
-                frozen, names = _Logits(frozen).eval(), ["logits"]
-                example, shapes = (torch.zeros(2, 3, dtype=torch.long),), [{0: free, 1: free}]
-            return torch.onnx.export(
-                frozen, example, dynamic_shapes=shapes, output_names=names, verbose=False
-            )
-        except (ValueError, torch.onnx.OnnxExporterError) as error:
-            raise ValueError(f"ONNX cannot hold this model: {error}") from None
+            session = onnxruntime.InferenceSession(draft, providers=["CPUExecutionProvider"])
+            names = [each.name for each in session.get_inputs()]
+            runs = [
+                session.run(None, {name: x.contiguous().numpy() for name, x in zip(names, inputs)})
+                for inputs, _ in contents.trials
+            ]
+        except Exception as error:  # its errors have no narrower base
+            raise ValueError(f"ONNX Runtime cannot run it: {error}") from None
+        for outputs, (_, wanted) in zip(runs, contents.trials):
+            for declared, got, own in zip(session.get_outputs(), outputs, wanted):
+                check_close(
+                    f"its output {declared.name}", torch.from_numpy(got), own, tolerance=1e-3
+                )

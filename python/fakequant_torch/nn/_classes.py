@@ -5,6 +5,7 @@ There is one for each kind of module, so that torch.compile traces a repeated bl
 
 from __future__ import annotations
 
+from contextlib import ExitStack
 from functools import cache, partial, update_wrapper, wraps
 from types import MethodType
 from typing import Any, Callable, NamedTuple
@@ -14,7 +15,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from ..scheme import Rounding
-from ._layers import Layer, quantized_layers, quantizer_of
+from ._layers import Layer, check_started, quantized_layers, quantizer_of, set_quantizer
 from ._layouts import LAYOUTS
 from ._scope import as_forward, cache_weights, is_in_forward, kept_or_made, reading_once
 from ._state import make_ready_for
@@ -24,11 +25,13 @@ class Kind(NamedTuple):
     base: Any
     layouts: tuple[tuple[str, str], ...] = ()  # of its own quantized weights, by their names
     recomputes: bool = False
+    forward: Callable[..., Any] | None = None  # in place of the base's
 
 
 def quantize(module: nn.Module, attribute: str, layout: str, weight: Tensor) -> Tensor:
-    to_rows, from_rows = LAYOUTS[layout]
-    return from_rows(module, quantizer_of(module, attribute)(to_rows(module, weight)), weight)
+    (to_rows, from_rows), quantizer = LAYOUTS[layout], quantizer_of(module, attribute)
+    check_started(quantizer)
+    return from_rows(module, quantizer(to_rows(module, weight)), weight)
 
 
 def _weight(attribute: str, layout: str) -> property:
@@ -41,7 +44,7 @@ def _weight(attribute: str, layout: str) -> property:
         if weight is None or quantizer is None or not is_in_forward():
             return weight
         return kept_or_made(
-            weight, (quantizer, layout), lambda: quantize(module, attribute, layout, weight)
+            (weight,), (quantizer, layout), lambda: quantize(module, attribute, layout, weight)
         )
 
     def write(module: nn.Module, value: Tensor) -> None:
@@ -62,9 +65,10 @@ def _forward(kind: Kind) -> Callable[..., Any]:
     has_experts = any("experts" in layout for _, layout in kind.layouts)
 
     def run(self: nn.Module, *arguments: Any, **keywords: Any) -> Any:
+        forward = kind.forward or kind.base.forward
         if has_experts:
-            return as_forward(reading_once, kind.base.forward, self, *arguments, **keywords)
-        return as_forward(kind.base.forward, self, *arguments, **keywords)
+            return as_forward(reading_once, forward, self, *arguments, **keywords)
+        return as_forward(forward, self, *arguments, **keywords)
 
     def recompute(self: nn.Module, *arguments: Any, **keywords: Any) -> Any:
         if not torch.is_grad_enabled():
@@ -136,10 +140,27 @@ def _resizing(method: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
-_WRAPPED = {"generate": _caching, "resize_token_embeddings": _resizing}
+def _hiding(method: Callable[..., Any]) -> Callable[..., Any]:
+    """transformers finds tied weights by how their names start, as their quantizers' do too."""
+
+    def call(self: nn.Module, *arguments: Any, **keywords: Any) -> Any:
+        with ExitStack() as undo:
+            for layer in quantized_layers(self):
+                undo.callback(set_quantizer, layer, layer.quantizer)
+                set_quantizer(layer, nn.Identity())
+            return method(self, *arguments, **keywords)
+
+    return call
 
 
-def _become(module: nn.Module, new: Any) -> None:
+_WRAPPED = {
+    "generate": _caching,
+    "resize_token_embeddings": _resizing,
+    "get_expanded_tied_weights_keys": _hiding,
+}
+
+
+def become(module: nn.Module, new: Any) -> None:
     """accelerate keeps a module's bound forward as an attribute, which must follow its class."""
     old = type(module)
     module.__class__ = new
@@ -164,7 +185,7 @@ def attach(model: nn.Module, layers: list[Layer], recomputes: bool) -> None:
         children.add(layer.quantizer)
     for module, own in layouts.items():
         kind = Kind(type(module), tuple(own.items()), recomputes and bool(own))
-        _become(module, class_of(kind))
+        become(module, class_of(kind))
         if own_forward := module.__dict__.get("forward"):
             module.forward = update_wrapper(partial(as_forward, own_forward), own_forward)
 
@@ -178,4 +199,19 @@ def detach(model: nn.Module) -> None:
         if getattr(module.__dict__.get("forward"), "func", None) is as_forward:
             module.forward = module.forward.args[0]
         if "_kind" in vars(type(module)):
-            _become(module, type(module)._kind.base)
+            become(module, type(module)._kind.base)
+
+
+def drop_mixed_precision(model: nn.Module) -> None:
+    """accelerate puts autocast around the forward of a model that `Trainer` has trained."""
+    if model.__dict__.pop("_original_forward", None) is not None:
+        del model.forward
+
+
+def has_own_forward(module: nn.Module) -> bool:
+    """Whether someone other than accelerate has replaced the forward of its class."""
+    own = module.__dict__.get("forward")
+    own = own.args[0] if getattr(own, "func", None) is as_forward else own
+    if own is None or getattr(own, "__func__", None) is type(module).forward:
+        return False
+    return not {"_original_forward", "_old_forward"} & module.__dict__.keys()

@@ -6,6 +6,8 @@ the modules that share one, only the first has it as a child, so that it is save
 
 from __future__ import annotations
 
+import copy
+from contextlib import ExitStack, contextmanager
 from typing import Any, Iterator, NamedTuple
 
 import torch
@@ -40,17 +42,13 @@ class Layer(NamedTuple):
         return LAYOUTS[self.layout or "plain"].from_rows(self.module, rows, self.weight)
 
     def assign(self, rows: Tensor) -> None:
-        self.weight.detach().copy_(self.from_rows(rows))
+        write(self.weight, self.from_rows(rows))
 
     @torch.no_grad()
     def evaluated(self, weight: Tensor | None = None) -> Tensor:
         """The rows that a forward uses in evaluation."""
-        modes = [(part, part.training) for part in self.quantizer.modules()]
-        try:
-            return self.quantizer.eval()(self.rows(weight))
-        finally:
-            for part, mode in modes:
-                part.training = mode
+        with evaluating(self.quantizer):
+            return self.quantizer(self.rows(weight))
 
 
 def quantizer_of(module: nn.Module, attribute: str) -> Any:
@@ -83,3 +81,62 @@ def layers_of(model: nn.Module) -> Iterator[Layer]:
 
 def quantized_layers(model: nn.Module) -> list[Layer]:
     return [layer for layer in layers_of(model) if layer.quantizer is not None]
+
+
+def is_sharded(tensor: Tensor) -> bool:
+    return hasattr(tensor, "full_tensor")
+
+
+def whole(tensor: Tensor) -> Tensor:
+    """Every rank must ask for a sharded one."""
+    return tensor.detach().full_tensor() if is_sharded(tensor) else tensor.detach()
+
+
+def write(tensor: Tensor, values: Tensor) -> None:
+    """Of a sharded tensor, each rank writes its own part."""
+    if is_sharded(tensor):
+        from torch.distributed.tensor import distribute_tensor
+
+        values = distribute_tensor(
+            values, tensor.device_mesh, tensor.placements, src_data_rank=None
+        )
+    tensor.detach().copy_(values)
+
+
+def gathered(layer: Layer) -> Layer:
+    """The layer with all of its weight and of its quantizer's parameters, which may be sharded."""
+    check_started(layer.quantizer)
+    own = {id(each): nn.Parameter(whole(each)) for each in layer.quantizer.parameters()}
+    return layer._replace(weight=whole(layer.weight), quantizer=copy.deepcopy(layer.quantizer, own))
+
+
+def check_started(quantizer: nn.Module) -> None:
+    if "_start" in quantizer.__dict__:
+        raise ValueError(
+            "the model was prepared on the meta device; load a state that has its quantizers', or "
+            "load its weights and call start_quantizers"
+        )
+
+
+def device_of(model: nn.Module) -> torch.device:
+    return next(model.parameters()).device
+
+
+@contextmanager
+def evaluating(model: nn.Module) -> Iterator[None]:
+    with ExitStack() as undo:
+        for module in model.modules():
+            undo.callback(setattr, module, "training", module.training)
+        model.eval()
+        yield
+
+
+@contextmanager
+def frozen(model: nn.Module) -> Iterator[None]:
+    """For a while the model is in evaluation, and none of its parameters needs a gradient."""
+    with evaluating(model), ExitStack() as undo:
+        for parameter in model.parameters():
+            undo.callback(parameter.requires_grad_, parameter.requires_grad)
+        model.requires_grad_(False)
+        undo.enter_context(torch.enable_grad())
+        yield

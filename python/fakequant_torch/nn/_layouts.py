@@ -1,4 +1,4 @@
-"""The kinds of weight that can be quantized, and how each is laid out as a `Linear`'s or a `Conv`'s.
+"""The kinds of weight that can be quantized, and how to lay each out as a `Linear`'s.
 
 A quantizer sees the outputs along the first axis, and the inputs after it.
 """

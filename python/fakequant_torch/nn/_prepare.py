@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 from fnmatch import fnmatchcase
+from functools import partial
+from operator import attrgetter
 from os import PathLike
 from os.path import exists
 from typing import Mapping, Protocol, Tuple, Union
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
 from ..scheme import Scheme
 from ._classes import attach, detach
 from ._fallback import block_size, scheme_for_rows
-from ._layers import Layer, layers_of, quantized_layers
+from ._layers import Layer, gathered, is_sharded, layers_of, quantized_layers, whole, write
 from ._quantizers import DynamicQuantizer, Quantizer, as_scheme
 from ._report import Report
 from ._rules import FileRule, MakeQuantizer, load_rules, maker
@@ -46,8 +49,18 @@ def choose(tied: list[Layer], pattern: str | None, rule: Rule) -> tuple[Quantize
     wanted, rows = as_scheme(given), tied[0].rows()
     scheme = scheme_for_rows(wanted, rows.shape[-1])
     note = f"{block_size(wanted)} does not divide rows of {rows.shape[-1]}"
-    quantizer = None if scheme is None else make(scheme, rows).train(tied[0].module.training)
+    quantizer = None if scheme is None else made(make, scheme, rows).train(tied[0].module.training)
     return quantizer, "" if scheme == wanted else note
+
+
+def made(make: MakeQuantizer, scheme: Scheme, rows: Tensor) -> Quantizer:
+    """On the meta device, one with state gets its shapes now, and its values from `_start`."""
+    if not rows.is_meta:
+        return make(scheme, rows)
+    quantizer = make(scheme, torch.ones((), device="cpu").expand(rows.shape)).to("meta")
+    if quantizer.state_dict():
+        quantizer._start = partial(make, scheme)
+    return quantizer
 
 
 def unknown_layout(tied: list[Layer]) -> Layer | None:
@@ -74,6 +87,8 @@ def check_model(layers: list[Layer]) -> None:
     for layer in layers:
         if layer.quantizer is not None:
             raise ValueError(f"{layer.name} has a quantizer already")
+        if is_sharded(layer.weight):
+            raise ValueError(f"{layer.name} is sharded; call prepare before you shard the model")
         if layer.path.endswith("base_layer"):
             raise ValueError(f"{layer.name} has an adapter; call prepare before you add adapters")
 
@@ -165,5 +180,19 @@ def unprepare(model: nn.Module, *, quantized: bool = False) -> None:
     gets those that the forward used in evaluation."""
     if quantized:
         for layer in {id(layer.weight): layer for layer in quantized_layers(model)}.values():
-            layer.assign(layer.evaluated())
+            layer.assign(gathered(layer).evaluated())
     detach(model)
+
+
+def start_quantizers(model: nn.Module) -> None:
+    """Gives the quantizers of a model that was prepared on the meta device their first values, from
+    the weights that it now has. Every rank of a sharded model must call it."""
+    for layer in quantized_layers(model):
+        if (start := layer.quantizer.__dict__.get("_start")) is None:
+            continue
+        new = start(layer.rows(whole(layer.weight)))
+        for part, source in zip(layer.quantizer.modules(), new.modules()):
+            part.scheme = source.scheme
+        for name, values in [*new.named_parameters(), *new.named_buffers()]:
+            write(attrgetter(name)(layer.quantizer), values.detach())
+        del layer.quantizer._start

@@ -25,10 +25,15 @@ def settled(scheme: Scheme, x: Tensor) -> Scheme:
     return functional.with_tensor_scale(scheme, x) if lacks else scheme
 
 
+def scheme_text(state: object) -> str:
+    """It is blank for a quantizer that has yet to start, and for a distributed load's stand-in."""
+    return bytes(state.byte().tolist()).decode().rstrip() if isinstance(state, Tensor) else ""
+
+
 def scheme_in(state: Tensor, own: Scheme) -> Scheme:
     """The scheme that a state was saved under, which must be this one but for its tensor scale."""
-    text, wanted = bytes(state.byte().tolist()).decode().rstrip(), to_string(own)
-    saved = parse_scheme(text)
+    text, wanted = scheme_text(state), to_string(own)
+    saved = parse_scheme(text or wanted)
     if saved != replace(parse_scheme(wanted), tensor_scale=saved.tensor_scale):
         raise ValueError(
             f"the state was saved under another scheme than {wanted!r}, namely {text!r}"
@@ -58,6 +63,10 @@ class Quantizer(KeepsTypes):
         """The arguments with which `fake_quant` gives this module's result for x, in evaluation."""
         raise NotImplementedError
 
+    def _deployed_scheme(self, sample: Tensor) -> Scheme:
+        """The scheme of `deployed`, found from a few rows on the CPU."""
+        return self.scheme
+
     def _to_encode(self, x: Tensor) -> Tensor:
         """What an export quantizes with those arguments, for a module that chooses the rounding."""
         return x
@@ -68,7 +77,7 @@ class Quantizer(KeepsTypes):
 
     @torch.no_grad()
     def _resized(self, x: Tensor) -> Quantizer:
-        """One for a tensor with more or fewer rows, in which the groups that stay keep their state."""
+        """One for a tensor of more or fewer rows. The groups that stay keep their state."""
         if not self.state_dict():
             return self
         new = self._anew(x).train(self.training)
@@ -88,7 +97,7 @@ class _Stateful(Quantizer):
 
     def get_extra_state(self) -> Tensor:
         # Padded, since distributed checkpoints need one size whatever the tensor scale's digits.
-        text = to_string(self.scheme).ljust(256)
+        text = ("" if "_start" in vars(self) else to_string(self.scheme)).ljust(256)
         return torch.tensor(list(text.encode()), dtype=torch.uint8, device="cpu")
 
     def set_extra_state(self, state: Tensor) -> None:
@@ -171,7 +180,7 @@ class RotatedQuantizer(Quantizer):
         self.inner = inner(self.scheme, functional.hadamard(x.detach(), size, self.signs))
 
     def _anew(self, x: Tensor) -> Quantizer:
-        settings = {"size": self.size, "signs": self.signs}
+        settings: dict[str, Any] = {"size": self.size, "signs": self.signs}
         return RotatedQuantizer(self.scheme, x, inner=lambda _, y: self.inner._anew(y), **settings)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -181,12 +190,15 @@ class RotatedQuantizer(Quantizer):
     def deployed(self, x: Tensor) -> tuple[Scheme, QParams]:
         raise ValueError("it is rotated, and a plain file would not rotate its inputs")
 
+    def _deployed_scheme(self, sample: Tensor) -> Scheme:
+        return self.deployed(sample)[0]
+
 
 @torch.library.custom_op("fakequant::_observe", mutates_args=["ends"])
 def _observe(
-    x: Tensor, ends: Tensor, scheme: list[int], decay: float, training: bool
+    x: Tensor, ends: Tensor, scheme: list[int], decay: float, training: bool, group: str
 ) -> tuple[Tensor, Tensor]:
-    """Moves the ends toward those of x on all ranks, and returns their scales and zero points."""
+    """Moves the ends toward those of x on the group's ranks, and returns their parameters."""
     step = None
     # A forward that activation checkpointing repeats within the backward is no new step.
     if training and torch._C._current_graph_task_id() == -1:
@@ -198,9 +210,13 @@ def _observe(
                 f"FakeQuantize holds {len(ends)} groups, which cannot become {len(step)}; for "
                 "groups that change from call to call, use DynamicQuantizer"
             )
-        if distributed.is_available() and distributed.is_initialized():
+        if group:
             step[:, 1].neg_()  # so that the least of the rows spans them all
-            distributed.all_reduce(step, distributed.ReduceOp.MIN)
+            distributed.all_reduce(
+                step,
+                distributed.ReduceOp.MIN,
+                distributed.distributed_c10d._resolve_process_group(group),
+            )
             step[:, 1].neg_()
     return ops._average_ranges(ends, step, scheme, decay)
 
@@ -212,20 +228,28 @@ def _(x: Tensor, ends: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
 
 
 class FakeQuantize(_Stateful):
-    """Follows each group's range with a moving average, in training. All ranks share each step."""
+    """Follows each group's range with a moving average, in training.
+
+    With a process `group`, each step takes the range over all of its ranks.
+    """
 
     ends: Tensor
 
-    def __init__(self, scheme: Scheme | str, x: Tensor, *, decay: float = 0.9) -> None:
+    def __init__(
+        self, scheme: Scheme | str, x: Tensor, *, decay: float = 0.9, group: Any = None
+    ) -> None:
         super().__init__(scheme)
         self.decay = decay
+        self._group = "" if group is None else group.group_name  # a group cannot be copied
         self.register_buffer("ends", ops._ranges(x.detach(), self.scheme.encode()))
         ops._average_ranges(self.ends.clone(), self.ends, self.scheme.encode(), decay)  # checks it
         if not self.ends.isfinite().any():
             raise RuntimeError("FakeQuantize: the first tensor has no finite value to start from")
 
     def _anew(self, x: Tensor) -> Quantizer:
-        return FakeQuantize(self.scheme, x, decay=self.decay)
+        new = FakeQuantize(self.scheme, x, decay=self.decay)
+        new._group = self._group
+        return new
 
     def forward(self, x: Tensor) -> Tensor:
         return functional.fake_quant(x, self.scheme, *self._qparams(x, self.training))
@@ -234,7 +258,11 @@ class FakeQuantize(_Stateful):
         return self.scheme, self._qparams(x, training=False)
 
     def _qparams(self, x: Tensor, training: bool) -> QParams:
-        return QParams(*_observe(x.detach(), self.ends, self.scheme.encode(), self.decay, training))
+        return QParams(
+            *_observe(
+                x.detach(), self.ends, self.scheme.encode(), self.decay, training, self._group
+            )
+        )
 
 
 class _Learned(_Stateful):
@@ -253,8 +281,13 @@ class _Learned(_Stateful):
             values = nn.Parameter(first[i].reshape(grid).clone()) if i < len(first) else None
             self.register_parameter(name, values)
 
-    def _anew(self, x: Tensor) -> Quantizer:
-        return type(self)(self.scheme, x, start=self.start)
+    def _anew(self, x: Tensor) -> _Learned:
+        new = type(self).__new__(type(self))
+        _Learned.__init__(new, self.scheme, x, start=self.start)
+        return new
+
+    def _deployed_scheme(self, sample: Tensor) -> Scheme:
+        return self._anew(sample).deployed(sample)[0]
 
     def forward(self, x: Tensor) -> Tensor:
         learned = [getattr(self, name) for name in self._names]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from contextlib import contextmanager
-from typing import Any, Callable, Iterator
+from typing import Any, Callable, Iterator, Sequence
 
 import torch
 from torch import Tensor
@@ -13,7 +13,7 @@ from torch import Tensor
 class _Scope(threading.local):
     def __init__(self) -> None:
         self.is_in_forward = False
-        self.kept: dict[Any, tuple[Tensor, int, Tensor]] | None = None
+        self.kept: dict[Any, tuple[Any, list[tuple[int, int]], Tensor]] | None = None
         self.keeps_graphs = False
 
 
@@ -61,13 +61,14 @@ def reading_once(function: Callable[..., Any], /, *arguments: Any, **keywords: A
         return function(*arguments, **keywords)
 
 
-def kept_or_made(weight: Tensor, key: Any, make: Callable[[], Tensor]) -> Tensor:
+def kept_or_made(sources: Sequence[Tensor], key: Any, make: Callable[[], Tensor]) -> Tensor:
+    """An entry holds its sources, so that no other tensor can get one of their ids."""
     if torch.compiler.is_compiling() or _scope.kept is None:
         return make()
     if torch.is_grad_enabled() != _scope.keeps_graphs:
         return make()
-    version = 0 if weight.is_inference() else weight._version
+    versions = [(id(each), 0 if each.is_inference() else each._version) for each in sources]
     entry = _scope.kept.get(key)
-    if entry is None or entry[0] is not weight or entry[1] != version:
-        entry = _scope.kept[key] = weight, version, make()
+    if entry is None or entry[1] != versions:
+        entry = _scope.kept[key] = sources, versions, make()
     return entry[2]

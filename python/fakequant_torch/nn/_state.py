@@ -8,7 +8,7 @@ from torch import nn
 
 from ..functional import QParams
 from ._layers import Layer, quantized_layers, set_quantizer
-from ._quantizers import DynamicQuantizer, FixedQuantizer, Quantizer, scheme_in
+from ._quantizers import DynamicQuantizer, FixedQuantizer, Quantizer, scheme_in, scheme_text
 
 
 def _migrate(state: dict[str, Any], prefix: str, layers: list[Layer]) -> None:
@@ -32,10 +32,16 @@ def _rounded(state: dict[str, Any], prefix: str, layer: Layer) -> Quantizer | No
     saved = [state.get(prefix + name) for name in ("_extra_state", *QParams._fields)]
     if type(layer.quantizer) is not DynamicQuantizer or any(each is None for each in saved):
         return None
-    text, *qparams = saved
+    text, *qparams = (state[prefix + name] for name in ("_extra_state", *QParams._fields))
     scheme, rows = scheme_in(text, layer.quantizer.scheme), layer.rows()
     fixed = FixedQuantizer(scheme, rows, QParams(*(each.to(rows.device) for each in qparams)))
     return fixed.train(layer.quantizer.training)
+
+
+def _has_started(state: dict[str, Any], prefix: str, quantizer: nn.Module) -> bool:
+    """Distributed loading fills in what a file lacks from the model's own state, with its blank."""
+    names = [name for name in quantizer.state_dict() if name.endswith("_extra_state")]
+    return all(scheme_text(state.get(f"{prefix}.{name}")) for name in names)
 
 
 def make_ready_for(module: nn.Module, state: dict[str, Any], prefix: str) -> None:
@@ -57,5 +63,8 @@ def make_ready_for(module: nn.Module, state: dict[str, Any], prefix: str) -> Non
     except (ValueError, RuntimeError) as error:
         raise RuntimeError(f"cannot load the state of {name}: {error}") from None
     for layer in layers:
+        own = f"{prefix}{layer.key}_quantizer"
+        if "_start" in vars(layer.quantizer) and _has_started(state, own, layer.quantizer):
+            layer.quantizer.__dict__.pop("_start", None)
         if layer.quantizer in rounded:
             set_quantizer(layer, rounded[layer.quantizer])

@@ -11,6 +11,8 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
+from ..nn._layers import device_of
+
 _MOST_RUNS = 10
 
 
@@ -19,7 +21,7 @@ class LlamaCpp:
 
     def __init__(self, folder: str | None, *others: str) -> None:
         self.programs = {}
-        for name in ("perplexity", "quantize", *others):
+        for name in ("perplexity", *others):
             program = shutil.which(f"llama-{name}", path=folder)
             if program is None:
                 raise ValueError(
@@ -83,7 +85,7 @@ def perplexity(model: nn.Module, windows: Tensor) -> float:
     """llama.cpp scores only what the second half of each window predicts."""
     half = windows.shape[1] // 2
     losses = []
-    for window in windows:
-        logits = model(window[None], use_cache=False).logits[0, half:-1]
+    for window in windows.to(device_of(model)):
+        logits = model(window[None], use_cache=False).logits[0, half:-1].float()
         losses.append(nn.functional.cross_entropy(logits, window[half + 1 :]).item())
     return math.exp(sum(losses) / len(losses))
