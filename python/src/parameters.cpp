@@ -17,7 +17,7 @@ double bits_per_weight(const Integers& scheme, const Integers& shape) {
 
 /// Refuses what no scheme could make good.
 void check_method(const std::string& method, const std::string& start) {
-  const fq::AnyQuantizer trial(fq::Scheme(), method, start);
+  const fq::AnyQuantizer trial(fq::detail::trial_scheme(), method, start);
 }
 
 /// A row for each array that the layer learns, in the order of the op's arguments.

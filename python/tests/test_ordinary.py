@@ -265,3 +265,25 @@ def test_blocks_that_are_compiled_one_by_one_are_traced_once(recompute):
         model[i] = torch.compile(block, fullgraph=True, backend=backend)
     assert_same(model(x), wanted)
     assert len(graphs) == 1
+
+
+def test_a_fused_optimizer_empties_the_cache():
+    model, x = nn.Linear(8, 8), torch.eye(8)
+    fq.prepare(model, {"*": ROWS})
+    model(x).square().sum().backward()
+    with torch.no_grad():
+        with fq.cache_weights():
+            model(x)
+            torch.optim.AdamW(model.parameters(), 1, fused=True).step()
+            got = model(x)
+        assert_same(got, model(x))
+
+
+def test_what_would_turn_quantizing_off_or_fail_later_is_refused():
+    model = nn.Linear(8, 8)
+    fq.prepare(model, {"*": ROWS})
+    with pytest.raises(ValueError, match="a parametrization has taken the place"):
+        nn.utils.parametrizations.weight_norm(model)(torch.eye(8))
+    for other, message in ((nn.LazyLinear(8), "is lazy"), (nn.Linear(8, 8).double(), "float64")):
+        with pytest.raises(ValueError, match=message):
+            fq.prepare(other, {"*": ROWS})

@@ -131,3 +131,19 @@ def test_a_pair_may_name_its_method():
 def test_a_target_must_be_an_object(target):
     with pytest.raises(ValueError, match=r"such as .*Gguf\(\)"):
         fq.prepare(tied_model(), {"up": "gguf:q4_0"}, target)
+
+
+@pytest.mark.parametrize(
+    "method", ["dynamic", "moving_average", "lsq", "tqt", "pact", "dsq", "pareto"]
+)
+def test_every_method_works_by_its_name(method):
+    model = nn.Linear(32, 4, bias=False)
+    fq.prepare(model, {"weight": ("int2", method)})
+    assert 2 <= model(torch.eye(32)).unique().numel() <= 4
+
+
+@pytest.mark.parametrize("kind", [fq.DynamicQuantizer, fq.FixedQuantizer])
+def test_nvfp4_takes_a_weight_of_zeros(kind):
+    zeros = torch.zeros(4, 32)
+    scheme, qparams = kind("nvfp4", zeros).deployed(zeros)
+    assert torch.equal(fq.fake_quant(zeros, scheme, *qparams), zeros)

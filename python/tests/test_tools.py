@@ -12,6 +12,7 @@ import torch
 from fakequant_torch.deploy.compressed_tensors import CompressedTensors
 from fakequant_torch.deploy.gguf import Gguf
 from fakequant_torch.deploy.onnxruntime import OnnxRuntime
+from test_sequences import EXPERTS
 from torch import distributed, nn
 from torch.distributed.checkpoint.state_dict import StateDictOptions, set_model_state_dict
 from torch.distributed.device_mesh import init_device_mesh
@@ -73,7 +74,7 @@ def test_the_trainer_saves_resumes_to_the_same_bits_and_exports(folder, tmp_path
     resumed = trained(make(), tmp_path / "second", str(tmp_path / "first/checkpoint-2"))
     assert_same(resumed.state_dict(), model.state_dict())
     model = model.merge_and_unload() if adapts else model
-    Gguf().export(model, tmp_path / "model.gguf")
+    Gguf().export(torch.compile(model), tmp_path / "model.gguf")
     assert tiny_llama.differences(model, tmp_path / "model.gguf") == 0
     assert tiny_llama.differences(llama(folder, PLAIN), tmp_path / "model.gguf") > 1000
     OnnxRuntime().export(model, tmp_path / "model.onnx")
@@ -164,5 +165,33 @@ def test_a_model_from_the_meta_device_starts_from_a_whole_state(folder):
     model.model.rotary_emb = source.model.rotary_emb
     with pytest.raises(ValueError, match="prepared on the meta device"):
         model(TOKENS)
+    with pytest.raises(RuntimeError, match="saved before start_quantizers"):
+        source.load_state_dict(model.state_dict())
     model.load_state_dict(source.state_dict())
     assert_same(model(TOKENS).logits, source(TOKENS).logits)
+
+
+def test_an_adapter_is_never_left_beside_a_quantized_weight(folder, tmp_path):
+    model = with_lora(llama(folder, PLAIN))
+    for call in (
+        partial(OnnxRuntime().export, path=tmp_path / "out"),
+        partial(fq.unprepare, quantized=True),
+    ):
+        with pytest.raises(ValueError, match="call merge_and_unload first"):
+            call(model)
+    tied = peft.get_peft_model(llama(folder, PLAIN), peft.LoraConfig(target_modules=["lm_head"]))
+    with pytest.raises(ValueError, match="lm_head: its weight is tied"):
+        fq.prepare_adapters(tied)
+
+
+def test_the_trainer_resumes_experts_and_their_scales(tmp_path):
+    def make():
+        torch.manual_seed(0)
+        config = AutoConfig.for_model("mixtral", **{**EXPERTS, "vocab_size": 600})
+        model = AutoModelForCausalLM.from_config(config, experts_implementation="eager")
+        fq.prepare(model, {"*.experts": ("gguf:q4_0", "lsq")})
+        return model
+
+    model = trained(make(), tmp_path / "first")
+    resumed = trained(make(), tmp_path / "second", str(tmp_path / "first/checkpoint-2"))
+    assert_same(resumed.state_dict(), model.state_dict())

@@ -248,6 +248,12 @@ TEST_CASE(
   CHECK_REFUSED("the rules fit and search", parse_scheme("gguf:q4_1 peak"));
   CHECK_REFUSED("only the nvfp4 scale rule", parse_scheme("int4 tensor_scale 2"));
   CHECK_REFUSED("from 2^-117", parse_scheme("nvfp4 tensor_scale 0"));
+  for (const char* words : {"nvfp4", "nvfp4:modelopt", "nvfp4:transformer_engine"}) {
+    const std::vector<float> zeros(16);
+    Scheme own = parse_scheme(words);
+    own.tensor_scale = dynamic_qparams(zeros, own).tensor_scale();
+    CHECK(dynamic_fake_quant(zeros, own).y == zeros);
+  }
   CHECK_REFUSED("a value of the type", parse_scheme("nvfp4 least_scale 0.001"));
   CHECK_REFUSED("from 2 to 32 groups", parse_scheme("gguf:q4_k nested(33, int[0,63])"));
   CHECK_REFUSED("fit in a byte", parse_scheme("gguf:q4_k nested(8, int[0,256])"));

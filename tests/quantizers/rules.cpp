@@ -38,6 +38,21 @@ TEST_CASE("the first rule that matches changes the parts that it gives") {
   CHECK(held.scheme().format == kNibbles.format);
 }
 
+TEST_CASE("a rule takes every method by its name") {
+  for (const char* method : {"float", "dynamic", "min_max", "abs_max", "moving_average(0.5)",
+                             "sliding_window(3)", "fixed_range(-0.5, 3)", "percentile(99)", "mse",
+                             "entropy", "lsq", "tqt", "pact", "dsq(0.3)", "pareto"}) {
+    INFO(method);
+    const Scheme scheme = parse_scheme(method == std::string("pareto") ? "int[-1,1]" : "int8");
+    QuantizerSet set;
+    set.add("a", {});
+    set.apply({{"a", scheme, method}});
+    QuantizerSet expected;
+    expected.add("a", {scheme, method});
+    CHECK(set.state() == expected.state());
+  }
+}
+
 TEST_CASE("a bad rule is named, and changes nothing") {
   QuantizerSet set;
   set.add("a", {kNibbles, "min_max"});

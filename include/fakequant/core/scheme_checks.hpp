@@ -21,8 +21,8 @@ FAKEQUANT_TAGGED FAKEQUANT_COLD inline const char* conflict_in_scales(const Sche
   if (scheme.tensor_scale) {
     const float given = *scheme.tensor_scale;
     if (!storage.has_tensor_scale) return "only the nvfp4 scale rule has a tensor scale";
-    if (!is_finite(given) || given < kLeastTensorScale || given > kMostTensorScale)
-      return "tensor_scale must be from 2^-117 to 2^119";
+    if (!is_finite(given) || given < least_tensor_scale(scheme) || given > kMostTensorScale)
+      return "tensor_scale must be from 2^-117 to 2^119, or from 2^-120 if no scale is subnormal";
   }
   if ((takes_zero_scales(scheme) || has_offset(scheme) || searched) &&
       (!info(scheme.convention).is_simple() || is_wide(scheme.format.codes()))) {

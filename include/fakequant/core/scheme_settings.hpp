@@ -169,6 +169,11 @@ inline float least_scale(const Scheme& scheme) {
   return std::max(usual ? kUsualLeastScale : FLT_MIN, static_cast<float>(storage_of(scheme).least));
 }
 
+/// It is lower where no block scale is a subnormal of E4M3.
+inline float least_tensor_scale(const Scheme& scheme) {
+  return least_scale(scheme) >= 0x1p-6F ? 0x1p-120F : kLeastTensorScale;
+}
+
 /// The zero point of a scheme that is given none.
 inline std::int64_t default_zero_point(const Scheme& scheme) {
   const auto [qmin, qmax] = scheme.format.codes();

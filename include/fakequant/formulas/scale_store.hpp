@@ -19,7 +19,8 @@ class ScaleStore {
         has_tensor_scale_(storage.has_tensor_scale),
         least_(least_scale(scheme)),
         of_zeros_(bits_of(least_) == 0 ? 0 : std::max(least_, kUsualLeastScale)),
-        tensor_scale_(scheme.tensor_scale.value_or(1)) {
+        tensor_scale_(scheme.tensor_scale.value_or(1)),
+        least_tensor_scale_(least_tensor_scale(scheme)) {
     if (kind_ == ScaleStorage::kExponent) {
       // A stored exponent multiplies an integer that has first been divided by its top binade.
       if (scheme.format.kind() == FormatKind::integer)
@@ -36,8 +37,7 @@ class ScaleStore {
   /// Chooses the tensor scale under which `abs_max` needs the largest stored scale, and returns it.
   FAKEQUANT_FORMULA float fit_tensor_scale(float abs_max, float highest_level) {
     using V = One<float>;
-    // The bounds keep the largest step finite, and the reciprocal of the smallest.
-    const V least((V(least_) >= V(small_float_.least_normal)).set ? 0x1p-120F : kLeastTensorScale);
+    const V least(least_tensor_scale_);
     return tensor_scale_ =
                clamp(V(abs_max) / (V(most_) * V(highest_level)), least, V(kMostTensorScale)).value;
   }
@@ -110,6 +110,7 @@ class ScaleStore {
   float of_zeros_;
   float most_ = 0;
   float tensor_scale_;
+  float least_tensor_scale_;
   SmallFloat<float> small_float_;
 };
 

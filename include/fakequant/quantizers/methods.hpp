@@ -47,6 +47,9 @@ struct MethodRow {
   std::unique_ptr<HeldQuantizer> (*make)(const Scheme&, const MethodNumbers&);
 };
 
+/// Every method takes it, so it serves to check a method's name alone.
+inline Scheme trial_scheme() { return {IntFormat{-2, 1}}; }
+
 template <class = void>
 std::int64_t whole_setting(double number) {
   if (number < 0 || number > 0x1p53 || !is_whole(number))

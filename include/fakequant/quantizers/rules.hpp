@@ -37,8 +37,7 @@ void check_rules(const std::vector<QuantizerRule>& rules, const std::string& sou
     const std::string subject = name + ": ";
     const ErrorSubject about(subject.c_str());
     if (rule.scheme) check_scheme("QuantizerRule", *rule.scheme);
-    // Every method takes the default scheme.
-    make_quantizer(Scheme(), rule.method.empty() ? "lsq" : rule.method, rule.start);
+    make_quantizer(trial_scheme(), rule.method.empty() ? "lsq" : rule.method, rule.start);
   }
 }
 

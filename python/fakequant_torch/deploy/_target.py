@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Iterator
 import torch
 from torch import Tensor, distributed, nn
 
-from ..nn._layers import Layer, evaluating, is_sharded, layers_of
+from ..nn._layers import Layer, check_merged, evaluating, is_sharded, layers_of
 from ._files import PathName, whole_or_nothing
 
 
@@ -26,10 +26,15 @@ class Target:
     def export(self, model: nn.Module, path: PathName) -> None:
         """Writes the model, and moves the result into place only once it has proved to be the
         model. Every rank of a sharded model must call this, and the first one writes."""
+        while isinstance(
+            model, (torch._dynamo.OptimizedModule, nn.parallel.DistributedDataParallel)
+        ):
+            (model,) = model.children()
         _reshard(model)
         layers = list(layers_of(model))
         is_shared = any(map(is_sharded, model.parameters()))
         with self._refusing(), evaluating(model), torch.no_grad():
+            check_merged(layers)
             self._inspect(model, layers)
             contents = self._contents(model, layers)
         _reshard(model)

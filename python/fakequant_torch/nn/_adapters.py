@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from ._classes import Kind, become, class_of, quantize
+from ._layers import layers_of
 from ._scope import kept_or_made
 
 
@@ -55,8 +57,11 @@ def prepare_adapters(model: nn.Module) -> None:
     }
     if not adapters:
         raise ValueError("no quantized layer has an adapter; call prepare, and then get_peft_model")
+    users = Counter(id(layer.weight) for layer in layers_of(model))
     for name, adapter in adapters.items():
         _check(name, adapter)
+        if users[id(adapter.base_layer.weight)] > 1:
+            raise ValueError(f"{name}: its weight is tied, so a merge would change another layer")
     for adapter in adapters.values():
         if "_kind" not in vars(type(adapter)):
             recomputes = adapter.base_layer._kind.recomputes

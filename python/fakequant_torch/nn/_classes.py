@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from ..scheme import Rounding
-from ._layers import Layer, check_started, quantized_layers, quantizer_of, set_quantizer
+from ._layers import Layer, check_started, layers_of, quantized_layers, quantizer_of, set_quantizer
 from ._layouts import LAYOUTS
 from ._scope import as_forward, cache_weights, is_in_forward, kept_or_made, reading_once
 from ._state import make_ready_for
@@ -61,10 +61,18 @@ def _may_draw(module: nn.Module, kind: Kind) -> bool:
     return scheme is None or scheme.rounding is Rounding.stochastic
 
 
+def _check_not_parametrized(module: nn.Module, kind: Kind) -> None:
+    for name, _ in kind.layouts:
+        if name in module.parametrizations and quantizer_of(module, name) is not None:
+            raise ValueError(f"a parametrization has taken the place of a quantized {name}")
+
+
 def _forward(kind: Kind) -> Callable[..., Any]:
     has_experts = any("experts" in layout for _, layout in kind.layouts)
 
     def run(self: nn.Module, *arguments: Any, **keywords: Any) -> Any:
+        if "parametrizations" in self._modules:
+            _check_not_parametrized(self, kind)
         forward = kind.forward or kind.base.forward
         if has_experts:
             return as_forward(reading_once, forward, self, *arguments, **keywords)
@@ -153,7 +161,19 @@ def _hiding(method: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
+def _resumable(method: Callable[..., Any]) -> Callable[..., Any]:
+    """Saved under their checkpoint's names, fused experts and their scales would not be resumed."""
+
+    def call(self: nn.Module, *arguments: Any, **keywords: Any) -> Any:
+        if any("experts" in (layer.layout or "") for layer in layers_of(self)):
+            keywords.setdefault("save_original_format", False)
+        return method(self, *arguments, **keywords)
+
+    return call
+
+
 _WRAPPED = {
+    "save_pretrained": _resumable,
     "generate": _caching,
     "resize_token_embeddings": _resizing,
     "get_expanded_tied_weights_keys": _hiding,

@@ -83,6 +83,12 @@ def quantized_layers(model: nn.Module) -> list[Layer]:
     return [layer for layer in layers_of(model) if layer.quantizer is not None]
 
 
+def check_merged(layers: list[Layer]) -> None:
+    for layer in layers:
+        if layer.quantizer is not None and layer.path.endswith("base_layer"):
+            raise ValueError(f"{layer.name} has an adapter; call merge_and_unload first")
+
+
 def is_sharded(tensor: Tensor) -> bool:
     return hasattr(tensor, "full_tensor")
 

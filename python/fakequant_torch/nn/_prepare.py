@@ -15,7 +15,16 @@ from torch import Tensor, nn
 from ..scheme import Scheme
 from ._classes import attach, detach
 from ._fallback import block_size, scheme_for_rows
-from ._layers import Layer, gathered, is_sharded, layers_of, quantized_layers, whole, write
+from ._layers import (
+    Layer,
+    check_merged,
+    gathered,
+    is_sharded,
+    layers_of,
+    quantized_layers,
+    whole,
+    write,
+)
 from ._quantizers import DynamicQuantizer, Quantizer, as_scheme
 from ._report import Report
 from ._rules import FileRule, MakeQuantizer, load_rules, maker
@@ -47,6 +56,8 @@ def choose(tied: list[Layer], pattern: str | None, rule: Rule) -> tuple[Quantize
     if (odd := unknown_layout(tied)) is not None:
         return None, f"its layout in a {type(odd.module).__name__} is unknown"
     wanted, rows = as_scheme(given), tied[0].rows()
+    if rows.dtype not in (torch.float32, torch.bfloat16, torch.float16):
+        raise ValueError(f"a weight must be float32, bfloat16 or float16, got {rows.dtype}")
     scheme = scheme_for_rows(wanted, rows.shape[-1])
     note = f"{block_size(wanted)} does not divide rows of {rows.shape[-1]}"
     quantizer = None if scheme is None else made(make, scheme, rows).train(tied[0].module.training)
@@ -83,7 +94,10 @@ def check_arguments(rules: object, target: object) -> None:
         )
 
 
-def check_model(layers: list[Layer]) -> None:
+def check_model(model: nn.Module, layers: list[Layer]) -> None:
+    for name, parameter in model.named_parameters():
+        if nn.parameter.is_lazy(parameter):
+            raise ValueError(f"{name} is lazy, and has no shape yet; run a forward first")
     for layer in layers:
         if layer.quantizer is not None:
             raise ValueError(f"{layer.name} has a quantizer already")
@@ -150,7 +164,7 @@ def prepare(
     check_arguments(rules, target)
     given = load_rules(rules) if isinstance(rules, (str, PathLike)) else rules
     layers = list(layers_of(model))
-    check_model(layers)
+    check_model(model, layers)
     by_weight: dict[int, list[Layer]] = {}
     for layer in layers:
         by_weight.setdefault(id(layer.weight), []).append(layer)
@@ -179,6 +193,7 @@ def unprepare(model: nn.Module, *, quantized: bool = False) -> None:
     """Takes the quantizers off, in place. Each weight keeps its float values, or with `quantized`
     gets those that the forward used in evaluation."""
     if quantized:
+        check_merged(quantized_layers(model))
         for layer in {id(layer.weight): layer for layer in quantized_layers(model)}.values():
             layer.assign(gathered(layer).evaluated())
     detach(model)

@@ -8,6 +8,7 @@ from typing import Any, Callable, Iterator, Sequence
 
 import torch
 from torch import Tensor
+from torch.optim.optimizer import register_optimizer_step_post_hook
 
 
 class _Scope(threading.local):
@@ -48,9 +49,15 @@ def _keeping(graphs: bool) -> Iterator[None]:
         _scope.kept, _scope.keeps_graphs = before
 
 
-def cache_weights() -> Any:
+@contextmanager
+def cache_weights() -> Iterator[None]:
     """A block in which the forwards that need no gradient quantize each weight only once."""
-    return _keeping(graphs=False)
+    with _keeping(graphs=False):
+        kept = _scope.kept
+        assert kept is not None
+        # A fused optimizer writes without a trace.
+        with register_optimizer_step_post_hook(lambda *_: kept.clear()):
+            yield
 
 
 def reading_once(function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:

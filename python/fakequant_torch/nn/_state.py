@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 
 from ..functional import QParams
 from ._layers import Layer, quantized_layers, set_quantizer
@@ -56,6 +56,12 @@ def make_ready_for(module: nn.Module, state: dict[str, Any], prefix: str) -> Non
                 and (text := state.get(f"{name}._extra_state")) is not None
             ):
                 scheme_in(text, part.scheme)
+                if (
+                    isinstance(text, Tensor)
+                    and not scheme_text(text)
+                    and "_start" not in vars(part)
+                ):
+                    raise ValueError("it was saved before start_quantizers, and holds no values")
         for layer in layers:
             name = f"{prefix}{layer.key}_quantizer"
             if fixed := _rounded(state, f"{name}.", layer):
