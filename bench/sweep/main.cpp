@@ -8,7 +8,6 @@
 #include <random>
 #include <regex>
 #include <stdexcept>
-#include <stdexcept>
 
 #include "op.hpp"
 

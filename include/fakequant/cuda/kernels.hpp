@@ -125,8 +125,7 @@ struct AcrossKernel {
 /// that a strip goes across; each of its threads takes every so many strips of that.
 struct Teams {
   Window groups;
-  int lead_bits;  // 2^this neighbouring threads are of different teams, so that they read
-                  // neighbours
+  int lead_bits;  // 2^this neighbouring threads are of different teams, and read neighbours
   int team_bits;
   int parts;
   Divider rows;  // how many times so many teams there are, for each part

@@ -42,8 +42,8 @@ struct SearchKernel {
   template <class Thread>
   struct Lane {
     static constexpr int kLanes = 1;
-    static constexpr int lanes =
-        1;  // NOLINT(readability-identifier-naming): as a CPU's batch has it
+    // NOLINTNEXTLINE(readability-identifier-naming): as a CPU's batch has it
+    static constexpr int lanes = 1;
 
     const SearchKernel& kernel;
     Thread& thread;

@@ -77,7 +77,8 @@ class GroupErrors {
         q = levels_.round_scaled<Variant>(scaled, z, GivenNoise<V>()).q;
       } else {
         const Group<V> own = is_directed_ ? group : Group<V>{V(1), z};
-        q = level_of<Variant>(levels_, is_directed_ ? V(x) : V(scaled), own, GivenNoise<V>()).steps();
+        q = level_of<Variant>(levels_, is_directed_ ? V(x) : V(scaled), own, GivenNoise<V>())
+                .steps();
       }
       const V r = scaled - q;
       const V weighted_q = q * weight;

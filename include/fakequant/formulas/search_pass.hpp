@@ -5,8 +5,8 @@
 //     kLanes, lanes                     how many lanes a thread can hold, and how many it does
 //     weigh<V>(ends, heaviest)          finds each group's extremes, and its largest weight
 //     score(params, sums)               finds each group's ErrorSums under these parameters
-//     for_each_nest(together, use)      use(first), for each nest that has one of this thread's
-//     lanes read(values, lane)                the value in any lane of such a nest
+//     for_each_nest(together, use)      use(first), for each nest that this thread has a lane of
+//     read(values, lane)                the value in any lane of such a nest
 //     for_each_held(first, count, use)  use(i), with the place of each of its lanes in this thread
 #pragma once
 
@@ -79,8 +79,7 @@ struct SearchRules {
   NestStore nest;
   bool is_nested;
   bool refits = true;
-  bool improves =
-      false;  // whether it is given the parameters to beat; if not, the plain fit is those
+  bool improves = false;  // whether it is given the parameters to beat, or else the plain fit
 
   SearchRules(const Scheme& scheme, float tensor_scale)
       : search(scheme, tensor_scale), nest(scheme), is_nested(scheme.nested.has_value()) {}

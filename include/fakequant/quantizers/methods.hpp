@@ -48,7 +48,7 @@ struct MethodRow {
 };
 
 /// Every method takes it, so it serves to check a method's name alone.
-inline Scheme trial_scheme() { return {IntFormat{-2, 1}}; }
+inline Scheme trial_scheme() { return symmetric(IntFormat{-2, 1}); }
 
 template <class = void>
 std::int64_t whole_setting(double number) {

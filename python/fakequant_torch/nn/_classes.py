@@ -15,7 +15,15 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from ..scheme import Rounding
-from ._layers import Layer, check_started, layers_of, quantized_layers, quantizer_of, set_quantizer
+from ._layers import (
+    Layer,
+    check_merged,
+    check_started,
+    layers_of,
+    quantized_layers,
+    quantizer_of,
+    set_quantizer,
+)
 from ._layouts import LAYOUTS
 from ._scope import as_forward, cache_weights, is_in_forward, kept_or_made, reading_once
 from ._state import make_ready_for
@@ -130,6 +138,7 @@ def _resizing(method: Callable[..., Any]) -> Callable[..., Any]:
     """transformers makes a new output layer, and changes the embedding's shape."""
 
     def call(self: nn.Module, *arguments: Any, **keywords: Any) -> Any:
+        check_merged(quantized_layers(self))
         before = [(layer, layer.rows().shape) for layer in quantized_layers(self)]
         result = method(self, *arguments, **keywords)
         resized: dict[int, Any] = {}
