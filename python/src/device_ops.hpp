@@ -79,7 +79,8 @@ struct Learned<Device, Params, std::tuple<Raw...>, Setting...> {
 
   static Params params_of(const Call<Device>& call, const Integers& scheme, const Raw&... raws,
                           Setting... setting) {
-    Params params{decode(scheme)};
+    Params params{};
+    params.scheme = decode(scheme);
     std::size_t k = 0;
     ((*E::fields(params)[k++] = call(raws)), ...);
     ((params.gradient_scale = setting), ...);

@@ -120,7 +120,7 @@ class Stream {
   }
 
  private:
-  cudaStream_t stream_;
+  [[maybe_unused]] cudaStream_t stream_;  // only nvcc launches
   mutable void* workspace_ = nullptr;
   std::function<void*()> allocate_;
 };
