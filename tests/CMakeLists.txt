@@ -27,7 +27,7 @@ if(NOT MSVC)
     SKIP_PRECOMPILE_HEADERS ON COMPILE_OPTIONS "-O2;-ffp-contract=off")
 endif()
 
-# These take minutes under an emulator or a sanitizer, and test only that a size is taken.
+# These take minutes under an emulator or a sanitizer.
 if(CMAKE_CROSSCOMPILING OR CMAKE_CXX_FLAGS MATCHES "-fsanitize")
   set(left_out "~[slow]~[.]")  # with any filter, Catch2 v2 would run the hidden ones
 endif()

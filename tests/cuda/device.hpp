@@ -19,7 +19,7 @@ using Queue = HostQueue;
 
 /// Give an op `Session().queue()`. The op has then finished by the end of the statement.
 struct Session {
-  ~Session();
+  ~Session();  // NOLINT(performance-trivially-destructible): on a GPU, it waits
   const Queue& queue() const;
 };
 

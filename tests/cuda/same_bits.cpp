@@ -105,7 +105,7 @@ void check_all(Trial trial) {
   check_learned(trial);
 }
 
-TEST_CASE("every arrangement gives the CPU's bits") {
+TEST_CASE("every arrangement gives the CPU's bits", "[slow]") {
   Dice dice(1);
   std::size_t turn = 0;
   for (const Arrangement& layout : arrangements()) {
@@ -123,7 +123,8 @@ TEST_CASE("every arrangement gives the CPU's bits") {
   }
 }
 
-TEST_CASE("every kind of scheme gives the CPU's bits, in strips and one element at a time") {
+TEST_CASE("every kind of scheme gives the CPU's bits, in strips and one element at a time",
+          "[slow]") {
   Dice dice(2);
   const Arrangement layouts[] = {
       {{5, 96}, per_group(-1, 32)}, {{3, 576}, per_token()}, {{20, 16}, per_channel(1)}};
@@ -170,7 +171,7 @@ TEST_CASE("random formats, strides and wild data give the CPU's bits") {
   });
 }
 
-TEST_CASE("more groups than the workspace holds go in windows") {
+TEST_CASE("more groups than the workspace holds go in windows", "[slow]") {
   Dice dice(4);
   const std::int64_t groups = detail::gpu::Tuning::kWindowGroups + 24;
   Trial trial = make_trial(dice, parse_scheme("uint4 group:1"),
