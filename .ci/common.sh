@@ -1,6 +1,8 @@
 # Sourced by every stage, from the root of the repository.
 set -euo pipefail
 source cmake/packages.sh
+# Where there is nvcc, the package's CUDA part is built for one architecture.
+export CUDAARCHS=${CUDAARCHS:-80-virtual}
 
 # Prints the files of the repository that match the given patterns.
 tracked() { git ls-files -- "$@"; }

@@ -68,7 +68,11 @@ FAKEQUANT_TAGGED FAKEQUANT_NOINLINE inline InstructionSet instruction_set() {
 
 namespace detail {
 
-FAKEQUANT_TAGGED inline bool use_simd() { return instruction_set() != InstructionSet::scalar; }
+FAKEQUANT_TAGGED FAKEQUANT_NOINLINE inline bool use_simd() {
+  using Set = InstructionSet;
+  return widest_allowed.load(std::memory_order_relaxed) != Set::scalar &&
+         (can_run(Set::avx2) || can_run(Set::neon) || can_run(Set::avx512));
+}
 
 }  // namespace detail
 

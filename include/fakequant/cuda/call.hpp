@@ -28,6 +28,14 @@ struct On : Options {
 
 namespace FAKEQUANT_ABI {
 
+template <class T>
+LevelMap<T> levels_for(const Scheme& scheme, float tensor_scale = 1) {
+  LevelMap<T> levels(scheme, tensor_scale);
+  levels.has_exact_inverses =
+      has_power_of_two_scales(scheme) && !storage_of(scheme).has_tensor_scale && !scheme.nested;
+  return levels;
+}
+
 /// What GroupOperands is to the CPU.
 template <class T, class Source>
 struct Groups {
@@ -97,7 +105,8 @@ class Call : public CallChecks {
     const QParamsView& q = *QParamsAccess::viewed(any);
     const float tensor_scale = check_view(q);
     use_scheme(q.scheme);
-    Given given{LevelMap<T>(q.scheme, tensor_scale), source_for(q.scheme, tensor_scale, for_codes)};
+    Given given{levels_for<T>(q.scheme, tensor_scale),
+                source_for(q.scheme, tensor_scale, for_codes)};
     given.source.scale = group_array(q.scale);
     given.source.zero_point = group_array(q.zero_point);
     if (q.scheme.nested) given.nests.emplace(q.scheme, *q.scheme.nested);
@@ -155,7 +164,7 @@ class Call : public CallChecks {
 
   void fit_into(const Scheme& scheme, const FitTargets& to) {
     use_scheme(scheme);
-    fit_and_run(scheme, to, bind(FakeQuantForward<T>(LevelMap<T>(scheme)), OutputOperand{}));
+    fit_and_run(scheme, to, bind(FakeQuantForward<T>(levels_for<T>(scheme)), OutputOperand{}));
   }
 
   void fit_ranges(const Scheme& scheme, const Layout& most, const FitTargets& to) {
@@ -295,7 +304,7 @@ class Call : public CallChecks {
   template <class F, class... Operands>
   Pass<F> bind_fitted(const Scheme& scheme, const Operands&... operands) {
     check_operands<T, F, GroupOperands<T>, Operands...>();
-    F formula{LevelMap<T>(scheme)};
+    F formula{levels_for<T>(scheme)};
     if constexpr (kSavesMask<F>) {
       count_non_finite();
       formula.levels.saturate_at(info(operands.tensor->type...).largest_finite);

@@ -68,7 +68,7 @@ LearnedGroups<T, E> read_raw(Call<T, Queue>& call, const Scheme& scheme, const P
                         : call.group_input(array, E::kLearned[k].plural);
     source.raws[k] = call.group_array(array);
   }
-  return {{LevelMap<T>(scheme), source}, estimator};
+  return {{levels_for<T>(scheme), source}, estimator};
 }
 
 template <class T, class Queue, class Params>

@@ -46,11 +46,11 @@ struct LevelMap {
   bool has_signs;   // whether there are offsets, or scales that may be negative or zero
   bool is_centred;  // whether it has those, and no zero point other than 0
   bool is_usual;    // integers, half_even, a simple convention, and none of those
-  bool is_short_search = false;  // a short codebook, and half_even
-  bool is_short_float = false;   // a short small float that has -0, and half_even
-  bool has_exact_inverses;       // whether every step is a power of two
-  bool saturates = false;        // whether values stop at `largest_value`
-  bool is_amended = has_signs;   // whether it has signs or saturates, so that one test serves both
+  bool is_short_search = false;     // a short codebook, and half_even
+  bool is_short_float = false;      // a short small float that has -0, and half_even
+  bool has_exact_inverses = false;  // whether every step is known to be a power of two
+  bool saturates = false;           // whether values stop at `largest_value`
+  bool is_amended = has_signs;  // whether it has signs or saturates, so that one test serves both
   // Whether x / s needs more than a division, in a simple convention.
   bool is_not_divided = has_signs || convention.scaling == Row::kReciprocal;
   T zero_point_share = has_offset ? 0 : 1;  // an offset is not added to the level
@@ -84,8 +84,6 @@ struct LevelMap {
         is_centred(has_signs && !has_zero_point(scheme) && default_zero_point(scheme) == 0),
         is_usual(kind == FormatKind::integer && rounding == Rounding::half_even &&
                  convention.is_simple() && !has_signs),
-        has_exact_inverses(has_power_of_two_scales(scheme) &&
-                           !storage_of(scheme).has_tensor_scale && !scheme.nested),
         // Above 1, a subnormal x / s could come out as zero, or zero as a subnormal.
         most_inverted(
             is_directed(rounding) || rounding == Rounding::stochastic ? 1 : 1 / kLeastInverted) {

@@ -14,7 +14,11 @@ inline constexpr T kAlmostHalf = T(0.5) -
 template <class V>
 FAKEQUANT_FORMULA V round_half_away(const V& a) noexcept {
   constexpr auto kNudge = kAlmostHalf<typename V::Element>;
+#if defined(__CUDA_ARCH__)
   return trunc(a + copy_sign(V(kNudge), a));
+#else
+  return trunc(a + select_by_sign(a, V(-kNudge), V(kNudge)));
+#endif
 }
 
 /// A faster half_up, for magnitudes below 2^23 and for callers that ignore the sign of zero.
