@@ -138,7 +138,7 @@ void train() {
   const Matrix hidden{kBatch, kHidden};
   const Matrix hidden_gradient{kBatch, kHidden};
   bound.assign({2});
-  const fq::PactParams pact{fq::symmetric(fq::quint4), {}, bound.view()};
+  const fq::PactParams pact{fq::affine(fq::quint4), {}, bound.view()};
 
   for (int step = 0; step <= kSteps; ++step) {
     first.forward(blas, stream, x);
