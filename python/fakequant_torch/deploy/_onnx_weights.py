@@ -83,10 +83,8 @@ class Rewriter:
         found, turned = [], self.layer.layout == "transposed"
         forms = [(self.value, turned)]
         for node in self.value.consumers():
-            if node.op_type == "Transpose" and tuple(node.attributes.get_ints("perm", (1, 0))) == (
-                1,
-                0,
-            ):
+            swaps = tuple(node.attributes.get_ints("perm", (1, 0))) == (1, 0)
+            if node.op_type == "Transpose" and swaps:
                 forms.append((node.outputs[0], not turned))
         for value, is_turned in forms:
             for node, place in value.uses():

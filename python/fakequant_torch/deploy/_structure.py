@@ -11,8 +11,7 @@ from transformers import PreTrainedModel
 
 from ..nn._classes import has_own_forward
 from ..nn._layers import Layer
-from ..nn._quantizers import Quantizer
-from ._weights import float_tensors
+from ._weights import float_tensors, other_modules
 
 # The hooks of these packages move, gather or record tensors, and change no value.
 _HARMLESS = ("torch.distributed.", "transformers.", "accelerate.", "peft.")
@@ -32,8 +31,6 @@ def rebuilt(model: Any) -> Any:
 
 
 def _check_module(name: str, module: nn.Module, plain: nn.Module | None) -> None:
-    if isinstance(module, Quantizer):
-        raise ValueError(f"its quantizer {name} is not that of a weight")
     if hasattr(module, "base_layer"):
         raise ValueError(f"{name} has an adapter; call merge_and_unload first")
     if plain is None:
@@ -55,10 +52,8 @@ def check_structure(model: Any, layers: list[Layer]) -> Any:
         raise ValueError(f"it is a {type(model).__name__}, and no model of transformers{advice}")
     plain = rebuilt(model)
     modules = dict(plain.named_modules(remove_duplicate=False))
-    quantizers = {part for each in layers if each.quantizer for part in each.quantizer.modules()}
-    for path, module in model.named_modules():
-        if module not in quantizers:
-            _check_module(path or "the model", module, modules.get(path))
+    for path, module in other_modules(model, layers):
+        _check_module(path or "the model", module, modules.get(path))
     own = {**float_tensors(model, layers), **{layer.key: layer.weight for layer in layers}}
     wanted = plain.state_dict()
     for name in sorted(own.keys() | wanted.keys()):

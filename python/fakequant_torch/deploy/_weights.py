@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from ..functional import dynamic_qparams
 from ..nn._layers import Layer, gathered, whole
-from ..nn._quantizers import settled
+from ..nn._quantizers import Quantizer, settled
 from ..scheme import Rounding, Scheme
 
 
@@ -62,6 +62,16 @@ def encode_sample(op: Any, layer: Layer) -> Encoded:
         return _run(op, scheme, rows, *dynamic_qparams(rows, scheme))
     except (ValueError, RuntimeError) as error:
         raise ValueError(f"{layer.name}: {error}") from None
+
+
+def other_modules(model: nn.Module, layers: list[Layer]) -> list[tuple[str, nn.Module]]:
+    """All but the weights' quantizers. A file would leave any other quantizer out."""
+    of_weights = {part for each in layers if each.quantizer for part in each.quantizer.modules()}
+    others = [(name, module) for name, module in model.named_modules() if module not in of_weights]
+    for name, module in others:
+        if isinstance(module, Quantizer):
+            raise ValueError(f"its quantizer {name} is not that of a weight")
+    return others
 
 
 def float_tensors(model: nn.Module, layers: list[Layer]) -> dict[str, Tensor]:

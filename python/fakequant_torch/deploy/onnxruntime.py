@@ -16,10 +16,9 @@ from torch.utils._pytree import tree_leaves
 
 from ..nn._classes import detach, drop_mixed_precision
 from ..nn._layers import Layer, is_sharded
-from ..nn._quantizers import Quantizer
 from ._onnx_weights import Rewriter, is_packed
 from ._target import Target, check_close
-from ._weights import checked, finite, float_tensors
+from ._weights import checked, finite, float_tensors, other_modules
 
 # An ONNX file is one protocol buffer of at most 2 GiB, of which the graph takes some.
 _MOST_TENSOR_BYTES = 2**31 - 2**26
@@ -115,12 +114,7 @@ class OnnxRuntime(Target):
         for name, parameter in model.named_parameters():
             if parameter.dtype != torch.float32 or is_sharded(parameter) or parameter.is_meta:
                 raise ValueError(f"its parameters are not all float32 and whole, as {name} shows")
-        quantizers = {
-            part for each in layers if each.quantizer for part in each.quantizer.modules()
-        }
-        for name, module in model.named_modules():
-            if isinstance(module, Quantizer) and module not in quantizers:
-                raise ValueError(f"its quantizer {name} is not that of a weight")
+        other_modules(model, layers)
         for layer in layers:
             if layer.quantizer is not None:
                 is_packed(layer)

@@ -29,10 +29,10 @@ def _migrate(state: dict[str, Any], prefix: str, layers: list[Layer]) -> None:
 
 def _rounded(state: dict[str, Any], prefix: str, layer: Layer) -> Quantizer | None:
     """`round_weights` puts a FixedQuantizer in the place of a DynamicQuantizer."""
-    saved = [state.get(prefix + name) for name in ("_extra_state", *QParams._fields)]
-    if type(layer.quantizer) is not DynamicQuantizer or any(each is None for each in saved):
+    keys = [prefix + name for name in ("_extra_state", *QParams._fields)]
+    if type(layer.quantizer) is not DynamicQuantizer or any(state.get(key) is None for key in keys):
         return None
-    text, *qparams = (state[prefix + name] for name in ("_extra_state", *QParams._fields))
+    text, *qparams = (state[key] for key in keys)
     scheme, rows = scheme_in(text, layer.quantizer.scheme), layer.rows()
     fixed = FixedQuantizer(scheme, rows, QParams(*(each.to(rows.device) for each in qparams)))
     return fixed.train(layer.quantizer.training)
