@@ -22,19 +22,10 @@ from .functional import (
     with_tensor_scale,
 )
 from .nn._adapters import prepare_adapters
+from .nn._learned import DsqQuantizer, LsqQuantizer, PactQuantizer, ParetoQuantizer, TqtQuantizer
+from .nn._observing import FakeQuantize
 from .nn._prepare import prepare, start_quantizers, unprepare
-from .nn._quantizers import (
-    DsqQuantizer,
-    DynamicQuantizer,
-    FakeQuantize,
-    FixedQuantizer,
-    LsqQuantizer,
-    PactQuantizer,
-    ParetoQuantizer,
-    Quantizer,
-    RotatedQuantizer,
-    TqtQuantizer,
-)
+from .nn._quantizers import DynamicQuantizer, FixedQuantizer, Quantizer, RotatedQuantizer
 from .nn._rounding import AdaRoundQuantizer, AutoRoundQuantizer
 from .nn._scope import cache_weights
 from .ops._algorithms import InputMoments, gptq, search_qparams

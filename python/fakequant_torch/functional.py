@@ -63,7 +63,7 @@ class Ste(Enum):
     identity = 1  # everywhere
 
 
-def dynamic_fake_quant(x: Tensor, scheme: Scheme, *, ste: Ste = Ste.clipped) -> Tensor:
+def dynamic_fake_quant(x: Tensor, scheme: Scheme, *, ste: Ste = Ste.identity) -> Tensor:
     """`fake_quant` with the parameters that fit x, in one pass where the groups are small."""
     if not isinstance(ste, Ste):
         raise TypeError(f"ste must be Ste.clipped or Ste.identity, got {ste!r}")

@@ -170,7 +170,7 @@ def _float(bits: int) -> float:
 @dataclass(frozen=True)
 class Scheme:
     format: IntFormat | FloatFormat | Codebook
-    granularity: Granularity = Granularity()
+    granularity: Granularity = field(default_factory=Granularity)
     symmetry: Symmetry = Symmetry.symmetric
     scale_rule: ScaleRule = ScaleRule.fit
     rounding: Rounding = Rounding.half_even

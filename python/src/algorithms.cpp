@@ -91,9 +91,9 @@ STABLE_TORCH_LIBRARY_FRAGMENT(fakequant, m) {
 }
 
 STABLE_TORCH_LIBRARY_IMPL(fakequant, CPU, m) {
-  m.impl("_search_qparams", TORCH_BOX(&search_qparams));
-  m.impl("_input_sums", TORCH_BOX(&input_sums));
-  m.impl("_gptq", TORCH_BOX(&gptq));
+  m.impl("_search_qparams", &boxed<&search_qparams>);
+  m.impl("_input_sums", &boxed<&input_sums>);
+  m.impl("_gptq", &boxed<&gptq>);
 }
 
 }  // namespace fakequant_torch

@@ -2,6 +2,7 @@
 #include <fakequant/deploy/compressed_tensors.hpp>
 #include <fakequant/deploy/gguf.hpp>
 #include <fakequant/deploy/onnxruntime.hpp>
+#include <numeric>
 #include <string>
 
 #include "tensors.hpp"
@@ -51,6 +52,24 @@ Tensor encode_gguf(const Tensor& weight, const Tensor& scale, const Tensor& zero
   return rows_of(weight, weight.size(0), ScalarType::Byte, bytes);
 }
 
+/// The codes of a weight of any rank; and for a small float or a codebook, the level of each code.
+std::tuple<Tensor, Tensor> encode_codes(const Tensor& weight, const Tensor& scale,
+                                        const Tensor& zero_point, const Integers& code) {
+  const fq::Scheme scheme = decode(code);
+  STD_TORCH_CHECK(scheme.format.bits() <= 16, "fakequant: a code has at most 16 bits");
+  const Tensor codes = torch::stable::new_empty(weight, weight.sizes(), ScalarType::Int);
+  with_element(weight, [&](auto zero) {
+    fq::quantize(view<const decltype(zero)>(weight), qparams_of(scheme, scale, zero_point),
+                 view<std::int32_t>(codes), on_aten_threads());
+  });
+  if (scheme.format.kind() == fq::FormatKind::integer) return {codes, floats(weight, {0})};
+  std::vector<std::int32_t> all(static_cast<std::size_t>(scheme.format.codes().qmax) + 1);
+  std::iota(all.begin(), all.end(), 0);
+  const Tensor levels = floats(weight, {all.size()});
+  fq::dequantize(all, fq::QParams(fq::symmetric(scheme.format), 1.0F), view<float>(levels));
+  return {codes, levels};
+}
+
 /// B, the zero points, and the bits.
 std::tuple<Tensor, Tensor, std::int64_t> encode_matmul_nbits(const Tensor& weight,
                                                              const Tensor& scale,
@@ -80,19 +99,21 @@ STABLE_TORCH_LIBRARY_FRAGMENT(fakequant, m) {
   m.def("_gguf_type(int[] scheme) -> str");
   m.def("_gguf_types() -> str");
   m.def(("_encode_gguf" + arguments + "Tensor").c_str());
+  m.def(("_encode_codes" + arguments + "(Tensor, Tensor)").c_str());
   m.def(("_encode_matmul_nbits" + arguments + "(Tensor, Tensor, int)").c_str());
   m.def(("_encode_pack_quantized" + arguments + "(Tensor, Tensor, int)").c_str());
 }
 
 STABLE_TORCH_LIBRARY_IMPL(fakequant, CompositeExplicitAutograd, m) {
-  m.impl("_gguf_type", TORCH_BOX(&gguf_type));
-  m.impl("_gguf_types", TORCH_BOX(&gguf_types));
+  m.impl("_gguf_type", &boxed<&gguf_type>);
+  m.impl("_gguf_types", &boxed<&gguf_types>);
 }
 
 STABLE_TORCH_LIBRARY_IMPL(fakequant, CPU, m) {
-  m.impl("_encode_gguf", TORCH_BOX(&encode_gguf));
-  m.impl("_encode_matmul_nbits", TORCH_BOX(&encode_matmul_nbits));
-  m.impl("_encode_pack_quantized", TORCH_BOX(&encode_pack_quantized));
+  m.impl("_encode_gguf", &boxed<&encode_gguf>);
+  m.impl("_encode_codes", &boxed<&encode_codes>);
+  m.impl("_encode_matmul_nbits", &boxed<&encode_matmul_nbits>);
+  m.impl("_encode_pack_quantized", &boxed<&encode_pack_quantized>);
 }
 
 }  // namespace fakequant_torch

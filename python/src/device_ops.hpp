@@ -23,6 +23,8 @@ class Call {
   /// `seed` is one int64, for stochastic rounding.
   explicit Call(const Tensor& first, const OptionalTensor& seed = {})
       : first_(first), device_(first) {
+    options_.keeps_infinities = true;  // for masks, and so that a loss scaler sees an overflow
+    options_.ste = fq::Ste::clipped;   // autograd needs no op for the identity
     if (!seed) return;
     STD_TORCH_CHECK(seed->scalar_type() == ScalarType::Long && seed->numel() == 1,
                     "fakequant: the seed must be one int64");
@@ -116,8 +118,8 @@ struct Learned<Device, Params, std::tuple<Raw...>, Setting...> {
 
   template <class Library>
   static void bind(Library& m) {
-    m.impl(E::kNames.forward, TORCH_BOX(&forward));
-    m.impl(E::kNames.backward, TORCH_BOX(&backward));
+    m.impl(E::kNames.forward, &boxed<&forward>);
+    m.impl(E::kNames.backward, &boxed<&backward>);
   }
 };
 
@@ -333,23 +335,23 @@ struct DeviceOps {
     Learned<Device, fq::TqtParams, One>::bind(m);
     Learned<Device, fq::PactParams, OneOrTwo>::bind(m);
     Learned<Device, fq::ParetoParams, One>::bind(m);
-    m.impl("fake_quant", TORCH_BOX(&fake_quant));
-    m.impl("fake_quant_backward", TORCH_BOX(&fake_quant_backward));
-    m.impl("dynamic_fake_quant", TORCH_BOX(&dynamic_fake_quant));
-    m.impl("dynamic_fake_quant_backward", TORCH_BOX(&dynamic_fake_quant_backward));
-    m.impl("learned_round", TORCH_BOX(&learned_round));
-    m.impl("learned_round_backward", TORCH_BOX(&learned_round_backward));
-    m.impl("_fake_quant_with_mask", TORCH_BOX(&fake_quant_with_mask));
-    m.impl("_apply_mask", TORCH_BOX(&apply_mask));
-    m.impl("_identity_ste_fake_quant", TORCH_BOX(&dynamic_fake_quant));
-    m.impl("_ada_round_initialize", TORCH_BOX(&ada_round_initialize));
-    m.impl("ada_round_penalty", TORCH_BOX(&ada_round_penalty));
-    m.impl("hadamard", TORCH_BOX(&hadamard));
-    m.impl("dynamic_qparams", TORCH_BOX(&dynamic_qparams));
-    m.impl("_tensor_scale", TORCH_BOX(&tensor_scale));
-    m.impl("_stored", TORCH_BOX(&stored));
-    m.impl("_ranges", TORCH_BOX(&ranges));
-    m.impl("_average_ranges", TORCH_BOX(&average_ranges));
+    m.impl("fake_quant", &boxed<&fake_quant>);
+    m.impl("fake_quant_backward", &boxed<&fake_quant_backward>);
+    m.impl("dynamic_fake_quant", &boxed<&dynamic_fake_quant>);
+    m.impl("dynamic_fake_quant_backward", &boxed<&dynamic_fake_quant_backward>);
+    m.impl("learned_round", &boxed<&learned_round>);
+    m.impl("learned_round_backward", &boxed<&learned_round_backward>);
+    m.impl("_fake_quant_with_mask", &boxed<&fake_quant_with_mask>);
+    m.impl("_apply_mask", &boxed<&apply_mask>);
+    m.impl("_identity_ste_fake_quant", &boxed<&dynamic_fake_quant>);
+    m.impl("_ada_round_initialize", &boxed<&ada_round_initialize>);
+    m.impl("ada_round_penalty", &boxed<&ada_round_penalty>);
+    m.impl("hadamard", &boxed<&hadamard>);
+    m.impl("dynamic_qparams", &boxed<&dynamic_qparams>);
+    m.impl("_tensor_scale", &boxed<&tensor_scale>);
+    m.impl("_stored", &boxed<&stored>);
+    m.impl("_ranges", &boxed<&ranges>);
+    m.impl("_average_ranges", &boxed<&average_ranges>);
   }
 };
 

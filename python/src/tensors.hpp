@@ -9,6 +9,7 @@
 #include <cstdint>
 #include <fakequant/fakequant.hpp>
 #include <optional>
+#include <stdexcept>
 #include <tuple>
 #include <type_traits>
 #include <vector>
@@ -20,6 +21,14 @@ namespace fakequant_torch {
 using torch::headeronly::ScalarType;
 using torch::stable::Tensor;
 using OptionalTensor = std::optional<Tensor>;
+
+/// An op as the dispatcher calls it. PyTorch 2.10 to 2.14 choose a Python error by the C++ type.
+template <auto Op>
+void boxed(StableIValue* stack, std::uint64_t arguments, std::uint64_t results) try {
+  TORCH_BOX(Op)(stack, arguments, results);
+} catch (const std::logic_error& error) {
+  throw std::runtime_error(error.what());
+}
 
 inline fq::Options on_aten_threads(fq::Options options = {}) {
   options.executor = [](std::int64_t count, fq::Task task) {

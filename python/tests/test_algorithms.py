@@ -135,11 +135,13 @@ def test_a_rotated_layer_trains_and_is_not_exported(tmp_path):
 
 def test_bitnet_is_that_of_transformers():
     x, dy = torch.randn(8, 64, requires_grad=True), torch.randn(8, 64)
-    y = fq.DynamicQuantizer("bitnet", ste=fq.Ste.identity)(x)
+    y = fq.DynamicQuantizer("bitnet")(x)
     with torch.compiler.set_stance("force_eager"):
         assert_close(y, WeightQuant.apply(x))
     assert torch.equal(torch.autograd.grad(y, x, dy)[0], dy)
-    assert not torch.autograd.grad(fq.DynamicQuantizer("bitnet")(x), x, dy)[0].all()
+    assert not torch.autograd.grad(fq.DynamicQuantizer("bitnet", ste=fq.Ste.clipped)(x), x, dy)[
+        0
+    ].all()
     with pytest.raises(TypeError, match="Ste.identity, got 'clipped'"):
         fq.dynamic_fake_quant(x, fq.parse_scheme("bitnet"), ste="clipped")
 

@@ -105,7 +105,7 @@ def test_a_dynamic_forward_saves_a_bit_for_each_element_and_not_x(text):
     scheme, saved = fq.parse_scheme(text), []
     x, dy = torch.randn(2, 64, 256)
     with torch.autograd.graph.saved_tensors_hooks(lambda t: saved.append(t) or t, lambda t: t):
-        y = fq.dynamic_fake_quant(x.requires_grad_(), scheme)
+        y = fq.dynamic_fake_quant(x.requires_grad_(), scheme, ste=fq.Ste.clipped)
     assert sum(tensor.nbytes for tensor in saved) <= x.numel() // 8 + 16
     y.backward(dy)
     assert (x.grad == 0).any()

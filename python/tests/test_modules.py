@@ -20,7 +20,7 @@ KINDS = {
     "pact": (fq.PactQuantizer, "int4 column"),
     "dsq": (fq.DsqQuantizer, "uint4"),
     "pareto": (fq.ParetoQuantizer, "int2 channel"),
-    "bitnet": (partial(fq.DynamicQuantizer, ste=fq.Ste.identity), "bitnet"),
+    "bitnet": (partial(fq.DynamicQuantizer, ste=fq.Ste.clipped), "bitnet"),
 }
 each_kind = pytest.mark.parametrize("kind", KINDS)
 

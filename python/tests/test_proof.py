@@ -254,3 +254,19 @@ def test_what_transformers_cannot_load_packed_is_refused_before_training(family,
     model = auto.from_config(transformers.AutoConfig.for_model(family, **sizes))
     with pytest.raises(ValueError, match="could not load a packed|only a Linear"):
         fq.prepare(model, {pattern: "int8 channel"}, CompressedTensors())
+
+
+def test_a_subclass_with_its_own_forward_is_refused(folder):
+    class Hotter(transformers.LlamaForCausalLM):
+        def forward(self, *arguments, **keywords):
+            return super().forward(*arguments, **keywords).logits * 2
+
+    with pytest.raises(ValueError, match="Hotter has a forward of its own"):
+        fq.prepare(Hotter.from_pretrained(folder), {"*_proj": "gguf:q4_0"}, Gguf())
+
+
+def test_the_command_finds_a_full_disk_before_any_work(folder, tmp_path, monkeypatch):
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: Namespace(free=1000))
+    monkeypatch.delattr("fakequant_torch.cli._post_training.sample_windows")
+    with pytest.raises(SystemExit, match="has no room"):
+        cli.main([folder, str(tmp_path / "out.gguf")])

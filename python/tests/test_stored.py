@@ -4,6 +4,7 @@
 """
 
 import sys
+from functools import partial
 from pathlib import Path
 
 import fakequant_torch as fq
@@ -12,7 +13,7 @@ import torch
 
 FILES = sorted((Path(__file__).parents[2] / "tests/release/stored").glob("*.pt"))
 RULES = {
-    "dynamic": "gguf:q4_0",
+    "dynamic": ("gguf:q4_0", partial(fq.DynamicQuantizer, ste=fq.Ste.clipped)),
     "fixed": ("nvfp4", fq.FixedQuantizer),
     "observed": ("uint8 channel", "moving_average(0.75)"),
     "lsq": ("uint4 group:16", "lsq"),

@@ -72,7 +72,7 @@ def test_dynamic_groups_equal_torchao():
         scale_rule=fq.ScaleRule.half_range,
         convention=fq.Convention.pytorch,
     )
-    y, dx = with_gradients(lambda x: fq.dynamic_fake_quant(x, scheme), dy, x)
+    y, dx = with_gradients(lambda x: fq.dynamic_fake_quant(x, scheme, ste=fq.Ste.clipped), dy, x)
     peer = IntxFakeQuantizer(IntxFakeQuantizeConfig(torch.int4, group_size=32))
     peer_y, peer_dx = with_gradients(peer, dy, x)
     assert_same(y, peer_y)
@@ -123,7 +123,7 @@ def test_dynamic_is_fake_quant_with_dynamic_qparams(dtype, scheme):
     q = fq.dynamic_qparams(x, scheme)
     assert list(q.scale.shape) == scheme.granularity.grid_shape(x.shape)
     assert_same(
-        with_gradients(lambda x: fq.dynamic_fake_quant(x, scheme), dy, x),
+        with_gradients(lambda x: fq.dynamic_fake_quant(x, scheme, ste=fq.Ste.clipped), dy, x),
         with_gradients(lambda x: fq.fake_quant(x, scheme, *q), dy, x),
     )
 

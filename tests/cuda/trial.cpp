@@ -179,6 +179,9 @@ std::string Trial::label() const {
 Trial make_trial(Dice& dice, const Scheme& scheme, const Buffer& layout, bool is_tidy, bool wild) {
   Trial trial{dice, scheme, layout, layout, is_tidy};
   trial.options.noise = kProblemNoise;
+  static unsigned made = 0;
+  if (++made % 3 != 0) trial.options.ste = Ste::clipped;
+  trial.options.keeps_infinities = made % 2 == 0;
   const double size = dice.pick({0.02, 1.0, 50.0});
   Values x(static_cast<std::size_t>(layout.shape().elements()));
   Values dy = x;

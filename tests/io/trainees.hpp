@@ -80,6 +80,7 @@ inline constexpr auto quantize_then_freeze = [](auto& quantizer, int step) {
 };
 
 inline constexpr auto learn = [](auto& quantizer, int step) {
+  start_as_paper(&quantizer);  // as those in data/version1.safetensors did
   Trace trace = quantize_with_noise(quantizer, step);
   if (!ends_update(step)) return trace;
   for (const Parameter& parameter : quantizer.parameters()) {

@@ -43,11 +43,11 @@ TEST_CASE("a dynamic op in place gives what it returns, with the parameters that
   }
 }
 
-TEST_CASE("under the default symmetric rule the largest element keeps its gradient") {
+TEST_CASE("under the default symmetric rule the largest element is not clipped") {
   const NdArray<float> x({500, 3}, Dice(3).normals(1500));
   const NdArray<float> dy({500, 3}, Floats(1500, 1));
   for (const Format& format : {Format(qint2), Format(qint4), Format(quint8), Format(qint16)}) {
-    const auto dx = dynamic_fake_quant_backward(dy, x, symmetric(format, per_token()));
+    const auto dx = fake_quant_backward(dy, x, dynamic_qparams(x, symmetric(format, per_token())));
     CHECK(same_bits(values_of(dx), values_of(dy)));
   }
 }

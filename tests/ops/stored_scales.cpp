@@ -162,7 +162,9 @@ TEST_CASE("every scale setting gives the same bits by every route") {
       fake_quant(x, q, y, mask);
       CHECK(same_bits(values_of(y), want));
       fake_quant_backward(ones, mask, y);
-      CHECK(y == dynamic_fake_quant_backward(ones, x, scheme));
+      Options clipped;
+      clipped.ste = Ste::clipped;
+      CHECK(y == dynamic_fake_quant_backward(ones, x, scheme, clipped));
       y = dequantize(quantize(x, q));
       y(2, 3) = kNaN;
       CHECK(same_bits(values_of(y), want));

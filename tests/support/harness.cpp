@@ -242,7 +242,8 @@ void check_dynamic_against_reference(Dice& dice, Problem& problem) {
   const Values want_dx = passed(outcomes, problem.dy.values());
   const Buffer grid =
       dense_buffer(Type::float32, reference::grid(scheme.granularity, problem.shape()));
-  for_each_runner(problem.shape(), [&](const Options& options) {
+  for_each_runner(problem.shape(), [&](Options options) {
+    options.ste = Ste::clipped;
     Buffer y = output_for(dice, problem);
     Buffer dx = output_for(dice, problem);
     Buffer scale = random_buffer(dice, dice.pick({Type::float32, Type::float64}), grid);

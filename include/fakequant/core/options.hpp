@@ -95,11 +95,17 @@ struct Options {
   Executor executor;
   std::optional<Noise> noise;
   std::optional<Shard> shard;
-  Ste ste = Ste::clipped;
+
+  /// By default `Ste::identity` where the scales are fitted to x itself, since a weight that they
+  /// clip would never learn again; and else `Ste::clipped`.
+  std::optional<Ste> ste;
 
   /// If set, each forward adds to it the number of NaNs and infinities in x, in the same pass.
   /// Quantization makes an infinity finite, so this is how a loss scaler can see one.
   std::int64_t* non_finite = nullptr;
+
+  /// Whether a forward leaves infinities as they are. Quantizers do, but for a fixed range.
+  bool keeps_infinities = false;
 
   /// If set, this is added to the seed of `noise`. A GPU reads it when the op runs, so that each
   /// replay of a CUDA graph can have other noise.

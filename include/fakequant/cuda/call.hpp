@@ -152,7 +152,7 @@ class Call : public CallChecks {
   template <class Source>
   void run_forward(const Groups<T, Source>& group, const OutputOperand& y,
                    Overflow overflow = Overflow::saturate) {
-    count_non_finite();
+    act_as_forward();
     run_decoding<FakeQuantForward<T>>(group, y, overflow);
   }
 
@@ -213,6 +213,8 @@ class Call : public CallChecks {
     pass.wanted = std::min(pass.wanted, most_sums_);
     if (needs_noise_ && !empty()) pass.noise = DeviceNoise(options_, shape(), order_);
     if (mask_) pass.mask = {mask_->data, shape(), order_};
+    pass.all_pass = all_pass_;
+    pass.keeps_infinities = keeps_infinities_;
     if constexpr (kQuantizes<F>) {
       if (const CodebookArrays* codebook = formula.levels.codebook.table)
         pass.formula.use_copy(launcher().copy_of(*codebook));
@@ -306,7 +308,7 @@ class Call : public CallChecks {
     check_operands<T, F, GroupOperands<T>, Operands...>();
     F formula{levels_for<T>(scheme)};
     if constexpr (kSavesMask<F>) {
-      count_non_finite();
+      act_as_forward();
       formula.levels.saturate_at(info(operands.tensor->type...).largest_finite);
     }
     return bind(formula, operands...);

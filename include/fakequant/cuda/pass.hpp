@@ -80,6 +80,8 @@ struct Pass {
   DeviceNoise noise = {};
   std::conditional_t<kReadsMask, MaskReader, MaskWriter> mask = {};
   int wanted = kTotals;
+  bool all_pass = false;  // in the mask that it saves
+  bool keeps_infinities = false;
 
   bool takes_strips(int width) const {
     bool takes = noise.takes_strips(width);
@@ -142,6 +144,11 @@ struct Pass {
     for (int k = 0; k != F::kOutputs; ++k) {
       if (outputs[k].data == nullptr) continue;
       V& value = io.outputs[k];
+      if constexpr (kSavesMask<F>) {
+        const V& x = given.values[0];
+        if (keeps_infinities && rarely(may_be_not_finite(x)))
+          value = select(is_not_finite(x), x, value);
+      }
       if (!kWritesCodes<F> && rarely(any_lane(bad))) value = nan_where(bad, value);
       if (!kSavesMask<F> && rarely(outputs[k].accumulates))
         value = load_lanes<V>(outputs[k], position) + value;
@@ -155,7 +162,7 @@ struct Pass {
   FAKEQUANT_FORMULA void save(std::int64_t position, std::uint32_t bits,
                               std::uint32_t valid = 0xFF) const {
     if (kSavesMask<F> && mask.data != nullptr)
-      mask.template write<V::kWidth>(position, bits, valid);
+      mask.template write<V::kWidth>(position, all_pass ? 0xFF00 | valid : bits, valid);
   }
 
  private:

@@ -102,6 +102,7 @@ struct Job {
   const NoiseSource* noise = nullptr;
   unsigned char* mask = nullptr;
   std::atomic<std::int64_t>* non_finite = nullptr;  // counts those of the first input, if it is set
+  bool keeps_infinities = false;  // copies those to the first output; it needs `non_finite`
 
   void bind(const InputOperand& input) { inputs[input_count++] = input.tensor; }
   void bind(const ParamOperand<T>& param) { params[param_count++] = param; }

@@ -133,6 +133,7 @@ class TileIterator {
 
   /// Stores the last tile's outputs and readies the next tile, if there is one.
   FAKEQUANT_NOINLINE bool next() {
+    if (rarely(has_odd_values_)) restore_odd_values();
     for (int k = 0; count_ > 0 && k < job_.output_count; ++k) {
       if (is_kept(k)) outputs_[k].write(first_, count_, job_.outputs[k].codes, arena_);
     }
@@ -147,10 +148,7 @@ class TileIterator {
     for (int k = 0; k < job_.param_count; ++k) tile.params[k] = param(k);
     for (int k = 0; k < job_.input_count; ++k)
       tile.inputs[k] = inputs_[k].read(first_, count_, arena_);
-    if (job_.non_finite != nullptr) {
-      wide_entry<T, NonFiniteLoop, const T*, std::int64_t, std::atomic<std::int64_t>*>()(
-          tile.inputs[0], tile.size, job_.non_finite);
-    }
+    if (job_.non_finite != nullptr) look_for_non_finite();
     for (int k = 0; k < job_.output_count; ++k) {
       if (!is_kept(k)) continue;
       tile.outputs[k] = tile.stores[k] == Store::accumulated
@@ -169,6 +167,26 @@ class TileIterator {
 
  private:
   bool is_kept(int output) const { return job_.outputs[output].tensor != nullptr; }
+
+  /// A tile whose infinities are to be kept is copied, since the output may be the input.
+  void look_for_non_finite() {
+    std::int64_t found = 0;
+    wide_entry<T, NonFiniteLoop, const T*, std::int64_t, std::int64_t*>()(tile.inputs[0], tile.size,
+                                                                          &found);
+    if (found == 0) return;
+    *job_.non_finite += found;
+    has_odd_values_ = job_.keeps_infinities;
+    if (!has_odd_values_) return;
+    if (odd_values_ == nullptr) odd_values_ = arena_.take<T>(std::min(kTile, plan_.size));
+    std::memcpy(odd_values_, tile.inputs[0], static_cast<std::size_t>(count_) * sizeof(T));
+  }
+
+  FAKEQUANT_COLD void restore_odd_values() {
+    for (std::int64_t i = 0; i < count_; ++i) {
+      if (!is_finite(odd_values_[i])) std::memcpy(tile.outputs[0] + i, odd_values_ + i, sizeof(T));
+    }
+    has_odd_values_ = false;
+  }
 
   /// An output that is also read is in the cache already, and gains nothing.
   FAKEQUANT_COLD void choose_streaming() {
@@ -295,6 +313,8 @@ class TileIterator {
   std::int64_t first_group_ = 0;
   Operand<T> inputs_[kMaxOperands];
   Operand<T> outputs_[kMaxOperands];
+  T* odd_values_ = nullptr;
+  bool has_odd_values_ = false;
   T* noise_;
   T* fixed_[kMaxOperands];
   T* staged_[kMaxOperands];

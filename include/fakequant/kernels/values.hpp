@@ -183,13 +183,16 @@ Stored largest_parameter(const LevelMap<T>& levels, const Group<const Stored*>& 
 struct NonFiniteLoop {
   template <class Isa, class T>
   FAKEQUANT_FORMULA static void run(const T* values, std::int64_t count,
-                                    std::atomic<std::int64_t>* found) noexcept {
+                                    std::int64_t* found) noexcept {
     using V = typename Isa::template Lanes<T, kBatch>;
-    std::int64_t sum = 0;
-    for (std::int64_t i = 0; i < count; i += V::kWidth) {
-      sum += count_bits(bitset(is_not_finite(V::load(values + i))));
+    V zeros[2] = {V(0), V(0)};  // 0 times such a value is NaN
+    for (std::int64_t i = 0; i < count; i += 2 * V::kWidth) {
+      zeros[0] = fma(V::load(values + i), V(0), zeros[0]);
+      if (i + V::kWidth < count) zeros[1] = fma(V::load(values + i + V::kWidth), V(0), zeros[1]);
     }
-    if (sum != 0) *found += sum;
+    if (!any_lane(is_not_finite(zeros[0] + zeros[1]))) return;
+    for (std::int64_t i = 0; i < count; i += V::kWidth)
+      *found += count_bits(bitset(is_not_finite(V::load(values + i))));
   }
 };
 

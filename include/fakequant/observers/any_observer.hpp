@@ -10,6 +10,7 @@
 #include "fakequant/core/qparams.hpp"
 #include "fakequant/core/state.hpp"
 #include "fakequant/core/undo.hpp"
+#include "fakequant/observers/traits.hpp"
 
 namespace fakequant::detail {
 
@@ -126,9 +127,15 @@ class AnyObserver {
   template <class Observer, class = decltype(std::declval<const Observer&>().ready())>
   FAKEQUANT_TAGGED explicit AnyObserver(Observer observer)
       : scheme_(observer.scheme()),
+        merged_(merge_mark(&observer)),
+        is_given_(has_given_range(&observer)),
         held_(std::make_unique<ObserverHolder<Observer>>(std::move(observer))) {}
 
-  AnyObserver(const AnyObserver& other) : scheme_(other.scheme_), held_(other.held_->copy()) {}
+  AnyObserver(const AnyObserver& other)
+      : scheme_(other.scheme_),
+        merged_(other.merged_),
+        is_given_(other.is_given_),
+        held_(other.held_->copy()) {}
   AnyObserver(AnyObserver&&) = default;
   AnyObserver& operator=(const AnyObserver& other) { return *this = AnyObserver(other); }
   AnyObserver& operator=(AnyObserver&&) = default;
@@ -149,12 +156,24 @@ class AnyObserver {
   void qparams(QParams& target) const { held_->qparams(target); }
   void remember(Undo& undo, std::size_t groups) { held_->remember(undo, groups); }
   State state() const { return held_->state(); }
-  void load_state(const State& state) { held_->load_state(state); }
-  void reset() { held_->reset(); }
+  void load_state(const State& state) {
+    held_->load_state(state);
+    merged_ = {};
+  }
+  void reset() {
+    held_->reset();
+    merged_ = {};
+  }
   void merge(const AnyObserver& other) { held_->merge(*other.held_); }
 
  private:
+  friend bool has_given_range(const AnyObserver* self) { return self->is_given_; }
+  friend MergeMark merge_mark(const AnyObserver* self) { return self->merged_; }
+  friend void set_merge_mark(AnyObserver* self, const MergeMark& mark) { self->merged_ = mark; }
+
   Scheme scheme_;
+  MergeMark merged_;
+  bool is_given_;
   std::unique_ptr<HeldObserver> held_;
   StepPlan plan_;
 };

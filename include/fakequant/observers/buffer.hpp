@@ -4,9 +4,11 @@
 // type and its values. A name or an array is its length and then one word for each element.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <iterator>
+#include <map>
 #include <string>
 #include <type_traits>
 #include <utility>
@@ -16,6 +18,8 @@
 #include "fakequant/core/bits.hpp"
 #include "fakequant/core/span.hpp"
 #include "fakequant/core/state.hpp"
+#include "fakequant/formulas/noise.hpp"
+#include "fakequant/observers/traits.hpp"
 
 namespace fakequant {
 namespace detail {
@@ -95,8 +99,42 @@ class BufferReader {
   std::size_t at_ = 0;
 };
 
+using BufferWords = std::vector<std::int64_t>;
+
+template <class = void>
+BufferWords words_of(const State& state) {
+  BufferWords words{kBufferMark, static_cast<std::int64_t>(state.size())};
+  for (const auto& [name, array] : state) {
+    append_words(name, words);
+    words.push_back(static_cast<std::int64_t>(array.index()));
+    std::visit([&words](const auto& values) { append_words(values, words); }, array);
+  }
+  return words;
+}
+
+/// The count in this array of a library's observer, or null.
+inline std::int64_t* count_in(State& state, const char* name) {
+  const auto found = state.find(name);
+  BufferWords* words = found != state.end() ? std::get_if<BufferWords>(&found->second) : nullptr;
+  return words != nullptr && words->size() == 1 ? words->data() : nullptr;
+}
+
+/// The mark of workers that all have this state.
+template <class = void>
+MergeMark mark_of(State state) {
+  std::uint64_t hash = 0;
+  for (const std::int64_t word : words_of(state))
+    hash = mix64(hash ^ static_cast<std::uint64_t>(word));
+  MergeMark mark{static_cast<std::int64_t>(hash | 1U)};
+  if (state.count("decay") != 0) return mark;  // a merge of averages adds nothing up
+  for (const char* name : {"non_finite", "step_non_finite"}) {
+    if (const std::int64_t* count = count_in(state, name)) mark.non_finite += *count;
+  }
+  return mark;
+}
+
 /// One observer with the settings of `like`, and all that the buffers hold. Each worker that has
-/// seen anything has its state passed to `visit` first.
+/// seen anything has its state and mark passed to `visit` first, which says whether it counts.
 template <class Observer, class Visit>
 Observer merged_buffers(const char* op, const Observer& like, Span<const std::int64_t> buffers,
                         Visit visit) {
@@ -106,10 +144,15 @@ Observer merged_buffers(const char* op, const Observer& like, Span<const std::in
   Observer merged = blank;
   for (BufferReader<std::int64_t> reader(op, buffers); reader.has_next();) {
     State state = reader.next();
+    MergeMark mark;
+    if (state.count("merged") != 0) {
+      const BufferWords& words = state_array<std::int64_t>(op, state, "merged", 2);
+      mark = {words[0], std::max<std::int64_t>(words[1], 0)};
+      state.erase("merged");
+    }
     Observer worker = blank;
     worker.load_state(state);
-    if (state != nothing) visit(std::move(state));
-    merged.merge(worker);
+    if (state == nothing || visit(std::move(state), mark, worker)) merged.merge(worker);
   }
   return merged;
 }
@@ -121,43 +164,66 @@ Observer merged_buffers(const char* op, const Observer& like, Span<const std::in
 /// steps, give buffers of one length.
 template <class Observer>
 FAKEQUANT_TAGGED std::vector<std::int64_t> to_buffer(const Observer& observer) {
-  const State state = observer.state();
-  std::vector<std::int64_t> words{detail::kBufferMark, static_cast<std::int64_t>(state.size())};
-  for (const auto& [name, array] : state) {
-    detail::append_words(name, words);
-    words.push_back(static_cast<std::int64_t>(array.index()));
-    std::visit([&words](const auto& values) { detail::append_words(values, words); }, array);
-  }
-  return words;
+  using detail::merge_mark;
+  State state = observer.state();
+  if (const detail::MergeMark mark = merge_mark(&observer); mark.id != 0)
+    state["merged"] = detail::BufferWords{mark.id, mark.non_finite};
+  return detail::words_of(state);
 }
 
 /// Replaces the observer by the merge of the buffers of all workers, its own among them. They come
-/// in any order, and may be padded with zeros. It changes nothing if it fails.
+/// in any order, and may be padded with zeros. What an earlier merge gave them counts once. It
+/// changes nothing if it fails.
 template <class Observer>
 FAKEQUANT_TAGGED void merge_all_steps(Observer& observer, Span<const std::int64_t> buffers) {
-  observer = detail::merged_buffers("merge_all_steps", observer, buffers, [](const State&) {});
+  using detail::set_merge_mark;
+  constexpr const char* kOp = "merge_all_steps";
+  std::map<std::int64_t, State> first_with;
+  const auto counts = [&](State state, const detail::MergeMark& mark, Observer& worker) {
+    if (mark.id == 0) return true;
+    const auto [first, is_first] = first_with.emplace(mark.id, state);
+    if (is_first) return true;
+    if (state.count("counts") != 0 && first->second == state &&
+        mark.id == detail::mark_of(state).id)
+      return false;
+    if (state.count("counts") != 0) {
+      detail::misuse(kOp, {"the histograms were merged before and have grown since, so their "
+                           "common part would count twice; merge once, or merge each step"});
+    }
+    if (std::int64_t* own = detail::count_in(state, "non_finite"))
+      *own -= std::min(*own, mark.non_finite);
+    worker.load_state(state);
+    return true;
+  };
+  Observer merged = detail::merged_buffers(kOp, observer, buffers, counts);
+  set_merge_mark(&merged, detail::mark_of(merged.state()));
+  observer = std::move(merged);
 }
 
 /// The same for the current step alone, between `accumulate` and `commit`. What the workers have
 /// committed must be the same, and is kept once: so this can be called at every step.
 template <class Observer>
 FAKEQUANT_TAGGED void merge_current_step(Observer& observer, Span<const std::int64_t> buffers) {
+  using detail::set_merge_mark;
   constexpr const char* kOp = "merge_current_step";
   State committed;
-  Observer merged = detail::merged_buffers(kOp, observer, buffers, [&](State state) {
-    for (auto array = state.begin(); array != state.end();) {
-      const bool shared = array->first.rfind("step_", 0) != 0 && array->first != "grid";
-      array = shared ? std::next(array) : state.erase(array);
-    }
-    if (!committed.empty() && state != committed) {
-      detail::misuse(kOp, {"the workers have committed different values; call accumulate(), "
-                           "merge_current_step(), then commit()"});
-    }
-    committed = std::move(state);
-  });
+  Observer merged =
+      detail::merged_buffers(kOp, observer, buffers, [&](State state, auto&&... /*others*/) {
+        for (auto array = state.begin(); array != state.end();) {
+          const bool shared = array->first.rfind("step_", 0) != 0 && array->first != "grid";
+          array = shared ? std::next(array) : state.erase(array);
+        }
+        if (!committed.empty() && state != committed) {
+          detail::misuse(kOp, {"the workers have committed different values; call accumulate(), "
+                               "merge_current_step(), then commit()"});
+        }
+        committed = std::move(state);
+        return true;
+      });
   State state = merged.state();
   for (auto& [name, array] : committed) state[name] = std::move(array);
   merged.load_state(state);
+  set_merge_mark(&merged, detail::mark_of(std::move(state)));
   observer = std::move(merged);
 }
 

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "fakequant/observers/range_observer.hpp"
+#include "fakequant/observers/traits.hpp"
 
 namespace fakequant {
 
@@ -71,7 +72,10 @@ class FixedRangeObserver {
   }
 
   /// Keeps the range.
-  void reset() { range_.non_finite = step_non_finite_ = 0; }
+  void reset() {
+    range_.non_finite = step_non_finite_ = 0;
+    merged_ = {};
+  }
 
   FAKEQUANT_LAZY State state() const {
     State state = detail::state_of(kName, scheme());
@@ -88,9 +92,16 @@ class FixedRangeObserver {
     check_same_range(range);
     step_non_finite_ = detail::load_count(kName, state, "step_non_finite");
     range_.non_finite = range.non_finite;
+    merged_ = {};
   }
 
  private:
+  friend bool has_given_range(const FixedRangeObserver* /*self*/) { return true; }
+  friend detail::MergeMark merge_mark(const FixedRangeObserver* self) { return self->merged_; }
+  friend void set_merge_mark(FixedRangeObserver* self, const detail::MergeMark& mark) {
+    self->merged_ = mark;
+  }
+
   friend detail::Undo;
   static constexpr const char* kName = "FixedRangeObserver";
 
@@ -129,6 +140,7 @@ class FixedRangeObserver {
 
   detail::Bounds range_;
   std::int64_t step_non_finite_ = 0;
+  detail::MergeMark merged_;
   QParams qparams_;
 };
 

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "fakequant/observers/bounds.hpp"
+#include "fakequant/observers/traits.hpp"
 
 namespace fakequant::detail {
 
@@ -15,6 +16,7 @@ struct ObservedRanges {
   Shape grid_ = no_grid();
   Bounds range_ = {};
   Bounds step_ = {};
+  MergeMark merged_ = {};
 
   bool has_grid() const { return grid_.elements() != 0; }
 
@@ -90,10 +92,13 @@ class RangeObserver : protected ObservedRanges {
     grid_ = no_grid();
     range_.clear(0);
     step_.clear(0);
+    merged_ = {};
   }
 
  protected:
   friend Undo;
+  friend MergeMark merge_mark(const RangeObserver* self) { return self->merged_; }
+  friend void set_merge_mark(RangeObserver* self, const MergeMark& mark) { self->merged_ = mark; }
 
   FAKEQUANT_TAGGED explicit RangeObserver(const Scheme& scheme)
       : ObservedRanges{check_positive_scheme(Derived::kName, scheme)} {}
@@ -148,6 +153,7 @@ class RangeObserver : protected ObservedRanges {
     grid_ = grid;
     range_ = std::move(range);
     step_ = std::move(step);
+    merged_ = {};
   }
 };
 

@@ -160,7 +160,7 @@ class Call : public CallChecks {
   template <class F = FakeQuantForward<T>>
   Results run_forward(const GroupOperands<T>& group, const OutputOperand& y,
                       Overflow overflow = Overflow::saturate) {
-    count_non_finite();
+    act_as_forward();
     return run_decoding<F>(group, y, overflow);
   }
 
@@ -251,9 +251,14 @@ class Call : public CallChecks {
     bind_the_rest();
   }
 
+  unsigned char* mask_bits() const {
+    return static_cast<unsigned char*>(mask_->data) + sizeof(MaskHeader);
+  }
+
   FAKEQUANT_NOINLINE void bind_the_rest() {
-    if (mask_) job_.mask = static_cast<unsigned char*>(mask_->data) + sizeof(MaskHeader);
-    if (counts_non_finite_) job_.non_finite = &non_finite_;
+    if (mask_ && !all_pass_) job_.mask = mask_bits();
+    if (counts_non_finite_ || keeps_infinities_) job_.non_finite = &non_finite_;
+    job_.keeps_infinities = keeps_infinities_;
     if (!needs_noise_) return;
     noise_ = {noise_key(*options_.noise, options_.seed),
               noise_indices(options_, shape(), plan_.order)};
@@ -275,7 +280,7 @@ class Call : public CallChecks {
       }
       return fitted;
     }
-    if (kForward) count_non_finite();
+    if (kForward) act_as_forward();
     const F formula{LevelMap<T>(scheme)};
     bind<F>(std::array<ParamOperand<T>, 2>{}, operands...);
     set_formula(job_, formula);
@@ -329,10 +334,11 @@ class Call : public CallChecks {
     if (!saves_mask_) return;
     const MaskHeader header(shape(), plan_.order);
     std::memcpy(mask_->data, &header, sizeof header);
+    if (all_pass_) std::memset(mask_bits(), 0xFF, SteMask::bytes_for(plan_.size) - sizeof header);
   }
 
   void finish() {
-    if (job_.non_finite != nullptr) *options_.non_finite += non_finite_;
+    if (counts_non_finite_) *options_.non_finite += non_finite_;
   }
 
   FAKEQUANT_NOINLINE Fitted run_fused_kernel(const Scheme& scheme, const Saturating<T>& saturating,

@@ -97,6 +97,9 @@ class CallChecks {
     saves_mask_ = use == Footprint::kWrite;
   }
 
+  /// Makes any mask that the run saves pass every gradient.
+  void let_all_pass() { all_pass_ = true; }
+
   /// Readies the noise, if this rounding needs it.
   void use_rounding(Rounding rounding) {
     needs_noise_ = rounding == Rounding::stochastic;
@@ -106,6 +109,12 @@ class CallChecks {
 
   /// Makes the run add x's NaNs and infinities to `Options::non_finite`, as every forward does.
   void count_non_finite() { counts_non_finite_ = options_.non_finite != nullptr; }
+
+  /// The same, and heeds `Options::keeps_infinities`, for a run that writes values.
+  void act_as_forward() {
+    count_non_finite();
+    keeps_infinities_ = options_.keeps_infinities;
+  }
 
   /// Makes the run add up only the formula's first `count` sums.
   void want_sums(int count) { most_sums_ = count; }
@@ -161,6 +170,8 @@ class CallChecks {
   std::optional<Layout> mask_;
   int most_sums_ = kMaxOperands;
   bool saves_mask_ = false;
+  bool all_pass_ = false;
+  bool keeps_infinities_ = false;
   bool needs_noise_ = false;
   bool counts_non_finite_ = false;
 

@@ -76,6 +76,7 @@ FAKEQUANT_BOUNDARY void dynamic_op(const Layout& x, const Scheme& scheme, const 
   call.use_rounding(scheme.rounding);
   const auto y_out = call.output(y, "y");
   const FitTargets targets = check_dynamic(call, scheme, buffers, qparams);
+  if (options.ste != Ste::clipped) call.let_all_pass();
   call.template run_dynamic<FakeQuantForward<T>>(scheme, targets, y_out);
 }
 FAKEQUANT_PREBUILT_OP(dynamic_op);
@@ -87,7 +88,7 @@ FAKEQUANT_BOUNDARY void dynamic_backward_op(const Layout& dy, const Layout& x, c
   CallOn<T, Where> call(kOp, x, check_scheme(kOp, scheme).granularity, options);
   const auto dy_in = call.input(dy, "dy");
   const auto dx_out = call.gradient(dx, "dx");
-  if (options.ste == Ste::identity) return pass_op<T>(kOp, dy, nullptr, dx, options);
+  if (options.ste != Ste::clipped) return pass_op<T>(kOp, dy, nullptr, dx, options);
   call.use_rounding(scheme.rounding);
   call.template run_dynamic<ClippedBackward<T>>(scheme, {}, dy_in, dx_out);
 }
@@ -182,7 +183,7 @@ DynamicResult<detail::Owning<X>> dynamic_fake_quant(const X& x, const Scheme& sc
   return {std::move(y), std::move(q)};
 }
 
-/// `fake_quant_backward` with `dynamic_qparams`, for a caller who did not keep them.
+/// dx = dy. With `Ste::clipped`, it is `fake_quant_backward` with `dynamic_qparams`.
 template <class X>
 void dynamic_fake_quant_backward(const AnyView& dy, const X& x, const Scheme& scheme,
                                  const Gradient& dx, const Options& options = {}) {

@@ -37,7 +37,7 @@ FAKEQUANT_BOUNDARY void pass_op(const char* op, const Layout& dy, const SteMask*
   const Shape order = mask != nullptr ? mask_order(op, *mask, dy, options) : memory_order(dy);
   CallOn<T, Where> call(op, dy, per_tensor(), options, "dy", &order);
   const auto dx_out = call.gradient(dx, "dx");
-  if (mask != nullptr && options.ste == Ste::clipped) call.use_mask(*mask, Footprint::kRead);
+  if (mask != nullptr && options.ste != Ste::identity) call.use_mask(*mask, Footprint::kRead);
   call.run(Copy(), dx_out);
 }
 FAKEQUANT_PREBUILT_OP(pass_op);

@@ -179,10 +179,12 @@ FAKEQUANT_BOUNDARY void learned_backward_op(const Layout& dy, const Layout& x, c
 }
 
 /// Writes the first raw values to the `targets` that are given, under a scheme that has been
-/// checked. It returns whether x has a finite value.
+/// checked. It returns whether x has a finite value. With no `reach` they are the papers'. With it,
+/// they are a quantizer's: see `with_blank_groups`.
 template <class T, class Params, class = BuiltWith<Params>>
 FAKEQUANT_BOUNDARY bool initialize_op(const char* op, const Layout& x, const Params& params,
-                                      const AnyOutput* const* targets, const Options& options) {
+                                      const AnyOutput* const* targets, float* reach,
+                                      const Options& options) {
   using E = Estimator<Params>;
   Call<T> call(op, x, params.scheme.granularity, options);
   if (call.empty()) return false;
@@ -197,12 +199,16 @@ FAKEQUANT_BOUNDARY bool initialize_op(const char* op, const Layout& x, const Par
   const Scheme& scheme = params.scheme;
   const Ranges<T> ranges = call.ranges();
   const Start* starts = nullptr;
-  if (E::kStartsFromFit && (scheme.signed_scales || has_offset(scheme) || fits_values(scheme))) {
+  const bool has_own_fit = scheme.signed_scales || has_offset(scheme) || fits_values(scheme);
+  if (E::kStartsFromFit &&
+      (has_own_fit || (reach != nullptr && shifts == has_zero_point(scheme)))) {
     const Fitted fitted = call.fit(scheme);
+    if (!has_own_fit) call.improve(scheme, {}, true, {}, fitted);
     starts = fitted_starts(scheme, fitted.scale, fitted.zero_point, call.groups(), call.arena());
   } else {
-    starts = starting_points(call, ranges, scheme, shifts);
+    starts = starting_points(call, call.ranges(), scheme, shifts);
   }
+  if (reach != nullptr) starts = with_blank_groups(call, ranges, scheme, shifts, starts, reach);
   const E estimator(scheme, params);
   auto* values = call.template room<double>();
   for (int k = 0; k < E::kRaws; ++k) {
@@ -256,7 +262,8 @@ FAKEQUANT_TAGGED void initialize(const char* op, const X& x, const Scheme& schem
                                  const Options& options, const Targets&... targets) {
   Params params{};
   params.scheme = scheme;
-  initialize_op<RealOf<X>>(op, AnyView(x), params, std::array{&targets...}.data(), options);
+  initialize_op<RealOf<X>>(op, AnyView(x), params, std::array{&targets...}.data(), nullptr,
+                           options);
 }
 
 }  // namespace detail

@@ -46,7 +46,7 @@ class LearnedCall : public CallOn<T, Where> {
   using Base::Base;
 
   InputOperand upstream(const Layout& dy) {
-    if (this->options().ste != Ste::clipped) {
+    if (this->options().ste == Ste::identity) {
       fail(this->op(), {"a learned op has its own estimator, and cannot use Ste::identity"});
     }
     return this->input(dy, "dy");

@@ -11,9 +11,14 @@
 
 namespace fakequant::detail::FAKEQUANT_ABI {
 
-/// The Start of each group. With `shifts`, the zero point divides the levels as zero divides the
-/// range of x. A group of zeros has no size to go by, and most parameters would never recover from
-/// the least step, so its levels span [-1, 1].
+template <class T>
+bool is_blank(const Ranges<T>& ranges, std::int64_t i) {
+  return ((Number(ranges.least[i]) >= Number(0)) & (Number(ranges.most[i]) <= Number(0))).set;
+}
+
+/// The papers' Start of each group. With `shifts`, the zero point divides the levels as zero
+/// divides the range of x. A group of zeros has no size to go by, and most parameters would never
+/// recover from the least step, so its levels span [-1, 1].
 template <class T>
 const Start* starting_points(Call<T>& call, const Ranges<T>& ranges, const Scheme& scheme,
                              bool shifts) {
@@ -21,7 +26,7 @@ const Start* starting_points(Call<T>& call, const Ranges<T>& ranges, const Schem
   auto* starts = call.template room<Start>();
   bool* blank = call.template room<bool>();
   for (std::int64_t i = 0; i < call.groups(); ++i) {
-    blank[i] = ((V(ranges.least[i]) >= V(0)) & (V(ranges.most[i]) <= V(0))).set;
+    blank[i] = is_blank(ranges, i);
     if (!blank[i]) continue;
     ranges.least[i] = -1;
     ranges.most[i] = 1;
@@ -76,6 +81,37 @@ const Start* fitted_starts(const Scheme& scheme, const float* scales, const floa
       const V upper = symmetric ? scale / of_unit_range : (highest - zero_point) * scale;
       starts[i] = {scale.value, zero_point.value, as_float((lowest - zero_point) * scale),
                    as_float(upper)};
+    }
+  }
+  return starts;
+}
+
+/// How far the levels of a quantizer's group of zeros reach at first. Its scales are still halves.
+inline constexpr float kLeastReach = 0x1p-14F;
+
+/// The Start whose levels span [-reach, reach].
+inline Start start_reaching(const Scheme& scheme, bool shifts, double reach) {
+  using V = Number;
+  const V lowest(scheme.format.lowest());
+  const V highest(scheme.format.highest());
+  const V zero_point = shifts ? ceil((lowest + highest) * V(0.5)) : V(fixed_zero_point(scheme));
+  const V steps = max(highest - zero_point, zero_point - lowest);
+  return {(V(reach) / steps).value, zero_point.value, -reach, reach};
+}
+
+/// A group of zeros has no size to go by, so it starts at `kLeastReach`, which `reach` notes for
+/// it. In a nest, it goes by any other group that has one.
+template <class T>
+const Start* with_blank_groups(Call<T>& call, const Ranges<T>& ranges, const Scheme& scheme,
+                               bool shifts, const Start* given, float* reach) {
+  auto* starts = call.template room<Start>();
+  const int in_nest = scheme.nested ? scheme.nested->groups : 1;
+  for (std::int64_t first = 0; first < call.groups(); first += in_nest) {
+    bool blank = true;
+    for (std::int64_t i = first; i < first + in_nest; ++i) blank = blank && is_blank(ranges, i);
+    for (std::int64_t i = first; i < first + in_nest; ++i) {
+      reach[i] = blank ? kLeastReach : 0;
+      starts[i] = blank ? start_reaching(scheme, shifts, kLeastReach) : given[i];
     }
   }
   return starts;

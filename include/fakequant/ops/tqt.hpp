@@ -84,7 +84,9 @@ struct experimental::Estimator<TqtParams> : detail::EstimatorBase {
   }
 
   double first_value(int /*k*/, const Start& start) const {
-    const double end = start.upper > 0 ? start.upper : start.lower < 0 ? -start.lower : 1;
+    double end = start.upper > 0 ? start.upper : start.lower < 0 ? -start.lower : 1;
+    // At 2 bits a fitted end is one step, and the threshold of that step is two.
+    if (start.abs_max == 0 && threshold_exponent == 1) end = (Number(end) * Number(1.5)).value;
     return (portable_log(Number(std::max(end, least_scale))) / Number(detail::kLn2)).value;
   }
 };

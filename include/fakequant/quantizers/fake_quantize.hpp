@@ -16,7 +16,10 @@ namespace fakequant {
 template <class Observer = MovingAverageObserver>
 class FakeQuantize : public detail::QuantizerBase<FakeQuantize<Observer>> {
  public:
-  explicit FakeQuantize(Observer observer) : observer_(std::move(observer)) {}
+  explicit FakeQuantize(Observer observer) : observer_(std::move(observer)) {
+    using detail::has_given_range;
+    if (has_given_range(&observer_)) this->clip_infinities();
+  }
   FAKEQUANT_TAGGED explicit FakeQuantize(const Scheme& scheme) : observer_(scheme) {}
 
   decltype(auto) scheme() const { return observer_.scheme(); }

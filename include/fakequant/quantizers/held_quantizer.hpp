@@ -52,6 +52,9 @@ class HeldQuantizer {
   virtual bool is_float() const = 0;
   virtual bool learns() const = 0;
   virtual void initialize(const QParams& q) = 0;
+  virtual void use_papers_start() = 0;
+  /// From now on, no forward changes a learned parameter.
+  virtual void settle() = 0;
   virtual std::vector<Parameter> parameters() = 0;
   virtual void zero_gradients() = 0;
 };
@@ -65,6 +68,10 @@ namespace FAKEQUANT_ABI {
 
 /// For a quantizer that is not built on QuantizerBase.
 inline void adopt_identity(void* /*copy*/, const void* /*source*/) {}
+
+/// For one that is no LearnedQuantizer.
+inline void start_as_paper(void* /*quantizer*/) {}
+inline void stop_following(void* /*quantizer*/) {}
 
 template <class Quantizer>
 class QuantizerHolder final : public HeldQuantizer {
@@ -122,6 +129,8 @@ class QuantizerHolder final : public HeldQuantizer {
     if constexpr (kCompiles<Starting, Quantizer>) return quantizer_.initialize(q);
     misuse("AnyQuantizer", {"only a quantizer that learns can start from QParams"});
   }
+  void use_papers_start() override { start_as_paper(&quantizer_); }
+  void settle() override { stop_following(&quantizer_); }
   std::vector<Parameter> parameters() override {
     if constexpr (kLearns) return quantizer_.parameters();
     return {};

@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "fakequant/observers/bounds.hpp"
 #include "fakequant/ops/learned.hpp"
 #include "fakequant/quantizers/quantizer_base.hpp"
 
@@ -35,8 +36,8 @@ class LearnedQuantizer : public QuantizerBase<LearnedQuantizer<Params>> {
 
   const Scheme& scheme() const { return settings_.scheme; }
 
-  /// Sets the parameters from a tensor. The first forward in training does it, if nothing has.
-  /// A tensor with no finite value sets nothing.
+  /// Sets the parameters to those that lose least of a tensor. The first forward in training does
+  /// it, if nothing has. A tensor with no finite value sets nothing.
   template <class X>
   FAKEQUANT_TAGGED void initialize(const X& x, const Options& options = {}) {
     const AnyView input(x);
@@ -50,8 +51,11 @@ class LearnedQuantizer : public QuantizerBase<LearnedQuantizer<Params>> {
       if (E::kLearned[k].kind != Learned::kSetting) arrays[k] = part(values, k);
       targets[k] = &arrays[k];
     }
-    met_nothing_finite_ = !initialize_op<RealOf<X>>(kName, input, settings_, targets, options);
-    if (!met_nothing_finite_) take(grid, values, std::vector<float>(values.size()));
+    std::vector<float> reach(starts_as_paper_ ? 0 : values.size() / count());
+    met_nothing_finite_ = !initialize_op<RealOf<X>>(
+        kName, input, settings_, targets, starts_as_paper_ ? nullptr : reach.data(), options);
+    if (!met_nothing_finite_)
+      take(grid, values, std::vector<float>(values.size()), std::move(reach));
   }
 
   /// Sets the parameters to those that stand for `q`, as nearly as the estimator can.
@@ -115,9 +119,8 @@ class LearnedQuantizer : public QuantizerBase<LearnedQuantizer<Params>> {
     const Gradient* targets[E::kRaws];
     for (std::size_t k = 0; k < E::kRaws; ++k)
       targets[k] = &(sums[k] = add_to(part(gradients_, k)));
-    Base::with_noise(record, options, [&](const Options& own) {
-      learned_backward_op<T>(dy, input, params(record.learned), dx, targets, own);
-    });
+    learned_backward_op<T>(dy, input, params(record.learned), dx, targets,
+                           this->options_for(record, options));
   }
 
   /// The same, into a new tensor like x.
@@ -144,6 +147,7 @@ class LearnedQuantizer : public QuantizerBase<LearnedQuantizer<Params>> {
       state[E::kLearned[k].name] = std::vector<float>(values.begin(), values.end());
       state[gradient_name(k)] = std::vector<float>(gradients.begin(), gradients.end());
     }
+    if (!reach_.empty()) state["reach"] = reach_;
     return state;
   }
 
@@ -163,8 +167,11 @@ class LearnedQuantizer : public QuantizerBase<LearnedQuantizer<Params>> {
       const auto& saved = state_array<float>(kName, state, gradient_name(k).c_str(), groups);
       gradients.insert(gradients.end(), saved.begin(), saved.end());
     }
+    std::vector<float> reach;
+    if (state.count("reach") != 0) reach = state_array<float>(kName, state, "reach", groups);
+    for (const float value : reach) check_not_negative(kName, "the state's 'reach'", value);
     const auto switches = Base::load_switches(state);
-    take(grid, values, gradients);
+    take(grid, values, gradients, std::move(reach));
     this->set_switches(switches);
   }
 
@@ -174,6 +181,9 @@ class LearnedQuantizer : public QuantizerBase<LearnedQuantizer<Params>> {
   friend Base;
   friend Undo;
   static constexpr const char* kName = E::kNames.layer;
+
+  friend void start_as_paper(LearnedQuantizer* self) { self->starts_as_paper_ = true; }
+  friend void stop_following(LearnedQuantizer* self) { self->reach_.clear(); }
 
   /// How many of the arrays it learns. One that only affine schemes have must be the last.
   std::size_t count() const {
@@ -199,13 +209,43 @@ class LearnedQuantizer : public QuantizerBase<LearnedQuantizer<Params>> {
   }
 
   void take(const Shape& grid, const std::vector<float>& values,
-            const std::vector<float>& gradients) {
+            const std::vector<float>& gradients, std::vector<float> reach = {}) {
     values_.reserve(values.size());
     gradients_.reserve(gradients.size());
     values_.assign(values.begin(), values.end());
     gradients_.assign(gradients.begin(), gradients.end());
+    if (std::all_of(reach.begin(), reach.end(), [](float each) { return each == 0; })) reach = {};
+    reach_ = std::move(reach);
     grid_ = grid;
     met_nothing_finite_ = false;
+  }
+
+  /// Widens each group that started as zeros by as much as its largest magnitude has grown. No
+  /// gradient could do that in time: PACT's needs clipped values, and TQT's moves a logarithm.
+  template <class T>
+  FAKEQUANT_TAGGED void follow(const Layout& x, const Options& options) {
+    const StandardFloats floats;
+    Arena arena;
+    const Ranges<T> ranges = ranges_op<T>(kName, x, scheme().granularity, options, arena);
+    const E estimator(scheme(), settings_);
+    const bool shifts =
+        has_zero_point(scheme()) && E::kLearned[count() - 1].kind == Learned::kIfAffine;
+    const auto first_value = [&](std::size_t k, float reach) {
+      return Number(
+          estimator.first_value(static_cast<int>(k), start_reaching(scheme(), shifts, reach)));
+    };
+    for (std::size_t i = 0; i < reach_.size(); ++i) {
+      if (reach_[i] == 0 || is_blank(ranges, static_cast<std::int64_t>(i))) continue;
+      const float peak = std::max(range_end(-ranges.least[i]), range_end(ranges.most[i]));
+      if (peak <= reach_[i]) continue;
+      for (std::size_t k = 0; k < count(); ++k) {
+        if (E::kLearned[k].kind == Learned::kSetting) continue;
+        float& value = part(values_, k)[i];
+        value =
+            range_end((Number(value) + (first_value(k, peak) - first_value(k, reach_[i]))).value);
+      }
+      reach_[i] = peak;
+    }
   }
 
   /// The numbers of `q` must mean what its own do. The estimator may have changed its scheme, so
@@ -236,8 +276,12 @@ class LearnedQuantizer : public QuantizerBase<LearnedQuantizer<Params>> {
                    cause});
   }
 
-  /// A forward changes it only by setting its first parameters.
+  /// A forward changes it only by setting its first parameters, or by following.
   FAKEQUANT_TAGGED void remember(Undo& undo, std::size_t /*groups*/) {
+    if (!reach_.empty()) {
+      undo.save_span(Span<float>(values_));
+      undo.save_span(Span<float>(reach_));
+    }
     undo.on_failure([this, was_ready = ready(), met = met_nothing_finite_] {
       if (was_ready) return;
       take(no_grid(), {}, {});
@@ -256,6 +300,7 @@ class LearnedQuantizer : public QuantizerBase<LearnedQuantizer<Params>> {
       if (!ready()) return false;
     }
     check_same_grid(kName, grid_, grid_shape(scheme().granularity, x.shape()));
+    if (!reach_.empty() && this->is_training()) follow<ComputeType<T>>(Layout(x), options);
     qparams(record.qparams);
     record.learned = values_;
     return true;
@@ -266,6 +311,8 @@ class LearnedQuantizer : public QuantizerBase<LearnedQuantizer<Params>> {
   Shape grid_ = no_grid();
   std::vector<float> values_;
   std::vector<float> gradients_;
+  std::vector<float> reach_;  // if any group started as zeros: its largest magnitude yet, or else 0
+  bool starts_as_paper_ = false;
   bool met_nothing_finite_ = false;  // for the message of `check_ready`
 };
 

@@ -30,8 +30,9 @@ struct MadeQuantizer {
   std::unique_ptr<HeldQuantizer> calibrator;
 };
 
-/// The start that needs no observer: the estimator's own, from the first tensor.
+/// The starts that need no observer, and go by the first tensor.
 inline constexpr std::string_view kDefaultStart = "default";
+inline constexpr std::string_view kPapersStart = "paper";
 
 namespace FAKEQUANT_ABI {
 
@@ -152,7 +153,7 @@ FAKEQUANT_BOUNDARY std::unique_ptr<HeldQuantizer> make_method_op(const Scheme& s
 }
 FAKEQUANT_PREBUILT(make_method_op<>);
 
-/// An empty start is the estimator's own.
+/// An empty start is the default one.
 template <class = void>
 FAKEQUANT_TAGGED MadeQuantizer make_quantizer(const Scheme& scheme, std::string_view method,
                                               std::string_view start) {
@@ -160,10 +161,11 @@ FAKEQUANT_TAGGED MadeQuantizer make_quantizer(const Scheme& scheme, std::string_
   MadeQuantizer made{make_method_op(scheme, method), nullptr};
   if (!start.empty() && !made.held->learns())
     fail(kOp, {"the method '", shown(method), "' learns nothing, and so has no start"});
-  if (start.empty() || start == kDefaultStart) return made;
+  if (start == kPapersStart) made.held->use_papers_start();
+  if (start.empty() || start == kDefaultStart || start == kPapersStart) return made;
   made.calibrator = make_method_op(scheme, start);
   if (made.calibrator->as_observing() == nullptr) {
-    fail(kOp, {"a start is 'default' or a method that observes, such as 'min_max', got '",
+    fail(kOp, {"a start is 'default', 'paper' or a method that observes, such as 'min_max', got '",
                shown(start), "'"});
   }
   return made;

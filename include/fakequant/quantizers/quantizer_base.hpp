@@ -86,8 +86,13 @@ class QuantizerBase {
 
   QuantizerBase() = default;
 
-  /// For a framework whose quantizers do not saturate.
-  void overflow_to_infinity() { overflow_ = Overflow::infinite; }
+  /// For a framework whose quantizers clip infinities, and let large levels overflow.
+  void overflow_to_infinity() {
+    overflow_ = Overflow::infinite;
+    clip_infinities();
+  }
+
+  void clip_infinities() { keeps_infinities_ = false; }
 
   FAKEQUANT_TAGGED const ForwardRecord& recorded(const Context& context, const Shape& shape) const {
     const ForwardRecord& record = context.record_;
@@ -101,11 +106,8 @@ class QuantizerBase {
     return record;
   }
 
-  /// Calls `run` with the options, given the noise of the record's forward.
-  template <class Run>
-  FAKEQUANT_INLINE static void with_noise(const ForwardRecord& record, const Options& options,
-                                          Run run) {
-    if (!record.noise && !record.shard) return run(options);
+  /// The options of a quantizer's op, with the noise of the record's forward.
+  FAKEQUANT_TAGGED Options options_for(const ForwardRecord& record, const Options& options) const {
     Options own;
     // By reference: a copy of the executor might allocate.
     if (!options.executor.is_serial()) {
@@ -117,7 +119,8 @@ class QuantizerBase {
     own.shard = record.shard;
     own.ste = options.ste;
     own.non_finite = options.non_finite;
-    run(own);
+    own.keeps_infinities = keeps_infinities_ || options.keeps_infinities;
+    return own;
   }
 
   /// The backward of a forward that passed x through.
@@ -131,12 +134,13 @@ class QuantizerBase {
   /// The backward of a quantizer that learns nothing.
   template <class T>
   FAKEQUANT_TAGGED void straight_through(const Layout& dy, const Layout& x, const Context& context,
-                                         const Gradient& dx, const Options& options) const {
+                                         const Gradient& dx, const Options& options,
+                                         Ste by_default = Ste::clipped) const {
     const ForwardRecord& record = recorded(context, x.shape);
     if (!record.quantized) return pass_back<T>(dy, context, dx, options);
-    with_noise(record, options, [&](const Options& own) {
-      fake_quant_backward_op<T>(dy, x, record.qparams, dx, own, Derived::kName);
-    });
+    Options own = options_for(record, options);
+    own.ste = options.ste.value_or(by_default);
+    fake_quant_backward_op<T>(dy, x, record.qparams, dx, own, Derived::kName);
   }
 
   void save_switches(State& state) const {
@@ -210,14 +214,14 @@ class QuantizerBase {
   FAKEQUANT_TAGGED void apply(const Layout& x, const ForwardRecord& record, const Layout& y,
                               const Options& options) const {
     if (!record.quantized) return copy_op<T>(Derived::kName, x, y, /*is_forward=*/true, options);
-    with_noise(record, options, [&](const Options& own) {
-      fake_quant_op<T>(x, record.qparams, y, nullptr, own, Derived::kName, overflow_);
-    });
+    fake_quant_op<T>(x, record.qparams, y, nullptr, options_for(record, options), Derived::kName,
+                     overflow_);
   }
 
   Identity identity_;
   bool training_ = true;
   bool quantizing_ = true;
+  bool keeps_infinities_ = true;
   std::optional<Noise> noise_;
   Overflow overflow_ = Overflow::saturate;
   SpareRecords spares_;

@@ -68,6 +68,7 @@ struct QuantizerCore : MadeQuantizer {
   FAKEQUANT_LAZY void forward(std::size_t name, const Layout& x, const AnyOutput& y,
                               Context* context, const Options& options) {
     ObservingQuantizer* const watcher = observing();
+    if (frozen && held->is_training()) held->settle();
     if (watcher == nullptr || !held->is_training() || x.size() == 0)
       return held->forward(x, y, context, options);
     const bool shared = committing && has_run.size() > 1 && watcher->is_observing();

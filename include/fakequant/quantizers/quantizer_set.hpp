@@ -72,13 +72,20 @@ class QuantizerSet {
   }
 
   /// Makes each quantizer anew by the first rule that matches one of its names. A rule that matches
-  /// no name is refused. It changes nothing if it fails.
+  /// no name, or that earlier ones hide, is refused. It changes nothing if it fails.
   FAKEQUANT_LAZY void apply(const std::vector<QuantizerRule>& rules) {
     detail::check_rules(rules);
     std::map<const Core*, const QuantizerRule*> chosen;
     for (const QuantizerRule& rule : rules) {
-      for (const AnyQuantizer* each : matching(rule.match, "the rule"))
-        chosen.emplace(each->core_.get(), &rule);
+      bool counts = rule.match == "*";  // a catch-all may find nothing left
+      const QuantizerRule* first = nullptr;
+      for (const AnyQuantizer* each : matching(rule.match, "the rule")) {
+        first = chosen.emplace(each->core_.get(), &rule).first->second;
+        counts = counts || detail::have_same_result(*first, rule);
+      }
+      if (counts) continue;
+      detail::fail(kName, {detail::rule_name(rule), " never counts, since earlier ones such as '",
+                           detail::printable(first->match), "' match all that it does"});
     }
     change_all(
         [&](const AnyQuantizer& each) -> std::optional<Core> {

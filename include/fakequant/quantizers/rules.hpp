@@ -27,6 +27,10 @@ inline std::string rule_name(const QuantizerRule& rule) {
   return join({"the rule '", printable(rule.match), "'"});
 }
 
+inline bool have_same_result(const QuantizerRule& a, const QuantizerRule& b) {
+  return a.scheme == b.scheme && a.method == b.method && a.start == b.start;
+}
+
 /// What can be told without a model. Each message starts with `source`.
 template <class = void>
 void check_rules(const std::vector<QuantizerRule>& rules, const std::string& source = {}) {

@@ -25,7 +25,7 @@ class StatelessQuantizer : public QuantizerBase<StatelessQuantizer<Quantizes>> {
   template <class X>
   FAKEQUANT_TAGGED void backward(const AnyView& dy, const X& x, const Context& context,
                                  const Gradient& dx, const Options& options) const {
-    Base::template straight_through<RealOf<X>>(dy, AnyView(x), context, dx, options);
+    Base::template straight_through<RealOf<X>>(dy, AnyView(x), context, dx, options, Ste::identity);
   }
 
   FAKEQUANT_TAGGED State state() const {

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from inspect import signature
 from typing import Any
 
 import torch
@@ -51,6 +52,8 @@ def sample_windows(
     given = 1 if bos_token_id is None else 2
     if bos_token_id is not None:
         windows[:, 0] = bos_token_id
+    # transformers has renamed it, and ignores a keyword that it does not know.
+    keyword = "cache" if "cache" in signature(model.forward).parameters else "past_key_values"
     ends = model.config.eos_token_id
     batches = windows.tensor_split(-(-count // _BATCH)) if count else ()
     bar = tqdm(total=count * (length - 1), desc="Writing text", unit="token")
@@ -59,7 +62,7 @@ def sample_windows(
             cache = Cache(layers=[_Layer(length) for _ in range(model.config.num_hidden_layers)])
             for i in range(1, length):
                 last = batch[:, i - 1 : i].to(device_of(model))
-                logits = model(last, cache=cache).logits[:, 0].float().cpu()
+                logits = model(last, use_cache=True, **{keyword: cache}).logits[:, 0].float().cpu()
                 if logits.isnan().any():
                     raise ValueError("the model's output is not finite")
                 logits[:, [] if ends is None else ends] = -torch.inf

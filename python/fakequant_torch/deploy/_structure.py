@@ -50,6 +50,10 @@ def check_structure(model: Any, layers: list[Layer]) -> Any:
     if not isinstance(model, PreTrainedModel):
         advice = "; call merge_and_unload first" if hasattr(model, "merge_and_unload") else ""
         raise ValueError(f"it is a {type(model).__name__}, and no model of transformers{advice}")
+    if not class_of(model).forward.__module__.startswith(
+        ("transformers.", "transformers_modules.")
+    ):
+        raise ValueError(f"{type(model).__name__} has a forward of its own, which no runtime has")
     plain = rebuilt(model)
     modules = dict(plain.named_modules(remove_duplicate=False))
     for path, module in other_modules(model, layers):

@@ -24,7 +24,7 @@ LEAST_GROUP = 16
 def gguf_type(scheme: Scheme) -> str | None:
     try:
         return str(ops._gguf_type(scheme.encode()))
-    except (RuntimeError, ValueError):  # which of the two depends on PyTorch's version
+    except RuntimeError:
         return None
 
 

@@ -208,6 +208,9 @@ def start_quantizers(model: nn.Module) -> None:
         new = start(layer.rows(whole(layer.weight)))
         for part, source in zip(layer.quantizer.modules(), new.modules()):
             part.scheme = source.scheme
-        for name, values in [*new.named_parameters(), *new.named_buffers()]:
+            part._buffers.update(
+                source._buffers
+            )  # which of them there are may depend on the weight
+        for name, values in new.named_parameters():
             write(attrgetter(name)(layer.quantizer), values.detach())
         del layer.quantizer._start

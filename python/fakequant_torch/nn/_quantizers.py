@@ -1,18 +1,17 @@
-"""The quantizers as modules. Each is made from a scheme and a first tensor, and is then ready."""
+"""The base of the quantizers, and the simplest. Each is made from a scheme and a first tensor."""
 
 from __future__ import annotations
 
 from dataclasses import replace
 from operator import attrgetter
-from typing import Any, Callable, ClassVar
+from typing import Any, Callable
 
 import torch
-from torch import Tensor, distributed, nn
+from torch import Tensor, nn
 
 from .. import functional
 from ..functional import QParams, Ste, parse_scheme, to_string
-from ..ops import on_cpu, ops
-from ..scheme import ScaleRule, Scheme, _checked, _decode_scheme
+from ..scheme import ScaleRule, Scheme, _checked
 
 
 def as_scheme(scheme: Scheme | str) -> Scheme:
@@ -92,7 +91,7 @@ class Quantizer(KeepsTypes):
         return to_string(self.scheme)
 
 
-class _Stateful(Quantizer):
+class Stateful(Quantizer):
     """Saves its scheme's text as bytes, since its state means nothing under another scheme."""
 
     def get_extra_state(self) -> Tensor:
@@ -120,7 +119,7 @@ class DynamicQuantizer(Quantizer):
     """Fits its scales to each tensor that it is given, and so has no state."""
 
     def __init__(
-        self, scheme: Scheme | str, x: Tensor | None = None, *, ste: Ste = Ste.clipped
+        self, scheme: Scheme | str, x: Tensor | None = None, *, ste: Ste = Ste.identity
     ) -> None:
         super().__init__(scheme)
         self.ste = ste
@@ -135,7 +134,7 @@ class DynamicQuantizer(Quantizer):
         return scheme, functional.dynamic_qparams(x, scheme)
 
 
-class FixedQuantizer(_Stateful):
+class FixedQuantizer(Stateful):
     """Keeps the buffers `scale` and `zero_point`: the given ones, or else those that fit x."""
 
     scale: Tensor
@@ -192,146 +191,3 @@ class RotatedQuantizer(Quantizer):
 
     def _deployed_scheme(self, sample: Tensor) -> Scheme:
         return self.deployed(sample)[0]
-
-
-@torch.library.custom_op("fakequant::_observe", mutates_args=["ends"])
-def _observe(
-    x: Tensor, ends: Tensor, scheme: list[int], decay: float, training: bool, group: str
-) -> tuple[Tensor, Tensor]:
-    """Moves the ends toward those of x on the group's ranks, and returns their parameters."""
-    step = None
-    # A forward that activation checkpointing repeats within the backward is no new step.
-    if training and torch._C._current_graph_task_id() == -1:
-        step = ops._ranges(x, scheme) if x.numel() else torch.full_like(ends, torch.inf)
-        if not x.numel():
-            step[:, 1].neg_()
-        if step.shape != ends.shape:
-            raise ValueError(
-                f"FakeQuantize holds {len(ends)} groups, which cannot become {len(step)}; for "
-                "groups that change from call to call, use DynamicQuantizer"
-            )
-        if group:
-            step[:, 1].neg_()  # so that the least of the rows spans them all
-            distributed.all_reduce(
-                step,
-                distributed.ReduceOp.MIN,
-                distributed.distributed_c10d._resolve_process_group(group),
-            )
-            step[:, 1].neg_()
-    return ops._average_ranges(ends, step, scheme, decay)
-
-
-@_observe.register_fake
-def _(x: Tensor, ends: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
-    scale = ends.new_empty(len(ends), dtype=torch.float32)
-    return scale, torch.empty_like(scale)
-
-
-class FakeQuantize(_Stateful):
-    """Follows each group's range with a moving average, in training.
-
-    With a process `group`, each step takes the range over all of its ranks.
-    """
-
-    ends: Tensor
-
-    def __init__(
-        self, scheme: Scheme | str, x: Tensor, *, decay: float = 0.9, group: Any = None
-    ) -> None:
-        super().__init__(scheme)
-        self.decay = decay
-        self._group = "" if group is None else group.group_name  # a group cannot be copied
-        self.register_buffer("ends", ops._ranges(x.detach(), self.scheme.encode()))
-        ops._average_ranges(self.ends.clone(), self.ends, self.scheme.encode(), decay)  # checks it
-        if not self.ends.isfinite().any():
-            raise RuntimeError("FakeQuantize: the first tensor has no finite value to start from")
-
-    def _anew(self, x: Tensor) -> Quantizer:
-        new = FakeQuantize(self.scheme, x, decay=self.decay)
-        new._group = self._group
-        return new
-
-    def forward(self, x: Tensor) -> Tensor:
-        return functional.fake_quant(x, self.scheme, *self._qparams(x, self.training))
-
-    def deployed(self, x: Tensor) -> tuple[Scheme, QParams]:
-        return self.scheme, self._qparams(x, training=False)
-
-    def _qparams(self, x: Tensor, training: bool) -> QParams:
-        return QParams(
-            *_observe(
-                x.detach(), self.ends, self.scheme.encode(), self.decay, training, self._group
-            )
-        )
-
-
-class _Learned(_Stateful):
-    """`_names` are the op's learned arguments. The last is None if the scheme has no use for it."""
-
-    _estimator: ClassVar[str]
-    _names: ClassVar[tuple[str, ...]]
-
-    def __init__(self, scheme: Scheme | str, x: Tensor, *, start: str = "default") -> None:
-        """`start` may name a method that observes, such as "min_max", whose range of x it takes."""
-        super().__init__(scheme)
-        self.start = start
-        first = on_cpu(ops._first_parameters, x, self._estimator, start, self.scheme.encode())
-        grid = self.scheme.granularity.grid_shape(x.shape)
-        for i, name in enumerate(self._names):
-            values = nn.Parameter(first[i].reshape(grid).clone()) if i < len(first) else None
-            self.register_parameter(name, values)
-
-    def _anew(self, x: Tensor) -> _Learned:
-        new = type(self).__new__(type(self))
-        _Learned.__init__(new, self.scheme, x, start=self.start)
-        return new
-
-    def _deployed_scheme(self, sample: Tensor) -> Scheme:
-        return self._anew(sample).deployed(sample)[0]
-
-    def forward(self, x: Tensor) -> Tensor:
-        learned = [getattr(self, name) for name in self._names]
-        return getattr(functional, self._estimator)(x, self.scheme, *learned)
-
-    def deployed(self, x: Tensor) -> tuple[Scheme, QParams]:
-        learned = [parameter.detach() for parameter in self.parameters()]
-        arrays = [*learned, None, None][:3]
-        scale, zero_point, code = on_cpu(
-            ops._learned_qparams, *arrays, self._estimator, self.scheme.encode()
-        )
-        return _decode_scheme(code), QParams(scale, zero_point)
-
-
-class LsqQuantizer(_Learned):
-    """Learns `scale`; and `zero_point` too, under a scheme with zero points or offsets."""
-
-    _estimator = "lsq"
-    _names = ("scale", "zero_point")
-
-
-class TqtQuantizer(_Learned):
-    """Learns `log2_threshold`."""
-
-    _estimator = "tqt"
-    _names = ("log2_threshold",)
-
-
-class PactQuantizer(_Learned):
-    """Learns `upper`; and `lower` too, under an affine scheme."""
-
-    _estimator = "pact"
-    _names = ("upper", "lower")
-
-
-class DsqQuantizer(_Learned):
-    """Learns `alpha` and `upper`; and `lower` too, under an affine scheme."""
-
-    _estimator = "dsq"
-    _names = ("alpha", "upper", "lower")
-
-
-class ParetoQuantizer(_Learned):
-    """Learns `alpha`."""
-
-    _estimator = "pareto"
-    _names = ("alpha",)

@@ -12,7 +12,7 @@ from torch import Tensor
 from ..functional import parse_scheme
 from ..ops import ops
 from ..scheme import Scheme
-from . import _quantizers
+from . import _learned, _observing, _quantizers
 
 MAX_BYTES = 2**20
 KEYS = ("match", "scheme", "method", "start")
@@ -48,7 +48,7 @@ class FileRule(NamedTuple):
 
 
 def with_alpha(alpha: float, start: str, scheme: Scheme, x: Tensor) -> _quantizers.Quantizer:
-    quantizer = _quantizers.DsqQuantizer(scheme, x, start=start)
+    quantizer = _learned.DsqQuantizer(scheme, x, start=start)
     quantizer.get_parameter("alpha").detach().fill_(alpha)
     return quantizer
 
@@ -61,19 +61,19 @@ def maker(method: str, start: str) -> MakeQuantizer | None:
         "float": None,
         "dynamic": _quantizers.DynamicQuantizer,
     }
-    makers["moving_average"] = _quantizers.FakeQuantize
+    makers["moving_average"] = _observing.FakeQuantize
     for each in (
-        _quantizers.LsqQuantizer,
-        _quantizers.TqtQuantizer,
-        _quantizers.PactQuantizer,
-        _quantizers.DsqQuantizer,
-        _quantizers.ParetoQuantizer,
+        _learned.LsqQuantizer,
+        _learned.TqtQuantizer,
+        _learned.PactQuantizer,
+        _learned.DsqQuantizer,
+        _learned.ParetoQuantizer,
     ):
         makers[each._estimator] = partial(each, start=start)
     if name in makers and not number:
         return makers[name]
     if name == "moving_average":
-        return partial(_quantizers.FakeQuantize, decay=float(number))
+        return partial(_observing.FakeQuantize, decay=float(number))
     if name == "dsq":
         return partial(with_alpha, float(number), start)
     raise ValueError(f"the method {method!r} is only in C++; Python has {', '.join(makers)}")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from importlib.resources import files
 from typing import Any, Callable
 
@@ -173,3 +174,9 @@ def fake_qparams(x: Tensor, scheme: list[int]) -> tuple[Tensor, Tensor]:
 def fake_stored(scale: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
     stored = scale.new_empty(scale.shape, dtype=torch.float32)
     return stored, torch.empty_like(stored)
+
+
+@torch.library.register_fake(ops._ranges.default)
+def fake_ranges(x: Tensor, scheme: list[int]) -> Tensor:
+    groups = math.prod(decode_granularity(scheme).grid_shape(x.shape))
+    return x.new_empty((groups, 2), dtype=torch.float64)

@@ -44,7 +44,8 @@ void given_ops(const std::string& name, const Parameters& qparams) {
 }
 
 inline void dynamic_ops(const std::string& name, const fq::Scheme& scheme) {
-  const fq::Options options = with_noise();
+  fq::Options options = with_noise();
+  options.ste = fq::Ste::clipped;
   on_samples("dynamic_qparams/" + name, [&](Digest& add, const Sample&, auto& x, auto&) {
     add(fq::dynamic_qparams(x, scheme, options));
   });
@@ -127,7 +128,7 @@ inline void deployed_schemes() {
                const auto [x, dy] = make_batch<float>({3, 512}, data, 0);
                const auto result = fq::dynamic_fake_quant(x, scheme);
                add(result.y, result.qparams, fq::quantize(x, result.qparams).codes,
-                   fq::dynamic_fake_quant_backward(dy, x, scheme));
+                   fq::fake_quant_backward(dy, x, result.qparams));
                if (words.rfind("gguf", 0) == 0 && data != Data::nonfinite)
                  add(fq::deploy::gguf::encode(fq::quantize(x, result.qparams)));
              });

@@ -91,17 +91,23 @@ void descend(Learner& learner, Digest& add) {
   learner.zero_gradients();
 }
 
+/// The release had no other start.
+inline void start_as_paper(void* /*quantizer*/) {}
+
 inline constexpr auto kLearn = [](auto& quantizer, Digest& add, auto& x, auto& dy, int step) {
+  start_as_paper(&quantizer);
   kTrain(quantizer, add, x, dy, step);
   if (ends_update(step)) descend(quantizer, add);
 };
 
 inline constexpr auto kTrainSet = [](fq::QuantizerSet& set, Digest& add, auto& x, auto& dy,
                                      int step) {
+  fq::Options clipped;
+  clipped.ste = fq::Ste::clipped;
   for (const std::string& name : set.names()) {
     fq::Context context;
     add(set[name].forward(x, context));
-    add(set[name].backward(dy, x, context));
+    add(set[name].backward(dy, x, context, clipped));
   }
   if (ends_update(step)) descend(set, add);
 };
@@ -224,6 +230,14 @@ inline void add_mqbench_subjects(Subjects& all) {
   }
 }
 
+/// The name of the start that was the release's default, for a method that has one.
+inline std::string start_of_release(const std::string& method) try {
+  const fq::AnyQuantizer trial(fq::symmetric(fq::qint8), method, "paper");
+  return "paper";
+} catch (const std::invalid_argument&) {
+  return "";
+}
+
 /// A quantizer of each method, one with a start of its own, and one under two names.
 inline fq::QuantizerSet whole_set() {
   fq::QuantizerSet set(5);
@@ -232,7 +246,8 @@ inline fq::QuantizerSet whole_set() {
         "percentile(90, 32)", "mse(32)", "entropy(32)", "lsq", "tqt", "pact", "dsq", "dynamic",
         "float"}) {
     set.add(method.substr(0, method.find('(')) + ".weight",
-            {fq::parse_scheme(method.rfind("fixed", 0) == 0 ? "int4" : "int4 channel"), method});
+            {fq::parse_scheme(method.rfind("fixed", 0) == 0 ? "int4" : "int4 channel"), method,
+             start_of_release(method)});
   }
   set.add("started.output", {fq::parse_scheme("uint4 stochastic"), "lsq", "min_max"});
   set.share("shared.output", "moving_average.weight");
