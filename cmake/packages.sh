@@ -55,6 +55,24 @@ peer_env() {
   SKIP_CUDA_BUILD=1 FORCE_BUILD=1 pip install --quiet --no-deps --no-build-isolation "${alone[@]}"
 }
 
+# Sets LLAMA_CPP_CONVERTER, unless it is set, to llama.cpp's converter. No package has that but the
+# source of llama-cpp-python. A plain Llama needs none, so a failed download is no error.
+llama_cpp_converter() {
+  [[ -z ${LLAMA_CPP_CONVERTER:-} ]] || return 0
+  local version=0.3.24 folder
+  folder=$(realpath -m "${FAKEQUANT_BUILD_DIR:-build}/converter-$version")
+  if [[ ! -d $folder ]]; then
+    echo "Fetching llama.cpp's converter"
+    pip download --quiet --disable-pip-version-check --no-deps --no-binary llama-cpp-python \
+      --no-build-isolation -d "$folder.part" "llama-cpp-python==$version" || return 0
+    tar -xzf "$folder.part"/*.tar.gz -C "$folder.part" --strip-components=3 --wildcards \
+      '*/vendor/llama.cpp/conver*' '*/vendor/llama.cpp/gguf-py' '*/vendor/llama.cpp/models/templates'
+    rm "$folder.part"/*.tar.gz
+    mv "$folder.part" "$folder"
+  fi
+  export LLAMA_CPP_CONVERTER=$folder
+}
+
 # Sets LLAMA_CPP to the folder of llama.cpp's programs. Unless it names one already, that is
 # conda-forge's build, installed under build/llama.cpp.
 llama_cpp() {

@@ -22,6 +22,7 @@ from .functional import (
     with_tensor_scale,
 )
 from .nn._adapters import prepare_adapters
+from .nn._calibrate import calibrate, freeze, set_observing, set_quantizing, unfreeze
 from .nn._learned import DsqQuantizer, LsqQuantizer, PactQuantizer, ParetoQuantizer, TqtQuantizer
 from .nn._observing import FakeQuantize
 from .nn._prepare import prepare, start_quantizers, unprepare
@@ -90,6 +91,7 @@ __all__ = [
     "ada_round_penalty",
     "bits_per_weight",
     "cache_weights",
+    "calibrate",
     "dsq",
     "dynamic_fake_quant",
     "dynamic_qparams",
@@ -97,6 +99,7 @@ __all__ = [
     "float4_e2m1fn",
     "float8_e4m3fn",
     "float8_e5m2",
+    "freeze",
     "gptq",
     "hadamard",
     "inverse_hadamard",
@@ -119,9 +122,12 @@ __all__ = [
     "quint4",
     "quint8",
     "search_qparams",
+    "set_observing",
+    "set_quantizing",
     "start_quantizers",
     "to_string",
     "tqt",
+    "unfreeze",
     "unprepare",
     "with_tensor_scale",
 ]

@@ -26,9 +26,9 @@ def folder(tmp_path_factory):
 def test_transformers_loads_the_trained_weights(folder, tmp_path, dtype, storage):
     model = tiny_llama.load(folder, dtype=dtype)
     rules = {
-        "*q_proj": "compressed_tensors:uint4" + storage,
-        "*k_proj": ("int8 channel" + storage, fq.LsqQuantizer),
-        "*v_proj": None,
+        "*0.self_attn.*": "compressed_tensors:uint4" + storage,
+        "*.o_proj": None,
+        "*.self_attn.*": ("int8 channel" + storage, fq.LsqQuantizer),
         "*_proj": "compressed_tensors:int4" + storage,
     }
     fq.prepare(model, rules, CompressedTensors())
@@ -76,8 +76,8 @@ def test_onnx_runtime_gives_the_trained_logits(folder, tmp_path):
 
 def test_onnx_runtime_has_every_weight_of_any_module(tmp_path):
     model, target = nn.Sequential(nn.Linear(96, 5)), OnnxRuntime(torch.ones(2, 96))
-    with pytest.raises(ValueError, match="nearest scheme that it can is onnxruntime:"):
-        fq.prepare(model, {"0": "nf4 group:32"}, target)
+    with pytest.raises(ValueError, match="a code has at most 16 bits"):
+        fq.prepare(model, {"0": "int20"}, target)
     fq.prepare(model, {"0": ("onnxruntime:uint4", fq.LsqQuantizer)}, target)
     target.export(model, tmp_path / "model.onnx")
     session = onnxruntime.InferenceSession(tmp_path / "model.onnx")

@@ -16,7 +16,7 @@ import tiny_llama
 import torch
 from fakequant_torch import cli
 from fakequant_torch.cli import _finetuning, _shipping
-from fakequant_torch.deploy._llama_cpp import LlamaCpp, perplexity, windows_of
+from fakequant_torch.deploy._gguf.llama_cpp import LlamaCpp, perplexity, windows_of
 from fakequant_torch.deploy.gguf import Gguf
 from torch import nn
 
@@ -79,7 +79,7 @@ def test_llama_cpp_has_the_same_tokens(tmp_path, text, splitter):
         (
             {"rope_parameters": {"rope_type": "linear", "factor": 2.0}},
             "gguf:q4_0",
-            "rope_type is 'linear'",
+            "rope_type is 'linear', so it needs llama.cpp's converter. Run `git clone",
         ),
         ({"hidden_act": "gelu"}, "gguf:q4_0", "hidden_act is 'gelu'"),
         ({"attention_bias": True}, "gguf:q4_0", "attention_bias"),
@@ -89,7 +89,10 @@ def test_llama_cpp_has_the_same_tokens(tmp_path, text, splitter):
         ({}, "gguf:q4_0 stochastic", "no one result"),
     ],
 )
-def test_what_cannot_be_written_is_refused_before_training(tmp_path, settings, scheme, message):
+def test_what_cannot_be_written_is_refused_before_training(
+    tmp_path, monkeypatch, settings, scheme, message
+):
+    monkeypatch.delenv("LLAMA_CPP_CONVERTER", raising=False)
     model = tiny_llama.load(tiny_llama.save(tmp_path, **settings))
     with pytest.raises(ValueError, match=message):
         fq.prepare(model, {"*_proj": scheme}, Gguf())
@@ -115,7 +118,7 @@ def test_a_failed_export_leaves_the_old_file_and_nothing_else(folder, tmp_path, 
     model, path = tiny_llama.load(folder), tmp_path / "model.gguf"
     fq.prepare(model, {"*_proj": "gguf:q4_0"})
     path.write_text("old")
-    monkeypatch.setattr(gguf.GGUFWriter, "write_tensors_to_file", fail)
+    monkeypatch.setattr(gguf.GGUFWriter, "write_tensor_data", fail)
     with pytest.raises(OSError, match="disk is full"):
         Gguf().export(model, path)
     model.model.layers[1].mlp.up_proj.weight.data[0, 0] = torch.nan
@@ -222,7 +225,7 @@ def test_sigterm_leaves_no_scratch_folder(tmp_path, text, monkeypatch):
 )
 def test_the_script_installs_llama_cpp_only_where_it_is_needed(tmp_path, flags, needed):
     (tmp_path / "cmake").mkdir()
-    steps = "apt_install", "torch_env", "llama_cpp", "fakequant-gguf"
+    steps = "apt_install", "torch_env", "llama_cpp", "llama_cpp_converter", "fakequant-gguf"
     (tmp_path / "cmake/packages.sh").write_text("".join(f"{s}() {{ echo {s}; }}\n" for s in steps))
     script = shutil.copy(Path(__file__).parents[2] / "run", tmp_path)
     ran = subprocess.check_output(["bash", script, "gguf", *flags.split()], text=True).split()

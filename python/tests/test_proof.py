@@ -97,7 +97,8 @@ def test_checking_a_target_encodes_no_weight(folder, target):
 
     model = llama(folder, target)
     with Sizes():
-        target()._inspect(model, list(fq.nn._layers.layers_of(model)))
+        fq.unprepare(model)
+        fq.prepare(model, {"*_proj": TARGETS[target]}, target())
     assert set(sizes) == {2}
 
 
@@ -211,7 +212,7 @@ def test_gguf_refuses_tokens_that_it_lacks_and_attention_that_looks_ahead(folder
 def test_llama_cpp_finds_a_difference_that_no_weight_shows(tmp_path):
     model = llama(tiny_llama.save(tmp_path / "in", hidden_size=64, initializer_range=0.3))
     model.model.norm.variance_epsilon = 1e4
-    with pytest.raises(ValueError, match="llama.cpp has a perplexity of"):
+    with pytest.raises(ValueError, match="llama.cpp's logits are .*% away"):
         Gguf().export(model, tmp_path / "out")
 
 
@@ -242,7 +243,7 @@ def test_the_command_refuses_a_damaged_folder(folder, tmp_path, name, damage, me
 def test_the_command_keeps_a_file_that_has_appeared(folder, tmp_path):
     (tmp_path / "out.gguf").write_text("theirs")
     (tmp_path / "scratch").mkdir()
-    arguments = Namespace(output=tmp_path / "out.gguf", llama_cpp=None)
+    arguments = Namespace(output=tmp_path / "out.gguf", llama_cpp=None, converter=None)
     _shipping.write(model := llama(folder), arguments, tmp_path / "scratch")
     assert (tmp_path / "out.gguf").read_text() == "theirs"
     assert tiny_llama.differences(model, tmp_path / "out.1.gguf") == 0

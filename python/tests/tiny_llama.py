@@ -6,7 +6,7 @@ from pathlib import Path
 import fakequant_torch as fq
 import gguf
 import torch
-from fakequant_torch.deploy._vocabulary import LLAMA_3_WORDS
+from fakequant_torch.deploy._gguf.vocabulary import LLAMA_3_WORDS
 from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from ..nn._layers import Layer, device_of, frozen, quantized_layers
 from ..nn._quantizers import DynamicQuantizer
+from ..nn._widening import in_float32
 from ..scheme import Rounding
 from ._blocks import (
     blocks_of,
@@ -35,7 +36,7 @@ def round_weights(
     _check(layers, method, steps)
     check_windows(model, windows)
     windows = windows.to(device_of(model))
-    with frozen(model):
+    with frozen(model), in_float32(model):
         with swapped(layers, {}):
             blocks = blocks_of(model, windows[0])
         if method == "gptq":
@@ -54,7 +55,7 @@ def _check(layers: list[Layer], method: str, steps: int | None) -> None:
         raise ValueError("no weight has a quantizer; call prepare first")
     for layer in layers:
         name, weight, quantizer = layer.name, layer.weight, layer.quantizer
-        if type(quantizer) is not DynamicQuantizer:
+        if not isinstance(quantizer, DynamicQuantizer):
             raise ValueError(f"{name} has a {type(quantizer).__name__}, whose scales are its own")
         if quantizer.scheme.rounding not in (
             Rounding.half_even,

@@ -112,13 +112,9 @@ def check_windows(model: Any, windows: Tensor, what: str = "the windows") -> Non
             f"{what} must be int64 tokens with one window or more as their rows, got "
             f"{windows.dtype} of shape {tuple(windows.shape)}"
         )
-    if windows.min() < 0 or windows.max() >= model.config.vocab_size:
-        raise ValueError(f"{what} must hold tokens from 0 to {model.config.vocab_size - 1}")
+    if windows.min() < 0 or windows.max() >= (size := model.config.get_text_config().vocab_size):
+        raise ValueError(f"{what} must hold tokens from 0 to {size - 1}")
     check_length(model, windows.shape[1])
-    if any(parameter.dtype != torch.float32 for parameter in model.parameters()):
-        raise ValueError(
-            "the model must be float32, to hold its rounded weights; call model.float()"
-        )
 
 
 def check_length(model: Any, length: int) -> None:

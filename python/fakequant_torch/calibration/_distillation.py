@@ -12,6 +12,7 @@ from ..functional import QParams, bits_per_weight
 from ..nn._layers import frozen, quantized_layers
 from ..nn._quantizers import FixedQuantizer
 from ..nn._rounding import as_stored, has_free_scales
+from ..nn._widening import in_float32
 from ..scheme import IntFormat, Symmetry
 from ._blocks import check_windows, logits_of, swapped
 
@@ -67,7 +68,8 @@ def _divergence(model: nn.Module, teacher: nn.Module, window: Tensor) -> Tensor:
 @torch.no_grad()
 def mean_divergence(model: nn.Module, teacher: nn.Module, windows: Tensor) -> float:
     """The mean KL divergence of the model's predictions from the teacher's."""
-    return sum(_divergence(model, teacher, window).item() for window in windows) / len(windows)
+    with in_float32(model), in_float32(teacher):
+        return sum(_divergence(model, teacher, window).item() for window in windows) / len(windows)
 
 
 def distil(
@@ -85,6 +87,8 @@ def distil(
     """
     check_windows(model, windows)
     check_windows(model, held_out, "the held-out windows")
+    if any(parameter.dtype != torch.float32 for parameter in model.parameters()):
+        raise ValueError("the model must be float32, to hold small steps; call model.float()")
     if not 0 < learning_rate <= 1:
         raise ValueError(f"the learning rate must be above 0 and at most 1, got {learning_rate}")
     layers, learners = [], {}

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from tqdm import tqdm
 
 from ..nn._layers import Layer, quantized_layers
+from ..nn._widening import widened
 from ..ops._algorithms import InputMoments, gptq
 from ._balance import balance
 from ._blocks import (
@@ -131,13 +132,14 @@ def run_gptq(model: Any, blocks: list[Block], windows: Tensor) -> None:
             hooks.enter_context(hook)
         gradients = _gradients(model, blocks, windows)
     if head is not None:
-        fix(model, head, scheme_of(head), *gptq(head.weight, scheme_of(head), moments))
+        fix(model, head, scheme_of(head), *gptq(head.weight.float(), scheme_of(head), moments))
     search_the_rest(model, but=blocks)
     hidden = first_inputs(model, blocks, windows)
     for block in tqdm(blocks, desc="GPTQ", unit="block"):
         own = quantized_layers(block.module)
         linear = [each for each in own if isinstance(each.module, nn.Linear)]
-        with swapped(own, {}):
-            curvatures, streams = _measure(block, linear, in_float, gradients.pop(0))
-        balance(block.module, linear, curvatures)
-        hidden = _round_on_the_way(model, block, linear, hidden, curvatures, streams)
+        with widened(block.module.parameters()):
+            with swapped(own, {}):
+                curvatures, streams = _measure(block, linear, in_float, gradients.pop(0))
+            balance(block.module, linear, curvatures)
+            hidden = _round_on_the_way(model, block, linear, hidden, curvatures, streams)

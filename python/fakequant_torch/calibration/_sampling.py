@@ -8,10 +8,11 @@ from typing import Any
 import torch
 from torch import Tensor
 from tqdm import tqdm
-from transformers.cache_utils import Cache, DynamicLayer
+from transformers.cache_utils import Cache, DynamicCache, DynamicLayer
 
 from ..nn._layers import device_of, frozen
 from ..nn._scope import cache_weights
+from ..nn._widening import in_float32
 from ._blocks import check_length
 
 _BATCH = 64
@@ -37,6 +38,13 @@ class _Layer(DynamicLayer):
         return self.keys, self.values
 
 
+def _cache(config: Any, length: int) -> Cache:
+    """Layers of other kinds, such as recurrent ones, keep their own."""
+    cache = DynamicCache(config=config)
+    cache.layers = [_Layer(length) if type(each) is DynamicLayer else each for each in cache.layers]
+    return cache
+
+
 def sample_windows(
     model: Any, count: int, length: int, *, seed: int = 0, bos_token_id: int | None = None
 ) -> Tensor:
@@ -47,19 +55,20 @@ def sample_windows(
     if count < 0 or length < 2:
         raise ValueError(f"cannot write {count} windows of {length} tokens")
     check_length(model, length)
+    config = model.config.get_text_config()
     generator = torch.Generator().manual_seed(seed)
-    windows = torch.randint(model.config.vocab_size, (count, length), generator=generator)
+    windows = torch.randint(config.vocab_size, (count, length), generator=generator)
     given = 1 if bos_token_id is None else 2
     if bos_token_id is not None:
         windows[:, 0] = bos_token_id
     # transformers has renamed it, and ignores a keyword that it does not know.
     keyword = "cache" if "cache" in signature(model.forward).parameters else "past_key_values"
-    ends = model.config.eos_token_id
+    ends = config.eos_token_id
     batches = windows.tensor_split(-(-count // _BATCH)) if count else ()
     bar = tqdm(total=count * (length - 1), desc="Writing text", unit="token")
-    with bar, frozen(model), torch.no_grad(), cache_weights():
+    with bar, frozen(model), in_float32(model), torch.no_grad(), cache_weights():
         for batch in batches:
-            cache = Cache(layers=[_Layer(length) for _ in range(model.config.num_hidden_layers)])
+            cache = _cache(config, length)
             for i in range(1, length):
                 last = batch[:, i - 1 : i].to(device_of(model))
                 logits = model(last, use_cache=True, **{keyword: cache}).logits[:, 0].float().cpu()

@@ -35,7 +35,7 @@ def make_parser() -> argparse.ArgumentParser:
         formatter_class=argparse.ArgumentDefaultsHelpFormatter,
     )
     add = parser.add_argument
-    add("model", help="a Llama: its name on Hugging Face, or a folder")
+    add("model", help="a language model: its name on Hugging Face, or a folder")
     add("output", type=Path, help="the .gguf file to write, which must be new")
     add("--text", type=Path, metavar="FILE", help="to calibrate or fine-tune on: at most 16 MiB")
     add("--type", type=gguf_type, default="q4_0", help=f"of the blocks' matrices: {_TYPES}")
@@ -59,6 +59,12 @@ def make_parser() -> argparse.ArgumentParser:
         metavar="FOLDER",
         default=os.environ.get("LLAMA_CPP"),
         help="of llama.cpp's programs, if not $LLAMA_CPP or the PATH",
+    )
+    add(
+        "--converter",
+        metavar="PATH",
+        help="llama.cpp's folder or its converter, if not $LLAMA_CPP_CONVERTER or the PATH; "
+        "a plain Llama needs none",
     )
     add = parser.add_argument_group("fine-tuning").add_argument
     add("--finetune", action="store_true", help="train on the text, which --text must give")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import copy
 import math
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,10 +13,10 @@ import torch
 from torch import Tensor, nn
 from tqdm import tqdm
 
-from ..deploy._llama_cpp import LlamaCpp, perplexity
-from ..deploy._vocabulary import Vocabulary
-from ..deploy.gguf import Gguf
-from ._shipping import give_types, load, windows_in, write
+from ..deploy._gguf.llama_cpp import LlamaCpp, perplexity, windows_of
+from ..deploy._gguf.vocabulary import Vocabulary
+from ..nn._widening import in_float32
+from ._shipping import give_types, load, target_of, windows_in, write
 from ._text import read_text
 
 
@@ -42,24 +43,35 @@ def split(text: str, vocabulary: Vocabulary, arguments: argparse.Namespace) -> D
 
 
 def train(model: nn.Module, batches: Tensor, learning_rate: float, label: str) -> None:
-    """Adam, with a learning rate that falls linearly to zero, and no dropout."""
-    optimizer = torch.optim.Adam(model.parameters(), learning_rate, fused=True)
-    schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1.0, 0.0, len(batches))
-    for batch in (bar := tqdm(batches, desc=label, unit="step")):
-        loss = model(batch, labels=batch, use_cache=False).loss
-        if not loss.isfinite():
-            raise ValueError("the loss is no longer finite; lower --learning-rate")
-        loss.backward()
+    """Adam, with a learning rate that falls linearly to zero, and no dropout. It steps a float32
+    copy of each 16-bit weight, as soon as that has its gradient."""
+    exact = {each: each.detach().float() for each in model.parameters()}
+    optimizer = torch.optim.Adam(exact.values(), learning_rate, fused=True)
+
+    @torch.no_grad()
+    def step(parameter: Tensor) -> None:
+        own = exact[parameter]
+        own.grad, parameter.grad = parameter.grad.float(), None
         optimizer.step()
-        optimizer.zero_grad()
-        schedule.step()
-        bar.set_postfix(loss=f"{loss.item():.3f}", refresh=False)
+        own.grad = None
+        parameter.data.copy_(own)
+
+    with ExitStack() as hooks:
+        for parameter in exact:
+            hooks.enter_context(parameter.register_post_accumulate_grad_hook(step))
+        for i, batch in enumerate(bar := tqdm(batches, desc=label, unit="step")):
+            optimizer.param_groups[0]["lr"] = learning_rate * (1 - i / len(batches))
+            loss = model(batch, labels=batch, use_cache=False).loss
+            if not loss.isfinite():
+                raise ValueError("the loss is no longer finite; lower --learning-rate")
+            loss.backward()
+            bar.set_postfix(loss=f"{loss.item():.3f}", refresh=False)
 
 
 def score_baseline(model: Any, data: Data, llama: LlamaCpp, text: Path, arguments: Any) -> None:
     train(model, data.batches, arguments.learning_rate, "Fine-tuning in float")
     wide, narrow = text.with_name("float.gguf"), text.with_name("quantized.gguf")
-    Gguf().export(model, wide)
+    target_of(arguments).export(model, wide)
     llama.quantize(wide, narrow, arguments.type, arguments.embedding_type)
     show("Fine-tuned in float, in PyTorch", perplexity(model, data.held_out))
     show("That after llama-quantize, on llama.cpp", llama.perplexity(narrow, text, data.held_out))
@@ -70,20 +82,27 @@ def show(label: str, value: float) -> None:
 
 
 def run(arguments: argparse.Namespace, scratch: Path) -> None:
-    llama = LlamaCpp(arguments.llama_cpp, "quantize")
+    llama = LlamaCpp(arguments.llama_cpp, "quantize", "tokenize")
     text = read_text(arguments.text)
     model = load(arguments)
     in_float = copy.deepcopy(model) if arguments.compare else None
     give_types(model, arguments, must_be_pure=arguments.compare)
-    data = split(text, Vocabulary(arguments.model, model), arguments)
+    data = split(text, vocabulary := Vocabulary(arguments.model, model), arguments)
     held_out = scratch / "held_out.txt"
     held_out.write_bytes(data.held_out_text.encode())
 
-    train(model, data.batches, arguments.learning_rate, f"Fine-tuning through {arguments.type}")
-    write(model, arguments, scratch)
-    print(f"Perplexity on {len(data.held_out)} held-out windows of {arguments.context} tokens:")
-    show("The trained model, in PyTorch", perplexity(model, data.held_out))
+    with in_float32(model):
+        train(model, data.batches, arguments.learning_rate, f"Fine-tuning through {arguments.type}")
+        write(model, arguments, scratch)
+        # llama.cpp splits some texts unlike the model's own tokenizer.
+        tokens = [vocabulary.start] * (vocabulary.start is not None) + llama.tokens(
+            arguments.output, held_out
+        )
+        windows = windows_of(tokens, arguments.context, vocabulary.start)
+        data = data._replace(held_out=windows[: arguments.held_out])
+        print(f"Perplexity on {len(data.held_out)} held-out windows of {arguments.context} tokens:")
+        show("The trained model, in PyTorch", perplexity(model, data.held_out))
     show("The file, on llama.cpp", llama.perplexity(arguments.output, held_out, data.held_out))
     if in_float is not None:
         del model
-        score_baseline(in_float, data, llama, held_out, arguments)
+        score_baseline(in_float.float(), data, llama, held_out, arguments)

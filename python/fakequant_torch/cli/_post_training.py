@@ -10,15 +10,14 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from ..calibration import distil, mean_divergence, round_weights, sample_windows
-from ..deploy._llama_cpp import LlamaCpp
-from ..deploy._vocabulary import Vocabulary
-from ..deploy.gguf import Gguf
-from ._shipping import give_types, load, windows_in, write
+from ..calibration import mean_divergence, round_weights, sample_windows
+from ..deploy._gguf.llama_cpp import LlamaCpp
+from ..deploy._gguf.vocabulary import Vocabulary
+from ..nn._widening import in_float32
+from ._shipping import give_types, load, target_of, windows_in, write
 from ._text import read_text
 
 _HELD_OUT = 4
-_MOST_STEPS = 24  # of distilling, which has little left to gain
 
 
 class Text(NamedTuple):
@@ -70,7 +69,7 @@ def score(
     text, logits = scratch / "text.txt", scratch / "logits"
     types = arguments.type, arguments.embedding_type
     print("Running llama-imatrix and llama-quantize, to compare.", flush=True)
-    Gguf().export(in_float, wide)
+    target_of(arguments).export(in_float, wide)
     llama.run("quantize", wide, half, "F16")
     text.write_bytes(calibration.text.encode())
     llama.read("imatrix", half, text, calibration.windows, "--no-ppl", "-o", matrix)
@@ -104,17 +103,20 @@ def run(arguments: Namespace, scratch: Path) -> None:
 
     windows, held_out = choose_windows(in_float, given, vocabulary.start, arguments)
     nearest = mean_divergence(model, in_float, held_out)
-    round_weights(model, windows)
-    before, after = distil(model, in_float, windows[:_MOST_STEPS], held_out)
-    print(
-        f"Mean KL divergence from the float model, on {len(held_out)} held-out windows: "
-        f"{nearest:.4f} at first, {before:.4f} after GPTQ, and {after:.4f} after distilling."
-    )
+    with in_float32(model):  # through the export, so that the balanced norms are not rounded
+        round_weights(model, windows)
+        after = mean_divergence(model, in_float, held_out)
+        print(
+            f"Mean KL divergence from the float model, on {len(held_out)} held-out windows: "
+            f"{nearest:.4f} at first, and {after:.4f} after GPTQ."
+        )
+        if after < nearest:
+            write(model, arguments, scratch)
     if not after < nearest:
         print("That is no better, so each weight is rounded to its nearest level instead.")
-        model = copy.deepcopy(in_float)
-        give_types(model, arguments, must_be_pure=False)
-    write(model, arguments, scratch)
+        give_types(model := copy.deepcopy(in_float), arguments, must_be_pure=False)
+        with in_float32(model):
+            write(model, arguments, scratch)
     if llama is not None:
         del model
         # The held-out windows make up for any that the text loses as it is tokenized again.

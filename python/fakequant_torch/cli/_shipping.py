@@ -4,29 +4,27 @@ from __future__ import annotations
 
 import itertools
 import os
-import shutil
 from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-import torch
 from safetensors import SafetensorError
 from torch import Tensor, nn
 from transformers import AutoModelForCausalLM
 
 from ..calibration._blocks import check_length
-from ..deploy._llama_cpp import windows_of
-from ..deploy._vocabulary import Vocabulary
-from ..deploy.gguf import Gguf
+from ..deploy._files import check_room
+from ..deploy._gguf.llama_cpp import windows_of
+from ..deploy._gguf.vocabulary import Vocabulary
+from ..deploy.gguf import Gguf, rules_for
 from ..functional import parse_scheme
-from ..nn._layers import layers_of
 from ..nn._prepare import prepare
 
 
 def load(arguments: Namespace) -> Any:
     try:
         model, found = AutoModelForCausalLM.from_pretrained(
-            arguments.model, dtype=torch.float32, output_loading_info=True
+            arguments.model, dtype="auto", output_loading_info=True
         )
     except OSError as error:
         if Path(arguments.model).is_dir():
@@ -37,20 +35,23 @@ def load(arguments: Namespace) -> Any:
     for kind in ("missing", "unexpected"):
         if names := sorted(found[f"{kind}_keys"]):
             raise ValueError(f"{len(names)} tensors are {kind}, such as {', '.join(names[:3])}")
-    Gguf()._check(model, list(layers_of(model)))  # before any rules, which only a Llama matches
     check_length(model, arguments.context)
     return model.eval()
 
 
+def target_of(arguments: Namespace) -> Gguf:
+    target = Gguf(converter=arguments.converter)
+    target._llama_cpp = arguments.llama_cpp
+    return target
+
+
 def give_types(model: nn.Module, arguments: Namespace, must_be_pure: bool) -> None:
-    embedding = f"gguf:{arguments.embedding_type}"
-    rules = {"*.embed_tokens": embedding, "lm_head": embedding, "*": f"gguf:{arguments.type}"}
-    report = prepare(model, rules, Gguf())
+    rules: Any = rules_for(model, arguments.type, arguments.embedding_type)
+    report = prepare(model, rules, target := target_of(arguments))
     print(report, flush=True)
-    if shutil.disk_usage(arguments.output.parent).free < report.bits / 8:
-        raise OSError(f"{arguments.output.parent} has no room for {report.bits / 8e6:.0f} MB")
+    check_room(arguments.output.parent, report.bits / 8 + target._scratch_bytes(model))
     wanted = {parse_scheme(text) for text in rules.values()}
-    is_pure = all(outcome.scheme in wanted for outcome in report.values())
+    is_pure = all(each.scheme in wanted or "divide" not in each.note for each in report.values())
     if must_be_pure and (not is_pure or arguments.type == "MXFP4"):
         raise ValueError(f"llama-quantize cannot make this model pure {arguments.type} to compare")
 
@@ -63,9 +64,8 @@ def windows_in(text: str, vocabulary: Vocabulary, length: int) -> Tensor:
 
 def write(model: nn.Module, arguments: Namespace, scratch: Path) -> None:
     """A file that has appeared at the path since the start is kept, and ours goes beside it."""
-    path, target = arguments.output, Gguf()
-    target._llama_cpp = arguments.llama_cpp
-    target.export(model, draft := scratch / "model.gguf")
+    path = arguments.output
+    target_of(arguments).export(model, draft := scratch / "model.gguf")
     others = (path.with_suffix(f".{i}{path.suffix}") for i in itertools.count(1))
     free = next(each for each in itertools.chain([path], others) if not os.path.lexists(each))
     arguments.output = draft.rename(free)

@@ -10,8 +10,7 @@ from torch import nn
 from transformers import PreTrainedModel
 
 from ..nn._classes import has_own_forward
-from ..nn._layers import Layer
-from ._weights import float_tensors, other_modules
+from ._source import Source
 
 # The hooks of these packages move, gather or record tensors, and change no value.
 _HARMLESS = ("torch.distributed.", "transformers.", "accelerate.", "peft.")
@@ -45,20 +44,24 @@ def _check_module(name: str, module: nn.Module, plain: nn.Module | None) -> None
         raise ValueError(f"{name} has a forward of its own, which the file would not run")
 
 
-def check_structure(model: Any, layers: list[Layer]) -> Any:
-    """Returns the rebuilt model."""
+def check_is_pretrained(model: Any) -> None:
     if not isinstance(model, PreTrainedModel):
         advice = "; call merge_and_unload first" if hasattr(model, "merge_and_unload") else ""
         raise ValueError(f"it is a {type(model).__name__}, and no model of transformers{advice}")
+
+
+def check_structure(source: Source) -> Any:
+    """Returns the rebuilt model."""
+    check_is_pretrained(model := source.model)
     if not class_of(model).forward.__module__.startswith(
         ("transformers.", "transformers_modules.")
     ):
         raise ValueError(f"{type(model).__name__} has a forward of its own, which no runtime has")
     plain = rebuilt(model)
     modules = dict(plain.named_modules(remove_duplicate=False))
-    for path, module in other_modules(model, layers):
+    for path, module in source.other_modules():
         _check_module(path or "the model", module, modules.get(path))
-    own = {**float_tensors(model, layers), **{layer.key: layer.weight for layer in layers}}
+    own = {**source.floats, **{key: layer.weight for key, layer in source.layers.items()}}
     wanted = plain.state_dict()
     for name in sorted(own.keys() | wanted.keys()):
         shapes = [tuple(each[name].shape) if name in each else "none" for each in (own, wanted)]

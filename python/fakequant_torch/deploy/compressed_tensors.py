@@ -1,79 +1,63 @@
-"""Export to a folder in the `pack-quantized` format, which transformers loads."""
+"""Export to a folder in the format of compressed-tensors, for vLLM and transformers."""
 
 from __future__ import annotations
 
-import copy
-import shutil
+import re
+import warnings
 from collections import Counter
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Iterator, Mapping, NamedTuple
 
 import torch
+from compressed_tensors.quantization import disable_quantization
+from safetensors import safe_open
 from torch import Tensor, nn
-from transformers import AutoTokenizer
-from transformers.utils import cached_file
 
-from ..nn._layers import Layer, device_of
-from ..ops import ops
-from ..scheme import GranularityKind
+from ..nn._layers import Layer, layers_of
+from ..nn._plan import Plan, Rule
+from ..nn._sites import BETWEEN_EXPERTS, has_fused_gate
+from ._checkpoint import Checkpoint, save_shards
+from ._compressed.formats import SCALE_TYPES, Packer, decoded, settings_of, tensor_scale_of
+from ._compressed.fusing import check_alike, scale_set, scheme_set, share_tensor_scales
 from ._files import PathName
-from ._structure import check_structure, class_of, rebuilt
+from ._source import Source
+from ._structure import check_is_pretrained, check_structure, class_of
 from ._target import Target, check_close
-from ._weights import Encoded, checked, digest, encode, encode_sample, finite, float_tensors
+from ._weights import digest
 
-_TOKENIZER_FILES = (
-    "tokenizer.json",
-    "tokenizer_config.json",
-    "tokenizer.model",
-    "special_tokens_map.json",
-    "added_tokens.json",
-    "vocab.json",
-    "vocab.txt",
-    "merges.txt",
-    "chat_template.jinja",
-)
-
-
-class _Contents(NamedTuple):
-    model: Any  # with no values, and the config to save
-    tensors: dict[str, Tensor]
-    digests: dict[str, bytes]  # of the values that the forward uses
-    files: list[str]  # of the tokenizer
-    output: Tensor | None  # for the trial's inputs
+SHARD_BYTES = 2**30
+MOST_LOADED_BYTES = 2**30  # a larger model is not loaded a second time to be run
+_ROUTERS = ("gate", "router", "shared_expert_gate")
+# The rules of the weights and of their inputs. {} is the type of the scales.
+_NAMES: dict[str, tuple[str, Any]] = {
+    "w4a16": ("compressed_tensors:int4 {}", None),
+    "w8a16": ("int8 channel {}", None),
+    "w8a8": ("int8 channel {}", "int8 token"),
+    "fp8a16": ("e4m3fn channel {}", None),
+    "fp8_dynamic": ("e4m3fn channel {}", "e4m3fn token"),
+    "fp8_static": ("e4m3fn {}", ("e4m3fn {}", "min_max")),
+    "fp8_block": ("e4m3fn block:128x128 {}", "e4m3fn group:128"),
+    "nvfp4a16": ("nvfp4", None),
+    "nvfp4": ("nvfp4", "nvfp4"),
+    "mxfp4a16": ("mxfp4:even", None),
+    "mxfp4": ("mxfp4:even", "mxfp4:even"),
+}
 
 
-def _packed(layer: Layer, encoded: Encoded) -> tuple[dict[str, Any], dict[str, Tensor]]:
-    """The layer's settings, and the tensors that replace its weight."""
-    scheme, scale, (packed, zero_point, bits) = encoded
-    dtype = layer.weight.dtype
-    stored = {torch.bfloat16: "bfloat16", torch.float16: "half"}.get(dtype)
-    if stored and (scheme.nested or scheme.scale_type is None or scheme.scale_type.name != stored):
-        raise ValueError(f"{layer.name}: a model of {dtype} needs the setting scale_type {stored}")
-    grouped = scheme.granularity.kind is GranularityKind.group
-    settings = {
-        "type": "int",
-        "num_bits": bits,
-        "symmetric": zero_point.numel() == 0,
-        "strategy": "group" if grouped else "channel",
-        "group_size": scheme.granularity.block[0] if grouped else None,
-    }
-    tensors = {
-        "packed": packed,
-        "scale": scale.to(dtype),
-        "shape": torch.tensor(layer.weight.shape, device="cpu"),
-    }
-    if not settings["symmetric"]:
-        tensors["zero_point"] = zero_point.reshape(-1, scale.shape[1])
-    return settings, {f"{layer.name}.weight_{key}": tensor for key, tensor in tensors.items()}
+class _Record(NamedTuple):
+    model: Any  # with no values
+    shards: list[Path]
+    stored: dict[str, bytes]  # a digest of each tensor's bytes
+    values: dict[str, bytes]  # and of the values that the forward uses
 
 
-def _inputs(model: Any, device: torch.device) -> dict[str, Tensor]:
+def _inputs(model: Any) -> dict[str, Tensor]:
     """Something to run a model of text or of images on."""
     config, generator = model.config, torch.Generator().manual_seed(0)
     if model.main_input_name == "input_ids":
         tokens = torch.randint(config.get_text_config().vocab_size, (2, 8), generator=generator)
         names = ["input_ids", *(["decoder_input_ids"] if config.is_encoder_decoder else [])]
-        return dict.fromkeys(names, tokens.to(device))
+        return dict.fromkeys(names, tokens)
     if model.main_input_name != "pixel_values" or not isinstance(
         getattr(config, "image_size", None), int
     ):
@@ -81,19 +65,93 @@ def _inputs(model: Any, device: torch.device) -> dict[str, Tensor]:
     image = torch.randn(
         1, config.num_channels, config.image_size, config.image_size, generator=generator
     )
-    return {"pixel_values": image.to(device, model.dtype)}
+    return {"pixel_values": image.to(model.dtype)}
 
 
 def _check_loads(plain: Any, quantized: list[Layer]) -> None:
     """A packed layer has no `weight` while transformers loads it."""
     for layer in quantized:
-        del plain.get_submodule(layer.path).weight
+        if layer.attribute == "weight":
+            del plain.get_submodule(layer.path).weight
     try:
         plain.initialize_weights()
     except AttributeError as error:
         raise ValueError(
             f"transformers could not load a packed {type(plain).__name__}: {error}"
         ) from None
+
+
+def _experts(checkpoint: Checkpoint, layer: Layer) -> dict[str, slice]:
+    """The rows of fused experts that each of their own layers has, if the checkpoint splits them."""
+    if layer.layout != "experts" or not has_fused_gate(layer.module):
+        return {}
+    numbers = torch.arange(layer.rows().shape[0], device="cpu").view(*layer.weight.shape[:2], 1)
+    found = {}
+    for name, rows in checkpoint.renamed({layer.key: numbers}).items():
+        first, last = int(rows.min()), int(rows.max())
+        if rows.shape != (last + 1 - first, 1) or not name.endswith(".weight"):
+            return {}
+        found[name.removesuffix(".weight")] = slice(first, last + 1)
+    return found
+
+
+def _can_pack(checkpoint: Checkpoint, layer: Layer, users: Counter[int]) -> bool:
+    is_linear = class_of(layer.module) is nn.Linear
+    return users[id(layer.weight)] == 1 and (is_linear or bool(_experts(checkpoint, layer)))
+
+
+def _input_attribute(layer: Layer) -> str:
+    return BETWEEN_EXPERTS if layer.attribute == "down_proj" else "input"
+
+
+def _places(source: Source) -> dict[str, int]:
+    """For each weight whose input is quantized, where that is among the sites."""
+    places = {(site.module, site.attribute): i for i, site in enumerate(source.sites)}
+    found = {}
+    for key, layer in source.quantized.items():
+        if (place := places.pop((layer.module, _input_attribute(layer)), None)) is not None:
+            found[key] = place
+    for place in places.values():
+        raise ValueError(
+            f"{source.sites[place].name}: only a quantized layer's input can be quantized"
+        )
+    return found
+
+
+def _settings(source: Source) -> dict[str, Any]:
+    sites = {key: source.sites[place] for key, place in _places(source).items()}
+    return {key: settings_of(layer, sites.get(key)) for key, layer in source.quantized.items()}
+
+
+def _config(source: Source, settings: dict[str, Any]) -> dict[str, Any]:
+    groups: dict[str, Any] = {}
+    for key, own in settings.items():
+        layer, group = source.layers[key], groups.setdefault(repr(own), own.model_dump(mode="json"))
+        target = layer.path if layer.attribute == "weight" else r"re:.*\.experts\..*"
+        group["targets"] += [target] * (target not in group["targets"])
+    floats = [each for each in source.layers.values() if each.quantizer is None]
+    if len(groups) == 1 and all(each.weight.dim() != 3 for each in floats):
+        group["targets"] = ["Linear"]  # which finds layers under any runtime's names
+    formats = {group["format"] for group in groups.values()}
+    return {
+        "quant_method": "compressed-tensors",
+        "format": formats.pop() if len(formats) == 1 else "mixed-precision",
+        "quantization_status": "compressed",
+        "config_groups": {f"group_{i}": group for i, group in enumerate(groups.values())},
+        "ignore": sorted(
+            {each.path for each in floats if not isinstance(each.module, nn.Embedding)}
+        ),
+    }
+
+
+def _is_beyond_transformers(source: Source, settings: dict[str, Any]) -> bool:
+    """Of experts, it drops the tensor scale, and takes neither blocks nor unpacked integers."""
+    experts = [own for key, own in settings.items() if source.layers[key].attribute != "weight"]
+    return any(own.weights.strategy in ("tensor_group", "block") or own.format == "int-quantized" for own in experts)
+
+
+def _bytes(tensor: Tensor) -> bytes:
+    return digest(tensor.contiguous().flatten().view(torch.uint8))
 
 
 class CompressedTensors(Target):
@@ -110,81 +168,142 @@ class CompressedTensors(Target):
             raise FileExistsError(f"{path} exists, and is not an empty folder")
         super().export(model, path)
 
-    def _inspect(self, model: Any, layers: list[Layer]) -> None:
-        plain = check_structure(model, layers)
-        users = Counter(id(layer.weight) for layer in layers)
-        quantized = [layer for layer in layers if layer.quantizer is not None]
-        if not quantized:
+    def _rules(self, name: str, model: Any) -> Mapping[str, Rule]:
+        if name not in _NAMES:
+            raise ValueError(
+                f"{name!r} is no file, and none of the short names {', '.join(_NAMES)}"
+            )
+        check_is_pretrained(model)
+        # vLLM narrows a float32 folder to bfloat16.
+        stored = f"scale_type {SCALE_TYPES.get(model.dtype, 'bfloat16')}"
+        weights, inputs = _NAMES[name]
+        inputs = (inputs[0].format(stored), inputs[1]) if isinstance(inputs, tuple) else inputs
+        checkpoint, layers = Checkpoint(Source(model)), list(layers_of(model))
+        users, rules = Counter(id(layer.weight) for layer in layers), {}
+        for layer in layers:
+            is_router = any(part in _ROUTERS for part in layer.path.split(".")[-2:])
+            is_head = layer.module is model.get_output_embeddings()
+            if not is_router and not is_head and _can_pack(checkpoint, layer, users):
+                rules[layer.key] = weights.format(stored)
+                rules.update({f"{layer.name}.input": inputs} if inputs else {})
+        return rules
+
+    def _fit(self, plan: Plan) -> None:
+        share_tensor_scales(plan)
+
+    def _inspect(self, source: Source) -> None:
+        plain, checkpoint = check_structure(source), Checkpoint(source)
+        users = Counter(id(layer.weight) for layer in source.layers.values())
+        if not source.quantized:
             raise ValueError("none of its layers is quantized")
-        for layer in quantized:
-            if class_of(layer.module) is not nn.Linear or users[id(layer.weight)] > 1:
-                raise ValueError(f"{layer.name}: only a Linear whose weight is not tied is packed")
-            _packed(layer, encode_sample(ops._encode_pack_quantized, layer))
-        _check_loads(plain, quantized)
+        for layer in source.quantized.values():
+            if not _can_pack(checkpoint, layer, users):
+                raise ValueError(
+                    f"{layer.name}: only a Linear whose weight is not tied is packed, and experts "
+                    "that their checkpoint keeps one by one"
+                )
+        settings = _settings(source)
+        layers = source.layers.items()
+        check_alike(((scheme_set(v), v.name, settings.get(k)) for k, v in layers), "rules")
+        experts = [(k, v) for k, v in layers if has_fused_gate(v.module) and v.weight.dim() == 3]
+        if any(settings.get(key) != settings.get(experts[0][0]) for key, _ in experts):
+            raise ValueError("transformers has one scheme for the experts of all its layers")
+        if any(key in settings and not settings[key].weights.symmetric for key, _ in experts):
+            raise ValueError("neither vLLM nor transformers takes experts with zero points")
+        for key, layer in source.quantized.items():
+            has_one = settings[key].weights.strategy in ("tensor", "tensor_group")
+            if has_one and next(layer.quantizer.parameters(), None) is not None:
+                if (
+                    sum(scale_set(each) == scale_set(layer) for each in source.quantized.values())
+                    > 1
+                ):
+                    raise ValueError(
+                        f"{layer.name} shares its tensor scale in vLLM, so it cannot learn one"
+                    )
+        packed = [each for key, each in source.quantized.items() if "pack" in settings[key].format]
+        _check_loads(plain, packed)
+        if _is_beyond_transformers(source, settings):
+            warnings.warn(
+                "This folder is for vLLM. transformers cannot load experts of W8A8 or FP8 blocks, "
+                "and loads those of NVFP4 wrongly.",
+                stacklevel=4,
+            )
 
-    def _contents(self, model: Any, layers: list[Layer]) -> _Contents:
-        plain, state = rebuilt(model), float_tensors(model, layers)
-        own = dict(model.named_parameters(remove_duplicate=False))
-        ties = plain.all_tied_weights_keys
-        if any(own[name] is not own[source] for name, source in ties.items()):
-            plain.config.tie_word_embeddings, ties = False, {}
-            plain = rebuilt(plain)
-        tensors = {
-            name: finite(name, t).cpu().clone() for name, t in state.items() if name not in ties
-        }
-        digests = {name: digest(tensors[ties.get(name, name)]) for name in state}
-        groups: dict[str, dict[str, Any]] = {}
-        for layer in (checked(layer) for layer in layers if layer.quantizer is not None):
-            settings, packed = _packed(layer, encode(ops._encode_pack_quantized, layer))
-            group = groups.setdefault(repr(settings), {"targets": [], "weights": settings})
-            group["targets"].append(layer.name)
-            tensors.update(packed)
-            digests[layer.key] = digest(layer.evaluated())
-
-        plain.to(model.dtype).config.quantization_config = {
-            "quant_method": "compressed-tensors",
-            "format": "pack-quantized",
-            "quantization_status": "compressed",
-            "config_groups": {f"group_{i}": group for i, group in enumerate(groups.values())},
-        }
-        # The second tells how the checkpoint that it came from named its tensors.
-        for name in ("generation_config", "_weight_conversions"):
-            if hasattr(model, name):
-                setattr(plain, name, copy.copy(getattr(model, name)))
-        source = str(self.tokenizer or model.name_or_path)
-        found = (
-            cached_file(source, name, _raise_exceptions_for_missing_entries=False)
-            for name in (_TOKENIZER_FILES if source else ())
-        )
-        inputs = _inputs(model, device_of(model))
-        output = model(**inputs)[0] if inputs else None
-        return _Contents(plain, tensors, digests, [file for file in found if file], output)
-
-    def _write(self, contents: _Contents, draft: Path) -> None:
+    def _write(self, source: Source, draft: Path) -> _Record:
+        checkpoint, settings, places = Checkpoint(source), _settings(source), _places(source)
+        record = _Record(checkpoint.plain, [], {}, {})
+        scales = []
         # In a packed folder, transformers can join the matrices of experts only if they are packed.
-        is_fused = any(hasattr(part, "is_transposed") for part in contents.model.modules())
-        state = dict(contents.tensors)
-        contents.model.save_pretrained(draft, state_dict=state, save_original_format=not is_fused)
-        if contents.files:
-            source = str(self.tokenizer or contents.model.name_or_path)
-            AutoTokenizer.from_pretrained(source).save_pretrained(draft)
-        # transformers' classes replace parts of what they load.
-        for file in contents.files:
-            shutil.copyfile(file, draft / Path(file).name)
+        keeps_names = any(
+            hasattr(each.module, "is_transposed") and not each.quantizer
+            for each in source.layers.values()
+            if each.weight.dim() == 3 and each.layout
+        )
 
-    def _prove(self, contents: _Contents, draft: Path) -> None:
+        def packed(key: str) -> Iterator[tuple[str, Tensor]]:
+            layer = source.layer(key)
+            packer = Packer(
+                layer, settings[key], source.activation(places[key]) if key in places else None
+            )
+            values = packer.values.to(layer.weight.dtype)
+            record.values[key] = digest(layer.from_rows(values))
+            scales.append(
+                (scale_set(layer), layer.name, tensor_scale_of(packer.scheme, packer.scale))
+            )
+            for name, rows in (
+                _experts(checkpoint, layer) or {layer.path: slice(0, len(values))}
+            ).items():
+                state = packer.tensors(rows)
+                if not torch.equal(decoded(state, settings[key]).to(values.dtype), values[rows]):
+                    raise ValueError(f"the values of {key} are not those of the forward")
+                yield from ((f"{name}.{part}", tensor) for part, tensor in state.items())
+
+        def block(names: list[str]) -> dict[str, Tensor]:
+            tensors, experts = {}, {}
+            for name in names:
+                if name in source.floats:
+                    tensors[name] = source.tensor(name)
+                    record.values[name] = digest(tensors[name])
+                else:
+                    is_named = source.layers[name].attribute != "weight"
+                    (experts if is_named else tensors).update(packed(name))
+            tensors = {**(tensors if keeps_names else checkpoint.renamed(tensors)), **experts}
+            record.stored.update({name: _bytes(tensor) for name, tensor in tensors.items()})
+            return tensors
+
+        checkpoint.plain.config.quantization_config = _config(source, settings)
+        checkpoint.save_settings(draft, str(self.tokenizer or source.model.name_or_path))
+        record.shards.extend(
+            save_shards(draft, map(block, checkpoint.blocks.values()), SHARD_BYTES)
+        )
+        check_alike(scales, "tensor scale, which prepare gives them under this target")
+        return record
+
+    def _prove(self, source: Source, record: _Record, draft: Path) -> None:
+        for shard in record.shards:
+            with safe_open(shard, "pt") as file:
+                for name in file.keys():
+                    if _bytes(file.get_tensor(name)) != record.stored[name]:
+                        raise ValueError(f"the bytes of {name} are not those that were written")
+        size = sum(each.numel() * each.element_size() for each in source.model.parameters())
+        if size > MOST_LOADED_BYTES or _is_beyond_transformers(source, _settings(source)):
+            return
         try:
-            loaded, found = type(contents.model).from_pretrained(draft, output_loading_info=True)
-            if wrong := sorted(found["missing_keys"] | found["unexpected_keys"]):
+            loaded, found = type(record.model).from_pretrained(draft, output_loading_info=True)
+            # It leaves the inputs of experts in float.
+            extra = {
+                key for key in found["unexpected_keys"] if not re.search(r"experts.*input_", key)
+            }
+            if wrong := sorted(found["missing_keys"] | extra):
                 raise ValueError(f"it does not find {wrong[0]} where it looks for it")
             loaded.hf_quantizer.compressor.decompress_model(loaded)
         except Exception as error:  # each architecture fails in its own way
             raise ValueError(f"transformers cannot load it: {error}") from None
         state = loaded.state_dict()
-        for name, wanted in contents.digests.items():
+        for name, wanted in record.values.items():
             if digest(state[name]) != wanted:
                 raise ValueError(f"the values of {name} are not those of the forward")
-        if contents.output is not None:
+        if inputs := _inputs(source.model):
             # The model may have run under autocast, or on another device.
-            output = loaded(**_inputs(loaded, torch.device("cpu")))[0]
-            check_close("its output", output, contents.output, tolerance=0.1)
+            output = loaded.apply(disable_quantization)(**inputs)[0]
+            check_close("its output", output, source.output(inputs), tolerance=0.1)

@@ -1,205 +1,168 @@
-"""Export to a GGUF file of the `llama` architecture, which llama.cpp runs."""
+"""Export to a GGUF file, which llama.cpp runs."""
 
 from __future__ import annotations
 
-import math
 import os
 import shutil
-from collections import Counter
-from contextlib import closing
+import warnings
+from contextlib import nullcontext
 from pathlib import Path
-from typing import Any, Iterator, NamedTuple
+from typing import Any, Mapping
 
 import gguf
 import torch
-from torch import Tensor, nn
-from transformers import LlamaForCausalLM
 
-from ..nn._layers import Layer
-from ..ops import ops
+from ..functional import parse_scheme
+from ..nn._plan import Plan, Rule
+from ..nn._widening import in_float32
 from ._files import PathName
-from ._llama_cpp import LlamaCpp, perplexity, windows_of
-from ._structure import check_structure
+from ._gguf.converter import SCRATCH_BYTES, Converter, find_converter
+from ._gguf.layout import check_file, kind_of, write_file
+from ._gguf.llama import layout_of_llama, why_not_plain
+from ._gguf.llama_cpp import LlamaCpp
+from ._gguf.vocabulary import Vocabulary
+from ._source import Source
+from ._structure import check_is_pretrained, check_structure
 from ._target import Target
-from ._vocabulary import Vocabulary
-from ._weights import checked, digest, encode, encode_sample, finite, float_tensors
 
-# llama.cpp shows a file as mostly of one type, and has other names for these.
-_FILE_TYPES = {
-    "F32": "ALL_F32",
-    "Q3_K": "MOSTLY_Q3_K_S",
-    "Q4_K": "MOSTLY_Q4_K_S",
-    "Q5_K": "MOSTLY_Q5_K_S",
-    "MXFP4": "MOSTLY_MXFP4_MOE",
-}
-
-# llama.cpp rounds activations too, which moves a perplexity a little.
-_MOST_PERPLEXITY_GAP = 0.1
+# llama.cpp rounds activations to 8 bits, and a model of 16 bits rounds its own.
+_MOST_LOGIT_ERROR = 0.06
+_WINDOW = 256  # llama.cpp's shortest
 _SAMPLE = (
     "It's 12345 miles to the sea, and the naïve traveller said:\n\n  \"We'll walk (slowly).\" "
 )
 
 
-class _Entry(NamedTuple):
-    """A tensor of the file. `layer` is None if it is not quantized."""
-
-    name: str
-    weight: Tensor
-    layer: Layer | None
-    rows: Tensor | slice  # the model's row for each of the file's
+def rules_for(model: Any, blocks: str, embedding: str) -> dict[str, Rule]:
+    check_is_pretrained(model)
+    ends = model.get_input_embeddings(), model.get_output_embeddings()
+    names = [name for name, module in model.named_modules() if any(module is end for end in ends)]
+    return {**dict.fromkeys(names, f"gguf:{embedding}"), "*": f"gguf:{blocks}"}
 
 
-class _Tensor(NamedTuple):
-    kind: str
-    data: Any
-    digest: bytes  # of the values that the forward uses
-
-
-class _Contents(NamedTuple):
-    config: Any
-    vocabulary: Vocabulary
-    tensors: dict[str, _Tensor]
-    trial: tuple[str, Tensor, float] | None  # a text, its windows, and the model's perplexity
-
-
-def _check_config(model: nn.Module) -> None:
-    if not isinstance(model, LlamaForCausalLM):
-        raise ValueError(f"it is a {type(model).__name__}, and only LlamaForCausalLM is written")
-    config = model.config
-    rope = config.rope_parameters
-    for setting, value, needed in (
-        ("rope_type", rope["rope_type"], "default"),
-        ("partial_rotary_factor", rope.get("partial_rotary_factor", 1), 1),
-        ("hidden_act", config.hidden_act, "silu"),
-        ("attention_bias", config.attention_bias, False),
-        ("is_causal", getattr(config, "is_causal", True), True),
-        ("mlp_bias", config.mlp_bias, False),
-    ):
-        if value != needed:
-            raise ValueError(f"its {setting} is {value!r}, and only {needed!r} is written")
-
-
-def _entries(model: Any, layers: list[Layer]) -> Iterator[_Entry]:
-    config = model.config
-    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config.num_hidden_layers)
-    by_name = {layer.key: layer for layer in layers}
-    weights = {
-        **float_tensors(model, layers),
-        **{name: layer.weight for name, layer in by_name.items()},
-    }
-    if weights["lm_head.weight"] is weights["model.embed_tokens.weight"]:
-        del weights["lm_head.weight"]
-    for own_name, weight in weights.items():
-        name = names.get_name(own_name, try_suffixes=(".weight",))
-        if name is None:
-            raise ValueError(f"llama.cpp has no place for its tensor {own_name}")
-        rows: Tensor | slice = slice(None)
-        if own_name.endswith(("q_proj.weight", "k_proj.weight")):
-            # llama.cpp rotates neighbouring rows together, and transformers the halves of a head.
-            rows = (
-                torch.arange(len(weight), device="cpu")
-                .view(-1, 2, config.head_dim // 2)
-                .mT.flatten()
-            )
-        layer = by_name.get(own_name)
-        yield _Entry(name, weight, layer if layer and layer.quantizer else None, rows)
-
-
-def _tensor(entry: _Entry) -> _Tensor:
-    if entry.layer is None:
-        values = finite(entry.name, entry.weight).cpu().float()[entry.rows].contiguous()
-        return _Tensor("F32", values.numpy(), digest(values))
-    layer = checked(entry.layer)
-    scheme, _, data = encode(ops._encode_gguf, layer)
-    values = layer.evaluated(layer.weight.float()).cpu()[entry.rows]
-    return _Tensor(ops._gguf_type(scheme.encode()), data[entry.rows].numpy(), digest(values))
-
-
-def _trial(model: Any, vocabulary: Vocabulary) -> tuple[str, Tensor, float] | None:
-    """llama.cpp's shortest measure is on two windows of 256 tokens."""
-    if model.config.max_position_embeddings < 256:
-        return None
-    text = "".join(f"{i}. {_SAMPLE}" for i in range(40)).rstrip()
-    windows = windows_of(vocabulary.tokenizer.encode(text).ids, 256, vocabulary.start)[:2]
-    return text, windows, perplexity(model, windows)
-
-
-def _write_config(writer: gguf.GGUFWriter, config: Any) -> None:
-    writer.add_context_length(config.max_position_embeddings)
-    writer.add_vocab_size(config.vocab_size)
-    writer.add_embedding_length(config.hidden_size)
-    writer.add_feed_forward_length(config.intermediate_size)
-    writer.add_block_count(config.num_hidden_layers)
-    writer.add_head_count(config.num_attention_heads)
-    writer.add_head_count_kv(config.num_key_value_heads)
-    writer.add_key_length(config.head_dim)
-    writer.add_value_length(config.head_dim)
-    writer.add_rope_dimension_count(config.head_dim)
-    writer.add_rope_freq_base(config.rope_parameters["rope_theta"])
-    writer.add_layer_norm_rms_eps(config.rms_norm_eps)
-    writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
+def _check_config(config: Any) -> None:
+    """llama.cpp takes these from the architecture, whatever the config says."""
+    if not getattr(config, "is_causal", True):
+        raise ValueError("its is_causal is False, and only True is written")
+    for name in ("hidden_act", "hidden_activation", "activation_function"):
+        values = getattr(config, name, None), getattr(type(config), name, None)
+        kinds = {each.replace("swish", "silu")[:4] for each in values if isinstance(each, str)}
+        if len(kinds) > 1:
+            raise ValueError(f"its {name} is {values[0]!r}, and llama.cpp would use {values[1]!r}")
 
 
 class Gguf(Target):
     """`tokenizer` is the name or folder that has the tokenizer: by default, the model's own.
 
-    Weights with no quantizer are written as float32.
+    Any model but a plain Llama needs llama.cpp's `converter`: its script, or the folder that has it.
+    By default that is $LLAMA_CPP_CONVERTER, or its command on the PATH.
     """
 
     _format = "GGUF"
 
-    def __init__(self, tokenizer: PathName | None = None) -> None:
-        self.tokenizer = tokenizer
+    def __init__(
+        self, tokenizer: PathName | None = None, *, converter: PathName | None = None
+    ) -> None:
+        self.tokenizer, self.converter = tokenizer, converter
         self._llama_cpp = os.environ.get("LLAMA_CPP")  # the folder of its programs
+
+    def _rules(self, name: str, model: Any) -> Mapping[str, Rule]:
+        parse_scheme(f"gguf:{(name := name.removeprefix('gguf:'))}")
+        return rules_for(model, name, "q8_0")
 
     def _vocabulary(self, model: Any) -> Vocabulary:
         if not (source := str(self.tokenizer or model.name_or_path)):
             raise ValueError("it was not loaded by name, so Gguf needs a tokenizer's folder")
         return Vocabulary(source, model)
 
-    def _inspect(self, model: Any, layers: list[Layer]) -> None:
-        check_structure(model, layers)
-        _check_config(model)
-        self._vocabulary(model)
-        for entry in _entries(model, layers):
-            if entry.layer is not None:
-                encode_sample(ops._encode_gguf, entry.layer)
-
-    def _contents(self, model: Any, layers: list[Layer]) -> _Contents:
-        vocabulary = self._vocabulary(model)
-        tensors = {entry.name: _tensor(entry) for entry in _entries(model, layers)}
-        can_run = shutil.which("llama-perplexity", path=self._llama_cpp)
-        return _Contents(
-            model.config, vocabulary, tensors, _trial(model, vocabulary) if can_run else None
+    def _converter(self, source: Source, vocabulary: Vocabulary) -> Converter | None:
+        reason = why_not_plain(source.model, vocabulary)
+        return (
+            Converter(find_converter(self.converter, reason), source, vocabulary)
+            if reason
+            else None
         )
 
-    def _write(self, contents: _Contents, draft: Path) -> None:
-        """It writes no `general.name`, from which llama.cpp would guess at other architectures."""
-        sizes: Counter[str] = Counter()
-        with closing(gguf.GGUFWriter(draft, "llama")) as writer:
-            _write_config(writer, contents.config)
-            contents.vocabulary.write(writer)
-            for name, (kind, data, _) in contents.tensors.items():
-                writer.add_tensor(name, data, raw_dtype=gguf.GGMLQuantizationType[kind])
-                sizes[kind] += data.nbytes
-            usual = max(sizes, key=sizes.__getitem__)
-            writer.add_file_type(gguf.LlamaFileType[_FILE_TYPES.get(usual, f"MOSTLY_{usual}")])
-            writer.write_header_to_file()
-            writer.write_kv_data_to_file()
-            writer.write_tensors_to_file()
+    def _scratch_bytes(self, model: Any) -> int:
+        """The least that an export takes on the disk, beside its file."""
+        needs_converter = why_not_plain(model, self._vocabulary(model)) is not None
+        return int(SCRATCH_BYTES["bf16"] * model.num_parameters() * needs_converter)
 
-    def _prove(self, contents: _Contents, draft: Path) -> None:
-        try:
-            stored = {tensor.name: tensor for tensor in gguf.GGUFReader(draft).tensors}
-        except (ValueError, IndexError) as error:
-            raise ValueError(f"the file cannot be read back; is the disk full? {error}") from None
-        for name, wanted in contents.tensors.items():
-            values = gguf.dequantize(stored[name].data, stored[name].tensor_type)
-            if digest(torch.tensor(values)) != wanted.digest:
-                raise ValueError(f"the values of {name} are not those of the forward")
-        if contents.trial is not None:
-            text, windows, ours = contents.trial
-            (path := draft.with_name(".trial")).write_bytes(text.encode())
-            theirs = LlamaCpp(self._llama_cpp).perplexity(draft, path, windows)
-            if abs(math.log(theirs / ours)) > _MOST_PERPLEXITY_GAP * max(1, math.log(ours) / 5):
-                raise ValueError(f"llama.cpp has a perplexity of {theirs:.4g}, not {ours:.4g}")
+    def _inspect(self, source: Source) -> None:
+        check_structure(source)
+        _check_config(source.model.config.get_text_config())
+        for site in source.sites:
+            raise ValueError(
+                f"llama.cpp rounds activations in its own way; drop the rule of {site.name}"
+            )
+        for key in source.quantized:
+            kind_of(source, key)
+
+    def _fit(self, plan: Plan) -> None:
+        self._inspect(source := Source(plan.model, plan.layers, plan.sites))
+        if (converter := self._converter(source, self._vocabulary(plan.model))) is None:
+            return
+        runs = converter.placing().runs
+        for choice in plan.choices:
+            run = runs.get(choice.tied[0].key)
+            if choice.quantizer is not None and run is None:
+                choice.quantizer, choice.note = None, "llama.cpp has no place for its blocks"
+            elif choice.quantizer is not None and run != choice.tied[0].rows().shape[1]:
+                choice.choose(run, "llama.cpp reorders its columns")
+        _placeable(Source(plan.model, plan.layers), converter)
+
+    def _write(self, source: Source, draft: Path) -> Any:
+        vocabulary = self._vocabulary(source.model)
+        if (converter := self._converter(source, vocabulary)) is None:
+            layout = layout_of_llama(source, vocabulary)
+        else:
+            marked = _placeable(source, converter)
+            if others := sorted(source.quantized.keys() - set(marked)):
+                warnings.warn(
+                    f"llama.cpp has no place for the blocks of {len(others)} weights, such as "
+                    f"{others[0]}, so their trained values are written as floats. Given this "
+                    "target, prepare chooses types that fit.",
+                    stacklevel=3,
+                )
+            (scratch := draft.with_name(".scratch")).mkdir()
+            layout = converter.layout(marked, scratch)
+        return write_file(source, layout, draft)
+
+    def _prove(self, source: Source, record: Any, draft: Path) -> None:
+        check_file(draft, record)
+        config = source.model.config.get_text_config()
+        predicts = source.model.can_generate() and not config.is_encoder_decoder
+        is_long = getattr(config, "max_position_embeddings", _WINDOW) >= _WINDOW
+        if not (predicts and is_long and shutil.which("llama-perplexity", path=self._llama_cpp)):
+            return
+        text = draft.with_name(".trial")
+        text.write_bytes("".join(f"{i}. {_SAMPLE}" for i in range(40)).encode())
+        tokens, theirs = LlamaCpp(self._llama_cpp).predictions(draft, text, _WINDOW)
+        with nullcontext() if source.is_shared else in_float32(source.model):
+            logits = source.output({"input_ids": tokens[None], "use_cache": False})
+        error = logit_error(theirs, logits[0, _WINDOW // 2 : -1, : theirs.shape[1]])
+        if not error <= _MOST_LOGIT_ERROR:
+            raise ValueError(f"llama.cpp's logits are {error:.0%} away from the model's")
+
+
+def logit_error(theirs: torch.Tensor, logits: torch.Tensor) -> float:
+    """The median over the tokens, since a few may go to other experts."""
+    ours = logits.float().maximum(logits.amax(-1, keepdim=True).float() - 16)
+    ours, theirs = (each - each.mean(-1, keepdim=True) for each in (ours, theirs))
+    return float(((ours - theirs).norm(dim=-1) / ours.norm(dim=-1).clamp(min=1e-3)).median())
+
+
+def _placeable(source: Source, converter: Converter) -> list[str]:
+    """The quantized weights whose blocks the converter moves whole."""
+    placing, kinds = converter.placing(), {}
+    for key in source.quantized:
+        kind = kind_of(source, key)
+        if (
+            placing.runs.get(key, 1) % gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[kind]][0]
+            == 0
+        ):
+            kinds[key] = kind
+    for keys in placing.joined:
+        if odd := next((key for key in keys if kinds.get(key) != kinds.get(keys[0])), None):
+            raise ValueError(f"{keys[0]} and {odd} become one tensor, and so need one type")
+    return list(kinds)

@@ -9,24 +9,34 @@ import copy
 from pathlib import Path
 from typing import Any, Mapping, NamedTuple
 
+import onnx_ir as ir
 import onnxruntime
 import torch
+from onnx_ir.passes.common import ClearMetadataAndDocStringPass
+from onnxscript.optimizer import optimize
 from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves
 
-from ..nn._classes import detach, drop_mixed_precision
-from ..nn._layers import Layer, is_sharded
-from ._onnx_weights import Rewriter, is_packed
+from ..nn._classes import attach, detach, drop_mixed_precision
+from ..nn._layers import device_of, evaluating, is_sharded
+from ..nn._plan import Plan, Rule
+from ..ops import ops
+from ._onnx.activations import OPSET, Pair, check_site
+from ._onnx.structure import Run, fold_norms, integer_rules
+from ._onnx.weights import Rewriter
+from ._source import Source
 from ._target import Target, check_close
-from ._weights import checked, finite, float_tensors, other_modules
+from ._weights import encode_sample
 
 # An ONNX file is one protocol buffer of at most 2 GiB, of which the graph takes some.
-_MOST_TENSOR_BYTES = 2**31 - 2**26
+MOST_TENSOR_BYTES = 2**31 - 2**26
+_MOST_FOLDED = 256  # elements of a constant that the graph's optimizer may compute
 
 
-class _Contents(NamedTuple):
-    data: bytes
-    trials: list[tuple[list[Tensor], list[Tensor]]]  # inputs, and the model's outputs for them
+class _Trial(NamedTuple):
+    inputs: list[Tensor]
+    outputs: tuple[Tensor, ...]
+    unrounded: tuple[Tensor, ...]  # with the activations in float
 
 
 class _Traced(nn.Module):
@@ -52,6 +62,9 @@ def _copy_on_cpu(model: nn.Module, values: dict[int, Tensor]) -> nn.Module:
     plain = copy.deepcopy(model, shared)
     drop_mixed_precision(plain)
     detach(plain)
+    for module in plain.modules():
+        if hasattr(module, "is_transposed"):  # the other ways to run experts cannot be traced
+            module.config._experts_implementation = "batched_mm"
     return plain
 
 
@@ -100,7 +113,7 @@ class OnnxRuntime(Target):
                 dynamic_shapes=(shapes,),
                 input_names=[*places, *traced.names],
                 output_names=names if names and len(names) == len(tree_leaves(results)) else None,
-                opset_version=21,
+                opset_version=OPSET,
                 optimize=False,
                 verbose=False,
             )
@@ -110,66 +123,95 @@ class OnnxRuntime(Target):
                 cause = cause.__cause__
             raise ValueError(f"PyTorch cannot trace it: {cause}") from None
 
-    def _inspect(self, model: nn.Module, layers: list[Layer]) -> None:
-        for name, parameter in model.named_parameters():
+    def _run_of(self, model: nn.Module) -> Run:
+        def run() -> Any:
+            with evaluating(model), torch.no_grad():
+                traced, inputs = self._traced(model)
+                return traced(*(each.to(device_of(model)) for each in inputs))
+
+        return run
+
+    def _rules(self, name: str, model: Any) -> Mapping[str, Rule]:
+        if name != "w8a8":
+            raise ValueError(f"{name!r} is no file, and the only short name for ONNX is w8a8")
+        with self._refusing():
+            self._inspect(Source(model))
+            return integer_rules(model, self._run_of(model))
+
+    def _fit(self, plan: Plan) -> None:
+        self._inspect(Source(plan.model, plan.layers, plan.sites))
+        if plan.sites:
+            fold_norms(plan, self._run_of(plan.model))
+        self._program(*self._traced(_copy_on_cpu(plan.model, {})))
+
+    def _inspect(self, source: Source) -> None:
+        for name, parameter in source.model.named_parameters():
             if parameter.dtype != torch.float32 or is_sharded(parameter) or parameter.is_meta:
                 raise ValueError(f"its parameters are not all float32 and whole, as {name} shows")
-        other_modules(model, layers)
-        for layer in layers:
-            if layer.quantizer is not None:
-                is_packed(layer)
+        source.other_modules()
+        for layer in source.quantized.values():
+            encode_sample(ops._encode_codes, layer)
+        for site in source.sites:
+            check_site(site)
 
-    def _check(self, model: nn.Module, layers: list[Layer]) -> None:
-        super()._check(model, layers)
-        with self._refusing(), torch.no_grad():
-            self._program(*self._traced(_copy_on_cpu(model, {})))
-
-    def _contents(self, model: nn.Module, layers: list[Layer]) -> _Contents:
-        for name, tensor in float_tensors(model, layers).items():
+    def _write(self, source: Source, draft: Path) -> list[_Trial]:
+        for name, tensor in source.floats.items():
             if isinstance(tensor, nn.Parameter):
-                finite(name, tensor)
-        quantized = [
-            (id(each.weight), checked(each)) for each in layers if each.quantizer is not None
+                source.tensor(name)  # refuses one that is not finite
+        layers = {id(each.weight): source.layer(key) for key, each in source.quantized.items()}
+        values = {key: layer.from_rows(layer.evaluated()) for key, layer in layers.items()}
+        plain = _copy_on_cpu(source.model, values)
+        sites = [
+            site._replace(
+                module=plain.get_submodule(site.path), quantizer=Pair(source.activation(i))
+            )
+            for i, site in enumerate(source.sites)
         ]
-        values = {key: layer.from_rows(layer.evaluated()) for key, layer in dict(quantized).items()}
-        traced, inputs = self._traced(_copy_on_cpu(model, values))
-        program = self._program(traced, inputs)
-        graph = program.model.graph
-        for key, layer in quantized:
-            if (value := graph.initializers.get(f"model.{layer.key}")) is not None:
-                Rewriter(graph, value, layer, layer.rows(values[key]).cpu()).run()
-        program.optimize()
-        size = sum(value.const_value.nbytes for value in program.model.graph.initializers.values())
-        if size > _MOST_TENSOR_BYTES:
-            raise ValueError(f"it has {size} bytes, and a file holds {_MOST_TENSOR_BYTES}")
-        trials = [
-            inputs,
-            [self._shortened(*pair) for pair in zip(inputs, program.model.graph.inputs)],
-        ]
-        return _Contents(
-            program.model_proto.SerializeToString(), [(x, list(traced(*x))) for x in trials]
+        attach(plain, [], sites, recomputes=False)
+        traced, inputs = self._traced(plain)
+        model = self._program(traced, inputs).model
+        for key, own in source.quantized.items():
+            if (value := model.graph.initializers.get(f"model.{key}")) is not None:
+                layer = layers[id(own.weight)]._replace(path=own.path)
+                Rewriter(model.graph, value, layer, layer.rows(values[id(own.weight)]).cpu()).run()
+        optimize(model, output_size_limit=_MOST_FOLDED)
+        ClearMetadataAndDocStringPass()(model)  # stack traces, with the paths of this machine
+        size = sum(value.const_value.nbytes for value in model.graph.initializers.values())
+        ir.save(
+            model, draft, external_data=f"{draft.name}.data" if size > MOST_TENSOR_BYTES else None
         )
+
+        trials = [inputs, [self._shortened(*pair) for pair in zip(inputs, model.graph.inputs)]]
+        outputs = [traced(*each) for each in trials]
+        for site in sites:
+            site.quantizer.is_on = False
+        return [_Trial(x, y, traced(*x) if sites else y) for x, y in zip(trials, outputs)]
 
     @staticmethod
     def _shortened(example: Tensor, declared: Any) -> Tensor:
         """Each axis that the file leaves free loses one element."""
         return example[tuple(slice(None if isinstance(n, int) else -1) for n in declared.shape)]
 
-    def _write(self, contents: _Contents, draft: Path) -> None:
-        draft.write_bytes(contents.data)
-
-    def _prove(self, contents: _Contents, draft: Path) -> None:
+    def _prove(self, source: Source, record: list[_Trial], draft: Path) -> None:
         try:
             session = onnxruntime.InferenceSession(draft, providers=["CPUExecutionProvider"])
             names = [each.name for each in session.get_inputs()]
             runs = [
                 session.run(None, {name: x.contiguous().numpy() for name, x in zip(names, inputs)})
-                for inputs, _ in contents.trials
+                for inputs, *_ in record
             ]
         except Exception as error:  # its errors have no narrower base
             raise ValueError(f"ONNX Runtime cannot run it: {error}") from None
-        for outputs, (_, wanted) in zip(runs, contents.trials):
-            for declared, got, own in zip(session.get_outputs(), outputs, wanted):
+        for outputs, (_, *wanted) in zip(runs, record):
+            for declared, got, own, unrounded in zip(session.get_outputs(), outputs, *wanted):
+                # One activation that rounds the other way makes more do so, until the two runs are
+                # as far apart as each is from a run in float.
+                noise = (own.double() - unrounded.double()).nan_to_num(0, 0, 0).abs()
+                name = f"its output {declared.name}"
                 check_close(
-                    f"its output {declared.name}", torch.from_numpy(got), own, tolerance=1e-3
+                    name,
+                    torch.from_numpy(got),
+                    own,
+                    1e-3,
+                    2 * float(noise.max()) if noise.numel() else 0,
                 )

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from ._classes import Kind, become, class_of, quantize
 from ._layers import layers_of
 from ._scope import kept_or_made
+from ._sites import around
 
 
 def _forward(adapter: Any, x: Tensor, **settings: Any) -> Tensor:
@@ -32,9 +33,13 @@ def _forward(adapter: Any, x: Tensor, **settings: Any) -> Tensor:
 
     factors = [half[name].weight for name in names for half in (adapter.lora_A, adapter.lora_B)]
     quantized = kept_or_made([weight, *factors], adapter, merged)
-    if layout == "plain":
-        return nn.functional.linear(x, quantized, base.bias)
-    return torch.addmm(base.bias, x.flatten(0, -2), quantized).unflatten(0, x.shape[:-1])
+
+    def product(x: Tensor) -> Tensor:
+        if layout == "plain":
+            return nn.functional.linear(x, quantized, base.bias)
+        return torch.addmm(base.bias, x.flatten(0, -2), quantized).unflatten(0, x.shape[:-1])
+
+    return around(base, product, x)
 
 
 def _check(name: str, adapter: Any) -> None:
@@ -64,5 +69,6 @@ def prepare_adapters(model: nn.Module) -> None:
             raise ValueError(f"{name}: its weight is tied, so a merge would change another layer")
     for adapter in adapters.values():
         if "_kind" not in vars(type(adapter)):
-            recomputes = adapter.base_layer._kind.recomputes
+            # A repeated forward would not find the input that another layer had quantized.
+            recomputes = adapter.base_layer._kind.recomputes and not adapter.base_layer._sites
             become(adapter, class_of(Kind(type(adapter), (), recomputes, _forward)))

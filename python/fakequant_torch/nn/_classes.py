@@ -5,7 +5,6 @@ There is one for each kind of module, so that torch.compile traces a repeated bl
 
 from __future__ import annotations
 
-from contextlib import ExitStack
 from functools import cache, partial, update_wrapper, wraps
 from types import MethodType
 from typing import Any, Callable, NamedTuple
@@ -19,14 +18,14 @@ from ._layers import (
     Layer,
     check_merged,
     check_started,
-    layers_of,
     quantized_layers,
     quantizer_of,
-    set_quantizer,
 )
 from ._layouts import LAYOUTS
-from ._scope import as_forward, cache_weights, is_in_forward, kept_or_made, reading_once
+from ._scope import as_forward, is_in_forward, kept_or_made, reading_once
+from ._sites import BETWEEN_EXPERTS, Site, around, sites_of
 from ._state import make_ready_for
+from ._wrappers import WRAPPERS, gating_forward
 
 
 class Kind(NamedTuple):
@@ -34,11 +33,13 @@ class Kind(NamedTuple):
     layouts: tuple[tuple[str, str], ...] = ()  # of its own quantized weights, by their names
     recomputes: bool = False
     forward: Callable[..., Any] | None = None  # in place of the base's
+    sites: tuple[str, ...] = ()  # the attributes of its own quantized activations
 
 
 def quantize(module: nn.Module, attribute: str, layout: str, weight: Tensor) -> Tensor:
     (to_rows, from_rows), quantizer = LAYOUTS[layout], quantizer_of(module, attribute)
     check_started(quantizer)
+    weight = weight.float() if "_widens" in module.__dict__ else weight
     return from_rows(module, quantizer(to_rows(module, weight)), weight)
 
 
@@ -51,6 +52,8 @@ def _weight(attribute: str, layout: str) -> property:
         weight, quantizer = own[attribute], quantizer_of(module, attribute)
         if weight is None or quantizer is None or not is_in_forward():
             return weight
+        if isinstance(quantizer, nn.Identity):  # which is not worth keeping
+            return quantize(module, attribute, layout, weight)
         return kept_or_made(
             (weight,), (quantizer, layout), lambda: quantize(module, attribute, layout, weight)
         )
@@ -94,7 +97,12 @@ def _forward(kind: Kind) -> Callable[..., Any]:
         settings = {"use_reentrant": False, "preserve_rng_state": _may_draw(self, kind)}
         return as_forward(checkpoint, again, *arguments, **settings)
 
-    chosen = recompute if kind.recomputes else run
+    inner = recompute if kind.recomputes else run
+
+    def with_sites(self: nn.Module, *arguments: Any, **keywords: Any) -> Any:
+        return as_forward(around, self, partial(inner, self), *arguments, **keywords)
+
+    chosen = with_sites if kind.sites else inner
     # torch.compile limits how often it traces one code object.
     chosen.__code__ = chosen.__code__.replace()
     return update_wrapper(chosen, kind.base.forward)
@@ -117,7 +125,9 @@ def class_of(kind: Kind) -> Any:
         base._load_from_state_dict(self, state, prefix, *others)
 
     members = {name: getattr(base, name) for name in ("__module__", "__qualname__", "__doc__")}
-    members.update(_kind=kind, _quantized=dict(kind.layouts), forward=_forward(kind))
+    members.update(
+        _kind=kind, _quantized=dict(kind.layouts), _sites=kind.sites, forward=_forward(kind)
+    )
     members.update(__reduce_ex__=reduce, _load_from_state_dict=load)
     members.update({name: _weight(name, layout) for name, layout in kind.layouts})
     for name, wrap in _WRAPPED.items():
@@ -126,20 +136,14 @@ def class_of(kind: Kind) -> Any:
     return type(base)(base.__name__, (base,), members)
 
 
-def _caching(method: Callable[..., Any]) -> Callable[..., Any]:
-    def call(*arguments: Any, **keywords: Any) -> Any:
-        with cache_weights():
-            return method(*arguments, **keywords)
-
-    return call
-
-
 def _resizing(method: Callable[..., Any]) -> Callable[..., Any]:
     """transformers makes a new output layer, and changes the embedding's shape."""
 
     def call(self: nn.Module, *arguments: Any, **keywords: Any) -> Any:
         check_merged(quantized_layers(self))
         before = [(layer, layer.rows().shape) for layer in quantized_layers(self)]
+        sites = list(sites_of(self))
+        recomputes = any(layer.module._kind.recomputes for layer, _ in before)
         result = method(self, *arguments, **keywords)
         resized: dict[int, Any] = {}
         layers = []
@@ -149,44 +153,15 @@ def _resizing(method: Callable[..., Any]) -> Callable[..., Any]:
             if new.rows().shape != shape and id(old.quantizer) not in resized:
                 resized[id(old.quantizer)] = old.quantizer._resized(new.rows())
             layers.append(new._replace(quantizer=resized.get(id(old.quantizer), old.quantizer)))
-        recomputes = any(layer.module._kind.recomputes for layer, _ in before)
+        sites = [site._replace(module=self.get_submodule(site.path)) for site in sites]
         detach(self)
-        attach(self, layers, recomputes)
+        attach(self, layers, sites, recomputes)
         return result
 
     return call
 
 
-def _hiding(method: Callable[..., Any]) -> Callable[..., Any]:
-    """transformers finds tied weights by how their names start, as their quantizers' do too."""
-
-    def call(self: nn.Module, *arguments: Any, **keywords: Any) -> Any:
-        with ExitStack() as undo:
-            for layer in quantized_layers(self):
-                undo.callback(set_quantizer, layer, layer.quantizer)
-                set_quantizer(layer, nn.Identity())
-            return method(self, *arguments, **keywords)
-
-    return call
-
-
-def _resumable(method: Callable[..., Any]) -> Callable[..., Any]:
-    """Saved under their checkpoint's names, fused experts and their scales would not be resumed."""
-
-    def call(self: nn.Module, *arguments: Any, **keywords: Any) -> Any:
-        if any("experts" in (layer.layout or "") for layer in layers_of(self)):
-            keywords.setdefault("save_original_format", False)
-        return method(self, *arguments, **keywords)
-
-    return call
-
-
-_WRAPPED = {
-    "save_pretrained": _resumable,
-    "generate": _caching,
-    "resize_token_embeddings": _resizing,
-    "get_expanded_tied_weights_keys": _hiding,
-}
+_WRAPPED = {**WRAPPERS, "resize_token_embeddings": _resizing}
 
 
 def become(module: nn.Module, new: Any) -> None:
@@ -198,23 +173,32 @@ def become(module: nn.Module, new: Any) -> None:
             module.__dict__[name] = MethodType(new.forward, value.__self__)
 
 
-def attach(model: nn.Module, layers: list[Layer], recomputes: bool) -> None:
-    """Gives these layers their quantizers. The modules around them may read their weights too."""
+def attach(model: nn.Module, layers: list[Layer], sites: list[Site], recomputes: bool) -> None:
+    """Gives these their quantizers. The modules around a layer may read its weight too."""
     layouts: dict[nn.Module, dict[str, Any]] = {}
+    attributes: dict[nn.Module, list[str]] = {}
     children = set()
-    for layer in layers:
-        parts = layer.path.split(".") if layer.path else []
+    for path in [each.path for each in layers] + [each.path for each in sites]:
+        parts = path.split(".") if path else []
         for depth in range(len(parts) + 1):
             layouts.setdefault(model.get_submodule(".".join(parts[:depth])), {})
+    for layer in layers:
         if layer.attribute in layouts[layer.module]:
             continue
         layouts[layer.module][layer.attribute] = layer.layout
         holder = layer.module.__dict__ if layer.quantizer in children else layer.module._modules
         holder[f"{layer.attribute}_quantizer"] = layer.quantizer
         children.add(layer.quantizer)
+    for site in sites:
+        attributes.setdefault(site.module, []).append(site.attribute)
+        site.module._modules[f"{site.attribute}_quantizer"] = site.quantizer
     for module, own in layouts.items():
-        kind = Kind(type(module), tuple(own.items()), recomputes and bool(own))
+        own_sites = tuple(attributes.get(module, ()))
+        forward = gating_forward if BETWEEN_EXPERTS in own_sites else None
+        kind = Kind(type(module), tuple(own.items()), recomputes and bool(own), forward, own_sites)
         become(module, class_of(kind))
+        if sites and isinstance(module, nn.TransformerEncoderLayer):
+            module.activation_relu_or_gelu = 0  # its fused path in evaluation calls no layer
         if own_forward := module.__dict__.get("forward"):
             module.forward = update_wrapper(partial(as_forward, own_forward), own_forward)
 
@@ -222,7 +206,8 @@ def attach(model: nn.Module, layers: list[Layer], recomputes: bool) -> None:
 def detach(model: nn.Module) -> None:
     """A class that another tool has put on top of ours stays, and then quantizes nothing."""
     for module in list(model.modules()):
-        for attribute in getattr(type(module), "_quantized", ()):
+        kind = type(module)
+        for attribute in (*getattr(kind, "_quantized", ()), *getattr(kind, "_sites", ())):
             module._modules.pop(f"{attribute}_quantizer", None)
             module.__dict__.pop(f"{attribute}_quantizer", None)
         if getattr(module.__dict__.get("forward"), "func", None) is as_forward:

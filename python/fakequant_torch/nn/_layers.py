@@ -56,8 +56,8 @@ def quantizer_of(module: nn.Module, attribute: str) -> Any:
     return module._modules[name] if name in module._modules else module.__dict__.get(name)
 
 
-def set_quantizer(layer: Layer, quantizer: nn.Module) -> None:
-    """Replaces the one that this layer has."""
+def set_quantizer(layer: Any, quantizer: nn.Module) -> None:
+    """Replaces the one that this Layer or Site has."""
     name, module = f"{layer.attribute}_quantizer", layer.module
     (module._modules if name in module._modules else module.__dict__)[name] = quantizer
 
@@ -69,6 +69,9 @@ def layers_of(model: nn.Module) -> Iterator[Layer]:
         if id(module) in skipped:
             continue
         quantized = getattr(type(module), "_quantized", {})
+        for attribute in getattr(type(module), "_sites", ()):
+            if (own := quantizer_of(module, attribute)) is not None:
+                skipped.update(map(id, own.modules()))
         for attribute, weight in module._parameters.items():
             if weight is None or nn.parameter.is_lazy(weight) or weight.dim() < 2:
                 continue
@@ -124,8 +127,14 @@ def check_started(quantizer: nn.Module) -> None:
         )
 
 
+def unwrapped(model: nn.Module) -> nn.Module:
+    while isinstance(model, (torch._dynamo.OptimizedModule, nn.parallel.DistributedDataParallel)):
+        (model,) = model.children()
+    return model
+
+
 def device_of(model: nn.Module) -> torch.device:
-    return next(model.parameters()).device
+    return next(model.parameters(), torch.empty(0)).device
 
 
 @contextmanager

@@ -34,7 +34,7 @@ def exempt_from_weight_decay() -> None:
     finder.get_parameter_names = outside_quantizers
 
 
-class _Learned(Stateful):
+class Learned(Stateful):
     """`_names` are the op's learned arguments. The last is None if the scheme has no use for it.
 
     A group that starts as zeros widens by as much as its largest magnitude grows. If there is one,
@@ -45,13 +45,23 @@ class _Learned(Stateful):
     _estimator: ClassVar[str]
     _names: ClassVar[tuple[str, ...]]
     growth: Tensor | None
+    settings: tuple[float, ...] = ()  # the op's last arguments
 
-    def __init__(self, scheme: Scheme | str, x: Tensor, *, start: str = "default") -> None:
+    def __init__(
+        self,
+        scheme: Scheme | str,
+        x: Tensor,
+        *,
+        start: str = "default",
+        _from: QParams | None = None,
+    ) -> None:
         """`start` may be "paper", or a method that observes, such as "min_max"."""
         super().__init__(scheme)
         self.start = start
         self._groups = Scheme(qint8, self.scheme.granularity).encode()  # to measure ranges in
-        rows = on_cpu(ops._first_parameters, x, self._estimator, start, self.scheme.encode())
+        rows = on_cpu(
+            ops._first_parameters, x, self._estimator, start, self.scheme.encode(), *(_from or ())
+        )
         rows = rows.reshape(-1, *self.scheme.granularity.grid_shape(x.shape))
         reach, *first = rows
         for i, name in enumerate(self._names):
@@ -81,6 +91,11 @@ class _Learned(Stateful):
         peak = torch.maximum(-ranges[:, 0], ranges[:, 1]).float().reshape(reach.shape)
         reach.copy_(torch.where(reach > 0, torch.maximum(reach, peak), 0))
 
+    def _flatten(self) -> None:
+        growth, self.growth = self.growth, None
+        super()._flatten()
+        self.growth = None if growth is None else growth.flatten(0, -2)
+
     def get_extra_state(self) -> Tensor:
         state = super().get_extra_state()
         if self.growth is not None:
@@ -109,18 +124,21 @@ class _Learned(Stateful):
             new.growth[rows] = 0
         return new
 
-    def _anew(self, x: Tensor) -> _Learned:
+    def _anew(self, x: Tensor) -> Learned:
         new = type(self).__new__(type(self))
-        _Learned.__init__(new, self.scheme, x, start=self.start)
+        Learned.__init__(new, self.scheme, x, start=self.start)
+        new.settings = self.settings
         return new
 
     def _deployed_scheme(self, sample: Tensor) -> Scheme:
         return self._anew(sample).deployed(sample)[0]
 
     def forward(self, x: Tensor) -> Tensor:
-        if self.growth is not None and self.training and x.numel():
+        if self.growth is not None and self.training and not self.frozen and x.numel():
             self._follow(x, self.growth[..., 0])
-        return getattr(functional, self._estimator)(x, self.scheme, *self._learned())
+        return getattr(functional, self._estimator)(
+            x, self.scheme, *self._learned(), *self.settings
+        )
 
     def deployed(self, x: Tensor) -> tuple[Scheme, QParams]:
         arrays = [*self._learned(), None, None][:3]
@@ -130,7 +148,7 @@ class _Learned(Stateful):
         return _decode_scheme(code), QParams(scale, zero_point)
 
 
-class LsqQuantizer(_Learned):
+class LsqQuantizer(Learned):
     """Learns `scale`; and `zero_point` too, under a scheme with zero points or offsets."""
 
     _estimator = "lsq"
@@ -140,7 +158,7 @@ class LsqQuantizer(_Learned):
         return super()._grown(name, first, times) if name == "scale" else 0
 
 
-class TqtQuantizer(_Learned):
+class TqtQuantizer(Learned):
     """Learns `log2_threshold`."""
 
     _estimator = "tqt"
@@ -150,14 +168,14 @@ class TqtQuantizer(_Learned):
         return times.log2()
 
 
-class PactQuantizer(_Learned):
+class PactQuantizer(Learned):
     """Learns `upper`; and `lower` too, under an affine scheme."""
 
     _estimator = "pact"
     _names = ("upper", "lower")
 
 
-class DsqQuantizer(_Learned):
+class DsqQuantizer(Learned):
     """Learns `alpha` and `upper`; and `lower` too, under an affine scheme."""
 
     _estimator = "dsq"
@@ -167,7 +185,7 @@ class DsqQuantizer(_Learned):
         return 0 if name == "alpha" else super()._grown(name, first, times)
 
 
-class ParetoQuantizer(_Learned):
+class ParetoQuantizer(Learned):
     """Learns `alpha`."""
 
     _estimator = "pareto"

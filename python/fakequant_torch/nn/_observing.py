@@ -67,17 +67,42 @@ def _over_ranks(seen: Tensor, group: str) -> Tensor:
     return both
 
 
-@torch.library.custom_op("fakequant::_observe", mutates_args=["ends"])
+def _union(rows: Tensor) -> Tensor:
+    return torch.stack([rows[..., 0].amin(0), rows[..., 1].amax(0)], -1)
+
+
+def _aim(kind: str, seen: Tensor, ends: Tensor, history: Tensor | None) -> Tensor:
+    """The ranges that the ends move toward."""
+    if history is not None:
+        moved = torch.cat([history[1:], seen[None]])
+        history.copy_(torch.where(seen.isfinite().any(), moved, history))
+        return _union(history)
+    if kind == "abs_max":
+        seen = _union(torch.stack([seen, -seen.flip(1)]))
+    return seen if kind == "moving_average" else _union(torch.stack([seen, ends]))
+
+
+@torch.library.custom_op("fakequant::_observe", mutates_args=["ends", "history"])
 def _observe(
-    x: Tensor, ends: Tensor, scheme: list[int], decay: float, training: bool, group: str
+    x: Tensor,
+    ends: Tensor,
+    history: Tensor | None,
+    scheme: list[int],
+    kind: str,
+    decay: float,
+    training: bool,
+    moves: bool,
+    group: str,
 ) -> tuple[Tensor, Tensor]:
     """Moves the ends toward those of x on the group's ranks, and returns their parameters."""
-    if not training:
+    if training and torch._C._current_graph_task_id() != -1:
+        first = _ends_of_first_run(ends, _ranges(x, ends, scheme))
+        return ops._average_ranges(first, None, scheme, decay)
+    if not (training and moves):
         return ops._average_ranges(ends, None, scheme, decay)
     seen = _ranges(x, ends, scheme)
-    if torch._C._current_graph_task_id() != -1:
-        return ops._average_ranges(_ends_of_first_run(ends, seen), None, scheme, decay)
-    qparams = ops._average_ranges(ends, _over_ranks(seen, group) if group else seen, scheme, decay)
+    aim = _aim(kind, _over_ranks(seen, group) if group else seen, ends, history)
+    qparams = ops._average_ranges(ends, aim, scheme, decay)
     room = min(MOST_FORWARDS, max(2, MOST_REMEMBERED_GROUPS // len(ends)))
     past = _forwards.setdefault(ends, deque(maxlen=room))
     past.append(_Forward(torch.autograd._get_sequence_nr(), seen, ends.clone()))
@@ -97,6 +122,8 @@ class FakeQuantize(Stateful):
     """
 
     ends: Tensor
+    history: Tensor | None
+    kind = "moving_average"
 
     def __init__(
         self, scheme: Scheme | str, x: Tensor, *, decay: float = 0.9, group: Any = None
@@ -105,6 +132,7 @@ class FakeQuantize(Stateful):
         self.decay = decay
         self._group = "" if group is None else group.group_name  # a group cannot be copied
         self.register_buffer("ends", ops._ranges(x.detach(), self.scheme.encode()))
+        self.register_buffer("history", None)
         ops._average_ranges(self.ends.clone(), self.ends, self.scheme.encode(), decay)  # checks it
         if not self.ends.isfinite().any():
             raise RuntimeError("FakeQuantize: the first tensor has no finite value to start from")
@@ -114,15 +142,38 @@ class FakeQuantize(Stateful):
         new._group = self._group
         return new
 
-    def forward(self, x: Tensor) -> Tensor:
-        return functional.fake_quant(x, self.scheme, *self._qparams(x, self.training))
+    def forward(self, x: Tensor, moves: bool = True) -> Tensor:
+        qparams = self._qparams(x, self.training and self.observing and not self.frozen, moves)
+        return functional.fake_quant(x, self.scheme, *qparams)
 
     def deployed(self, x: Tensor) -> tuple[Scheme, QParams]:
         return self.scheme, self._qparams(x, training=False)
 
-    def _qparams(self, x: Tensor, training: bool) -> QParams:
-        return QParams(
-            *_observe(
-                x.detach(), self.ends, self.scheme.encode(), self.decay, training, self._group
-            )
-        )
+    def _flatten(self) -> None:
+        """Its ranges have no shape of a grid."""
+
+    def _forget(self) -> None:
+        for rows in self.buffers():
+            rows[..., 0], rows[..., 1] = torch.inf, -torch.inf
+
+    def _qparams(self, x: Tensor, training: bool, moves: bool = True) -> QParams:
+        state = self.ends, self.history, self.scheme.encode(), self.kind, self.decay
+        return QParams(*_observe(x.detach(), *state, training, moves, self._group))
+
+
+class Extremes(FakeQuantize):
+    """The methods min_max and abs_max; and sliding_window, whose `history` has its last steps."""
+
+    def __init__(self, scheme: Scheme | str, x: Tensor, kind: str, window: int = 100) -> None:
+        super().__init__(scheme, x, decay=0)
+        self.kind, self.window = kind, window
+        if kind == "sliding_window":
+            self.history = self.ends.repeat(window, 1, 1)
+        self._forget()
+        self._qparams(x, training=True)
+
+    def _anew(self, x: Tensor) -> Quantizer:
+        return Extremes(self.scheme, x, self.kind, self.window)
+
+    def _resized(self, x: Tensor) -> Quantizer:
+        return super()._resized(x) if self.history is None else self._anew(x).train(self.training)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 from operator import attrgetter
 from typing import Any, Callable
@@ -24,6 +25,11 @@ def settled(scheme: Scheme, x: Tensor) -> Scheme:
     return functional.with_tensor_scale(scheme, x) if lacks else scheme
 
 
+def power_of_two_above(scale: float) -> float:
+    """As a tensor scale it costs no precision, and a runtime that keeps its inverse loses none."""
+    return 2.0 ** math.ceil(math.log2(scale))
+
+
 def scheme_text(state: object) -> str:
     """It is blank for a quantizer that has yet to start, and for a distributed load's stand-in."""
     return bytes(state.byte().tolist()).decode().rstrip() if isinstance(state, Tensor) else ""
@@ -40,6 +46,13 @@ def scheme_in(state: Tensor, own: Scheme) -> Scheme:
     return replace(own, tensor_scale=saved.tensor_scale)
 
 
+_OFF = -1  # the number of the hook below, which no other has
+
+
+def _pass_input(_: nn.Module, inputs: tuple[Tensor], __: Tensor) -> Tensor:
+    return inputs[0]
+
+
 class KeepsTypes(nn.Module):
     """Its parameters and buffers keep their precision in a 16-bit model."""
 
@@ -53,6 +66,9 @@ class KeepsTypes(nn.Module):
 
 class Quantizer(KeepsTypes):
     """The base of the others."""
+
+    quantizing = observing = True
+    frozen = False
 
     def __init__(self, scheme: Scheme | str) -> None:
         super().__init__()
@@ -69,6 +85,24 @@ class Quantizer(KeepsTypes):
     def _to_encode(self, x: Tensor) -> Tensor:
         """What an export quantizes with those arguments, for a module that chooses the rounding."""
         return x
+
+    def _set_quantizing(self, on: bool) -> None:
+        """A hook does it, so that a quantizer that is on pays nothing."""
+        self.quantizing = on
+        if on:
+            self._forward_hooks.pop(_OFF, None)
+        else:
+            self._forward_hooks[_OFF] = _pass_input
+
+    def _take_switches(self, other: Quantizer) -> None:
+        self._set_quantizing(other.quantizing)
+        self.train(other.training).observing = other.observing
+
+    def _flatten(self) -> None:
+        """Makes the parameters of one axis of groups fit a tensor of any rank."""
+        for values in (*self.parameters(recurse=False), *self.buffers(recurse=False)):
+            if values.numel() == max(values.shape, default=1):
+                values.data = values.data.flatten()
 
     def _anew(self, x: Tensor) -> Quantizer:
         """One with the same settings, that starts from x."""
@@ -132,6 +166,13 @@ class DynamicQuantizer(Quantizer):
     def deployed(self, x: Tensor) -> tuple[Scheme, QParams]:
         scheme = settled(self.scheme, x)
         return scheme, functional.dynamic_qparams(x, scheme)
+
+
+class TensorScaled(Stateful, DynamicQuantizer):
+    """NVFP4 whose blocks follow each tensor, under a tensor scale that stays."""
+
+    def __init__(self, scheme: Scheme | str, x: Tensor) -> None:
+        super().__init__(settled(as_scheme(scheme), x))
 
 
 class FixedQuantizer(Stateful):

@@ -1,4 +1,4 @@
-"""What `prepare` did to each weight."""
+"""What `prepare` did to each weight and activation."""
 
 from __future__ import annotations
 
@@ -8,6 +8,8 @@ from ..functional import bits_per_weight, parse_scheme, to_string
 from ..scheme import Scheme
 from ._fallback import gguf_type
 from ._layers import Layer
+from ._plan import Plan, naming
+from ._sites import Unstarted
 
 
 class Outcome(NamedTuple):
@@ -21,6 +23,18 @@ class Report(dict):
 
     weights = quantized = 0
     bits = 0.0
+
+    @classmethod
+    def of(cls, plan: Plan) -> Report:
+        report = cls()
+        for choice in plan.choices:
+            with naming(choice.tied[0].name, choice.pattern):
+                report.add(choice.layers, choice.note)
+        for site in plan.sites:
+            scheme, waits = site.quantizer.scheme, isinstance(site.quantizer, Unstarted)
+            bits = bits_per_weight(Scheme(scheme.format), [2**30])  # with no share of a scale
+            report[site.name] = Outcome(scheme, round(bits), "static" if waits else "")
+        return report
 
     def add(self, tied: list[Layer], note: str) -> None:
         first = tied[0]

@@ -3,20 +3,15 @@
 from __future__ import annotations
 
 import json
-from functools import partial
 from os import PathLike
-from typing import Any, Callable, NamedTuple
-
-from torch import Tensor
+from typing import Any, NamedTuple
 
 from ..functional import parse_scheme
-from ..ops import ops
 from ..scheme import Scheme
-from . import _learned, _observing, _quantizers
+from ._methods import MakeQuantizer, method_of
 
 MAX_BYTES = 2**20
 KEYS = ("match", "scheme", "method", "start")
-MakeQuantizer = Callable[[Scheme, Tensor], _quantizers.Quantizer]
 
 
 class Pairs(tuple):
@@ -39,44 +34,12 @@ class FileRule(NamedTuple):
         """The same as a rule of `prepare`, for a weight that would have the default."""
         scheme = self.scheme or default
         method = self.method or ("dynamic" if scheme else "float")
-        make = maker(method, self.start)
+        make = method_of(method, self.start)
         if make is None:
             return None
         if scheme is None:
             raise ValueError("the layer has no scheme, so the rule must give one")
         return scheme, make
-
-
-def with_alpha(alpha: float, start: str, scheme: Scheme, x: Tensor) -> _quantizers.Quantizer:
-    quantizer = _learned.DsqQuantizer(scheme, x, start=start)
-    quantizer.get_parameter("alpha").detach().fill_(alpha)
-    return quantizer
-
-
-def maker(method: str, start: str) -> MakeQuantizer | None:
-    """What makes the quantizer of a method, or None for float."""
-    ops._check_method(method, start)
-    name, _, number = "".join(method.lower().split()).rstrip(")").partition("(")
-    makers: dict[str, MakeQuantizer | None] = {
-        "float": None,
-        "dynamic": _quantizers.DynamicQuantizer,
-    }
-    makers["moving_average"] = _observing.FakeQuantize
-    for each in (
-        _learned.LsqQuantizer,
-        _learned.TqtQuantizer,
-        _learned.PactQuantizer,
-        _learned.DsqQuantizer,
-        _learned.ParetoQuantizer,
-    ):
-        makers[each._estimator] = partial(each, start=start)
-    if name in makers and not number:
-        return makers[name]
-    if name == "moving_average":
-        return partial(_observing.FakeQuantize, decay=float(number))
-    if name == "dsq":
-        return partial(with_alpha, float(number), start)
-    raise ValueError(f"the method {method!r} is only in C++; Python has {', '.join(makers)}")
 
 
 def fields(pairs: Pairs, where: str, keys: tuple[str, ...]) -> dict[str, Any]:
@@ -103,7 +66,7 @@ def parse_rule(entry: Any, where: str) -> tuple[str, FileRule]:
             raise ValueError(f'"{key}" of {where} must be text, got {kind_of(value)}')
     method, start = rule.get("method", ""), rule.get("start", "")
     try:
-        maker(method or "lsq", start)
+        method_of(method or "lsq", start)
         scheme = parse_scheme(rule["scheme"]) if "scheme" in rule else None
     except (ValueError, RuntimeError) as error:
         raise ValueError(f"the rule {rule['match']!r}: {error}") from None

@@ -1,4 +1,4 @@
-"""When reading a weight gives its quantized values, and how long those are kept."""
+"""When reading a weight gives its quantized values, and how long quantized tensors are kept."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ class _Scope(threading.local):
         self.is_in_forward = False
         self.kept: dict[Any, tuple[Any, list[tuple[int, int]], Tensor]] | None = None
         self.keeps_graphs = False
+        self.last_input: tuple[Any, Tensor, Tensor, set[Any]] | None = None
 
 
 _scope = _Scope()
@@ -36,6 +37,30 @@ def as_forward(function: Callable[..., Any], /, *arguments: Any, **keywords: Any
         return function(*arguments, **keywords)
     finally:
         _scope.is_in_forward = False
+        if not torch.compiler.is_compiling() and torch._C._current_graph_task_id() == -1:
+            _scope.last_input = None
+
+
+def _version(x: Tensor) -> int:
+    return 0 if x.is_inference() else x._version
+
+
+def last_input(reader: Any, key: Any, x: Tensor) -> Tensor | None:
+    """What the quantizer of this key has just made of x for another layer. A layer that reads it
+    again is in a new step, or is repeated by checkpointing, and must do what it did at first."""
+    if _scope.last_input is None:
+        return None
+    made_by, source, y, readers = _scope.last_input
+    wanted = key, _version(x), _version(y), torch.is_grad_enabled()
+    if source is not x or reader in readers or made_by != wanted:
+        return None
+    readers.add(reader)
+    return y
+
+
+def remember_input(reader: Any, key: Any, x: Tensor, y: Tensor) -> Tensor:
+    _scope.last_input = (key, _version(x), _version(y), torch.is_grad_enabled()), x, y, {reader}
+    return y
 
 
 @contextmanager
@@ -74,7 +99,7 @@ def kept_or_made(sources: Sequence[Tensor], key: Any, make: Callable[[], Tensor]
         return make()
     if torch.is_grad_enabled() != _scope.keeps_graphs:
         return make()
-    versions = [(id(each), 0 if each.is_inference() else each._version) for each in sources]
+    versions = [(id(each), _version(each)) for each in sources]
     entry = _scope.kept.get(key)
     if entry is None or entry[1] != versions:
         entry = _scope.kept[key] = sources, versions, make()

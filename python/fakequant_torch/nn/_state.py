@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from ..functional import QParams
 from ._layers import Layer, quantized_layers, set_quantizer
 from ._quantizers import DynamicQuantizer, FixedQuantizer, Quantizer, scheme_in, scheme_text
+from ._sites import Shared, Site, Unstarted, sites_of
 
 
 def _migrate(state: dict[str, Any], prefix: str, layers: list[Layer]) -> None:
@@ -30,7 +32,9 @@ def _migrate(state: dict[str, Any], prefix: str, layers: list[Layer]) -> None:
 def _rounded(state: dict[str, Any], prefix: str, layer: Layer) -> Quantizer | None:
     """`round_weights` puts a FixedQuantizer in the place of a DynamicQuantizer."""
     keys = [prefix + name for name in ("_extra_state", *QParams._fields)]
-    if type(layer.quantizer) is not DynamicQuantizer or any(state.get(key) is None for key in keys):
+    if not isinstance(layer.quantizer, DynamicQuantizer) or any(
+        state.get(key) is None for key in keys
+    ):
         return None
     text, *qparams = (state[key] for key in keys)
     scheme, rows = scheme_in(text, layer.quantizer.scheme), layer.rows()
@@ -44,23 +48,41 @@ def _has_started(state: dict[str, Any], prefix: str, quantizer: nn.Module) -> bo
     return all(scheme_text(state.get(f"{prefix}.{name}")) for name in names)
 
 
+def _calibrated(state: dict[str, Any], prefix: str, sites: list[Site]) -> list[Quantizer]:
+    """The quantizers that can take the state: `calibrate` gives them their shapes, and joins some."""
+    made: list[Quantizer] = []
+    distances = {}
+    for place, site in enumerate(sites):
+        own, key = site.quantizer, f"{prefix}{site.path}.{site.attribute}_quantizer.".lstrip(".")
+        key = key.replace("..", ".")
+        extra = state.get(f"{key}_extra_state")
+        if isinstance(extra, Tensor) and extra.dtype == torch.int64:
+            distances[place] = int(extra)
+        elif extra is not None and isinstance(own, (Unstarted, Shared)):
+            scheme_in(extra, own.scheme)
+            device = next(site.module.parameters(), extra).device
+            own = own._recipe.made(torch.ones(1, 1, 1, 1, device=device))
+            for name, values in (*own.named_parameters(), *own.named_buffers()):
+                values.data = values.new_zeros(state.get(key + name, values).shape)
+        made.append(own)
+    for place, distance in distances.items():
+        if 0 <= place - distance < len(made):
+            made[place] = Shared(made[place - distance], distance)
+    return made
+
+
 def make_ready_for(module: nn.Module, state: dict[str, Any], prefix: str) -> None:
     """Runs before any of the module's tensors is loaded, so that a refusal changes none."""
     layers = quantized_layers(module)
     _migrate(state, prefix, layers)
-    rounded = {}
+    rounded, sites, name = {}, list(sites_of(module)), "an activation"
     try:
+        calibrated = _calibrated(state, prefix, sites)
         for name, part in module.named_modules(prefix=prefix[:-1]):
-            if (
-                isinstance(part, Quantizer)
-                and (text := state.get(f"{name}._extra_state")) is not None
-            ):
+            text = state.get(f"{name}._extra_state")
+            if isinstance(part, Quantizer) and getattr(text, "dtype", None) == torch.uint8:
                 scheme_in(text, part.scheme)
-                if (
-                    isinstance(text, Tensor)
-                    and not scheme_text(text)
-                    and "_start" not in vars(part)
-                ):
+                if not scheme_text(text) and "_start" not in vars(part):
                     raise ValueError("it was saved before start_quantizers, and holds no values")
         for layer in layers:
             name = f"{prefix}{layer.key}_quantizer"
@@ -68,9 +90,13 @@ def make_ready_for(module: nn.Module, state: dict[str, Any], prefix: str) -> Non
                 rounded[layer.quantizer] = fixed
     except (ValueError, RuntimeError) as error:
         raise RuntimeError(f"cannot load the state of {name}: {error}") from None
+    for site, quantizer in zip(sites, calibrated):
+        quantizer._take_switches(site.quantizer)
+        set_quantizer(site, quantizer)
     for layer in layers:
         own = f"{prefix}{layer.key}_quantizer"
         if "_start" in vars(layer.quantizer) and _has_started(state, own, layer.quantizer):
             layer.quantizer.__dict__.pop("_start", None)
+            layer.quantizer.__dict__.pop("_join", None)
         if layer.quantizer in rounded:
             set_quantizer(layer, rounded[layer.quantizer])

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import json
 import math
 import re
 import shutil
 import subprocess
 from pathlib import Path
 
+import numpy
 import torch
 from torch import Tensor, nn
 
-from ..nn._layers import device_of
+from ...nn._layers import device_of
 
 _MOST_RUNS = 10
 
@@ -53,6 +55,24 @@ class LlamaCpp:
 
     def save_logits(self, model: Path, text: Path, windows: Tensor, logits: Path) -> None:
         self.read("perplexity", model, text, windows, "--kl-divergence-base", logits)
+
+    def tokens(self, model: Path, text: Path) -> list[int]:
+        """With no start token. The text is only text, as it is to llama-perplexity."""
+        flags = "--ids", "--no-bos", "--no-escape", "--no-parse-special", "--log-disable"
+        log = self.run("tokenize", "-m", model, "-f", text, *flags)
+        return list(json.loads(log[log.index("[") : log.index("]") + 1]))
+
+    def predictions(self, model: Path, text: Path, length: int) -> tuple[Tensor, Tensor]:
+        """The first window of the text, as llama.cpp splits it, and the log-probabilities that its
+        second half gives. They have 16 bits, and stop at 16 below the largest of their row."""
+        self.save_logits(model, text, torch.empty(1, length), saved := text.with_suffix(".logits"))
+        with saved.open("rb") as file:
+            _, size, _ = numpy.fromfile(file, numpy.int32, 3, offset=len(b"_logits_"))
+            tokens = numpy.fromfile(file, numpy.int32, length)
+            row = [("step", "f4"), ("least", "f4"), ("codes", "u2", size + size % 2)]
+            rows = numpy.fromfile(file, numpy.dtype(row))
+        values = rows["codes"][:, :size] * rows["step"][:, None] + rows["least"][:, None]
+        return torch.tensor(tokens, dtype=torch.int64), torch.tensor(values)
 
     def divergence(self, model: Path, text: Path, windows: Tensor, logits: Path) -> float:
         """The mean KL divergence from the logits that were saved."""

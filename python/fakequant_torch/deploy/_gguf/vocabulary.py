@@ -1,8 +1,9 @@
-"""A tokenizer as llama.cpp takes it: byte-level BPE, with a way to split text that it knows."""
+"""A model's tokenizer, and how to write one that is byte-level BPE of a kind that llama.cpp knows."""
 
 from __future__ import annotations
 
 import json
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -61,8 +62,8 @@ def splitter_name(description: dict[str, Any]) -> str:
 def end_tokens(model: Any, tokenizer: Any) -> list[int]:
     """Those at which `generate` stops, from the tokenizer's own on."""
     named = (
-        model.generation_config.eos_token_id,
-        model.config.eos_token_id,
+        getattr(getattr(model, "generation_config", None), "eos_token_id", None),
+        getattr(model.config, "eos_token_id", None),
         tokenizer.eos_token_id,
     )
     found: Any = next((each for each in named if each is not None), [])
@@ -78,21 +79,20 @@ class Vocabulary:
     """It follows tokenizer.json itself, since transformers' classes replace parts of that."""
 
     def __init__(self, source: str, model: Any) -> None:
-        size = model.config.vocab_size
+        size = model.config.get_text_config().vocab_size
         path = cached_file(source, "tokenizer.json", _raise_exceptions_for_missing_entries=False)
-        if path is None:
-            raise ValueError(f"{source} has no tokenizer.json")
         try:
-            self.tokenizer = Tokenizer.from_file(path)
+            own = path and Tokenizer.from_file(path)
         except Exception as error:  # it has no narrower kind
             raise ValueError(f"{path} is no tokenizer: {error}") from None
+        self.source, self.settings = source, AutoTokenizer.from_pretrained(source)
+        self.tokenizer = own or getattr(self.settings, "backend_tokenizer", None)
+        if self.tokenizer is None or self.tokenizer.get_vocab_size(with_added_tokens=False) < 16:
+            raise ValueError(f"{source} has no tokenizer")
         self.tokenizer.no_truncation()
         self.tokenizer.no_padding()
-        self.description = json.loads(self.tokenizer.to_str())
-        self.splitter = splitter_name(self.description)
-        self.settings = AutoTokenizer.from_pretrained(source)
         self.size = size
-        if max(self.tokenizer.get_vocab().values()) >= size:
+        if max(self.tokenizer.get_vocab(with_added_tokens=False).values()) >= size:
             raise ValueError(f"its tokenizer has more tokens than the model's {size}")
         config = cached_file(source, "config.json", _raise_exceptions_for_missing_entries=False)
         if config and json.loads(Path(config).read_bytes()).get("vocab_size", size) < size:
@@ -101,12 +101,26 @@ class Vocabulary:
                 "and give that to Gguf"
             )
         self.ends = end_tokens(model, self.settings)
-        plain = self.tokenizer.encode("a", add_special_tokens=False).ids
-        marked = self.tokenizer.encode("a").ids
-        self.adds_start = marked != plain
-        if self.adds_start and marked != [self.settings.bos_token_id, *plain]:
+        self.plain = self.tokenizer.encode("a", add_special_tokens=False).ids
+        self.marked = self.tokenizer.encode("a").ids
+        self.start = self.marked[0] if self.marked[0] != self.plain[0] else None
+
+    @cached_property
+    def description(self) -> dict[str, Any]:
+        return dict(json.loads(self.tokenizer.to_str()))
+
+    def splitter(self) -> str:
+        """It refuses a tokenizer that `write` does not take."""
+        if self.marked not in (self.plain, [self.settings.bos_token_id, *self.plain]):
             raise ValueError("its tokenizer adds other tokens to a text than the start token")
-        self.start = self.settings.bos_token_id if self.adds_start else None
+        if max(self.tokenizer.get_vocab().values()) >= self.size:
+            raise ValueError(f"its tokenizer has more tokens than the model's {self.size}")
+        return splitter_name(self.description)
+
+    def write_ends(self, writer: GGUFWriter) -> None:
+        for role, number in zip(END_ROLES, self.ends):
+            if number < self.size:
+                getattr(writer, f"add_{role}_token_id")(number)
 
     def write(self, writer: GGUFWriter) -> None:
         tokens = [self.tokenizer.id_to_token(i) for i in range(self.size)]
@@ -114,17 +128,16 @@ class Vocabulary:
         for added in self.description["added_tokens"]:
             kinds[added["id"]] = TokenType.CONTROL if added["special"] else TokenType.USER_DEFINED
         writer.add_tokenizer_model("gpt2")
-        writer.add_tokenizer_pre(self.splitter)
+        writer.add_tokenizer_pre(self.splitter())
         writer.add_token_list([token or f"[PAD{i}]" for i, token in enumerate(tokens)])
         writer.add_token_types(kinds)
         writer.add_token_merges([" ".join(pair) for pair in self.description["model"]["merges"]])
-        writer.add_add_bos_token(self.adds_start)
-        numbers = {
-            role: getattr(self.settings, f"{role}_token_id") for role in ("bos", "unk", "pad")
-        }
-        for role, number in {**numbers, **dict(zip(END_ROLES, self.ends))}.items():
+        writer.add_add_bos_token(self.start is not None)
+        for role in ("bos", "unk", "pad"):
+            number = getattr(self.settings, f"{role}_token_id")
             if number is not None and number < self.size:
                 getattr(writer, f"add_{role}_token_id")(number)
+        self.write_ends(writer)
         template = self.settings.chat_template
         if isinstance(template, dict):
             template = [{"name": name, "template": text} for name, text in template.items()]
