@@ -173,6 +173,24 @@ def test_a_step_never_waits():
         torch.optim.SGD(model.parameters(), 0.1, foreach=False).step()
 
 
+@pytest.mark.parametrize(
+    "rule",
+    [
+        "e4m3fn token",
+        "nvfp4",
+        *(("uint8", each) for each in ("min_max", "moving_average", "mse", "lsq")),
+    ],
+    ids=str,
+)
+def test_an_activation_never_waits_and_has_the_bits_of_the_cpu(rule):
+    x, dy = torch.randn(2, 8, 32)
+    models = [nn.Sequential(nn.PReLU()), nn.Sequential(nn.PReLU()).to(DEVICE)]
+    for model in models:
+        fq.prepare(model, {"0.input": rule})
+        fq.calibrate(model, [x / 2])
+    check(lambda x: models[not x.is_cpu](x), x, dy=dy)
+
+
 def test_a_llama_trains_with_the_weights_of_the_cpu_and_exports(tmp_path):
     pytest.importorskip("gguf")
     import tiny_llama

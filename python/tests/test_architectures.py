@@ -127,7 +127,6 @@ def test_llama_cpp_runs_what_was_trained(tmp_path, family, tokenizer):
     tokens, theirs = llama.predictions(path, text, 256)
     with torch.no_grad():
         error = logit_error(theirs, plain(tokens[None]).logits[0, 128:-1])
-    print(f"ERROR {family} {error:.4f}")
     assert error < 0.03
     assert {each.name for each in tmp_path.iterdir()} == {
         family,

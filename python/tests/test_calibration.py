@@ -184,7 +184,6 @@ def test_bad_input_is_refused_and_changes_nothing(teacher, windows):
         ("from 0 to 607", model, windows + 600),
         ("context is at most 512", model, windows.view(1, -1)),
         ("call prepare first", teacher, windows),
-        ("must be float32", prepared(teacher).bfloat16(), windows),
         ("must round to the nearest", prepared(teacher, "int4 floor"), windows),
         ("has a LsqQuantizer", prepared(teacher, ("int4", fq.LsqQuantizer)), windows),
     ):

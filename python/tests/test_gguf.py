@@ -121,6 +121,7 @@ def test_a_failed_export_leaves_the_old_file_and_nothing_else(folder, tmp_path, 
     monkeypatch.setattr(gguf.GGUFWriter, "write_tensor_data", fail)
     with pytest.raises(OSError, match="disk is full"):
         Gguf().export(model, path)
+    monkeypatch.undo()
     model.model.layers[1].mlp.up_proj.weight.data[0, 0] = torch.nan
     with pytest.raises(ValueError, match="layers.1.mlp.up_proj.*1 NaNs"):
         Gguf().export(model, path)

@@ -40,3 +40,11 @@ def test_the_examples_of_the_training_tools_run(tmp_path, monkeypatch):
     run_page("docs/training-tools.md", dataset=[{"input_ids": row, "labels": row} for row in rows])
     for name in ("trained.gguf", "merged.gguf"):
         assert tiny_llama.types_in(name) == {"F32", "Q8_0", "Q4_0"}
+
+
+@pytest.mark.skipif(not (MANUAL / "docs/exports.md").exists(), reason="it has no such page")
+def test_the_examples_of_the_exports_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    tiny_llama.save("tiny", hidden_size=64, intermediate_size=96)
+    run_page("docs/exports.md", batches=[torch.randint(600, (1, 8))])
+    assert Path("fp8/model.safetensors").exists() and Path("model.onnx").exists()

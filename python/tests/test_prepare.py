@@ -100,7 +100,7 @@ def test_a_16_bit_forward_is_the_decoded_value_narrowed_once():
         ({"up": fq.qint4}, "a rule must be like"),
         ({"up": (fq.LsqQuantizer, "int4")}, "a rule must be like"),
         ({"up": ("int4",)}, "a rule must be like"),
-        ({"up": ("int4", "mse")}, "'mse' is only in C"),
+        ({"up": ("int4", "msa")}, "msa"),
         ("int4", "must be a dict such as"),
         (fq.Scheme(fq.qint4), "must be a dict such as"),
     ],

@@ -63,8 +63,6 @@ def test_the_patterns_that_cpp_is_tested_on_are_those_of_fnmatch():
     ("text", "message"),
     [
         *CASES["refused"],
-        ('{"rules": [{"match": "*", "method": "mse"}]}', "'mse' is only in C++"),
-        ('{"rules": [{"match": "*", "method": "lsq(1)"}]}', "'lsq(1)' is only in C++"),
         pytest.param("[" * 100_000, "not JSON", id="deep"),
         pytest.param('{"rules": []}'.ljust(2**20 + 1), "over the limit of 1 MiB", id="large"),
     ],

@@ -95,9 +95,8 @@ def run(arguments: argparse.Namespace, scratch: Path) -> None:
         train(model, data.batches, arguments.learning_rate, f"Fine-tuning through {arguments.type}")
         write(model, arguments, scratch)
         # llama.cpp splits some texts unlike the model's own tokenizer.
-        tokens = [vocabulary.start] * (vocabulary.start is not None) + llama.tokens(
-            arguments.output, held_out
-        )
+        tokens = [] if vocabulary.start is None else [vocabulary.start]
+        tokens += llama.tokens(arguments.output, held_out)
         windows = windows_of(tokens, arguments.context, vocabulary.start)
         data = data._replace(held_out=windows[: arguments.held_out])
         print(f"Perplexity on {len(data.held_out)} held-out windows of {arguments.context} tokens:")

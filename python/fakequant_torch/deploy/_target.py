@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Iterator, Mapping
 import torch
 from torch import Tensor, distributed, nn
 
-from ..nn._layers import check_merged, evaluating, unwrapped
+from ..nn._layers import check_merged, check_started, evaluating, unwrapped
 from ..nn._plan import Plan, Rule
 from ._files import PathName, whole_or_nothing
 from ._source import Source
@@ -25,6 +25,8 @@ class Target:
         with evaluating(source.model), torch.no_grad():
             with self._refusing():
                 check_merged(list(source.layers.values()))
+                for layer in source.quantized.values():
+                    check_started(layer.quantizer)
                 self._inspect(source)
             if source.is_shared and distributed.get_rank() != 0:
                 return source.serve()

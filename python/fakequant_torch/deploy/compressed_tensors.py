@@ -82,7 +82,7 @@ def _check_loads(plain: Any, quantized: list[Layer]) -> None:
 
 
 def _experts(checkpoint: Checkpoint, layer: Layer) -> dict[str, slice]:
-    """The rows of fused experts that each of their own layers has, if the checkpoint splits them."""
+    """The rows that each expert's own layer has, if the checkpoint splits the fused experts."""
     if layer.layout != "experts" or not has_fused_gate(layer.module):
         return {}
     numbers = torch.arange(layer.rows().shape[0], device="cpu").view(*layer.weight.shape[:2], 1)
@@ -147,7 +147,10 @@ def _config(source: Source, settings: dict[str, Any]) -> dict[str, Any]:
 def _is_beyond_transformers(source: Source, settings: dict[str, Any]) -> bool:
     """Of experts, it drops the tensor scale, and takes neither blocks nor unpacked integers."""
     experts = [own for key, own in settings.items() if source.layers[key].attribute != "weight"]
-    return any(own.weights.strategy in ("tensor_group", "block") or own.format == "int-quantized" for own in experts)
+    return any(
+        own.weights.strategy in ("tensor_group", "block") or own.format == "int-quantized"
+        for own in experts
+    )
 
 
 def _bytes(tensor: Tensor) -> bytes:
@@ -179,7 +182,8 @@ class CompressedTensors(Target):
         weights, inputs = _NAMES[name]
         inputs = (inputs[0].format(stored), inputs[1]) if isinstance(inputs, tuple) else inputs
         checkpoint, layers = Checkpoint(Source(model)), list(layers_of(model))
-        users, rules = Counter(id(layer.weight) for layer in layers), {}
+        users = Counter(id(layer.weight) for layer in layers)
+        rules: dict[str, Rule] = {}
         for layer in layers:
             is_router = any(part in _ROUTERS for part in layer.path.split(".")[-2:])
             is_head = layer.module is model.get_output_embeddings()
@@ -259,7 +263,8 @@ class CompressedTensors(Target):
                 yield from ((f"{name}.{part}", tensor) for part, tensor in state.items())
 
         def block(names: list[str]) -> dict[str, Tensor]:
-            tensors, experts = {}, {}
+            tensors: dict[str, Tensor] = {}
+            experts: dict[str, Tensor] = {}
             for name in names:
                 if name in source.floats:
                     tensors[name] = source.tensor(name)

@@ -54,7 +54,7 @@ def _check_config(config: Any) -> None:
 class Gguf(Target):
     """`tokenizer` is the name or folder that has the tokenizer: by default, the model's own.
 
-    Any model but a plain Llama needs llama.cpp's `converter`: its script, or the folder that has it.
+    Any model but a plain Llama needs llama.cpp's `converter`: its script, or that one's folder.
     By default that is $LLAMA_CPP_CONVERTER, or its command on the PATH.
     """
 

@@ -145,7 +145,7 @@ def _quantizers(model: nn.Module) -> Iterator[Quantizer]:
 
 
 def set_quantizing(model: nn.Module, on: bool) -> None:
-    """While it is off, each quantizer in the module passes its tensor through, and still observes."""
+    """While it is off, each quantizer in the module passes its tensor on, and still observes."""
     for quantizer in _quantizers(model):
         quantizer._set_quantizing(on)
 

@@ -68,7 +68,7 @@ def match_weights(
 def match_activations(
     rules: Mapping[str, object], of_layers: list[Site], others: list[Site]
 ) -> list[tuple[Site, str]]:
-    """A pattern takes other modules only if it matches no layer, so "*.input" leaves blocks alone."""
+    """Only a pattern that matches no layer takes other modules, so "*.input" skips blocks."""
     sites = of_layers + others
     names = [[site.name, f"{site.path}.{site.attribute}"] for site in sites]
     places = _places([each for each in rules if is_for_activations(each)], names)

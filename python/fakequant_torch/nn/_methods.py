@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Callable, NamedTuple
+from dataclasses import dataclass
+from typing import Callable
 
 import torch
 from torch import Tensor
@@ -30,7 +31,8 @@ def observe(x: Tensor, buffer: Tensor | None, method: str, scheme: Scheme) -> Te
     return on_cpu(ops._observe_more, x, before, method, scheme.encode())
 
 
-class Method(NamedTuple):
+@dataclass(frozen=True)
+class Method:
     """It makes the quantizer, from a first tensor or from calibrated parameters."""
 
     text: str

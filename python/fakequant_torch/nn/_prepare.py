@@ -97,8 +97,8 @@ def prepare(
     `rules` may be one of the target's short names, or the path of a JSON file. A pattern may match
     the name of the weight, as "*_proj.weight" does, and in a file it must.
     `default` is the scheme of a weight that gets none from a rule. With `recompute`, the backward
-    quantizes each weight again, so that no quantized weight is kept for it. The ranks of the process
-    `group`, by default all, share the ranges of activations.
+    quantizes each weight again, so that no quantized weight is kept for it. The ranks of the
+    process `group`, by default all, share the ranges of activations.
     """
     layers = list(layers_of(model))
     check_model(model, layers)
@@ -121,7 +121,7 @@ def prepare(
     for site, pattern in match_activations(given, *possible_sites(model)):
         with naming(site.name, pattern):
             if rule := rule_of(pattern, None):
-                plan.sites.append(for_activation(site, *rule, group_name(group)))
+                plan.sites.append(for_activation(site, rule[0], rule[1], group_name(group)))
     with plan.undo:
         if target is not None:
             target._amend(plan)

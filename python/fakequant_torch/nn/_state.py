@@ -49,7 +49,7 @@ def _has_started(state: dict[str, Any], prefix: str, quantizer: nn.Module) -> bo
 
 
 def _calibrated(state: dict[str, Any], prefix: str, sites: list[Site]) -> list[Quantizer]:
-    """The quantizers that can take the state: `calibrate` gives them their shapes, and joins some."""
+    """The quantizers that can take the state, with the shapes and joins that `calibrate` gave."""
     made: list[Quantizer] = []
     distances = {}
     for place, site in enumerate(sites):

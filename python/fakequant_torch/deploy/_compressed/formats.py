@@ -115,8 +115,8 @@ def settings_of(layer: Layer, site: Site | None) -> QuantizationScheme:
     if row is None:
         known = "; ".join(f"{row.scheme!r} with {row.inputs}" for row in _ROWS)
         raise ValueError(
-            f"{layer.name}: vLLM does not run {to_string(scheme)!r} with inputs of {text!r}. Beside "
-            f"integer weights alone, it runs {known}"
+            f"{layer.name}: vLLM does not run {to_string(scheme)!r} with inputs of {text!r}. "
+            f"Beside integer weights alone, it runs {known}"
         )
     if "scale_dtype" not in row.weights:
         _check_scale_type(layer.name, scheme, dtype)
@@ -141,18 +141,17 @@ def settings_of(layer: Layer, site: Site | None) -> QuantizationScheme:
 
 def tensor_scale_of(scheme: Scheme, scale: Tensor) -> float | None:
     """The one number that a runtime would want fused layers to have in common."""
-    return float(scale) if scheme.granularity.kind is GranularityKind.tensor else scheme.tensor_scale
+    return (
+        float(scale) if scheme.granularity.kind is GranularityKind.tensor else scheme.tensor_scale
+    )
 
 
 def _input_tensors(quantizer: Any, dtype: torch.dtype) -> dict[str, Tensor]:
-    if quantizer is None or (
-        type(quantizer) is DynamicQuantizer and not quantizer.scheme.tensor_scale
-    ):
+    if quantizer is None:
         return {}
     if isinstance(quantizer, DynamicQuantizer):
-        return {
-            "input_global_scale": torch.tensor([1 / quantizer.scheme.tensor_scale], device="cpu")
-        }
+        whole = quantizer.scheme.tensor_scale
+        return {"input_global_scale": torch.tensor([1 / whole], device="cpu")} if whole else {}
     scale = quantizer.deployed(torch.ones(1, device="cpu"))[1].scale
     return {"input_scale": scale.detach().reshape(1).to(dtype)}
 

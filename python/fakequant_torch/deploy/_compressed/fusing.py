@@ -1,4 +1,4 @@
-"""The layers that vLLM runs as one. It takes the first one's scheme and the largest tensor scale."""
+"""The layers that vLLM runs as one, under the first one's scheme and the largest tensor scale."""
 
 from __future__ import annotations
 

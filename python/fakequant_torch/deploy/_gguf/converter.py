@@ -45,8 +45,9 @@ def find_converter(given: PathName | None, reason: str) -> tuple[str, ...]:
     found = named or shutil.which("llama-convert-hf-to-gguf") or shutil.which(_SCRIPT)
     path = Path(found or "", _SCRIPT if os.path.isdir(found or "") else "")
     if not path.is_file():
+        where = f", which is not at {named}" if named else ""
         raise ValueError(
-            f"{reason}, so it needs llama.cpp's converter{f', which is not at {named}' if named else ''}. "
+            f"{reason}, so it needs llama.cpp's converter{where}. "
             "Run `git clone --depth 1 https://github.com/ggml-org/llama.cpp`, and name that folder "
             "in $LLAMA_CPP_CONVERTER, with --converter, or as Gguf(converter=...)"
         )

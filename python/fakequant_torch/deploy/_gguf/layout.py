@@ -104,7 +104,7 @@ def write_file(source: Source, layout: Layout, path: Path) -> dict[str, bytes]:
                     runs[part.places] = blocks(part.key).view(-1, runs.shape[1])[part.runs]
                 data = runs.numpy()
             writer.write_tensor_data(data)
-            digests[entry.name] = hashlib.sha256(data).digest()
+            digests[entry.name] = hashlib.sha256(data.data).digest()
     return digests
 
 

@@ -1,4 +1,4 @@
-"""A model's tokenizer, and how to write one that is byte-level BPE of a kind that llama.cpp knows."""
+"""A model's tokenizer, and how to write one that is a byte-level BPE that llama.cpp knows."""
 
 from __future__ import annotations
 
@@ -86,7 +86,7 @@ class Vocabulary:
         except Exception as error:  # it has no narrower kind
             raise ValueError(f"{path} is no tokenizer: {error}") from None
         self.source, self.settings = source, AutoTokenizer.from_pretrained(source)
-        self.tokenizer = own or getattr(self.settings, "backend_tokenizer", None)
+        self.tokenizer: Any = own or getattr(self.settings, "backend_tokenizer", None)
         if self.tokenizer is None or self.tokenizer.get_vocab_size(with_added_tokens=False) < 16:
             raise ValueError(f"{source} has no tokenizer")
         self.tokenizer.no_truncation()
