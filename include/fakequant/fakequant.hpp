@@ -28,6 +28,7 @@
 #include "fakequant/ops/quantize.hpp"
 #include "fakequant/ops/requantizer.hpp"
 #include "fakequant/ops/slope.hpp"
+#include "fakequant/ops/span.hpp"
 #include "fakequant/ops/tqt.hpp"
 #include "fakequant/quantizers/fake_quantize.hpp"
 #include "fakequant/quantizers/learned.hpp"

@@ -9,6 +9,7 @@
 #include <climits>
 #include <cstddef>
 #include <fakequant/ops/ranges.hpp>
+#include <fakequant/ops/span.hpp>
 #include <string>
 #include <tuple>
 
@@ -285,6 +286,34 @@ struct DeviceOps {
     });
   }
 
+  /// See ColumnSpan. With an `importance` it writes the parameters, and else it reads them.
+  static Tensor round_span(const Tensor& w, const Tensor& factor, const OptionalTensor& importance,
+                           const Tensor& scale, const Tensor& zero_point, const Integers& scheme) {
+    const Call call(w);
+    const auto dense = [&](const Tensor& tensor, const fq::Shape& shape) {
+      STD_TORCH_CHECK(tensor.scalar_type() == ScalarType::Float && tensor.is_contiguous() &&
+                          fq::Shape(tensor.sizes()) == shape,
+                      "fakequant: a span's tensors must be contiguous float32, and fit each other");
+      return static_cast<float*>(call.beside(tensor).mutable_data_ptr());
+    };
+    const std::int64_t rows = w.size(0);
+    const std::int64_t width = w.size(1);
+    const std::int64_t groups = scale.size(1);
+    const Tensor y = floats(w, {rows, width});
+    const fq::detail::ColumnSpan span{rows,
+                                      width,
+                                      groups,
+                                      dense(w, {rows, width}),
+                                      dense(factor, {width, width}),
+                                      importance ? dense(*importance, {width}) : nullptr,
+                                      dense(scale, {rows, groups}),
+                                      dense(zero_point, {rows, groups}),
+                                      dense(y, {rows, width})};
+    fq::detail::round_span_op<float>(with_tensor_scale("round_span", decode(scheme)), span,
+                                     call.where());
+    return y;
+  }
+
   /// One of the two columns of a table of ranges.
   template <class T>
   static fq::View<T> ends_of(const Tensor& ranges, std::int64_t side) {
@@ -350,6 +379,7 @@ struct DeviceOps {
     m.impl("dynamic_qparams", &boxed<&dynamic_qparams>);
     m.impl("_tensor_scale", &boxed<&tensor_scale>);
     m.impl("_stored", &boxed<&stored>);
+    m.impl("_round_span", &boxed<&round_span>);
     m.impl("_ranges", &boxed<&ranges>);
     m.impl("_average_ranges", &boxed<&average_ranges>);
   }

@@ -167,6 +167,19 @@ class Call : public CallChecks {
     fit_and_run(scheme, to, bind(FakeQuantForward<T>(levels_for<T>(scheme)), OutputOperand{}));
   }
 
+  /// Betters what `fit_into` has written for a row-major matrix, whose groups are too short to
+  /// fold.
+  void improve(Scheme scheme, const float* importance, const Staging& fitted) const {
+    scheme = centred_for_search(scheme, true);
+    const auto on = launcher();
+    auto kernel = search_kernel<true>(
+        on, scheme, fitted, SearchCandidates::thorough(scheme, on.geometry().group_size()));
+    kernel.rules.improves = true;
+    kernel.importance = importance;
+    kernel.groups_in_row = grid_[1];
+    launch_search(on, kernel);
+  }
+
   void fit_ranges(const Scheme& scheme, const Layout& most, const FitTargets& to) {
     const auto on = launcher();
     const Fitter fitter = fitter_for(scheme, x_, to);
@@ -377,16 +390,36 @@ class Call : public CallChecks {
   }
 
   void search(const Launcher<T, Queue>& on, const Scheme& scheme, const Window& window) const {
-    GroupErrors errors(scheme, 1);
+    launch_search(
+        on, search_kernel<false>(on, scheme, staging(on, window), SearchCandidates::quick(scheme)));
+  }
+
+  template <bool Improves>
+  SearchKernel<T, Improves> search_kernel(const Launcher<T, Queue>& on, const Scheme& scheme,
+                                          const Staging& staged,
+                                          const SearchCandidates& candidates) const {
+    const float tensor_scale = scheme.tensor_scale.value_or(1);
+    GroupErrors errors(scheme, tensor_scale);
     if (scheme.format.kind() == FormatKind::codebook) errors.use_copy(&on.workspace().codebook);
     const std::int64_t size = on.geometry().group_size();
     const bool folds = size > kLongestUnfolded && !scheme.nested;
     const int in_warp = folds ? 1 : kWarpThreads - kWarpThreads % together_;
-    on.launch(
-        divide_up(window.count, in_warp) * kWarpThreads, kWarpThreads,
-        SearchKernel<T>{staging(on, window), in_warp, folds, errors.has_stages(),
-                        folds ? divide_up(size, kWarpThreads) : size, on.geometry(), elements(x_),
-                        SearchRules(scheme, 1), errors, SearchCandidates::quick(scheme)});
+    return {staged,
+            in_warp,
+            folds,
+            errors.has_stages(),
+            folds ? divide_up(size, kWarpThreads) : size,
+            on.geometry(),
+            elements(x_),
+            SearchRules(scheme, tensor_scale),
+            errors,
+            candidates};
+  }
+
+  template <class Kernel>
+  static void launch_search(const Launcher<T, Queue>& on, const Kernel& kernel) {
+    on.launch(divide_up(kernel.staged.window.count, kernel.in_warp) * kWarpThreads, kWarpThreads,
+              kernel);
   }
 
   /// Small groups take one kernel. The parameters of any others go through the workspace.

@@ -6,10 +6,12 @@
 #include <cstdint>
 
 #include "fakequant/cuda/call.hpp"
+#include "fakequant/cuda/feedback.hpp"
 #include "fakequant/cuda/hadamard.hpp"
 #include "fakequant/ops/hadamard.hpp"
 #include "fakequant/ops/learned.hpp"
 #include "fakequant/ops/ranges.hpp"
+#include "fakequant/ops/span.hpp"
 
 namespace fakequant::detail::gpu {
 
@@ -48,6 +50,25 @@ void rotate(Call<T, Queue>& call, const RotationCall& given) {
   on.launch(call.groups() << bits, 1 << bits,
             Kernel{bits, held, given.inverse, packets, factor.value, call.groups(), on.geometry(),
                    x, y, call.flat(given.signs)});
+}
+
+template <class T, class Queue>
+void search_span(Call<T, Queue>& call, const Scheme& scheme, const ColumnSpan& span) {
+  static_assert(ColumnSpan::kWidest <= kLongestUnfolded);
+  const Layout scale(view(span.scale, {span.rows, span.groups}));
+  const Layout zero_point(view(span.zero_point, {span.rows, span.groups}));
+  call.fit_into(scheme, {&scale, &zero_point});
+  call.improve(scheme, span.importance, {{0, call.groups()}, span.scale, span.zero_point});
+}
+
+template <class T, class Queue>
+void round_span(Call<T, Queue>& call, LevelMap<T> levels, const ColumnSpan& span) {
+  const auto on = call.launcher();
+  if (const CodebookArrays* codebook = levels.codebook.table)
+    levels.codebook.use_copy(on.copy_of(*codebook));
+  const auto width = static_cast<int>(span.width);
+  on.launch(span.rows * kWarpThreads, kWarpThreads,
+            FeedbackKernel{span, width, width / static_cast<int>(span.groups), levels});
 }
 
 template <class T, class E>

@@ -37,9 +37,10 @@
   FAKEQUANT_CUDA_OP(keyword, ada_round_initialize_op<T, Where>);   \
   FAKEQUANT_CUDA_OP(keyword, ada_round_penalty_op<T, Where>)
 
-#define FAKEQUANT_CUDA_PART_0(keyword, Queue)                                       \
-  FAKEQUANT_CUDA_PLAIN_OPS(keyword, float, fakequant::detail::gpu::On<Queue>);      \
-  FAKEQUANT_CUDA_OP(keyword, moving_average_op<fakequant::detail::gpu::On<Queue>>); \
+#define FAKEQUANT_CUDA_PART_0(keyword, Queue)                                          \
+  FAKEQUANT_CUDA_PLAIN_OPS(keyword, float, fakequant::detail::gpu::On<Queue>);         \
+  FAKEQUANT_CUDA_OP(keyword, round_span_op<float, fakequant::detail::gpu::On<Queue>>); \
+  FAKEQUANT_CUDA_OP(keyword, moving_average_op<fakequant::detail::gpu::On<Queue>>);    \
   FAKEQUANT_CUDA_OP(keyword, range_qparams_op<fakequant::detail::gpu::On<Queue>>)
 
 #define FAKEQUANT_CUDA_PART_1(keyword, Queue)                                    \

@@ -2,6 +2,7 @@
 // each thread, so that each sum has the CPU's order.
 #pragma once
 
+#include <cfloat>
 #include <cstdint>
 
 #include "fakequant/cuda/fit.hpp"
@@ -9,7 +10,9 @@
 
 namespace fakequant::detail::gpu::FAKEQUANT_ABI {
 
-template <class T>
+/// One that `Improves` betters the staged parameters of a matrix, with an importance for each
+/// column.
+template <class T, bool Improves = false>
 struct SearchKernel {
   using V = One<float>;
 
@@ -23,15 +26,21 @@ struct SearchKernel {
   SearchRules rules;
   GroupErrors errors;
   SearchCandidates candidates;
+  const float* importance = nullptr;
+  std::int64_t groups_in_row = 1;
 
   template <class Thread>
   FAKEQUANT_FORMULA void operator()(Thread& thread) const {
     const int lane = static_cast<int>(thread.number()) & (kWarpThreads - 1);
     const std::int64_t local = thread.number() / kWarpThreads * in_warp + (is_folded ? 0 : lane);
     const bool is_active = local < staged.window.count && (is_folded || lane < in_warp);
-    const Lane<Thread> batch{*this, thread, lane,
-                             is_active ? geometry.members(staged.window.first + local) : Members{}};
+    Lane<Thread> batch{*this, thread, lane,
+                       is_active ? geometry.members(staged.window.first + local) : Members{}};
     LaneGroups<1> found{};
+    if (Improves && is_active) {
+      found = {{{staged.scale[local]}}, {{staged.zero_point[local]}}};
+      batch.weigh_by(importance + local % groups_in_row * batch.members.count);
+    }
     SearchPass<V, Lane<Thread>>(rules, batch).run(candidates, found);
     if (!is_active || (is_folded && lane > 0)) return;
     staged.scale[local] = found.scale.values[0];
@@ -49,6 +58,20 @@ struct SearchKernel {
     Thread& thread;
     int lane;
     Members members;
+    const float* importance = nullptr;  // of its elements
+    V most_important = V(Improves ? 0 : 1);
+
+    FAKEQUANT_FORMULA void weigh_by(const float* own) {
+      importance = own;
+      FAKEQUANT_ROLLED
+      for (std::int64_t i = 0; i < members.count; ++i)
+        most_important = max(most_important, V(own[i]));
+    }
+
+    FAKEQUANT_FORMULA V weight(std::int64_t row) const {
+      if (!Improves || !(most_important >= V(FLT_MIN)).set) return V(1);
+      return V(importance[row]) * (V(1) / most_important);
+    }
 
     /// Some of the thread's elements, as GroupErrors takes them.
     struct Rows {
@@ -63,7 +86,7 @@ struct SearchKernel {
         for (int i = 0; i < count; ++i) {
           const V value = is_cached ? V(lane.thread.scratch(i)) : lane.element(first + i);
           const auto finite = value <= infinity<V>();
-          visit(keep(finite, value), keep(finite, V(1)));
+          visit(keep(finite, value), keep(finite, lane.weight(first + i)));
         }
       }
     };
@@ -87,7 +110,7 @@ struct SearchKernel {
       }
       merge_team(thread, range, 1, kernel.is_folded ? kWarpThreads : 1);
       ends = {{{range.least}}, {{range.most}}};
-      heaviest = {{1}};
+      heaviest = {{most_important.value}};
     }
 
     FAKEQUANT_FORMULA void score(const LaneGroups<1>& params, LaneSums<1>& sums) const {

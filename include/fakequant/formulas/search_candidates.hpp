@@ -18,6 +18,13 @@ struct SearchCandidate {
   Pivot pivot;
 };
 
+/// Candidates lie around the scale of a range, which for signed scales is best the peak's.
+inline Scheme centred_for_search(Scheme scheme, bool has_own_candidates) {
+  if ((has_own_candidates && scheme.signed_scales) || fits_values(scheme))
+    scheme.scale_rule = ScaleRule::search;
+  return scheme;
+}
+
 class SearchCandidates {
  public:
   /// The caller's own, of which there are at most `kMostCandidates`.

@@ -9,7 +9,7 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "fakequant/formulas/level.hpp"
+#include "fakequant/formulas/feedback.hpp"
 #include "fakequant/formulas/scale.hpp"
 #include "fakequant/kernels/cholesky.hpp"
 #include "fakequant/kernels/operand.hpp"
@@ -46,8 +46,7 @@ struct FeedbackLoop {
       const V inverse((F(1) / (F(spread[j]) * F(diagonal[row + j]))).value);
       for (int at = row; at < row + kPanel; at += V::kWidth) {
         const V w = V::load(square->values + at);
-        const V moved = w + V::load(sums + at) * inverse;
-        V y = select(is_not_finite(moved), w, moved);
+        V y = moved_weight(w, V::load(sums + at), inverse);
         if (levels != nullptr) {
           const Group<V> group{V::load(square->scale + at), V::load(square->zero_point + at)};
           y = level_of<General>(*levels, y, group, GivenNoise<V>()).value();
@@ -203,6 +202,33 @@ void round_with_feedback(const Layout& w, const FactoredMoments& moments, const 
     }
   };
   run_tasks(executor, divide_up(rows, kPanel), Task(round_rows));
+}
+
+template <class T>
+void round_given_span(const ColumnSpan& span, const LevelMap<T>& levels, const Executor& executor) {
+  Arena arena;
+  const std::int64_t across = divide_up(span.width, kPanel);
+  const SquareTriangle factor{arena.borrow<float>(triangle_row(across) * kSquare), across};
+  auto* column = arena.borrow<std::int64_t>(span.width);
+  auto* of_column = arena.borrow<std::int64_t>(span.width);
+  auto* of_row = arena.borrow<std::int64_t>(span.rows);
+  auto* spread = arena.borrow<float>(span.width);
+  std::fill_n(factor.values, triangle_row(across) * kSquare, 0.0F);
+  for (std::int64_t i = 0; i < span.width; ++i) {
+    column[i] = i;
+    of_column[i] = i / (span.width / span.groups);
+    spread[i] = 1;
+    for (std::int64_t j = 0; j <= i; j += kPanel) {
+      std::copy_n(span.factor + i * span.width + j, std::min<std::int64_t>(kPanel, i + 1 - j),
+                  factor.square(i / kPanel, j / kPanel) + i % kPanel * kPanel);
+    }
+  }
+  for (std::int64_t r = 0; r < span.rows; ++r) of_row[r] = r * span.groups;
+  const MatrixParams params{levels, span.scale, span.zero_point, of_row, of_column};
+  round_with_feedback<T>(
+      Layout(view(span.w, {span.rows, span.width})), {factor, column, spread},
+      Layout(view(span.y, {span.rows, span.width})), executor,
+      [&](auto& feedback, auto... /*rows*/) { feedback.round(0, span.width, params); });
 }
 
 }  // namespace fakequant::detail::FAKEQUANT_ABI

@@ -231,9 +231,7 @@ class Call : public CallChecks {
   /// Replaces the parameters that a search can better. With no `ratios` it chooses its own.
   void improve(Scheme scheme, Span<const float> ratios, bool refits, Span<const float> importance,
                const Fitted& fitted) {
-    // Candidates lie around the scale of a range, which for signed scales is best the peak's.
-    if ((ratios.empty() && scheme.signed_scales) || fits_values(scheme))
-      scheme.scale_rule = ScaleRule::search;
+    scheme = centred_for_search(scheme, ratios.empty());
     const std::int64_t size = whole_group(shape(), block_).elements();
     const SearchCandidates candidates =
         ratios.empty() ? SearchCandidates::thorough(scheme, size) : SearchCandidates(ratios);

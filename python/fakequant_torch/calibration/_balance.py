@@ -1,53 +1,42 @@
-"""Scaling a Llama's inner channels so that its weights round better, with no change of output."""
+"""Scaling a block's inner channels so that its weights round better, with no change of output."""
 
 from __future__ import annotations
 
 from typing import Mapping
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from ..nn._layers import Layer
-from ._blocks import scheme_of
-from ._curvature import Curvature, has_own_rows
-from ._llama import READERS, is_llama_block
+from ._block import Linear
+from ._statistics import Readers
+from ._wiring import Scaling
+
+# A column that is c times as large has errors that cost 1 / c^2 as much, and adds c^2 as much to
+# the squares that set its groups' scales. That makes c the fourth root of their ratio, but a scale
+# follows its group's peak, and so the sixth root does better.
+_ROOT = 6
+_FLOOR = 0.01  # of the mean, so that an idle channel gets no extreme factor
 
 
-@torch.no_grad()
-def balance(block: nn.Module, layers: list[Layer], curvatures: Mapping[str, Curvature]) -> None:
+def _factors(scaling: Scaling, groups: Mapping[Linear, Readers]) -> Tensor:
+    device = scaling.rows.device
+    sums = torch.zeros(2, len(scaling.channels), device=device)
+    for linear in filter(groups.__contains__, scaling.readers):
+        squares = groups[linear].outputs[linear].squares @ linear.weight.square()
+        inputs = groups[linear].squares
+        sums += torch.stack([(inputs / inputs.mean()).nan_to_num() * squares.mean(), squares])
+    by_channel = sums[:, scaling.channels.argsort(stable=True)]
+    sums = by_channel.view(2, int(scaling.channels.max()) + 1, -1).sum(2)
+    cost, size = sums + _FLOOR * sums.mean(1, keepdim=True)
+    logarithms = (cost / size).log() / _ROOT
+    return (logarithms - logarithms.mean()).nan_to_num(0, 0, 0).exp()
+
+
+def balance(scaling: Scaling, groups: Mapping[Linear, Readers], source: Linear | None) -> None:
     """Enlarges the columns whose errors cost most, and shrinks the channels that they read."""
-    by_rows = all(has_own_rows(scheme_of(layer), layer.weight) for layer in layers)
-    if not (is_llama_block(block) and by_rows):
-        return
-    weights = {layer.name: layer.weight for layer in layers}
-    for source, readers in READERS.items():
-        if not weights.keys() >= set(readers):
-            continue
-        makers = list(block.get_submodule(source).parameters())
-        # Under grouped-query attention, several heads read each value.
-        shape = -1, weights[readers[0]].shape[1] // len(makers[0]), block.self_attn.head_dim
-        channel = torch.arange(len(makers[0]), device=makers[0].device)
-        if shape[1] > 1:
-            channel = channel.view(-1, 1, shape[2]).expand(shape).flatten()
-        factors = _factors([(weights[name], curvatures[name]) for name in readers], channel)
-        for name in readers:
-            weights[name] *= factors[channel]
-            curvatures[name].divide_inputs(factors[channel])
-        for parameter in makers:
-            parameter /= factors.view(-1, *[1] * (parameter.dim() - 1))
-        if source in curvatures:
-            curvatures[source].divide_outputs(factors)
-
-
-def _factors(readers: list[tuple[Tensor, Curvature]], channel: Tensor) -> Tensor:
-    """A column that is c times as large has errors that cost 1 / c^2 as much, and adds c^2 as much
-    to the squares that set its groups' steps. That makes c the fourth root of their ratio, but a
-    step follows its group's peak, and so the sixth root does better."""
-    sums = channel.new_zeros(2, int(channel.max()) + 1, dtype=torch.float64)
-    for weight, curvature in readers:
-        squares = curvature.outputs.importance() @ weight.double().square()
-        inputs = curvature.squares
-        sums.index_add_(1, channel, torch.stack([inputs / inputs.mean() * squares.mean(), squares]))
-    cost, size = sums + 0.01 * sums.mean(1, keepdim=True)
-    logarithms = (cost / size).log() / 6
-    return (logarithms - logarithms.mean()).nan_to_num(0, 0, 0).exp().float()
+    scaling.apply(factors := _factors(scaling, groups))
+    for group in {groups[each] for each in scaling.readers if each in groups}:
+        group.divisors *= factors[scaling.channels]
+    if source is not None and source in groups:
+        whole = torch.cat([factors.new_ones(len(source.weight) - len(factors)), factors])
+        groups[source].outputs[source].scale(whole)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import ExitStack
 from typing import Any
 
 import torch
@@ -9,12 +10,13 @@ from torch import Tensor, nn
 from tqdm import tqdm
 
 from ..functional import QParams, bits_per_weight
-from ..nn._layers import frozen, quantized_layers
+from ..nn._layers import device_of, frozen, quantized_layers, quantizer_of, set_quantizer
 from ..nn._quantizers import FixedQuantizer
 from ..nn._rounding import as_stored, has_free_scales
 from ..nn._widening import in_float32
 from ..scheme import IntFormat, Symmetry
-from ._blocks import check_windows, logits_of, swapped
+from ._gptq import spread
+from ._windows import check_windows
 
 _CHECKS = 2
 
@@ -38,10 +40,10 @@ class _Rescaled(nn.Module):
     def forward(self, weight: Tensor) -> Tensor:
         fixed, (scale, shift) = self.fixed, self.qparams()
         growth = scale / fixed.scale.where(fixed.scale != 0, 1)
-        scaled = weight * self._spread(growth, weight)
+        scaled = weight * spread(growth, fixed.scheme, weight.shape)
         if fixed.scheme.symmetry is not Symmetry.offset:
             return scaled
-        return scaled + self._spread(shift - fixed.zero_point * growth, weight)
+        return scaled + spread(shift - fixed.zero_point * growth, fixed.scheme, weight.shape)
 
     @torch.no_grad()
     def commit(self, weight: Tensor) -> Tensor:
@@ -49,13 +51,9 @@ class _Rescaled(nn.Module):
         self.fixed.scale, self.fixed.zero_point = self.qparams()
         return self.fixed(moved)
 
-    def _spread(self, values: Tensor, weight: Tensor) -> Tensor:
-        """From one for each group, to a shape that broadcasts over the weight."""
-        granularity = self.fixed.scheme.granularity
-        for axis, size in enumerate(granularity.block, granularity.axis):
-            length = weight.shape[axis]
-            values = values.repeat_interleave(min(size, length), axis).narrow(axis, 0, length)
-        return values
+
+def logits_of(model: nn.Module, window: Tensor) -> Tensor:
+    return model(window[None].to(device_of(model)), use_cache=False).logits[0]
 
 
 def _divergence(model: nn.Module, teacher: nn.Module, window: Tensor) -> Tensor:
@@ -109,8 +107,11 @@ def distil(
     optimizer = torch.optim.Adam(groups, learning_rate, eps=1e-12)
     schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1.0, 0.0, len(windows))
 
-    with frozen(model), frozen(teacher), swapped(quantized_layers(model), {**learners}):
+    with frozen(model), frozen(teacher), ExitStack() as undo:
         first = least = mean_divergence(model, teacher, held_out)
+        for layer in quantized_layers(model):
+            undo.callback(set_quantizer, layer, quantizer_of(layer.module, layer.attribute))
+            set_quantizer(layer, learners.get(id(layer.weight), nn.Identity()))
         best = [each.detach().clone() for each in parameters]
         for each in parameters:
             each.requires_grad_()
@@ -132,6 +133,7 @@ def distil(
             optimizer.zero_grad()
             for each, values in zip(parameters, best):
                 each.detach().copy_(values)
-            for key, layer in {id(layer.weight): layer for layer in layers}.items():
+            # Nested scales would move if they were stored again.
+            for key, layer in {id(each.weight): each for each in layers if least < first}.items():
                 layer.assign(learners[key].commit(layer.rows()))
     return first, least

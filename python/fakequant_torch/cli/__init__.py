@@ -13,19 +13,30 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import torch
+
 from ..ops import ops
 
 _TYPES = ops._gguf_types().lower().strip()
 _MOST_WINDOWS = 1024
 # The flags that only one mode takes, with their defaults.
 _FINETUNING = {"steps": 64, "batch": 1, "learning_rate": 1e-4, "compare": False}
-_POST_TRAINING = {"windows": 96, "score": ()}
+_POST_TRAINING = {"windows": 96, "score": (), "bits": None}
 
 
 def gguf_type(name: str) -> str:
     if name.lower() not in _TYPES.split():
         raise argparse.ArgumentTypeError(f"{name!r} is not one of {_TYPES}")
     return name.upper()
+
+
+def device(name: str) -> torch.device:
+    try:
+        return torch.ones(1, device=name).cpu().to(name).device
+    except (AssertionError, ImportError, RuntimeError) as error:
+        raise argparse.ArgumentTypeError(
+            f"{name!r} cannot be used: {str(error).splitlines()[0]}"
+        ) from None
 
 
 def make_parser() -> argparse.ArgumentParser:
@@ -50,8 +61,13 @@ def make_parser() -> argparse.ArgumentParser:
         "--held-out",
         type=int,
         default=16,
-        help="the most windows that --score and --finetune score, "
-        "not the four that calibration holds out",
+        help="the most windows that --score and --finetune score",
+    )
+    add(
+        "--device",
+        type=device,
+        default="cuda" if torch.cuda.is_available() else "cpu",
+        help="to compute on",
     )
     add("--seed", type=int, default=0, help="chooses the windows")
     add(
@@ -74,6 +90,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--compare", action="store_true", help="also fine-tune in float, and run llama-quantize")
     add = parser.add_argument_group("no fine-tuning").add_argument
     add("--windows", type=int, help="to calibrate on, of which up to a quarter are the text's")
+    add("--bits", type=float, help="for each weight of the file: it chooses each tensor's type")
     add(
         "--score",
         type=Path,
@@ -121,6 +138,13 @@ def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
     for name in ("steps", "batch", "context", "held_out", "learning_rate", "windows"):
         if not 0 < getattr(arguments, name) < math.inf:
             parser.error(f"{flag(name)} must be positive")
+    if arguments.bits is not None:
+        if not 0 < arguments.bits < math.inf:
+            parser.error("--bits must be positive")
+        if (arguments.type, arguments.embedding_type) != ("Q4_0", "Q8_0"):
+            parser.error(
+                "--bits chooses the types, so it cannot go with --type or --embedding-type"
+            )
     if arguments.windows > _MOST_WINDOWS:
         parser.error(f"--windows must be at most {_MOST_WINDOWS}")
     if arguments.context % 256:
@@ -140,7 +164,7 @@ def main(argv: list[str] | None = None) -> None:
         # Beside the output, so that a folder that cannot be written is found before any training.
         with TemporaryDirectory(prefix=".fakequant-", dir=arguments.output.parent) as scratch:
             mode.run(arguments, Path(scratch))
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, torch.OutOfMemoryError) as error:
         job = "train {model} on {text}" if arguments.finetune else "quantize {model}"
         raise SystemExit(f"Cannot {job.format_map(vars(arguments))}: {error}") from None
     finally:

@@ -69,7 +69,7 @@ def train(model: nn.Module, batches: Tensor, learning_rate: float, label: str) -
 
 
 def score_baseline(model: Any, data: Data, llama: LlamaCpp, text: Path, arguments: Any) -> None:
-    train(model, data.batches, arguments.learning_rate, "Fine-tuning in float")
+    train(model, data.batches.to(arguments.device), arguments.learning_rate, "Fine-tuning in float")
     wide, narrow = text.with_name("float.gguf"), text.with_name("quantized.gguf")
     target_of(arguments).export(model, wide)
     llama.quantize(wide, narrow, arguments.type, arguments.embedding_type)
@@ -91,8 +91,13 @@ def run(arguments: argparse.Namespace, scratch: Path) -> None:
     held_out = scratch / "held_out.txt"
     held_out.write_bytes(data.held_out_text.encode())
 
-    with in_float32(model):
-        train(model, data.batches, arguments.learning_rate, f"Fine-tuning through {arguments.type}")
+    with in_float32(model.to(arguments.device)):
+        train(
+            model,
+            data.batches.to(arguments.device),
+            arguments.learning_rate,
+            f"Fine-tuning through {arguments.type}",
+        )
         write(model, arguments, scratch)
         # llama.cpp splits some texts unlike the model's own tokenizer.
         tokens = [] if vocabulary.start is None else [vocabulary.start]
@@ -104,4 +109,6 @@ def run(arguments: argparse.Namespace, scratch: Path) -> None:
     show("The file, on llama.cpp", llama.perplexity(arguments.output, held_out, data.held_out))
     if in_float is not None:
         del model
-        score_baseline(in_float.float(), data, llama, held_out, arguments)
+        score_baseline(
+            in_float.to(arguments.device, torch.float32), data, llama, held_out, arguments
+        )

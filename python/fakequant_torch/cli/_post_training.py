@@ -2,92 +2,97 @@
 
 from __future__ import annotations
 
-import copy
+import json
+import math
+import shutil
 from argparse import Namespace
+from collections import Counter
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from ..calibration import mean_divergence, round_weights, sample_windows
+from ..calibration import choose_rules, round_weights
+from ..calibration._budget import bit_range
+from ..calibration._pipeline import bytes_on_disk
+from ..calibration._sampling import continued
+from ..calibration._store import Store, fingerprint
+from ..deploy._files import check_room
 from ..deploy._gguf.llama_cpp import LlamaCpp
 from ..deploy._gguf.vocabulary import Vocabulary
-from ..nn._widening import in_float32
-from ._shipping import give_types, load, target_of, windows_in, write
-from ._text import read_text
+from ..nn._prepare import prepare, unprepare
+from ._openings import OPENINGS
+from ._scoring import read_scored, score
+from ._shipping import MOST_CHARACTERS, give_types, load, move_beside, target_of, windows_in, write
+from ._text import read_named
 
-_HELD_OUT = 4
-
-
-class Text(NamedTuple):
-    name: str
-    text: str
-    windows: Tensor
-
-
-def read(path: Path, vocabulary: Vocabulary, length: int, least: int) -> Text:
-    try:
-        text = read_text(path).rstrip()  # llama-perplexity drops a last line break
-    except ValueError as error:
-        raise ValueError(f"{path}: {error}") from None
-    windows = windows_in(text, vocabulary, length)
-    if len(windows) < least:
-        raise ValueError(f"{path} is too short: it must have {least * length} tokens")
-    return Text(path.name, text, windows)
+# Those that --bits chooses among. The others take as many bits as one of these, for more error.
+_TYPES = "q2_k q3_k iq4_xs iq4_nl q4_k q5_0 q5_k q5_1 q6_k q8_0"
+_SCHEMES = [f"gguf:{name}" for name in _TYPES.split()]
+_WEIGHING_WINDOWS = 16
+_FLOAT_BITS = 32  # of a tensor that is not quantized
+_PIECE = 256  # short pieces of text are quicker to write, and have more subjects
+_SETTINGS = "seed", "windows", "context", "type", "embedding_type", "bits"
 
 
-def choose_windows(
-    model: Any, given: Tensor, start: int | None, arguments: Namespace
-) -> tuple[Tensor, Tensor]:
-    """Those to calibrate on, and those to hold out. Up to a quarter of each are given ones."""
+def _given_windows(text: str, vocabulary: Vocabulary, arguments: Namespace) -> Tensor:
+    """Up to a quarter of all, from places that are spread over the text."""
+    length, count = arguments.context, -(-arguments.windows // 4)
+    size = length * MOST_CHARACTERS
+    starts = range(0, len(text), max(size, len(text) // count))
+    found = torch.cat(
+        [windows_in(text[at : at + size], vocabulary, length) for at in starts or [0]]
+    )
+    if not len(found):
+        raise ValueError(f"{arguments.text} is too short: it must have {length} tokens")
     generator = torch.Generator().manual_seed(arguments.seed)
-    count = arguments.windows
-    given = given[torch.randperm(len(given), generator=generator)][: -(-count // 4) + 1]
-    given_out = int(len(given) > 1)
-    needed = count + _HELD_OUT - len(given)
-    written = sample_windows(
-        model, needed, arguments.context, seed=arguments.seed, bos_token_id=start
-    )
-    held_out = torch.cat([given[:given_out], written[: _HELD_OUT - given_out]])
-    windows = torch.cat([given[given_out:], written[_HELD_OUT - given_out :]])
-    return windows[torch.randperm(count, generator=generator)], held_out
+    return found[torch.randperm(len(found), generator=generator)[:count]]
 
 
-def score(
-    llama: LlamaCpp,
-    in_float: nn.Module,
-    calibration: Text,
-    texts: list[Text],
-    arguments: Namespace,
-    scratch: Path,
-) -> None:
-    """Prints how far the output is from the F16 file, and how far llama.cpp's own files are."""
-    wide, half, nearest, weighted, matrix = (
-        scratch / f"{name}.gguf" for name in ("wide", "half", "nearest", "weighted", "matrix")
-    )
-    text, logits = scratch / "text.txt", scratch / "logits"
-    types = arguments.type, arguments.embedding_type
-    print("Running llama-imatrix and llama-quantize, to compare.", flush=True)
-    target_of(arguments).export(in_float, wide)
-    llama.run("quantize", wide, half, "F16")
-    text.write_bytes(calibration.text.encode())
-    llama.read("imatrix", half, text, calibration.windows, "--no-ppl", "-o", matrix)
-    llama.quantize(half, nearest, *types)
-    llama.quantize(half, weighted, *types, "--imatrix", matrix)
-    files = {
-        "llama-quantize": nearest,
-        "The same with llama-imatrix": weighted,
-        arguments.output.name: arguments.output,
-    }
-    for each in texts:
-        windows = each.windows[: arguments.held_out]
-        text.write_bytes(each.text.encode())
-        llama.save_logits(half, text, windows, logits)
-        print(f"Mean KL divergence from the F16 file, on {len(windows)} windows of {each.name}:")
-        for label, path in files.items():
-            divergence = llama.divergence(path, text, windows, logits)
-            print(f"  {label:32}{divergence:8.4f}{path.stat().st_size / 1e6:10.1f} MB", flush=True)
+def _windows(model: Any, given: Tensor, vocabulary: Vocabulary, arguments: Namespace) -> Tensor:
+    """The model writes the rest. Half of its pieces have an opening, and half a random token."""
+    count = (arguments.windows - len(given)) * arguments.context // _PIECE
+    texts = [vocabulary.tokenizer.encode(each, add_special_tokens=False).ids for each in OPENINGS]
+    openings = [[] if i % 2 else texts[i // 2 % len(texts)] for i in range(count)]
+    pieces = continued(model, openings, _PIECE, arguments.seed, vocabulary.start, arguments.device)
+    written = pieces.view(-1, arguments.context)
+    generator = torch.Generator().manual_seed(arguments.seed)
+    return torch.cat([given, written])[torch.randperm(arguments.windows, generator=generator)]
+
+
+def _bits_to_share(model: Any, arguments: Namespace) -> float:
+    """For each of the weights that a file can quantize, once the others have their floats. It
+    leaves the model prepared, so that only those are chosen for."""
+    prepare(model, "q8_0", target_of(arguments))
+    (count, least), total = bit_range(model, _SCHEMES), model.num_parameters()
+    floats = _FLOAT_BITS * (total - count)
+    if arguments.bits * total < least + floats:
+        needed = math.ceil((least + floats) / total * 100) / 100
+        raise ValueError(f"--bits must be at least {needed} for rows of its lengths")
+    return max(arguments.bits * total - floats, least * (1 + 1e-12)) / count
+
+
+def _choose_types(
+    model: Any, windows: Tensor, bits: float, store: Store, arguments: Namespace
+) -> Path:
+    """The path of the rules."""
+    path = store.folder / "rules.json"
+    if not path.exists():
+        settings = {"scratch": store.folder, "device": arguments.device}
+        rules = choose_rules(model, windows[:_WEIGHING_WINDOWS], _SCHEMES, bits, **settings)
+        lines = (json.dumps({"match": key, "scheme": text}) for key, text in rules.items())
+        text = '{"rules": [\n  ' + ",\n  ".join(lines) + "\n]}\n"
+        store.write(path, lambda part: part.write_text(text))
+    unprepare(model)
+    return path
+
+
+def _keep_rules(path: Path, output: Path) -> None:
+    counts = Counter(rule["scheme"] for rule in json.loads(path.read_bytes())["rules"])
+    kept = move_beside(path, output.with_suffix(".rules.json"))
+    listed = ", ".join(f"{count} {text[5:].upper()}" for text, count in counts.most_common())
+    print(f"Wrote {kept}, the rules that give these types: {listed}.")
 
 
 def run(arguments: Namespace, scratch: Path) -> None:
@@ -96,30 +101,32 @@ def run(arguments: Namespace, scratch: Path) -> None:
     vocabulary = Vocabulary(arguments.model, model)
     given = torch.empty(0, length, dtype=torch.int64)
     if arguments.text is not None:
-        given = read(arguments.text, vocabulary, length, least=1).windows
-    texts = [read(path, vocabulary, length, least=2) for path in arguments.score]
-    in_float = copy.deepcopy(model)
-    give_types(model, arguments, must_be_pure=bool(texts))
+        given = _given_windows(read_named(arguments.text), vocabulary, arguments)
+    texts = [read_scored(path, vocabulary, arguments) for path in arguments.score]
+    if arguments.bits is None:
+        give_types(model, arguments, must_be_pure=bool(texts))
+    else:
+        bits = _bits_to_share(model, arguments)
 
-    windows, held_out = choose_windows(in_float, given, vocabulary.start, arguments)
-    nearest = mean_divergence(model, in_float, held_out)
-    with in_float32(model):  # through the export, so that the balanced norms are not rounded
-        round_weights(model, windows)
-        after = mean_divergence(model, in_float, held_out)
-        print(
-            f"Mean KL divergence from the float model, on {len(held_out)} held-out windows: "
-            f"{nearest:.4f} at first, and {after:.4f} after GPTQ."
-        )
-        if after < nearest:
-            write(model, arguments, scratch)
-    if not after < nearest:
-        print("That is no better, so each weight is rounded to its nearest level instead.")
-        give_types(model := copy.deepcopy(in_float), arguments, must_be_pure=False)
-        with in_float32(model):
-            write(model, arguments, scratch)
+    store = Store(arguments.output.with_name(f"{arguments.output.name}.checkpoint"))
+    if not store.folder.exists():
+        check_room(scratch, bytes_on_disk(model, arguments.windows * length))
+    settings = {name: getattr(arguments, name) for name in _SETTINGS}
+    store.claim(
+        {**settings, "text": fingerprint([given]), "model": fingerprint(model.parameters())}
+    )
+    print(f"If this stops, the same command goes on from {store.folder}.", flush=True)
+    if not store.has("windows"):
+        store.save_list("windows", [_windows(model, given, vocabulary, arguments)])
+    windows = store.load_list("windows")[0].clone()
+    if arguments.bits is not None:
+        rules = _choose_types(model, windows, bits, store, arguments)
+        give_types(model, arguments, rules=rules)
+    print(round_weights(model, windows, None, store.folder / "rounding", device=arguments.device))
+    write(model, arguments, scratch)
+    if arguments.bits is not None:
+        _keep_rules(rules, arguments.output)
+    shutil.rmtree(store.folder)
     if llama is not None:
         del model
-        # The held-out windows make up for any that the text loses as it is tokenized again.
-        tokens = torch.cat([windows, held_out]).flatten().tolist()
-        calibration = Text("", vocabulary.tokenizer.decode(tokens), windows)
-        score(llama, in_float, calibration, texts, arguments, scratch)
+        score(llama, vocabulary, windows, texts, arguments, scratch)

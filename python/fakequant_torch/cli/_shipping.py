@@ -12,13 +12,15 @@ from safetensors import SafetensorError
 from torch import Tensor, nn
 from transformers import AutoModelForCausalLM
 
-from ..calibration._blocks import check_length
+from ..calibration._windows import check_length
 from ..deploy._files import check_room
 from ..deploy._gguf.llama_cpp import windows_of
 from ..deploy._gguf.vocabulary import Vocabulary
 from ..deploy.gguf import Gguf, rules_for
 from ..functional import parse_scheme
 from ..nn._prepare import prepare
+
+MOST_CHARACTERS = 16  # in a token, on average over a window
 
 
 def load(arguments: Namespace) -> Any:
@@ -45,12 +47,14 @@ def target_of(arguments: Namespace) -> Gguf:
     return target
 
 
-def give_types(model: nn.Module, arguments: Namespace, must_be_pure: bool) -> None:
-    rules: Any = rules_for(model, arguments.type, arguments.embedding_type)
-    report = prepare(model, rules, target := target_of(arguments))
+def give_types(
+    model: nn.Module, arguments: Namespace, must_be_pure: bool = False, rules: Path | None = None
+) -> None:
+    usual: Any = rules_for(model, arguments.type, arguments.embedding_type)
+    report = prepare(model, rules or usual, target := target_of(arguments))
     print(report, flush=True)
     check_room(arguments.output.parent, report.bits / 8 + target._scratch_bytes(model))
-    wanted = {parse_scheme(text) for text in rules.values()}
+    wanted = {parse_scheme(text) for text in usual.values()}
     is_pure = all(each.scheme in wanted or "divide" not in each.note for each in report.values())
     if must_be_pure and (not is_pure or arguments.type == "MXFP4"):
         raise ValueError(f"llama-quantize cannot make this model pure {arguments.type} to compare")
@@ -62,16 +66,19 @@ def windows_in(text: str, vocabulary: Vocabulary, length: int) -> Tensor:
     return windows_of(vocabulary.tokenizer.encode(text).ids, length, vocabulary.start)
 
 
-def write(model: nn.Module, arguments: Namespace, scratch: Path) -> None:
-    """A file that has appeared at the path since the start is kept, and ours goes beside it."""
-    path = arguments.output
-    target_of(arguments).export(model, draft := scratch / "model.gguf")
+def move_beside(draft: Path, path: Path) -> Path:
+    """A file that is at the path already is kept, and ours goes beside it."""
     others = (path.with_suffix(f".{i}{path.suffix}") for i in itertools.count(1))
     free = next(each for each in itertools.chain([path], others) if not os.path.lexists(each))
-    arguments.output = draft.rename(free)
     if free != path:
-        print(f"{path} has appeared since the start, and was left as it is.")
+        print(f"{path} is there already, and was left as it is.")
+    return draft.rename(free)
+
+
+def write(model: nn.Module, arguments: Namespace, scratch: Path) -> None:
+    target_of(arguments).export(model, draft := scratch / "model.gguf")
+    arguments.output = move_beside(draft, arguments.output)
+    count = model.num_parameters()
     print(
-        f"Wrote {free}: each of its {model.num_parameters()} weights is that of the forward.",
-        flush=True,
+        f"Wrote {arguments.output}: each of its {count} weights is that of the forward.", flush=True
     )

@@ -22,3 +22,11 @@ def read_text(path: Path) -> str:
     if "\0" in text:
         raise ValueError("it holds NUL bytes, and so is not UTF-8 text")
     return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_named(path: Path) -> str:
+    """The same, with the file's name in any refusal."""
+    try:
+        return read_text(path)
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from None

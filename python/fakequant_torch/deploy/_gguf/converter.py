@@ -176,7 +176,7 @@ class Converter:
         check_room(scratch, count * SCRATCH_BYTES[kind])
         folder, output = scratch / "model", scratch / "converted"
         self.checkpoint.save_settings(folder, self.vocabulary.source)
-        _make_plain(folder)
+        _make_plain(folder, self.vocabulary.is_replaced())
         renamed = (
             self.checkpoint.renamed({name: tensor(name) for name in each}) for each in blocks
         )
@@ -205,12 +205,16 @@ class Converter:
         self.vocabulary.write_ends(writer)
 
 
-def _make_plain(folder: Path) -> None:
+def _make_plain(folder: Path, hides_type: bool) -> None:
     """The converter would run any code that `auto_map` names. It also looks for some settings
-    only where older versions of transformers had them."""
+    only where older versions of transformers had them. With no type of model to go by, transformers
+    leaves the tokenizer as it is."""
     for path in filter(Path.exists, (folder / "config.json", folder / "tokenizer_config.json")):
         settings = json.loads(path.read_bytes())
         settings.pop("auto_map", None)
+        if hides_type:
+            settings.pop("model_type", None)
+            settings["tokenizer_class"] = "PreTrainedTokenizerFast"
         for name in ("original_max_position_embeddings", "partial_rotary_factor"):
             if name in (rope := settings.get("rope_parameters") or {}):
                 settings[name] = rope[name]

@@ -109,6 +109,14 @@ class Vocabulary:
     def description(self) -> dict[str, Any]:
         return dict(json.loads(self.tokenizer.to_str()))
 
+    def is_replaced(self) -> bool:
+        """Whether transformers has put the usual splitter of the model's type in the place of a
+        byte-level tokenizer's own."""
+        text = "It's 12345 (or so)...\n\n   a.b, cafe\u0301!\n"
+        own = self.tokenizer.encode(text, add_special_tokens=False).ids
+        is_bytes = "ByteLevel" in json.dumps(self.description["decoder"])
+        return is_bytes and own != self.settings.encode(text, add_special_tokens=False)
+
     def splitter(self) -> str:
         """It refuses a tokenizer that `write` does not take."""
         if self.marked not in (self.plain, [self.settings.bos_token_id, *self.plain]):

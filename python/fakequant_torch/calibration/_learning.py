@@ -1,29 +1,29 @@
-"""AutoRound and AdaRound over a model. Each block gets the quantized model's inputs, and learns to
-give the float model's outputs."""
+"""AutoRound and AdaRound on a block. It gets the rounded model's inputs, and learns to give the
+float model's outputs."""
 
 from __future__ import annotations
 
 import copy
 import math
-from typing import Callable, Iterator
+from typing import Callable, Iterator, Mapping
 
 import torch
 from torch import Tensor, nn
-from tqdm import tqdm
 
 from ..functional import ada_round_penalty
-from ..nn._layers import Layer, quantized_layers
+from ..nn._classes import attach, detach
 from ..nn._quantizers import Quantizer
 from ..nn._rounding import AdaRoundQuantizer, AutoRoundQuantizer
-from ..ops._algorithms import search_qparams
-from ._blocks import Block, first_inputs, fix, scheme_of, search_the_rest, swapped
+from ..scheme import Scheme
+from ._block import Block
+from ._gptq import Rounded, searched
 
 
 def _auto_round(quantizers: nn.ModuleList, losses: Iterator[Tensor], steps: int) -> None:
     """Signed gradient descent, whose steps add up to half a level."""
     for step, loss in enumerate(losses):
         named = dict(quantizers.named_parameters())
-        gradients = torch.autograd.grad(loss, list(named.values()))
+        gradients = torch.autograd.grad(loss, list(named.values()), materialize_grads=True)
         for (name, parameter), gradient in zip(named.items(), gradients):
             parameter.detach().sub_(gradient.sign(), alpha=(1 - step / steps) / steps)
             if not name.endswith(".v"):
@@ -45,11 +45,11 @@ def _ada_round(quantizers: nn.ModuleList, losses: Iterator[Tensor], steps: int) 
         optimizer.zero_grad()
 
 
-def _make(method: str, layer: Layer) -> Quantizer:
-    weight, scheme = layer.rows(), scheme_of(layer)
+def _make(method: str, rows: Tensor, scheme: Scheme) -> Quantizer:
     if method == "auto_round":
-        return AutoRoundQuantizer(scheme, weight)
-    return AdaRoundQuantizer(scheme, weight, search_qparams(weight, scheme))
+        return AutoRoundQuantizer(scheme, rows)
+    start = searched(rows, scheme)
+    return AdaRoundQuantizer(start.scheme, rows, start.qparams)
 
 
 # How each method learns, and its usual steps for a block.
@@ -63,14 +63,14 @@ _CHECKS = 4
 def _learn(
     block: Block,
     quantizers: nn.ModuleList,
-    pairs: list[tuple[Tensor, Tensor]],
+    pairs: list[tuple[int, Tensor, Tensor]],
     method: str,
     steps: int,
 ) -> None:
     """Leaves the quantizers at the best of their start and a few checks, on all the windows."""
 
-    def error(x: Tensor, target: Tensor) -> Tensor:
-        return nn.functional.mse_loss(block(x), target)
+    def error(batch: int, x: Tensor, target: Tensor) -> Tensor:
+        return nn.functional.mse_loss(block(batch, x), target.to(block.device))
 
     @torch.no_grad()
     def checked() -> tuple[float, dict[str, Tensor]]:
@@ -87,34 +87,40 @@ def _learn(
         nonlocal best
         for step in range(1, steps + 1):
             quantizers.train()
-            yield error(*pairs[step % len(pairs)]) / (first or 1)
+            if (loss := error(*pairs[step % len(pairs)]) / (first or 1)).requires_grad:
+                yield loss  # a window may reach no quantized expert
             if step * _CHECKS // steps > (step - 1) * _CHECKS // steps:
                 best = min(best, checked(), key=lambda each: each[0])
 
-    METHODS[method][0](quantizers, losses(), steps)
+    with torch.enable_grad():
+        METHODS[method][0](quantizers, losses(), steps)
     quantizers.eval().load_state_dict(best[1])
 
 
-def learn_rounding(
-    model: nn.Module, blocks: list[Block], windows: Tensor, method: str, steps: int
-) -> None:
-    """Rounds the layers of the blocks."""
-    with swapped(quantized_layers(model), {}):
-        targets = list(first_inputs(model, blocks, windows).split(1))
-    search_the_rest(model, but=blocks)
-    inputs = list(first_inputs(model, blocks, windows).split(1))
-    for block in tqdm(blocks, desc=method, unit="block"):
-        layers = quantized_layers(block.module)
-        with swapped(layers, {}), torch.no_grad():
-            targets = [block(x) for x in targets]
-        learners = {id(layer.weight): _make(method, layer) for layer in layers}
-        with swapped(layers, {**learners}):
-            if layers:
-                pairs = list(zip(inputs, targets))
-                _learn(block, nn.ModuleList(learners.values()), pairs, method, steps)
-            with torch.no_grad():
-                inputs = [block(x) for x in inputs]
-        for layer in layers:
-            learner, weight = learners[id(layer.weight)], layer.rows()
-            scheme, qparams = learner.deployed(weight)
-            fix(model, layer, scheme, learner._to_encode(weight), qparams)
+def learn_block(
+    block: Block,
+    schemes: Mapping[str, Scheme],
+    in_float: list[Tensor],
+    inputs: list[Tensor],
+    method: str,
+    steps: int,
+) -> dict[str, Rounded]:
+    """It advances `in_float`, and returns the weights that it has rounded."""
+    block.advance(in_float)
+    layers = {key: block.layers[key] for key in schemes}
+    learners = {key: _make(method, layers[key].rows(), schemes[key]) for key in schemes}
+    if learners:
+        attach(
+            block.module,
+            [layers[key]._replace(quantizer=each) for key, each in learners.items()],
+            [],
+            False,
+        )
+        pairs = list(zip(range(len(inputs)), inputs, in_float))
+        _learn(block, nn.ModuleList(learners.values()), pairs, method, steps)
+        detach(block.module)
+    done = {}
+    for key, learner in learners.items():
+        scheme, qparams = learner.deployed(rows := layers[key].rows())
+        done[key] = Rounded(scheme, learner._to_encode(rows), qparams)
+    return done
