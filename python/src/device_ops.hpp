@@ -287,8 +287,9 @@ struct DeviceOps {
   }
 
   /// See ColumnSpan. With an `importance` it writes the parameters, and else it reads them.
-  static Tensor round_span(const Tensor& w, const Tensor& factor, const OptionalTensor& importance,
-                           const Tensor& scale, const Tensor& zero_point, const Integers& scheme) {
+  static Tensor round_span(const Tensor& w, const Tensor& column, const Tensor& factor,
+                           const OptionalTensor& importance, const Tensor& scale,
+                           const Tensor& zero_point, const Integers& scheme) {
     const Call call(w);
     const auto dense = [&](const Tensor& tensor, const fq::Shape& shape) {
       STD_TORCH_CHECK(tensor.scalar_type() == ScalarType::Float && tensor.is_contiguous() &&
@@ -299,16 +300,21 @@ struct DeviceOps {
     const std::int64_t rows = w.size(0);
     const std::int64_t width = w.size(1);
     const std::int64_t groups = scale.size(1);
+    STD_TORCH_CHECK(column.scalar_type() == ScalarType::Long && column.is_contiguous() &&
+                        column.numel() == width,
+                    "fakequant: a span needs an int64 column for each place");
     const Tensor y = floats(w, {rows, width});
-    const fq::detail::ColumnSpan span{rows,
-                                      width,
-                                      groups,
-                                      dense(w, {rows, width}),
-                                      dense(factor, {width, width}),
-                                      importance ? dense(*importance, {width}) : nullptr,
-                                      dense(scale, {rows, groups}),
-                                      dense(zero_point, {rows, groups}),
-                                      dense(y, {rows, width})};
+    const fq::detail::ColumnSpan span{
+        rows,
+        width,
+        groups,
+        dense(w, {rows, width}),
+        static_cast<const std::int64_t*>(call.beside(column).const_data_ptr()),
+        dense(factor, {width, width}),
+        importance ? dense(*importance, {width}) : nullptr,
+        dense(scale, {rows, groups}),
+        dense(zero_point, {rows, groups}),
+        dense(y, {rows, width})};
     fq::detail::round_span_op<float>(with_tensor_scale("round_span", decode(scheme)), span,
                                      call.where());
     return y;

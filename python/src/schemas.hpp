@@ -39,7 +39,8 @@ void declare_device_ops(Library& m) {
   m.def("_tensor_scale(Tensor x, int[] scheme) -> Tensor");
   m.def("_stored(Tensor scale, Tensor? shift, int[] scheme) -> (Tensor, Tensor)");
   m.def(
-      "_round_span(Tensor w, Tensor factor, Tensor? importance, Tensor(a!) scale, Tensor(b!) "
+      "_round_span(Tensor w, Tensor column, Tensor factor, Tensor? importance, Tensor(a!) scale, "
+      "Tensor(b!) "
       "zero_point, int[] scheme) -> Tensor");
   m.def("_ranges(Tensor x, int[] scheme) -> Tensor");
   m.def(

@@ -244,6 +244,23 @@ def test_a_model_is_calibrated_where_it_lies(tmp_path, method):
     assert distil(model, teacher, windows, windows)[1] < nearest
 
 
+@pytest.mark.parametrize("family", ["llama", "granitemoe"])
+def test_a_model_that_stays_on_the_host_is_calibrated_on_the_device(family):
+    pytest.importorskip("gguf")
+    from fakequant_torch.calibration import choose_rules, round_weights, sample_windows
+    from test_calibration import tiny
+
+    model = tiny(family, num_hidden_layers=1)
+    model.set_attn_implementation("eager")
+    if family == "granitemoe":
+        model.set_experts_implementation("batched_mm")
+    windows, schemes = sample_windows(model, 32, 32, device=DEVICE), ["gguf:q4_0", "gguf:q5_1"]
+    fq.prepare(model, choose_rules(model, windows[:4], schemes, 5, device=DEVICE))
+    result = round_weights(model, windows, device=DEVICE)
+    assert result.rounded < 0.9 * result.nearest and not result.notes
+    assert all(each.is_cpu for each in model.state_dict().values())
+
+
 @needs_gpu
 @pytest.mark.parametrize("recompute", [False, True])
 def test_autocast_compiling_and_a_stream_change_nothing(recompute):

@@ -1,19 +1,25 @@
 """Rounding a whole model with no fine-tuning, and the command that does so."""
 
 import copy
+import json
 import math
 import re
 
 import fakequant_torch as fq
+import gguf
 import pytest
 import tiny_llama
 import torch
+import transformers as hf
 from fakequant_torch import cli
-from fakequant_torch.calibration import distil, round_weights, sample_windows
-from fakequant_torch.calibration._balance import balance
-from fakequant_torch.calibration._blocks import swapped
-from fakequant_torch.calibration._curvature import Curvature, fisher_probe
-from fakequant_torch.calibration._distillation import mean_divergence
+from fakequant_torch.calibration import (
+    _pipeline,
+    distil,
+    mean_divergence,
+    round_weights,
+    sample_windows,
+)
+from fakequant_torch.calibration._store import Store
 from fakequant_torch.cli import _post_training
 from fakequant_torch.nn._layers import quantized_layers
 from test_gguf import needs_llama_cpp
@@ -55,72 +61,6 @@ def test_windows_are_drawn_from_the_models_own_predictions(teacher, windows):
     assert sample_windows(teacher, 2, 4, seed=1, bos_token_id=0)[:, 0].tolist() == [0, 0]
 
 
-def test_the_probe_has_the_curvature_of_the_divergence():
-    logits = torch.tensor([2.0, 0, -1, 1])
-    probes = fisher_probe(logits.expand(50_000, 4), torch.Generator().manual_seed(0))
-    hessian = torch.autograd.functional.hessian(lambda x: x.logsumexp(0), logits)
-    assert_close(probes.T @ probes / len(probes), hessian, atol=3e-3, rtol=0)
-
-
-@pytest.mark.parametrize("text", ["gguf:q4_0", "uint3 channel"])
-def test_later_rows_make_up_for_earlier_ones(text):
-    weight, scheme = torch.randn(60, 64), fq.parse_scheme(text)
-    x, dy = torch.randn(500, 64), torch.randn(500, 4) @ torch.randn(4, 60)
-    curvature = Curvature(weight)
-    curvature.accumulate(x, dy)
-    curvature.measure_inputs(x)
-    y, qparams = curvature.round(curvature.corrected(weight, x), scheme)
-    assert torch.equal(fq.fake_quant(y, scheme, *qparams), y)
-    alone = fq.gptq(weight, scheme, curvature.inputs)[0]
-    assert (dy @ (y - weight)).square().sum() < 0.6 * (dy @ (alone - weight)).square().sum()
-
-
-def test_a_correction_is_the_ridge_fit_to_the_old_outputs():
-    weight, x, owed = torch.randn(3, 8), torch.randn(4000, 8), torch.randn(4000, 3)
-    dy, divisors = torch.randn(4000, 3), torch.rand(8) + 0.5
-    curvature = Curvature(weight)
-    for part in zip(x.split(1500), dy.split(1500)):
-        curvature.accumulate(*part)
-    curvature.divide_inputs(divisors)
-    old, counts = x / divisors, (dy.norm(dim=1) / x.norm(dim=1))[:, None]
-    new = old + 0.1 * old.roll(1, 1)
-    moments = new.T @ (new * counts)
-    ridge = torch.diag(1.2 * moments.diagonal() + 0.01 * moments.diagonal().mean())
-    change = ((old - new) @ weight.T + owed).T @ (new * counts) @ (moments + ridge).inverse()
-    curvature.measure_inputs(new)
-    assert_close(curvature.corrected(weight, new, owed) - weight, change, atol=2e-4, rtol=0)
-
-
-@pytest.mark.parametrize("strays", ["input", "stream"])
-def test_one_token_that_goes_its_own_way_does_not_ruin_a_weight(strays):
-    weight, x, dy = torch.randn(32, 256), torch.randn(8000, 256), torch.randn(8000, 32)
-    new, owed = x.clone(), torch.zeros(8000, 32)
-    if strays == "input":
-        dy[7] *= 2000
-        new[7] = torch.randn(256)
-    else:
-        owed[7] = 1e5
-    curvature = Curvature(weight)
-    curvature.accumulate(x, dy)
-    curvature.measure_inputs(new)
-    assert (curvature.corrected(weight, new, owed) - weight).norm() < 0.01 * weight.norm()
-
-
-def test_balancing_changes_the_weights_and_not_the_output(teacher, windows):
-    model = prepared(teacher)
-    block = model.model.layers[0]
-    layers = quantized_layers(block)
-    curvatures = {layer.name: Curvature(layer.weight) for layer in layers}
-    for curvature in curvatures.values():
-        sizes = len(curvature.inputs.sums), len(curvature.outputs.sums)
-        curvature.accumulate(*(torch.randn(50, n) * torch.randn(n).exp() for n in sizes))
-    before = [parameter.clone() for parameter in block.parameters()]
-    balance(block, layers, curvatures)
-    assert all((a - b).norm() > 0.1 * a.norm() for a, b in zip(before, block.parameters()))
-    with swapped(quantized_layers(model), {}):
-        assert_close(model(windows[:2]).logits, teacher(windows[:2]).logits, atol=1e-4, rtol=0)
-
-
 @pytest.mark.parametrize(
     ("method", "steps", "scheme"),
     [
@@ -144,6 +84,149 @@ def test_each_method_beats_the_nearest_levels_on_other_text(
         assert module.training and weight.requires_grad and weight.grad is None
     assert not model.model.norm.weight.requires_grad
     assert model.lm_head.weight_quantizer is quantized_layers(model)[0].quantizer
+
+
+DECODER = {"hidden_size": 64, "num_hidden_layers": 2, "num_attention_heads": 4, "head_dim": 16}
+DECODER.update(intermediate_size=96, num_key_value_heads=2, vocab_size=256, initializer_range=0.1)
+DECODER.update(bos_token_id=0, eos_token_id=1, pad_token_id=None)
+EXPERTS = {"num_local_experts": 4, "num_experts_per_tok": 2}
+PER_LAYER = {"vocab_size_per_layer_input": 256, "hidden_size_per_layer_input": 32}
+FAMILIES = {
+    **{name: {} for name in ("qwen2", "qwen3", "mistral", "gemma3_text", "phi3", "phi")},
+    "granitemoe": {**EXPERTS, "residual_multiplier": 0.22},
+    "gpt_oss": EXPERTS,
+    "gemma4_text": {**PER_LAYER, "global_head_dim": 16},
+}
+
+
+def tiny(family, **settings):
+    torch.manual_seed(0)
+    config = hf.AutoConfig.for_model(family, **{**DECODER, **FAMILIES.get(family, {}), **settings})
+    return AutoModelForCausalLM.from_config(config).eval()
+
+
+def rounded(teacher, *arguments, scheme="gguf:q4_0", **settings):
+    fq.prepare(model := copy.deepcopy(teacher), {"*.layers.*": scheme})
+    return model, round_weights(model, *arguments, **settings)
+
+
+def assert_same_state(model, other):
+    assert_close(model.state_dict(), other.state_dict(), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_each_family_gains_and_the_result_says_what_did_not_apply(family):
+    windows = sample_windows(teacher := tiny(family), 72, 64)
+    model, result = rounded(teacher, windows[:64])
+    fq.prepare(nearest := copy.deepcopy(teacher), {"*.layers.*": "gguf:q4_0"})
+    ours, theirs = (mean_divergence(each, teacher, windows[64:]) for each in (model, nearest))
+    assert ours < 0.8 * theirs
+    # A GELU with no gate, a clamp and a norm of the values do not commute with a scale.
+    odd = {"phi": "fc2", "gpt_oss": "experts.down_proj", "gemma4_text": "o_proj"}.get(family)
+    assert f"{odd}" in str(result) if odd else result.notes == {}
+    assert all("was not balanced" in note for note in result.notes)
+
+
+def test_padding_counts_for_nothing(teacher, windows):
+    lengths = torch.tensor([64, 40, 40, 9, 0, 64])[:, None]
+    right, left = torch.arange(64) < lengths, torch.arange(64).flip(0) < lengths
+    shifted = torch.full_like(windows[:6], 7).masked_scatter(left, windows[:6][right])
+    model, result = rounded(teacher, windows[:6], right)
+    assert result.rounded < result.nearest
+    assert_same_state(model, rounded(teacher, shifted, left.long())[0])
+
+
+def test_one_repeated_token_is_no_worse_than_the_nearest_levels(teacher, windows):
+    model = prepared(teacher)
+    nearest = mean_divergence(model, teacher, windows)
+    round_weights(model, torch.full((16, 64), 5))
+    assert mean_divergence(model, teacher, windows) <= nearest
+
+
+@pytest.mark.parametrize(("method", "steps"), [("gptq", None), ("auto_round", 8)])
+def test_experts_that_get_few_tokens_or_none_are_rounded(method, steps):
+    teacher = tiny("mixtral", num_local_experts=32, num_experts_per_tok=1, num_hidden_layers=1)
+    model, _ = rounded(teacher, sample_windows(teacher, 2, 4), method=method, steps=steps)
+    got, wanted = (each.model.layers[0].mlp.experts.down_proj for each in (model, teacher))
+    assert ((got - wanted).flatten(1).norm(dim=1) < 0.25 * wanted.flatten(1).norm(dim=1)).all()
+
+
+@pytest.mark.parametrize("name", ["q4_0", "q4_k", "q6_k", "q8_0"])
+def test_a_model_of_16_bits_keeps_the_levels_that_were_chosen(monkeypatch, name):
+    def watch(original, block, layers, done):
+        chosen.update(
+            {
+                key: fq.fake_quant(each.rows, each.scheme, *each.qparams)
+                for key, each in done.items()
+            }
+        )
+        return real(original, block, layers, done)
+
+    chosen, real = {}, _pipeline.to_tensors
+    monkeypatch.setattr(_pipeline, "to_tensors", watch)
+    teacher = tiny(
+        "llama", hidden_size=256, intermediate_size=256, head_dim=64, num_hidden_layers=1
+    ).bfloat16()
+    model, _ = rounded(teacher, sample_windows(teacher, 32, 64), scheme=f"gguf:{name}")
+    assert {each.dtype for each in model.parameters()} == {torch.bfloat16} and len(chosen) == 7
+    for layer in quantized_layers(model.model.layers[0]):
+        assert torch.equal(layer.evaluated(layer.weight.float()), chosen[layer.key])
+
+
+def stop_at(patch, is_last):
+    """Ends the run as it saves a file, and leaves a part of that."""
+
+    def save(store, name, tensors):
+        saved.append(name)
+        if is_last(name, len(saved)):
+            (store.folder / "unfinished").write_text("half")
+            raise KeyboardInterrupt
+        real(store, name, tensors)
+
+    saved, real = [], Store.save
+    patch.setattr(Store, "save", save)
+
+
+@pytest.mark.parametrize("last", range(1, 15))
+def test_a_run_that_stops_leaves_the_model_and_goes_on_to_the_same_bits(
+    tmp_path, monkeypatch, last
+):
+    windows = sample_windows(teacher := tiny("granitemoe"), 16, 32)
+    fq.prepare(model := copy.deepcopy(teacher), {"*.layers.*": "gguf:q4_0"})
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        stop_at(patch, lambda _, count: count == last)
+        round_weights(model, windows, checkpoint=tmp_path)
+    assert_same_state(model, teacher)
+    done = {path: path.stat().st_mtime_ns for path in tmp_path.glob("block-*")}
+    round_weights(model, windows, checkpoint=tmp_path)
+    assert done == {path: path.stat().st_mtime_ns for path in done} and len(done) == (last > 11)
+    assert_same_state(model, rounded(teacher, windows)[0])
+
+
+def test_a_folder_of_other_settings_is_refused(teacher, windows, tmp_path):
+    rounded(teacher, windows[:2], checkpoint=(folder := tmp_path / "new/folder"))
+    with pytest.raises(ValueError, match="differs from this run in its rules, windows;"):
+        rounded(teacher, windows[:3], checkpoint=folder, scheme="gguf:q5_0")
+    (other := copy.deepcopy(teacher)).model.norm.weight.data[3] = 2
+    with pytest.raises(ValueError, match="in its weights;"):
+        rounded(other, windows[:2], checkpoint=folder)
+    with pytest.raises(ValueError, match="is not empty, and is no checkpoint"):
+        rounded(teacher, windows[:2], checkpoint=tmp_path)
+    (folder / "block-0.safetensors").write_text("?")
+    with pytest.raises(ValueError, match="is damaged"):
+        rounded(teacher, windows[:2], checkpoint=folder)
+    settings = json.loads((folder / "settings.json").read_text())
+    (folder / "settings.json").write_text(json.dumps({**settings, "version": 2}))
+    with pytest.raises(ValueError, match="in its version;"):
+        rounded(teacher, windows[:2], checkpoint=folder)
+
+
+def test_the_ranges_of_activations_still_hold_after_rounding(teacher, windows):
+    model = copy.deepcopy(teacher)
+    fq.prepare(model, {"*_proj": "int4 channel", "*_proj.input": ("uint8", "min_max")})
+    assert len(round_weights(model, windows).notes) == 7
+    norms = [each.model.layers[0].input_layernorm.weight for each in (model, teacher)]
+    assert torch.equal(*norms)
 
 
 def test_another_architecture_is_calibrated():
@@ -175,6 +258,14 @@ def test_distilling_keeps_the_levels_and_only_a_better_result(teacher, windows, 
     assert_close(levels(), first_levels)
 
 
+def test_distilling_that_keeps_its_start_moves_no_nested_scale():
+    teacher = tiny("llama", hidden_size=256, intermediate_size=256, num_hidden_layers=1)
+    model, _ = rounded(teacher, windows := sample_windows(teacher, 8, 32), scheme="gguf:q4_k")
+    before = copy.deepcopy(model)
+    distil(model, teacher, windows, windows, learning_rate=1)
+    assert_same_state(model, before)
+
+
 def test_bad_input_is_refused_and_changes_nothing(teacher, windows):
     model = prepared(teacher)
     state = copy.deepcopy(model.state_dict())
@@ -184,6 +275,8 @@ def test_bad_input_is_refused_and_changes_nothing(teacher, windows):
         ("from 0 to 607", model, windows + 600),
         ("context is at most 512", model, windows.view(1, -1)),
         ("call prepare first", teacher, windows),
+        ("attention mask must", model, windows, windows),
+        ("attention mask must", model, windows, torch.zeros_like(windows)),
         ("must round to the nearest", prepared(teacher, "int4 floor"), windows),
         ("has a LsqQuantizer", prepared(teacher, ("int4", fq.LsqQuantizer)), windows),
     ):
@@ -227,16 +320,45 @@ def test_the_commands_file_beats_llama_imatrix_at_the_same_size(tmp_path, capsys
 
 
 def test_the_command_drops_a_result_that_is_worse(folder, tmp_path, monkeypatch, capsys):
-    def spoil(model, windows):
-        round_weights(model, windows)
-        model.model.norm.weight.detach().mul_(-30)
+    def spoil(*arguments):
+        return {
+            name: -30 * each if "/" not in name else each for name, each in real(*arguments).items()
+        }
 
-    monkeypatch.setattr(_post_training, "round_weights", spoil)
+    real = _pipeline.to_tensors
+    monkeypatch.setattr(_pipeline, "to_tensors", spoil)
     cli.main([folder, str(tmp_path / "out.gguf"), "--windows", "2", "--context", "256"])
     assert "nearest level instead" in capsys.readouterr().out
     plain = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
     fq.prepare(plain, {"*.embed_tokens": "gguf:q8_0", "lm_head": "gguf:q8_0", "*": "gguf:q4_0"})
     assert tiny_llama.differences(plain, tmp_path / "out.gguf") == 0
+
+
+def test_the_command_resumes_and_fits_a_size(tmp_path, monkeypatch, capsys):
+    source = tiny_llama.save(tmp_path / "in", intermediate_size=256, num_hidden_layers=3)
+    flags = "--windows", "4", "--context", "256", "--bits", "3.5"
+    whole, resumed = tmp_path / "whole.gguf", tmp_path / "resumed.gguf"
+    cli.main([source, str(whole), *flags])
+    tensors = gguf.GGUFReader(whole).tensors
+    assert 3.4 < 8 * sum(t.n_bytes for t in tensors) / sum(t.n_elements for t in tensors) <= 3.5
+    report = fq.prepare(tiny_llama.load(source), tmp_path / "whole.rules.json")
+    names = {
+        fq.to_string(fq.parse_scheme(f"gguf:{name}"))
+        for name in tiny_llama.types_in(whole) - {"F32"}
+    }
+    assert len(names) > 1 and {fq.to_string(each.scheme) for each in report.values()} == names
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        stop_at(patch, lambda name, _: name == "block-1")
+        cli.main([source, str(resumed), *flags])
+    with pytest.raises(SystemExit, match="differs from this run in its bits"):
+        cli.main([source, str(resumed), *flags[:-1], "4"])
+    for name in ("continued", "choose_rules"):
+        monkeypatch.delattr(_post_training, name)
+    cli.main([source, str(resumed), *flags])
+    assert resumed.read_bytes() == whole.read_bytes() and not list(tmp_path.glob("*.checkpoint"))
+    with pytest.raises(SystemExit, match="--bits must be at least 2.6"):
+        cli.main([source, str(tmp_path / "small.gguf"), "--bits", "2"])
 
 
 def test_the_command_refuses_bad_input_before_any_work(folder, tmp_path, monkeypatch, capsys):
@@ -245,7 +367,7 @@ def test_the_command_refuses_bad_input_before_any_work(folder, tmp_path, monkeyp
             cli.main([folder, *map(str, arguments)])
         return f"{stop.value} {capsys.readouterr().err}"
 
-    monkeypatch.delattr(_post_training, "sample_windows")
+    monkeypatch.delattr(_post_training, "continued")
     new, short = tmp_path / "new.gguf", tmp_path / "short.txt"
     short.write_text("A few words.")
     assert "must be a new file" in refusal(short)
@@ -254,6 +376,8 @@ def test_the_command_refuses_bad_input_before_any_work(folder, tmp_path, monkeyp
     assert "unrecognized arguments" in refusal(short, new)
     tuning = "--text", short, "--finetune"
     assert "--windows cannot go with --finetune" in refusal(new, *tuning, "--windows", 3)
+    assert "cannot go with --type" in refusal(new, "--bits", 4, "--type", "q5_0")
+    assert "'gpu' cannot be used" in refusal(new, "--device", "gpu")
     assert "at most 1024" in refusal(new, "--windows", 1025)
     assert "short.txt is too short" in refusal(new, "--text", short)
     assert "is not in" in refusal(new, "--llama-cpp", tmp_path, "--score", short)

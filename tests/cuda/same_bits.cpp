@@ -216,5 +216,61 @@ TEST_CASE("the Hadamard transform gives the CPU's bits, at every size and along 
   }
 }
 
+// In a wider span, the CPU adds the errors' terms in another order, so there a column has one term.
+TEST_CASE("a span of GPTQ is searched and rounded to the CPU's bits") {
+  constexpr std::int64_t kRows = 5;
+  Dice dice(6);
+  for (const char* text :
+       {"gguf:q4_0", "gguf:q4_k", "gguf:q3_k", "gguf:iq4_nl", "uint3 group:16", "mxfp4", "nvfp4"}) {
+    INFO(text);
+    Scheme scheme = parse_scheme(text);
+    if (scheme.scale_rule == ScaleRule::nvfp4) scheme.tensor_scale = 0.03F;
+    const std::int64_t width = scheme.nested ? 256 : 32;
+    const std::int64_t groups = grid_shape(scheme.granularity, Shape{1, width}).elements();
+    const auto drawn = [&](std::int64_t count, double least) {
+      Values values(static_cast<std::size_t>(count));
+      for (double& each : values)
+        each = least + dice.pick({1, 2, 3, 5, 7}) * 0.31 / dice.pick({3, 4, 7, 11});
+      return values;
+    };
+    Values lower = drawn(width * width, -0.2);
+    for (std::int64_t i = 0; i < width * width; ++i) {
+      const bool is_kept =
+          i % width < i / width && i / width - i % width < (scheme.nested ? 2 : width);
+      if (!is_kept) lower[static_cast<std::size_t>(i)] = i % width == i / width ? 1.3 : 0;
+    }
+    Buffer w = filled(Type::float32, drawn(kRows * width, -0.3));
+    Values order;
+    for (std::int64_t i = 0; i < width; ++i) order.push_back(static_cast<double>(i * 7 % width));
+    Buffer column = filled(Type::int64, order);
+    Buffer factor = filled(Type::float32, lower);
+    Buffer importance = filled(Type::float32, drawn(width, 0));
+    Pair scale{dense_buffer(Type::float32, {kRows, groups})};
+    Pair zero_point = scale;
+    Pair y{w};
+    const auto floats = [](Buffer& buffer) { return static_cast<float*>(buffer.data()); };
+    for (const float* weights : {floats(importance), static_cast<float*>(nullptr)}) {
+      const auto span = [&](Buffer Pair::*side) {
+        return detail::ColumnSpan{kRows,
+                                  width,
+                                  groups,
+                                  floats(w),
+                                  static_cast<std::int64_t*>(column.data()),
+                                  floats(factor),
+                                  weights,
+                                  floats(scale.*side),
+                                  floats(zero_point.*side),
+                                  floats(y.*side)};
+      };
+      detail::round_span_op<float>(scheme, span(&Pair::got),
+                                   detail::gpu::On(Session().queue(), Options()));
+      detail::round_span_op<float>(scheme, span(&Pair::want), Options());
+      CHECK(scale.same());
+      CHECK(zero_point.same());
+      CHECK(y.same());
+    }
+  }
+}
+
 }  // namespace
 }  // namespace fakequant::test::on_device

@@ -29,17 +29,18 @@ struct FeedbackKernel {
     FAKEQUANT_ROLLED
     for (int j = width - 1; j >= 0; --j) {
       const float* factor = span.factor + std::int64_t{j} * width;
-      const std::int64_t group = row * span.groups + j / group_size;
-      const V w(span.w[row * width + j]);
+      const auto column = static_cast<int>(span.column[j]);
+      const std::int64_t group = row * span.groups + column / group_size;
+      const V w(span.w[row * width + column]);
       const V sum(thread.read(thread.scratch(j / kWarpThreads), j % kWarpThreads));
       const Group<V> own{V(span.scale[group]), V(span.zero_point[group])};
       const V moved = moved_weight(w, sum, V(1) / V(factor[j]));
       const V y = level_of<General>(levels, moved, own, GivenNoise<V>()).value();
-      if (is_active && lane == 0) span.y[row * width + j] = y.value;
+      if (is_active && lane == 0) span.y[row * width + column] = y.value;
       FAKEQUANT_ROLLED
-      for (int column = lane; column < j; column += kWarpThreads) {
-        float& held = thread.scratch(column / kWarpThreads);
-        held = add_product(V(held), V(factor[column]), w - y).value;
+      for (int place = lane; place < j; place += kWarpThreads) {
+        float& held = thread.scratch(place / kWarpThreads);
+        held = add_product(V(held), V(factor[place]), w - y).value;
       }
     }
   }

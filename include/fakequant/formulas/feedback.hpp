@@ -7,8 +7,8 @@
 
 namespace fakequant::detail {
 
-/// Neighbouring columns of a weight, to be rounded from the last to the first. Each array is dense
-/// and row-major. A row has `groups` parameters, each for as many columns.
+/// Neighbouring columns of a weight, to be rounded from the last place to the first. Each array is
+/// dense and row-major. A row has `groups` parameters, each for as many columns.
 struct ColumnSpan {
   static constexpr std::int64_t kWidest = 1024;
 
@@ -16,7 +16,8 @@ struct ColumnSpan {
   std::int64_t width;
   std::int64_t groups;
   const float* w;
-  const float* factor;      // Cholesky's lower one, of the moments of these columns
+  const std::int64_t* column;  // at each place; each is there once
+  const float* factor;         // Cholesky's lower one, of the moments by their places
   const float* importance;  // of each column, to search with; or null, if the parameters are given
   float* scale;
   float* zero_point;

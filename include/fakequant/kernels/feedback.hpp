@@ -209,13 +209,11 @@ void round_given_span(const ColumnSpan& span, const LevelMap<T>& levels, const E
   Arena arena;
   const std::int64_t across = divide_up(span.width, kPanel);
   const SquareTriangle factor{arena.borrow<float>(triangle_row(across) * kSquare), across};
-  auto* column = arena.borrow<std::int64_t>(span.width);
   auto* of_column = arena.borrow<std::int64_t>(span.width);
   auto* of_row = arena.borrow<std::int64_t>(span.rows);
   auto* spread = arena.borrow<float>(span.width);
   std::fill_n(factor.values, triangle_row(across) * kSquare, 0.0F);
   for (std::int64_t i = 0; i < span.width; ++i) {
-    column[i] = i;
     of_column[i] = i / (span.width / span.groups);
     spread[i] = 1;
     for (std::int64_t j = 0; j <= i; j += kPanel) {
@@ -226,7 +224,7 @@ void round_given_span(const ColumnSpan& span, const LevelMap<T>& levels, const E
   for (std::int64_t r = 0; r < span.rows; ++r) of_row[r] = r * span.groups;
   const MatrixParams params{levels, span.scale, span.zero_point, of_row, of_column};
   round_with_feedback<T>(
-      Layout(view(span.w, {span.rows, span.width})), {factor, column, spread},
+      Layout(view(span.w, {span.rows, span.width})), {factor, span.column, spread},
       Layout(view(span.y, {span.rows, span.width})), executor,
       [&](auto& feedback, auto... /*rows*/) { feedback.round(0, span.width, params); });
 }

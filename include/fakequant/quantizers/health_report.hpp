@@ -46,13 +46,17 @@ template <class = void>
 HealthReport ranked_report(std::vector<HealthReport::Layer> layers, std::size_t most_channels) {
   HealthReport report{std::move(layers), {}};
   sort_worst_first(report.layers);
+  const auto keep_the_worst = [&] {
+    sort_worst_first(report.channels);
+    report.channels.resize(std::min(report.channels.size(), most_channels));
+  };
   for (const HealthReport::Layer& layer : report.layers) {
     std::int64_t index = 0;
     for (const Health& each : layer.channels)
       report.channels.push_back({layer.name, index++, each});
-    sort_worst_first(report.channels);
-    report.channels.resize(std::min(report.channels.size(), most_channels));
+    if (report.channels.size() / 2 > most_channels) keep_the_worst();
   }
+  keep_the_worst();
   return report;
 }
 

@@ -15,19 +15,20 @@ from ._wiring import Scaling
 # the squares that set its groups' scales. That makes c the fourth root of their ratio, but a scale
 # follows its group's peak, and so the sixth root does better.
 _ROOT = 6
-_FLOOR = 0.01  # of the mean, so that an idle channel gets no extreme factor
 
 
 def _factors(scaling: Scaling, groups: Mapping[Linear, Readers]) -> Tensor:
     device = scaling.rows.device
     sums = torch.zeros(2, len(scaling.channels), device=device)
-    for linear in filter(groups.__contains__, scaling.readers):
+    readers = [each for each in scaling.readers if each in groups]
+    for linear in readers:
         squares = groups[linear].outputs[linear].squares @ linear.weight.square()
         inputs = groups[linear].squares
         sums += torch.stack([(inputs / inputs.mean()).nan_to_num() * squares.mean(), squares])
     by_channel = sums[:, scaling.channels.argsort(stable=True)]
     sums = by_channel.view(2, int(scaling.channels.max()) + 1, -1).sum(2)
-    cost, size = sums + _FLOOR * sums.mean(1, keepdim=True)
+    damping = min((groups[each].outputs[each].damping() for each in readers), default=1)
+    cost, size = sums + damping * sums.mean(1, keepdim=True)
     logarithms = (cost / size).log() / _ROOT
     return (logarithms - logarithms.mean()).nan_to_num(0, 0, 0).exp()
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Iterable
@@ -34,6 +35,7 @@ class Block:
         self.calls, self.trial = chain.calls[place], chain.trials[place]
         self.layers: dict[str, Layer] = {each.key: each for each in layers_of(self.module)}
         self.experts: list[Unfused] = []
+        self.is_narrow = True  # whether its products may be of bfloat16
         self.batch = 0  # the one that is running
 
     def unfuse(self) -> list[Linear]:
@@ -58,7 +60,7 @@ class Block:
         self.batch = batch
         for experts in self.experts:
             experts.batch = batch if keeps_routes else None
-        with autocast(self.device):
+        with autocast(self.device) if self.is_narrow else nullcontext():
             return hidden_of(
                 self.calls[batch].run(self.module, hidden.to(self.device, torch.float32))
             )

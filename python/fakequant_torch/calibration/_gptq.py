@@ -76,29 +76,28 @@ def _spans(factor: Tensor, width: int) -> Iterator[_Span]:
         yield _Span(own, square, moves.contiguous())
 
 
-def _act_order(squares: Tensor, width: int, size: int) -> Tensor:
-    """The largest inputs come last, but each span of `width` stays together, as does each of its
-    groups of `size`."""
-    order = torch.arange(len(squares), device=squares.device)
-    for whole, part in (len(squares), width), (width, size), (size, 1):
-        ranks = squares[order].view(-1, whole // part, part).sum(2).argsort(dim=1, stable=True)
-        order = order.view(-1, whole // part, part).take_along_dim(ranks[..., None], 1).flatten()
-    return order
-
-
 class _Columns:
-    """Rounds any rows against one H. If it can, it searches for each span's scales in its turn."""
+    """Rounds any rows against one H. If it can, it searches for each span's scales in its turn.
+
+    The largest inputs are rounded first, while most others can still make up for them. But such a
+    span stays together, so the spans have an `order`, and then the columns within each.
+    """
 
     def __init__(self, scheme: Scheme, inputs: Moments) -> None:
-        self.scheme, self.code = scheme, scheme.encode()
-        width, count = block_size(scheme), len(inputs.squares)
+        self.scheme, self.code, squares = scheme, scheme.encode(), inputs.squares
+        width, count = block_size(scheme), len(squares)
         self.searches = 1 < width <= _WIDEST_SPAN and count % width == 0
-        self.size = scheme.granularity.block[0] if self.searches else 1
-        self.order = _act_order(inputs.squares, width if self.searches else 1, self.size)
-        self.undo = self.order.argsort()
-        factor = inputs.factor(self.order)
-        self.importance = factor.diagonal().square()  # of an error, once the rest make up for it
-        self.spans = list(_spans(factor, width if self.searches else _GIVEN_SPAN))
+        columns = torch.arange(count, device=squares.device).view(-1, width if self.searches else 1)
+        columns = columns[squares[columns].sum(1).argsort(stable=True)]
+        within = squares[columns].argsort(dim=1, stable=True)
+        self.order, self.undo = columns.flatten(), columns.flatten().argsort()
+        by_place = columns.take_along_dim(within, 1).flatten()
+        factor, places = inputs.factor(by_place), by_place.argsort()[self.order]
+        self.importance = factor.diagonal().square()[places]  # once the rest make up for an error
+        self.spans = []
+        for own, square, feedback in _spans(factor, width if self.searches else _GIVEN_SPAN):
+            mine, later = places[own] - own.start, places[own.stop :] - own.stop
+            self.spans.append((own, mine.argsort(), square, feedback[later][:, mine].contiguous()))
 
     def round(self, rows: Tensor, given: QParams | None) -> tuple[Tensor, ...]:
         """The rounded rows, and their parameters unless those are given for each weight."""
@@ -108,19 +107,18 @@ class _Columns:
             given = QParams(*(spread(each, self.scheme, rows.shape) for each in found))
         w = rows.index_select(1, self.order)
         y, errors, by_span = torch.empty_like(w), torch.empty_like(w), []
-        for own, factor, feedback in self.spans:
+        for own, columns, factor, feedback in self.spans:
             moved = torch.addmm(w[:, own], errors[:, own.stop :], feedback)
             if given is None:
-                importance = self.importance[own]
-                qparams = w.new_empty(2, len(w), len(factor) // self.size).unbind()
-                by_span.append(qparams)
+                importance, size = self.importance[own], self.scheme.granularity.block[0]
+                by_span.append(qparams := w.new_empty(2, len(w), len(factor) // size).unbind())
             else:
                 importance = None
                 qparams = tuple(each.index_select(1, self.order[own]) for each in given)
-            y[:, own] = rounded = ops._round_span(moved, factor, importance, *qparams, self.code)
-            errors[:, own] = w[:, own] - rounded
+            rounded = ops._round_span(moved, columns, factor, importance, *qparams, self.code)
+            y[:, own], errors[:, own] = rounded, w[:, own] - rounded
         if by_span:
-            groups = self.undo[:: self.size] // self.size
+            groups = self.undo[::size] // size
             found = tuple(torch.cat(each[::-1], 1)[:, groups] for each in zip(*by_span))
         return y.index_select(1, self.undo), *found
 

@@ -106,6 +106,7 @@ def learn_block(
     steps: int,
 ) -> dict[str, Rounded]:
     """It advances `in_float`, and returns the weights that it has rounded."""
+    block.is_narrow = False  # the errors to learn from are small differences of outputs
     block.advance(in_float)
     layers = {key: block.layers[key] for key in schemes}
     learners = {key: _make(method, layers[key].rows(), schemes[key]) for key in schemes}

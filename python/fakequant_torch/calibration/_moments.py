@@ -10,7 +10,7 @@ from ._precision import narrowed
 _TILE = 512  # only the tiles on and below the diagonal are multiplied
 # Correlations hold less well on other text than on this one, and less still after few tokens.
 _SHRINKAGE = 0.1
-_SHRINKAGE_PER_COLUMN = 2  # over the number of tokens
+_SHRINKAGE_PER_COLUMN = 6  # over the number of tokens; 2 gave 5% more divergence
 # This share of the mean square is added to each, so that a column that was idle here is kept.
 _DAMPING = 0.01
 _DAMPING_AT_ONE_TOKEN = 2
@@ -43,6 +43,9 @@ class Moments:
     def shrinkage(self) -> float:
         return _SHRINKAGE + _SHRINKAGE_PER_COLUMN * len(self._lower) / max(self.tokens, 1)
 
+    def damping(self) -> float:
+        return _DAMPING + _DAMPING_AT_ONE_TOKEN / max(self.tokens, 1)
+
     def factor(self, order: Tensor | None = None, caution: float = 1) -> Tensor:
         """Cholesky's lower factor of the Hessian: the moments in that order, over `unit`, with a
         larger diagonal. With no tokens, it is a multiple of the identity."""
@@ -51,8 +54,7 @@ class Moments:
         if order is not None:
             hessian = hessian.index_select(0, order).index_select(1, order)
         shrinkage, diagonal = caution * self.shrinkage(), hessian.diagonal()
-        damping = _DAMPING + _DAMPING_AT_ONE_TOKEN / max(self.tokens, 1)
-        diagonal.add_(damping).mul_(1 + shrinkage)
+        diagonal.add_(self.damping()).mul_(1 + shrinkage)
         factor, failed = torch.linalg.cholesky_ex(hessian)
         if not failed:
             return factor

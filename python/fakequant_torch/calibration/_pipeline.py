@@ -28,6 +28,7 @@ from ..nn._layers import (
     unwrapped,
 )
 from ..nn._quantizers import DynamicQuantizer, FixedQuantizer
+from ..nn._sites import sites_of
 from ..scheme import Rounding, Scheme
 from ._block import Block
 from ._chain import Call, Chain, blocks_in
@@ -106,7 +107,9 @@ class _Run:
         in_float, inputs = (store.load_list(f"{name}-{place}") for name in ("float", "rounded"))
         if self.method == "gptq":
             gradients = store.load_list(f"gradient-{place + 1}")
-            done, notes = gptq_block(block, schemes, in_float, inputs, gradients)
+            # Balancing would move the ranges of quantized activations.
+            balances = not any(sites_of(original))
+            done, notes = gptq_block(block, schemes, in_float, inputs, gradients, balances)
         else:
             done, notes = learn_block(block, schemes, in_float, inputs, self.method, self.steps), []
         for key in (each for each in schemes if each not in done):

@@ -154,10 +154,12 @@ def gptq_block(
     in_float: list[Tensor],
     inputs: list[Tensor],
     gradients: list[Tensor],
+    balances: bool,
 ) -> tuple[dict[str, Rounded], list[str]]:
     """It advances `in_float`. It returns the rounded weights, and what did not apply."""
     wiring = Wiring(block, block.unfuse())
-    scalings, residuals = list(wiring.scalings()), wiring.residuals()
+    scalings = list(wiring.scalings()) if balances else [(each, None) for each in wiring.readers]
+    residuals = wiring.residuals()
     groups, done = readers_in(wiring, schemes), {}
     with ExitStack() as hooks, fast_products():
         streams = {

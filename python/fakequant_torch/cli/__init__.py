@@ -21,7 +21,7 @@ _TYPES = ops._gguf_types().lower().strip()
 _MOST_WINDOWS = 1024
 # The flags that only one mode takes, with their defaults.
 _FINETUNING = {"steps": 64, "batch": 1, "learning_rate": 1e-4, "compare": False}
-_POST_TRAINING = {"windows": 96, "score": (), "bits": None}
+_POST_TRAINING = {"windows": 64, "score": (), "bits": None}
 
 
 def gguf_type(name: str) -> str:

@@ -54,7 +54,7 @@ def _windows(model: Any, given: Tensor, vocabulary: Vocabulary, arguments: Names
     """The model writes the rest. Half of its pieces have an opening, and half a random token."""
     count = (arguments.windows - len(given)) * arguments.context // _PIECE
     texts = [vocabulary.tokenizer.encode(each, add_special_tokens=False).ids for each in OPENINGS]
-    openings = [[] if i % 2 else texts[i // 2 % len(texts)] for i in range(count)]
+    openings: list[list[int]] = [[] if i % 2 else texts[i // 2 % len(texts)] for i in range(count)]
     pieces = continued(model, openings, _PIECE, arguments.seed, vocabulary.start, arguments.device)
     written = pieces.view(-1, arguments.context)
     generator = torch.Generator().manual_seed(arguments.seed)
