@@ -38,6 +38,11 @@ class Block:
         self.is_narrow = True  # whether its products may be of bfloat16
         self.batch = 0  # the one that is running
 
+    def close(self) -> None:
+        """The forwards that it has replaced are cycles, which would keep its memory for long."""
+        for module in self.module.modules():
+            vars(module).pop("forward", None)
+
     def unfuse(self) -> list[Linear]:
         """All of its linear layers. A matrix of no known kind, such as a router's, is one too."""
         linears = []

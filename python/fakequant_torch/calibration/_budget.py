@@ -63,6 +63,7 @@ def _of_blocks(chain: Chain, store: Store) -> Iterator[Sensitivity]:
         keys = {key for key, layer in block.layers.items() if layer.layout}
         groups = readers_in(Wiring(block, block.unfuse()), keys)
         measure(block, groups, stream, store.load_list(f"gradient-{place + 1}"))
+        block.close()
         while groups:
             group = groups.pop()
             for x, roots in filter(None, map(group.take, range(len(stream)))):

@@ -6,7 +6,7 @@ waits on the disk, in bfloat16.
 
 from __future__ import annotations
 
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from typing import NamedTuple
 
 import torch
@@ -89,11 +89,6 @@ def _back_through(block: Block, inputs: list[Tensor], stream: list[Tensor]) -> N
         stream[batch] = finite(found).bfloat16().cpu()
 
 
-def _unfused(chain: Chain, place: int) -> Block:
-    (block := Block(chain, place)).unfuse()
-    return block
-
-
 def save_gradients(chain: Chain, store: Store) -> Head:
     """The list `gradient-N` gets those of the input of block N, which the one before it wrote."""
     places = range(len(chain.blocks))
@@ -101,11 +96,15 @@ def save_gradients(chain: Chain, store: Store) -> Head:
     with fast_products():
         for place in tqdm(places, desc="Forward", unit="block"):
             store.save_list(f"input-{place}", (hidden.bfloat16() for hidden in stream))
-            _unfused(chain, place).advance(stream)
+            with closing(Block(chain, place)) as block:
+                block.unfuse()
+                block.advance(stream)
         head = _through_the_head(chain, stream)
         store.save_list(f"gradient-{len(places)}", stream)
         for place in tqdm(places[::-1], desc="Backward", unit="block"):
-            _back_through(_unfused(chain, place), store.load_list(f"input-{place}"), stream)
+            with closing(Block(chain, place)) as block:
+                block.unfuse()
+                _back_through(block, store.load_list(f"input-{place}"), stream)
             store.drop(f"input-{place}")
             store.save_list(f"gradient-{place}", stream)
     return head

@@ -119,6 +119,7 @@ class _Run:
         load_into_copy(block.module, block.layers, schemes, tensors)
         with fast_products():
             block.advance(inputs)
+        block.close()
         store.save_list(f"float-{place + 1}", in_float)
         store.save_list(f"rounded-{place + 1}", inputs)
         store.save(f"block-{place}", {**tensors, **{f"/{note}": torch.empty(0) for note in notes}})

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 # Enough for each expert to get a few hundred tokens, and so a product that is worth its call.
-BATCH_TOKENS = 4096
+BATCH_TOKENS = 2048
 
 
 def check_length(model: Any, length: int) -> None:
