@@ -153,14 +153,14 @@ def test_experts_that_get_few_tokens_or_none_are_rounded(method, steps):
 
 @pytest.mark.parametrize("name", ["q4_0", "q4_k", "q6_k", "q8_0"])
 def test_a_model_of_16_bits_keeps_the_levels_that_were_chosen(monkeypatch, name):
-    def watch(original, block, layers, done):
+    def watch(part, done, *notes):
         chosen.update(
             {
                 key: fq.fake_quant(each.rows, each.scheme, *each.qparams)
                 for key, each in done.items()
             }
         )
-        return real(original, block, layers, done)
+        return real(part, done, *notes)
 
     chosen, real = {}, _pipeline.to_tensors
     monkeypatch.setattr(_pipeline, "to_tensors", watch)
@@ -319,11 +319,12 @@ def test_the_commands_file_beats_llama_imatrix_at_the_same_size(tmp_path, capsys
     assert ours < 0.8 * min(nearest, weighted) and len(set(sizes)) == 1
 
 
-def test_the_command_drops_a_result_that_is_worse(folder, tmp_path, monkeypatch, capsys):
-    def spoil(*arguments):
-        return {
-            name: -30 * each if "/" not in name else each for name, each in real(*arguments).items()
-        }
+@pytest.mark.parametrize("factor", [-30, math.nan])
+def test_the_command_drops_a_result_that_is_worse(folder, tmp_path, monkeypatch, capsys, factor):
+    def spoil(part, *others):
+        if isinstance(part.original, hf.LlamaForCausalLM):
+            part.module.model.norm.weight.mul_(factor)
+        return real(part, *others)
 
     real = _pipeline.to_tensors
     monkeypatch.setattr(_pipeline, "to_tensors", spoil)

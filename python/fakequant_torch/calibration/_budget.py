@@ -57,7 +57,7 @@ def _pivots(moments: Moments, caution: float = 1) -> Tensor:
 
 
 def _of_blocks(chain: Chain, store: Store) -> Iterator[Sensitivity]:
-    stream = [chain.first_input(tokens).cpu() for tokens in chain.batches]
+    stream = chain.first_inputs()
     for place, original in enumerate(tqdm(chain.blocks, desc="Weighing", unit="block")):
         block = Block(chain, place)
         keys = {key for key, layer in block.layers.items() if layer.layout}

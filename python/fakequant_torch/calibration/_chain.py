@@ -128,6 +128,10 @@ class Chain:
             self.logits(tokens, skip)
         return found[0]
 
+    def first_inputs(self) -> list[Tensor]:
+        """Those of all the batches, in the host's memory."""
+        return [self.first_input(tokens).cpu() for tokens in self.batches]
+
     def logits_from(self, tokens: Tensor, last_output: Tensor) -> Tensor:
         return self.logits(tokens, lambda place, *_: self._as_output(place, last_output))
 

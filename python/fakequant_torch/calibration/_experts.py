@@ -12,6 +12,12 @@ def can_unfuse(module: nn.Module) -> bool:
     return hasattr(module, "is_transposed") and not getattr(module, "has_post_expert_norm", False)
 
 
+def _as_multiplied(x: Tensor) -> Tensor:
+    """Narrowed first, the copies for the experts take half the time and memory."""
+    is_on = x.device.type in ("cpu", "cuda") and torch.is_autocast_enabled(x.device.type)
+    return x.bfloat16() if is_on else x
+
+
 def _linears(fused: Any, name: str) -> list[nn.Linear]:
     """They share the fused weight's memory."""
     linears = []
@@ -46,14 +52,9 @@ class Unfused:
         tokens = order // top_k_index.shape[1]
         self.tokens, self.total_gates = tokens.split(counts), top_k_weights.detach().sum(1, True)
         activate = self.fused._apply_gate if self.fused.has_gate else self.fused.act_fn
-        inputs = narrow_if_autocast(hidden_states).index_select(0, tokens).split(counts)
+        inputs = _as_multiplied(hidden_states).index_select(0, tokens).split(counts)
         inner = [activate(up(x)) for up, x in zip(ups, inputs)]
         outputs = torch.cat([down(x) for down, x in zip(downs, inner)])
         # A gather and a product, since a GPU's scattered sums have no fixed order.
         by_token = outputs.index_select(0, order.argsort()).unflatten(0, top_k_index.shape)
         return (by_token * top_k_weights[..., None].to(by_token.dtype)).sum(1)
-
-
-def narrow_if_autocast(x: Tensor) -> Tensor:
-    is_on = x.device.type in ("cpu", "cuda") and torch.is_autocast_enabled(x.device.type)
-    return x.bfloat16() if is_on else x

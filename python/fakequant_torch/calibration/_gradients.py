@@ -92,7 +92,7 @@ def _back_through(block: Block, inputs: list[Tensor], stream: list[Tensor]) -> N
 def save_gradients(chain: Chain, store: Store) -> Head:
     """The list `gradient-N` gets those of the input of block N, which the one before it wrote."""
     places = range(len(chain.blocks))
-    stream = [chain.first_input(tokens).cpu() for tokens in chain.batches]
+    stream = chain.first_inputs()
     with fast_products():
         for place in tqdm(places, desc="Forward", unit="block"):
             store.save_list(f"input-{place}", (hidden.bfloat16() for hidden in stream))

@@ -7,188 +7,84 @@ are done, and only if they beat the nearest levels on other text.
 from __future__ import annotations
 
 import hashlib
-from collections import Counter
-from typing import Any, Callable, Mapping, NamedTuple
+from contextlib import closing
+from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from tqdm import tqdm
 
 from ..deploy._files import PathName, check_room
-from ..functional import dynamic_fake_quant, to_string
-from ..nn._layers import (
-    Layer,
-    check_merged,
-    device_of,
-    is_sharded,
-    layers_of,
-    quantized_layers,
-    quantizer_of,
-    set_quantizer,
-    unwrapped,
-)
-from ..nn._quantizers import DynamicQuantizer, FixedQuantizer
+from ..functional import to_string
+from ..nn._layers import Layer, check_merged, device_of, is_sharded, quantized_layers, unwrapped
+from ..nn._quantizers import DynamicQuantizer
 from ..nn._sites import sites_of
-from ..scheme import Rounding, Scheme
+from ..scheme import Rounding
 from ._block import Block
-from ._chain import Call, Chain, blocks_in
+from ._chain import Chain, blocks_in
 from ._gptq import Part, round_weight, searched
 from ._gradients import save_gradients
 from ._learning import METHODS, learn_block
 from ._precision import fast_products
-from ._results import load_into_copy, load_into_model, to_tensors
-from ._sampling import sample_windows
+from ._results import Copy, Users, load_into_copy, load_into_model, round_to_nearest, to_tensors
 from ._sequential import gptq_block
 from ._store import Store, fingerprint, store_in
+from ._verdict import Result, held_out_text, judge
 from ._windows import BATCH_TOKENS, batches_of
 
-# The model writes the text of the check itself, since the user's may be unlike any other.
-_CHECK_WINDOWS, _CHECK_LENGTH, _CHECK_SEED = 8, 64, 2**31
 _NEAREST = Rounding.half_even, Rounding.half_away, Rounding.half_up
 
 
-class Result(NamedTuple):
-    """The mean KL divergence on held-out text, and in how many blocks each thing did not apply."""
-
-    nearest: float
-    rounded: float
-    notes: dict[str, int]
-
-    def __str__(self) -> str:
-        lines = [f"In {count} of the blocks, {note}." for note, count in self.notes.items()]
-        lines.append(
-            f"Mean KL divergence from the float model, on text that it wrote: {self.nearest:.4f} "
-            f"at the nearest levels, and {self.rounded:.4f} after rounding."
-        )
-        if not self.rounded < self.nearest:
-            lines.append("That is no better, so each weight has its nearest level instead.")
-        return "\n".join(lines)
-
-
-def schemes_in(part: nn.Module, copy: nn.Module) -> dict[str, Scheme]:
-    """By the keys of the copy's quantized weights. A tied one has only its first."""
-    keys = dict(copy.named_parameters())
-    return {each.key: each.quantizer.scheme for each in quantized_layers(part) if each.key in keys}
+def _round_ends(chain: Chain, store: Store, method: str) -> None:
+    """The output layer gets GPTQ, and so does an embedding that is tied to it."""
+    ends, head, done = Copy.of(chain.model, chain.ends), chain.ends.get_output_embeddings(), {}
+    inputs = save_gradients(chain, store).inputs if method == "gptq" else None
+    for key, scheme in ends.schemes.items():
+        rows = ends.layers[key].rows()
+        if inputs is not None and ends.layers[key].weight is head.weight:
+            with fast_products():
+                done[key] = round_weight(rows, scheme, [Part(slice(None), inputs, None)])
+        else:
+            done[key] = searched(rows, scheme)
+    store.save_list("float-0", chain.first_inputs())
+    tensors = to_tensors(ends, done)
+    store.save_list("rounded-0", chain.first_inputs())
+    store.save("ends", tensors)
 
 
-def _by_key(copy: nn.Module) -> dict[str, Layer]:
-    return {each.key: each for each in layers_of(copy)}
-
-
-class _Run:
-    def __init__(self, chain: Chain, store: Store, method: str, steps: int) -> None:
-        self.chain, self.store, self.method, self.steps = chain, store, method, steps
-        self.ends, self.end_schemes = _by_key(chain.ends), schemes_in(chain.model, chain.ends)
-
-    def round_ends(self) -> None:
-        """The output layer gets GPTQ, and so does an embedding that is tied to it."""
-        chain, done = self.chain, {}
-        head = chain.ends.get_output_embeddings()
-        inputs = save_gradients(chain, self.store).inputs if self.method == "gptq" else None
-        for key, scheme in self.end_schemes.items():
-            rows = self.ends[key].rows()
-            if inputs is not None and self.ends[key].weight is head.weight:
-                with fast_products():
-                    done[key] = round_weight(rows, scheme, [Part(slice(None), inputs, None)])
-            else:
-                done[key] = searched(rows, scheme)
-        self.store.save_list("float-0", self._first_inputs())
-        tensors = to_tensors(chain.model, chain.ends, self.ends, done)
-        self.store.save_list("rounded-0", self._first_inputs())
-        self.store.save("ends", tensors)
-
-    def _first_inputs(self) -> list[Tensor]:
-        return [self.chain.first_input(tokens).cpu() for tokens in self.chain.batches]
-
-    def round_block(self, place: int) -> None:
-        """The lists `float-N` and `rounded-N` have the inputs of block N, in the two models."""
-        store, original, block = self.store, self.chain.blocks[place], Block(self.chain, place)
-        schemes = schemes_in(original, block.module)
-        in_float, inputs = (store.load_list(f"{name}-{place}") for name in ("float", "rounded"))
-        if self.method == "gptq":
+def _round_block(chain: Chain, store: Store, place: int, method: str, steps: int) -> None:
+    """The lists `float-N` and `rounded-N` have the inputs of block N, in the two models."""
+    in_float, inputs = (store.load_list(f"{name}-{place}") for name in ("float", "rounded"))
+    with closing(Block(chain, place)) as block:
+        copy = Copy.of(chain.blocks[place], block.module)
+        if method == "gptq":
             gradients = store.load_list(f"gradient-{place + 1}")
             # Balancing would move the ranges of quantized activations.
-            balances = not any(sites_of(original))
-            done, notes = gptq_block(block, schemes, in_float, inputs, gradients, balances)
+            balances = not any(sites_of(copy.original))
+            done, notes = gptq_block(block, copy.schemes, in_float, inputs, gradients, balances)
         else:
-            done, notes = learn_block(block, schemes, in_float, inputs, self.method, self.steps), []
-        for key in (each for each in schemes if each not in done):
-            done[key] = searched(block.layers[key].rows(), schemes[key])
+            done, notes = learn_block(block, copy.schemes, in_float, inputs, method, steps), []
+        for key in (each for each in copy.schemes if each not in done):
+            done[key] = searched(block.layers[key].rows(), copy.schemes[key])
             notes.append(f"{key} has only searched scales")
-        tensors = to_tensors(original, block.module, block.layers, done)
-        load_into_copy(block.module, block.layers, schemes, tensors)
+        load_into_copy(copy, tensors := to_tensors(copy, done, notes))
         with fast_products():
             block.advance(inputs)
-        block.close()
-        store.save_list(f"float-{place + 1}", in_float)
-        store.save_list(f"rounded-{place + 1}", inputs)
-        store.save(f"block-{place}", {**tensors, **{f"/{note}": torch.empty(0) for note in notes}})
-
-    def forget(self, place: int) -> None:
-        for name in ("float", "rounded", "gradient"):
-            self.store.drop(f"{name}-{place}")
-
-    def _predictions(self, tokens: Tensor, change: Callable[..., None]) -> Tensor:
-        """`change(name, copy, layers, schemes)` gets each part as it is in float."""
-        chain = self.chain
-
-        def run(place: int, hidden: Tensor, call: Call) -> Any:
-            copy = chain.block(place)
-            change(f"block-{place}", copy, _by_key(copy), schemes_in(chain.blocks[place], copy))
-            return call.run(copy, hidden)
-
-        for key, parameter in chain.ends.named_parameters():
-            parameter.copy_(chain.model.get_parameter(key))
-        change("ends", chain.ends, self.ends, self.end_schemes)
-        return chain.logits(tokens, run).flatten(0, 1).log_softmax(-1)
-
-    def check(self) -> Result:
-        chain, notes = self.chain, Counter[str]()
-        length = min(
-            _CHECK_LENGTH, getattr(chain.model.config, "max_position_embeddings", _CHECK_LENGTH)
-        )
-        tokens = sample_windows(
-            chain.model, _CHECK_WINDOWS, length, seed=_CHECK_SEED, device=chain.device
-        )
-
-        def to_nearest(_: str, __: nn.Module, layers: Any, schemes: Mapping[str, Scheme]) -> None:
-            for key, scheme in schemes.items():
-                layers[key].assign(dynamic_fake_quant(layers[key].rows(), scheme))
-
-        def to_rounded(name: str, copy: nn.Module, layers: Any, schemes: Any) -> None:
-            load_into_copy(copy, layers, schemes, tensors := self.store.load(name))
-            notes.update(key[1:] for key in tensors if key.startswith("/"))
-
-        def divergence(change: Callable[..., None]) -> float:
-            given = self._predictions(tokens, change)
-            return float(given.neg_().add_(wanted).mul_(wanted.exp()).nansum() / len(given))
-
-        with fast_products():
-            wanted = self._predictions(tokens, lambda *_: None)
-            return Result(divergence(to_nearest), divergence(to_rounded), dict(notes))
-
-    def commit(self, users: Mapping[int, list[Layer]]) -> None:
-        load_into_model(self.chain.model, users, self.store.load("ends"))
-        for place, block in enumerate(self.chain.blocks):
-            load_into_model(block, users, self.store.load(f"block-{place}"))
+    store.save_list(f"float-{place + 1}", in_float)
+    store.save_list(f"rounded-{place + 1}", inputs)
+    store.save(f"block-{place}", tensors)
 
 
-def _commit_nearest(users: Mapping[int, list[Layer]]) -> None:
-    for first, *others in users.values():
-        fixed = quantizer_of(first.module, first.attribute)
-        if not isinstance(fixed, FixedQuantizer):
-            fixed = FixedQuantizer(fixed.scheme, first.rows()).train(first.module.training)
-        for layer in (first, *others):
-            set_quantizer(layer, fixed)
-        first.assign(fixed(first.rows()))
-
-
-def _uninterrupted(commit: Callable[[], None]) -> None:
+def _commit(chain: Chain, store: Store, users: Users, result: Result) -> None:
     """A model that is half changed would be lost, so Ctrl-C waits for the end."""
     try:
-        commit()
+        if not result.rounded < result.nearest:
+            return round_to_nearest(users)
+        load_into_model(chain.model, users, store.load("ends"))
+        for place, block in enumerate(chain.blocks):
+            load_into_model(block, users, store.load(f"block-{place}"))
     except KeyboardInterrupt:
-        _uninterrupted(commit)
+        _commit(chain, store, users, result)
         raise
 
 
@@ -257,17 +153,16 @@ def round_weights(
         users.setdefault(id(layer.weight), []).append(layer)
     saving = store_in(checkpoint, lambda: _settings(model, batches, method, steps))
     with torch.inference_mode(False), torch.no_grad(), saving as store:
-        chain = Chain(model, batches, torch.device(device or device_of(model)))
-        run, count = _Run(chain, store, method, steps), len(chain.blocks)
+        worker = torch.device(device or device_of(model))
+        held_out = held_out_text(model, worker)
+        chain = Chain(model, batches, worker)
         if not store.has("ends"):
             check_room(store.folder, bytes_on_disk(model, windows.numel()))
-            run.round_ends()
-        for place in tqdm(range(count), desc="Rounding", unit="block"):
+            _round_ends(chain, store, method)
+        for place in tqdm(range(len(chain.blocks)), desc="Rounding", unit="block"):
             if not store.has(f"block-{place}"):
-                run.round_block(place)
-            run.forget(place)
-        run.forget(count)
-        result = run.check()
-        is_better = result.rounded < result.nearest
-        _uninterrupted(lambda: run.commit(users) if is_better else _commit_nearest(users))
+                _round_block(chain, store, place, method, steps)
+            for name in ("float", "rounded", "gradient"):
+                store.drop(f"{name}-{place}")
+        _commit(chain, store, users, result := judge(chain, store, held_out))
     return result
