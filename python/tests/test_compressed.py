@@ -7,6 +7,7 @@ import fakequant_torch as fq
 import pytest
 import torch
 import transformers as hf
+from fakequant_torch.calibration import round_weights
 from fakequant_torch.deploy import compressed_tensors
 from fakequant_torch.deploy.compressed_tensors import CompressedTensors
 from safetensors.torch import load_file
@@ -172,3 +173,32 @@ def test_a_large_model_is_written_in_shards(tmp_path, monkeypatch):
     assert len(list(tmp_path.glob("model-0000?-of-0000?.safetensors"))) > 2
     loaded = hf.AutoModelForCausalLM.from_pretrained(tmp_path)
     assert torch.equal(loaded(TOKENS).logits, model(TOKENS).logits)
+
+
+@pytest.mark.parametrize("name", ["fp8_static", "w8a16"])
+def test_saved_experts_come_back_with_their_scales_and_export_the_same(tmp_path, name):
+    tiny("mixtral").save_pretrained(tmp_path / "float")
+    tokens, files = torch.randint(256, (8, 32)), []
+    for source in "float", "saved":
+        model = hf.AutoModelForCausalLM.from_pretrained(tmp_path / source)
+        with pytest.warns(UserWarning, match="no tokenizer to copy"):
+            report = fq.prepare(model, name, CompressedTensors())
+            assert ("saved with the model" in str(report)) == (source == "saved")
+            if source == "float":
+                fq.calibrate(model, [tokens]) if name == "fp8_static" else round_weights(
+                    model, tokens
+                )
+                model.save_pretrained(tmp_path / "saved")
+            CompressedTensors().export(model, tmp_path / f"{source}.out")
+        files.append((tmp_path / f"{source}.out/model.safetensors").read_bytes())
+    assert files[0] == files[1] and b"experts.2.w2.weight_scale" in files[0]
+
+    other = hf.AutoModelForCausalLM.from_pretrained(tmp_path / "saved")
+    assert not fq.prepare(
+        copy.deepcopy(other), {"*q_proj": "int3", "*q_proj.input": "int8 token"}
+    ).has_saved_scales
+    other.model.norm.weight.data[0] = 3
+    with pytest.warns(UserWarning):
+        assert not fq.prepare(other, name, CompressedTensors()).has_saved_scales
+    with pytest.raises(ValueError, match="nowhere has no tokenizer"):
+        fq.prepare(tiny("llama"), "w8a16", CompressedTensors(tmp_path / "nowhere"))

@@ -43,7 +43,9 @@ def test_a_conv_net_runs_on_integer_kernels_with_its_norms_folded(tmp_path):
     model, x = resnet(), torch.randn(16, 3, 32, 32) + 1
     wanted, target = model(x).logits, OnnxRuntime(x[:2])
     target.export(model, tmp_path / "float.onnx")
+    before = set(model.parameters())
     fq.prepare(model, "w8a8", target)
+    assert set(model.parameters()) < before
     assert not any(isinstance(each, nn.BatchNorm2d) for each in model.modules())
     fq.set_quantizing(model, False)
     assert_close(model(x).logits, wanted)

@@ -268,6 +268,6 @@ def test_a_subclass_with_its_own_forward_is_refused(folder):
 
 def test_the_command_finds_a_full_disk_before_any_work(folder, tmp_path, monkeypatch):
     monkeypatch.setattr(shutil, "disk_usage", lambda _: Namespace(free=1000))
-    monkeypatch.delattr("fakequant_torch.cli._post_training.sample_windows")
+    monkeypatch.delattr("fakequant_torch.cli._post_training.continued")
     with pytest.raises(SystemExit, match="has no room"):
         cli.main([folder, str(tmp_path / "out.gguf")])

@@ -173,6 +173,8 @@ def choose_rules(
 
     Of a prepared model, it chooses only for the quantized weights. It changes nothing.
     """
+    if isinstance(schemes, (str, Scheme)) or not isinstance(bits, (int, float)):
+        raise TypeError(f"it takes a list of schemes and a number, got {schemes!r} and {bits!r}")
     texts = {
         as_scheme(each): each if isinstance(each, str) else to_string(each) for each in schemes
     }

@@ -99,7 +99,10 @@ def _check(layers: list[Layer], method: str, steps: int | None) -> None:
     for layer in layers:
         name, weight, quantizer = layer.name, layer.weight, layer.quantizer
         if not isinstance(quantizer, DynamicQuantizer):
-            raise ValueError(f"{name} has a {type(quantizer).__name__}, whose scales are its own")
+            raise ValueError(
+                f"{name} has a {type(quantizer).__name__}, whose scales are its own; to round "
+                "again, prepare the float model with plain schemes"
+            )
         if quantizer.scheme.rounding not in _NEAREST:
             raise ValueError(f"{name} must round to the nearest level")
         if is_sharded(weight) or weight.is_meta:

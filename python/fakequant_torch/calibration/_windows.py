@@ -32,12 +32,18 @@ def batches_of(
     model: Any, windows: Tensor, attention_mask: Tensor | None, tokens: int = BATCH_TOKENS
 ) -> list[Tensor]:
     """The padding is cut out, and each batch has windows of one length."""
-    if isinstance(attention_mask, str):
-        raise TypeError(f"the method is no positional argument; write method={attention_mask!r}")
+    if attention_mask is not None and not isinstance(attention_mask, Tensor):
+        raise TypeError(
+            f"the positional argument {attention_mask!r} is no attention mask; name it, as with "
+            "method= or checkpoint="
+        )
     check_windows(model, windows)
     mask = torch.ones_like(windows) if attention_mask is None else attention_mask
     if mask.shape != windows.shape or not mask.any() or (mask != mask.bool()).any():
-        raise ValueError("the attention mask must have the windows' shape, and be 1 for each token")
+        raise ValueError(
+            "the attention mask must have the windows' shape, with 1 for a token and 0 for "
+            "padding, and keep a token"
+        )
     by_length: dict[int, list[Tensor]] = {}
     for window, is_token in zip(windows.cpu(), mask.cpu().bool()):
         by_length.setdefault(int(is_token.sum()), []).append(window[is_token])

@@ -8,10 +8,10 @@ from __future__ import annotations
 import argparse
 import math
 import os
+import shutil
 import signal
 import sys
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import torch
 
@@ -108,7 +108,7 @@ def check_paths(parser: argparse.ArgumentParser, arguments: argparse.Namespace) 
         parser.error(f"{output} must be a new file whose name ends with .gguf")
     if not os.path.isdir(output.parent) or not os.access(output.parent, os.W_OK):
         parser.error(f"{output.parent} must be a folder that exists and can be written to")
-    if len(os.fsencode(output.name)) > os.pathconf(output.parent, "PC_NAME_MAX"):
+    if len(os.fsencode(f"{output.name}.checkpoint")) > os.pathconf(output.parent, "PC_NAME_MAX"):
         parser.error(f"the name {output.name} is too long for its folder")
     if os.path.isfile(model):
         parser.error(f"{model} is a file; the model must be a folder, or a name on Hugging Face")
@@ -160,14 +160,18 @@ def main(argv: list[str] | None = None) -> None:
     mode = _finetuning if arguments.finetune else _post_training
     # As an exception, the signal lets the scratch folder be removed.
     previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    # Beside the output, so that a folder that cannot be written is found before any training. Its
+    # name is fixed, so that a run clears what a killed one has left.
+    scratch = arguments.output.with_name(f".{arguments.output.name}.scratch")
     try:
-        # Beside the output, so that a folder that cannot be written is found before any training.
-        with TemporaryDirectory(prefix=".fakequant-", dir=arguments.output.parent) as scratch:
-            mode.run(arguments, Path(scratch))
+        shutil.rmtree(scratch, ignore_errors=True)
+        scratch.mkdir()
+        mode.run(arguments, scratch)
     except (OSError, ValueError, torch.OutOfMemoryError) as error:
         job = "train {model} on {text}" if arguments.finetune else "quantize {model}"
         raise SystemExit(f"Cannot {job.format_map(vars(arguments))}: {error}") from None
     finally:
+        shutil.rmtree(scratch, ignore_errors=True)
         signal.signal(signal.SIGTERM, previous)
 
 

@@ -25,6 +25,14 @@ _TOKENIZER_FILES = (
 ).split()
 
 
+def tokenizer_files(source: str) -> list[str]:
+    found = (
+        cached_file(source, name, _raise_exceptions_for_missing_entries=False)
+        for name in (_TOKENIZER_FILES if source else ())
+    )
+    return [file for file in found if file]
+
+
 def block_of(name: str) -> str:
     """The start of a name up to its first number; or all of it, if it has none."""
     found = re.match(r"(.*?\.)?\d+\.", name)
@@ -43,9 +51,10 @@ class Checkpoint:
             self.plain = rebuilt(self.plain)
         self.plain.config.architectures = [type(self.plain).__name__]
         self.plain.config.dtype = model.dtype
-        # The second tells how the checkpoint that it came from named its tensors.
+        # The second tells how the checkpoint that it came from named its tensors. It is empty for
+        # one that a prepared model saved, and the usual names then hold.
         for name in ("generation_config", "_weight_conversions"):
-            if hasattr(model, name):
+            if getattr(model, name, None):
                 setattr(self.plain, name, copy.copy(getattr(model, name)))
         self.blocks: dict[str, list[str]] = {}
         for name in (*source.quantized, *source.floats):
@@ -61,11 +70,7 @@ class Checkpoint:
         self.plain.config.save_pretrained(folder)
         if self.plain.can_generate():
             self.plain.generation_config.save_pretrained(folder)
-        found = (
-            cached_file(tokenizer, name, _raise_exceptions_for_missing_entries=False)
-            for name in (_TOKENIZER_FILES if tokenizer else ())
-        )
-        if files := [file for file in found if file]:
+        if files := tokenizer_files(tokenizer):
             AutoTokenizer.from_pretrained(tokenizer).save_pretrained(folder)
         for file in files:  # transformers' classes replace parts of what they load
             shutil.copyfile(file, folder / Path(file).name)

@@ -36,3 +36,12 @@ def whole_or_nothing(path: PathName) -> Iterator[Path]:
 def check_room(folder: Path, size: float) -> None:
     if shutil.disk_usage(folder).free < size:
         raise OSError(f"{folder} has no room for the {size / 1e6:,.0f} MB that this needs")
+
+
+def tokenizer_source(given: PathName | None) -> str | None:
+    if given is not None and not isinstance(given, (str, os.PathLike)):
+        raise TypeError(
+            f"the tokenizer must be a name or a folder, got a {type(given).__name__}; save it with "
+            "save_pretrained"
+        )
+    return None if given is None else os.fspath(given)

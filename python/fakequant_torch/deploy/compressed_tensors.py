@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import warnings
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Iterator, Mapping, NamedTuple
 
@@ -16,10 +17,10 @@ from torch import Tensor, nn
 from ..nn._layers import Layer, layers_of
 from ..nn._plan import Plan, Rule
 from ..nn._sites import BETWEEN_EXPERTS, has_fused_gate
-from ._checkpoint import Checkpoint, save_shards
+from ._checkpoint import Checkpoint, save_shards, tokenizer_files
 from ._compressed.formats import SCALE_TYPES, Packer, decoded, settings_of, tensor_scale_of
 from ._compressed.fusing import check_alike, scale_set, scheme_set, share_tensor_scales
-from ._files import PathName
+from ._files import PathName, tokenizer_source
 from ._source import Source
 from ._structure import check_is_pretrained, check_structure, class_of
 from ._target import Target, check_close
@@ -163,7 +164,7 @@ class CompressedTensors(Target):
     _format = "compressed-tensors"
 
     def __init__(self, tokenizer: PathName | None = None) -> None:
-        self.tokenizer = tokenizer
+        self.tokenizer = tokenizer_source(tokenizer)
 
     def export(self, model: nn.Module, path: PathName) -> None:
         """Writes the folder, which must be new or empty."""
@@ -195,9 +196,21 @@ class CompressedTensors(Target):
     def _fit(self, plan: Plan) -> None:
         share_tensor_scales(plan)
 
+    def _check_tokenizer(self, model: Any) -> None:
+        source = self.tokenizer or model.name_or_path
+        with suppress(OSError):
+            if tokenizer_files(source):
+                return
+        if self.tokenizer:
+            raise ValueError(f"{source} has no tokenizer")
+        if source and model.main_input_name == "input_ids":
+            advice = "give CompressedTensors the name or folder of one"
+            warnings.warn(f"{source} has no tokenizer to copy; {advice}.", stacklevel=5)
+
     def _inspect(self, source: Source) -> None:
         plain, checkpoint = check_structure(source), Checkpoint(source)
         users = Counter(id(layer.weight) for layer in source.layers.values())
+        self._check_tokenizer(source.model)
         if not source.quantized:
             raise ValueError("none of its layers is quantized")
         for layer in source.quantized.values():

@@ -15,7 +15,7 @@ import torch
 from ..functional import parse_scheme
 from ..nn._plan import Plan, Rule
 from ..nn._widening import in_float32
-from ._files import PathName
+from ._files import PathName, tokenizer_source
 from ._gguf.converter import SCRATCH_BYTES, Converter, find_converter
 from ._gguf.layout import check_file, kind_of, write_file
 from ._gguf.llama import layout_of_llama, why_not_plain
@@ -63,7 +63,7 @@ class Gguf(Target):
     def __init__(
         self, tokenizer: PathName | None = None, *, converter: PathName | None = None
     ) -> None:
-        self.tokenizer, self.converter = tokenizer, converter
+        self.tokenizer, self.converter = tokenizer_source(tokenizer), converter
         self._llama_cpp = os.environ.get("LLAMA_CPP")  # the folder of its programs
 
     def _rules(self, name: str, model: Any) -> Mapping[str, Rule]:

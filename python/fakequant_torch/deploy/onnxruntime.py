@@ -79,6 +79,11 @@ class OnnxRuntime(Target):
     _format = "ONNX"
 
     def __init__(self, *example: Tensor, **named: Tensor) -> None:
+        for each in (*example, *named.values()):
+            if not isinstance(each, Tensor):
+                raise TypeError(
+                    f"each example input must be a tensor of its own, got a {type(each).__name__}"
+                )
         self.example, self.named = example, named
 
     def _traced(self, model: Any) -> tuple[_Traced, list[Tensor]]:

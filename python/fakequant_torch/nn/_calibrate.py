@@ -87,8 +87,12 @@ def _run(model: nn.Module, batch: Any) -> None:
         own = signature(model.forward).parameters.values()
         needed = [p for p in own if p.default is p.empty and p.kind < Parameter.VAR_POSITIONAL]
         model(*batch[: max(len(needed), 1)])
-    else:
+    elif isinstance(batch, Tensor):
         model(batch)
+    else:
+        raise TypeError(
+            f"a batch must be a tensor, a tuple or a dict, got a {type(batch).__name__}"
+        )
 
 
 def _needs_calibrating(site: Site) -> bool:
@@ -144,16 +148,22 @@ def _quantizers(model: nn.Module) -> Iterator[Quantizer]:
     return (module for module in model.modules() if isinstance(module, Quantizer))
 
 
+def _checked(on: bool) -> bool:
+    if on not in (True, False):
+        raise TypeError(f"a switch must be True or False, got {on!r}")
+    return on
+
+
 def set_quantizing(model: nn.Module, on: bool) -> None:
     """While it is off, each quantizer in the module passes its tensor on, and still observes."""
     for quantizer in _quantizers(model):
-        quantizer._set_quantizing(on)
+        quantizer._set_quantizing(_checked(on))
 
 
 def set_observing(model: nn.Module, on: bool) -> None:
     """While it is off, training moves no observed range in the module."""
     for quantizer in _quantizers(model):
-        quantizer.observing = on
+        quantizer.observing = _checked(on)
 
 
 def freeze(model: nn.Module) -> None:

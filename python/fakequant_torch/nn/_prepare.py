@@ -25,6 +25,7 @@ from ._matching import match_activations, match_weights
 from ._plan import Choice, Plan, Rule, for_activation, naming, split_rule
 from ._report import Report
 from ._rules import FileRule, load_rules
+from ._saved import load_saved_scales
 from ._sites import possible_sites, sites_of
 
 
@@ -128,6 +129,7 @@ def prepare(
         report = Report.of(plan)
         plan.undo.pop_all()
     attach(model, [each for each in plan.layers if each.quantizer], plan.sites, recompute)
+    report.has_saved_scales = load_saved_scales(model)
     return report
 
 

@@ -23,6 +23,7 @@ class Report(dict):
 
     weights = quantized = 0
     bits = 0.0
+    has_saved_scales = False
 
     @classmethod
     def of(cls, plan: Plan) -> Report:
@@ -54,6 +55,7 @@ class Report(dict):
             f"{name:{width}}  {bits:5.2f} bits  {short_name(scheme)}{note and f' ({note})'}"
             for name, (scheme, bits, note) in self.items()
         ]
+        lines += ["The scales are those that were saved with the model."] * self.has_saved_scales
         share = self.quantized * 1000 // count / 10  # so that only all is 100%
         total = f"{share}% of these {self.weights:,} weights are quantized"
         return "\n".join([*lines, f"{total}, which leaves {self.bits / count:.2f} bits for each."])

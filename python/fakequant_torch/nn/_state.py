@@ -56,6 +56,8 @@ def _calibrated(state: dict[str, Any], prefix: str, sites: list[Site]) -> list[Q
         own, key = site.quantizer, f"{prefix}{site.path}.{site.attribute}_quantizer.".lstrip(".")
         key = key.replace("..", ".")
         extra = state.get(f"{key}_extra_state")
+        if extra is not None and not own.state_dict() and not hasattr(own, "_recipe"):
+            raise ValueError(f"it has a static range for {site.name}, which is dynamic here")
         if isinstance(extra, Tensor) and extra.dtype == torch.int64:
             distances[place] = int(extra)
         elif extra is not None and isinstance(own, (Unstarted, Shared)):

@@ -76,8 +76,11 @@ def _fold(norm: nn.Module, layer: nn.Module, undo: ExitStack) -> None:
     undo.callback(setattr, norm, "__class__", type(norm))
     undo.callback(vars(norm).update, _parameters=norm._parameters, _buffers=norm._buffers)
     statistics = norm.running_mean, norm.running_var, norm.eps, norm.weight, norm.bias
-    layer.weight.data, layer.bias = fuse_conv_bn_weights(layer.weight, layer.bias, *statistics)
-    layer.bias.requires_grad_(layer.weight.requires_grad)
+    layer.weight.data, bias = fuse_conv_bn_weights(layer.weight, layer.bias, *statistics)
+    # It is a parameter that the model had, if there is one, in case an optimizer holds that.
+    layer.bias = next((each for each in (layer.bias, norm.bias) if each is not None), bias)
+    undo.callback(setattr, layer.bias, "data", layer.bias.data)
+    layer.bias.data = bias.data
     vars(norm).update(_parameters={}, _buffers={})
     norm.__class__ = nn.Identity
 
