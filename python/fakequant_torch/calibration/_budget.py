@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import heapq
 import math
+from contextlib import ExitStack, closing
 from typing import Any, Iterable, Iterator, NamedTuple, Sequence
 
 import torch
@@ -187,10 +188,10 @@ def choose_rules(
     sizes = [_fitting(layers, list(texts)) for layers in sets]
     places = {id(layer.weight): place for place, layers in enumerate(sets) for layer in layers}
     predicted: list[dict[Scheme, float]] = [{} for _ in sets]
-    with torch.inference_mode(False), torch.no_grad(), store_in(
-        None, dict, scratch
-    ) as store, fast_products():
-        chain = Chain(model, batches, torch.device(device or device_of(model)))
+    with torch.inference_mode(False), torch.no_grad(), fast_products(), ExitStack() as stack:
+        store = stack.enter_context(store_in(None, dict, scratch))
+        worker = torch.device(device or device_of(model))
+        chain = stack.enter_context(closing(Chain(model, batches, worker)))
         head = save_gradients(chain, store)
         for part in (_of_ends(chain, store, head), _of_blocks(chain, store)):
             for each in (each for each in part if id(each.weight) in places):

@@ -101,9 +101,13 @@ class Chain:
         self.calls: list[list[Call]] = [[] for _ in self.blocks]
         self.trials: list[tuple[Tensor, Call]] = []
         self._extras: list[tuple[Any, ...] | None] = []  # what else each block returns
-        self._check(batches[0][:1, :_TRIAL_TOKENS])
+        self._check(max(batches, key=lambda each: each.shape[1])[:1, :_TRIAL_TOKENS])
         for batch in batches:
             self.first_input(batch, lambda place, call: self.calls[place].append(call))
+
+    def close(self) -> None:
+        """The ends refer back to it, and that cycle would keep their memory for long."""
+        vars(self).clear()
 
     def block(self, place: int) -> nn.Module:
         return plain_copy(self.blocks[place], self.device)

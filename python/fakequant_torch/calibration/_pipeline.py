@@ -7,7 +7,7 @@ are done, and only if they beat the nearest levels on other text.
 from __future__ import annotations
 
 import hashlib
-from contextlib import closing
+from contextlib import ExitStack, closing
 from typing import Any
 
 import torch
@@ -155,10 +155,10 @@ def round_weights(
     for layer in layers:
         users.setdefault(id(layer.weight), []).append(layer)
     saving = store_in(checkpoint, lambda: _settings(model, batches, method, steps))
-    with torch.inference_mode(False), torch.no_grad(), saving as store:
+    with torch.inference_mode(False), torch.no_grad(), saving as store, ExitStack() as stack:
         worker = torch.device(device or device_of(model))
         held_out = held_out_text(model, worker)
-        chain = Chain(model, batches, worker)
+        chain = stack.enter_context(closing(Chain(model, batches, worker)))
         if not store.has("ends"):
             check_room(store.folder, bytes_on_disk(model, windows.numel()))
             _round_ends(chain, store, method)

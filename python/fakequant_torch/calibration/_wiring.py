@@ -163,9 +163,8 @@ class Wiring:
             elif _identity(x) in terms and _is_norm(module):
                 terms[_identity(x)] = terms[_identity(x)][0], y, module
             elif module not in self.linears and x.shape == stream.shape and x is not stream:
-                if (
-                    last := _last_term([each[1] for each in terms.values()], x - stream)
-                ) is not None:
+                last = _last_term([each[1] for each in terms.values()], x - stream)
+                if last is not None:
                     key, _, norm = list(terms.values())[last[0]]
                     found[key] = Residual(reader, last[1], norm)
                 stream, reader, terms = x, module, {}
