@@ -6,7 +6,9 @@ project(fakequant_torch LANGUAGES CXX)
 if(SKBUILD_PROJECT_VERSION_FULL MATCHES "\\+cuda$" OR FAKEQUANT_CUDA)
   # With no GPU to ask, the driver compiles the kernels for whichever it meets.
   execute_process(COMMAND nvidia-smi --list-gpus OUTPUT_VARIABLE gpus ERROR_QUIET)
-  if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
+  if(DEFINED ENV{CUDAARCHS}) # CMake reads that only in a new build folder
+    set(CMAKE_CUDA_ARCHITECTURES $ENV{CUDAARCHS})
+  elseif(NOT DEFINED CMAKE_CUDA_ARCHITECTURES)
     set(CMAKE_CUDA_ARCHITECTURES 75-virtual 80-virtual)
     if(gpus MATCHES "^GPU")
       set(CMAKE_CUDA_ARCHITECTURES native)

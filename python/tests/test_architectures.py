@@ -54,7 +54,7 @@ FAMILIES = {
     "qwen3_5_text": {**DECODER, **LINEAR},
 }
 ONLY_BYTES = "gpt2", "qwen3_moe", "qwen3_5_text"  # the converter has no other for them
-QUICK = [("llama", "bytes"), ("mixtral", "pieces"), ("gpt2", "bytes"), ("gemma3_text", "pieces")]
+QUICK = [("gpt2", "bytes"), ("mixtral", "pieces")]
 ALL = [(family, "bytes") for family in FAMILIES]
 ALL += [(family, "pieces") for family in FAMILIES if family not in ONLY_BYTES]
 CASES = ALL if os.environ.get("FAKEQUANT_ARCHITECTURES") == "all" else QUICK

@@ -27,7 +27,10 @@ _LEAST_GAIN = 0.1  # of a norm's usual one: a channel that it shrinks more canno
 
 
 def readers_in(wiring: Wiring, keys: Any) -> list[Readers]:
-    chosen = ([each for each in readers if each.key in keys] for readers in wiring.readers)
+    chosen = (
+        [each for each in readers if each.key in keys and wiring.is_plain(each)]
+        for readers in wiring.readers
+    )
     return [Readers(linears) for linears in chosen if linears]
 
 

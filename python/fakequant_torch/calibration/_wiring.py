@@ -19,6 +19,7 @@ class _Event(NamedTuple):
     module: nn.Module
     x: Tensor
     y: Tensor
+    is_plain: bool = True  # a router returns several tensors, of which the first may be integers
 
 
 def _identity(x: Tensor) -> Hashable:
@@ -80,7 +81,9 @@ class Wiring:
 
         def watch(module: nn.Module, arguments: Any, output: Any) -> None:
             if arguments and isinstance(arguments[0], Tensor):
-                events.append(_Event(module, arguments[0], hidden_of(output)))
+                is_plain = isinstance(output, Tensor)
+                y = output if is_plain else hidden_of(output).float()
+                events.append(_Event(module, arguments[0], y, is_plain))
 
         norms = filter(_is_norm, self.block.module.modules())
         with ExitStack() as hooks:
@@ -90,6 +93,10 @@ class Wiring:
 
     def _event(self, module: nn.Module) -> _Event:
         return self.events[self._first[module]]
+
+    def is_plain(self, linear: Linear) -> bool:
+        """Whether its output is just its product."""
+        return self._event(linear.module).is_plain
 
     def scalings(self) -> Iterator[tuple[list[Linear], Scaling | None]]:
         """For the readers of each tensor, from the last to the first. The experts' first layers
@@ -156,7 +163,7 @@ class Wiring:
         writers = {each.fused: f"{self._path(each.fused)}.down_proj" for each in self.block.experts}
         writers.update({module: own.key for module, own in self.linears.items() if not own.experts})
         found, terms = {}, {}
-        for module, x, y in (*self.events, _Event(nn.Identity(), self.output, self.output)):
+        for module, x, y, _ in (*self.events, _Event(nn.Identity(), self.output, self.output)):
             if module in writers:
                 if y.shape[-1] == stream.shape[-1] and y.numel() == stream.numel():
                     terms[_identity(y)] = writers[module], y, None
