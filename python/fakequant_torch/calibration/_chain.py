@@ -71,7 +71,7 @@ class StandIn(nn.Module):
 
 def with_stand_ins(model: Any, device: torch.device, dtype: Any, run: Callable[..., Any]) -> Any:
     """A copy of the ends, in which each block is `run(place, ...)`."""
-    name, blocks = blocks_in(model)
+    blocks = blocks_in(model)[1]
     stand_ins = nn.ModuleList(StandIn(block, partial(run, i)) for i, block in enumerate(blocks))
     return plain_copy(model, device, dtype, {id(blocks): stand_ins})
 

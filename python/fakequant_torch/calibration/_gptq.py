@@ -21,10 +21,12 @@ from ..scheme import Scheme
 from ._moments import Moments
 
 _BANDS = 12  # more gain little, and each takes a pass over the spans
+_LEAST_BANDS = 4  # so that the rows of a small weight make up for each other too
 _BAND_STEP = 48  # the rows that the CPU's kernel takes at a time
 _PLAIN_BAND = 16384  # with no G, bands only save memory
 _GIVEN_SPAN = 128  # the width of a span whose scales are known before its turn
-_WIDEST_SPAN = 1024
+_WIDEST_SPAN = 1024  # that the library takes
+_LEAST_IMPORTANCE = 0.01  # over the mean, so that a column that was idle here still counts
 # Gradients are noisier than inputs, and so are the errors that a correction is fitted to.
 NOISY = 2
 
@@ -130,7 +132,8 @@ def _in_bands(rows: Tensor, columns: _Columns, outputs: Moments | None) -> tuple
     order = outputs.squares.argsort(stable=True)
     w, bands = rows[order], []
     errors, height = torch.empty_like(w), -(-len(w) // (_BANDS * _BAND_STEP)) * _BAND_STEP
-    for own, _, feedback in _spans(outputs.factor(order, NOISY), min(height, -(-len(w) // 4))):
+    height = min(height, -(-len(w) // _LEAST_BANDS))
+    for own, _, feedback in _spans(outputs.factor(order, NOISY), height):
         bands.append(columns.round(torch.addmm(w[own], feedback.T, errors[own.stop :]), None))
         errors[own] = w[own] - bands[-1][0]
     return tuple(torch.cat(each[::-1])[order.argsort()] for each in zip(*bands))
@@ -144,7 +147,7 @@ def round_weight(rows: Tensor, scheme: Scheme, parts: list[Part]) -> Rounded:
         y, *found = map(torch.cat, zip(*done))
         return Rounded(scheme, y, QParams(*found))
     squares = torch.stack([each.inputs.squares / each.inputs.unit for each in parts]).mean(0)
-    qparams = search_qparams(rows, scheme, squares + 0.01)
+    qparams = search_qparams(rows, scheme, squares + _LEAST_IMPORTANCE)
     scale, zero_point = (spread(each, scheme, rows.shape) for each in qparams)
     given = (
         _Columns(scheme, h).round(rows[own], QParams(scale[own], zero_point[own]))[0]

@@ -16,7 +16,15 @@ from tqdm import tqdm
 
 from ..deploy._files import PathName, check_room
 from ..functional import to_string
-from ..nn._layers import Layer, check_merged, device_of, is_sharded, quantized_layers, unwrapped
+from ..nn._layers import (
+    Layer,
+    by_weight,
+    check_merged,
+    device_of,
+    is_sharded,
+    quantized_layers,
+    unwrapped,
+)
 from ..nn._quantizers import DynamicQuantizer
 from ..nn._sites import sites_of
 from ..scheme import Rounding
@@ -151,9 +159,6 @@ def round_weights(
     _check(layers, method, steps)
     steps = 0 if method == "gptq" else steps or METHODS[method][1]
     batches = batches_of(model, windows, attention_mask, 1 if steps else BATCH_TOKENS)
-    users: dict[int, list[Layer]] = {}
-    for layer in layers:
-        users.setdefault(id(layer.weight), []).append(layer)
     saving = store_in(checkpoint, lambda: _settings(model, batches, method, steps))
     with torch.inference_mode(False), torch.no_grad(), saving as store, ExitStack() as stack:
         worker = torch.device(device or device_of(model))
@@ -167,5 +172,5 @@ def round_weights(
                 _round_block(chain, store, place, method, steps)
             for name in ("float", "rounded", "gradient"):
                 store.drop(f"{name}-{place}")
-        _commit(chain, store, users, result := judge(chain, store, held_out))
+        _commit(chain, store, by_weight(layers), result := judge(chain, store, held_out))
     return result

@@ -86,6 +86,14 @@ def quantized_layers(model: nn.Module) -> list[Layer]:
     return [layer for layer in layers_of(model) if layer.quantizer is not None]
 
 
+def by_weight(layers: list[Layer]) -> dict[int, list[Layer]]:
+    """The layers that share each weight, by its id."""
+    tied: dict[int, list[Layer]] = {}
+    for layer in layers:
+        tied.setdefault(id(layer.weight), []).append(layer)
+    return tied
+
+
 def check_merged(layers: list[Layer]) -> None:
     for layer in layers:
         if layer.quantizer is not None and layer.path.endswith("base_layer"):

@@ -13,6 +13,7 @@ from ..scheme import Scheme
 from ._classes import attach, detach
 from ._layers import (
     Layer,
+    by_weight,
     check_merged,
     gathered,
     is_sharded,
@@ -104,10 +105,7 @@ def prepare(
     layers = list(layers_of(model))
     check_model(model, layers)
     given = given_rules(model, rules, target)
-    by_weight: dict[int, list[Layer]] = {}
-    for layer in layers:
-        by_weight.setdefault(id(layer.weight), []).append(layer)
-    weights = list(by_weight.values())
+    weights = list(by_weight(layers).values())
 
     def rule_of(pattern: str | None, usual: Scheme | str | None) -> Any:
         rule = usual if pattern is None else given[pattern]
