@@ -12,9 +12,9 @@ from tqdm import tqdm
 from transformers.cache_utils import Cache, DynamicCache, DynamicLayer
 
 from ..nn._layers import device_of, unwrapped
-from ..nn._widening import in_float32
 from ._chain import blocks_in, plain_copy, with_stand_ins
-from ._precision import fast_products, has_bfloat16
+from ._experts import Unfused, can_unfuse
+from ._precision import WideProducts, fast_products, has_bfloat16
 from ._windows import check_length
 
 # The keys and values of a batch take at most so much, or a quarter of what the weights take.
@@ -120,11 +120,14 @@ def continued(
     keyword = "cache" if "cache" in signature(model.forward).parameters else "past_key_values"
     size = sum(each.nbytes for each in model.parameters())
     writer = _writer(model, place, size)
-    widens = place.type == "cpu" and not (model.dtype == torch.bfloat16 and has_bfloat16(place))
-    row = length * _bytes_for_a_token(config, 4 if widens else model.dtype.itemsize)
+    is_native = model.dtype == torch.float32 or (model.dtype == torch.bfloat16 and has_bfloat16(place))
+    widens = place.type == "cpu" and not is_native
+    for experts in filter(can_unfuse, writer.modules()) if widens else ():
+        Unfused(experts)
+    row = length * _bytes_for_a_token(config, model.dtype.itemsize)
     batches = -(-count // min(max(max(_CACHE_BYTES, size // 4) // row, 1), _MOST_ROWS))
     bar = tqdm(total=count * (length - 1), desc="Writing text", unit="token")
-    with bar, fast_products(), in_float32(writer) if widens else nullcontext():
+    with bar, fast_products(), WideProducts() if widens else nullcontext():
         for rows in torch.arange(count).tensor_split(batches) if count else ():
             cache = {keyword: _cache(config, length)}
             for i in range(1, length):
