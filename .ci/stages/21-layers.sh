@@ -1,7 +1,8 @@
 # A folder under include/fakequant includes only the layers below it, and the core only Eigen.
 source .ci/common.sh
 cd include/fakequant
-layers=(core simd formulas kernels ops cuda observers algorithms quantizers functional io deploy compat)
+layers=(core scheme simd formulas kernels ops cuda observers algorithms quantizers integer model
+  functional io deploy compat)
 status=0
 
 # forbid REASON PATTERN PATHS...

@@ -3,7 +3,7 @@
 
 #include <cstdint>
 #include <cstdio>
-#include <fakequant/core/parse_scheme.hpp>
+#include <fakequant/scheme/parse.hpp>
 #include <fakequant/cuda.cuh>
 #include <functional>
 #include <memory>

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "fakequant/algorithms/search.hpp"
-#include "fakequant/core/parse_scheme.hpp"
+#include "fakequant/scheme/parse.hpp"
 #include "rounding/log.hpp"
 #include "rounding/settings.hpp"
 #include "rounding/tensor.hpp"

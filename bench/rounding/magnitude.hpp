@@ -7,7 +7,7 @@
 #include <stdexcept>
 #include <vector>
 
-#include "fakequant/core/scheme.hpp"
+#include "fakequant/scheme/scheme.hpp"
 
 namespace rounding {
 

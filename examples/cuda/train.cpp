@@ -5,7 +5,7 @@
 #include <cmath>
 #include <cstdint>
 #include <cstdio>
-#include <fakequant/core/parse_scheme.hpp>
+#include <fakequant/scheme/parse.hpp>
 #include <fakequant/cuda.cuh>
 #include <memory>
 #include <random>

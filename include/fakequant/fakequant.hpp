@@ -2,7 +2,7 @@
 #pragma once
 
 #include "fakequant/algorithms/gptq.hpp"
-#include "fakequant/core/parse_scheme.hpp"
+#include "fakequant/scheme/parse.hpp"
 #include "fakequant/functional/float_functional.hpp"
 #include "fakequant/functional/qfunctional.hpp"
 #include "fakequant/observers/abs_max.hpp"
@@ -26,7 +26,7 @@
 #include "fakequant/ops/pact.hpp"
 #include "fakequant/ops/pareto.hpp"
 #include "fakequant/ops/quantize.hpp"
-#include "fakequant/ops/requantizer.hpp"
+#include "fakequant/integer/requantizer.hpp"
 #include "fakequant/ops/slope.hpp"
 #include "fakequant/ops/span.hpp"
 #include "fakequant/ops/tqt.hpp"

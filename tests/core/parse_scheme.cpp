@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include <fakequant/core/scheme_names.hpp>
+#include <fakequant/scheme/names.hpp>
 #include "support/harness.hpp"
 
 namespace fakequant::test {

@@ -1,7 +1,7 @@
 // The CUDA ops against the CPU's, bit for bit, over schemes and arrangements.
 #include <cstddef>
 #include <cstdint>
-#include <fakequant/core/scheme_names.hpp>
+#include <fakequant/scheme/names.hpp>
 #include <iterator>
 #include <string>
 #include <vector>

@@ -12,7 +12,6 @@ namespace fakequant::test {
 namespace {
 
 using deploy::integer_runtime;
-using detail::RuntimeAccess;
 
 template <class Enum>
 Enum named(const std::string& name) {
@@ -171,7 +170,7 @@ TEST_CASE("A preset names the layer that breaks a constraint, and the remedy", "
   const QParams weight(symmetric(IntFormat{-127, 127}), 1.0F);
   const auto conv = [&](const IntegerRuntime& runtime, const QParams& in, const QParams& w,
                         const QParams& out) {
-    return RuntimeAccess::requantization(runtime, "stem", LayerKind::conv, in, w, out, 9);
+    return rules_of(runtime).requantization("stem", LayerKind::conv, in, w, out, 9);
   };
   CHECK_REFUSED("stem: tflite-micro needs symmetric weights", conv(micro, bytes, bytes, bytes));
   CHECK_REFUSED("use its weight_scheme()",
@@ -189,23 +188,22 @@ TEST_CASE("A preset names the layer that breaks a constraint, and the remedy", "
   CHECK(conv(xnnpack, bytes, weight, QParams(affine(qint8), 0x1.01p-8F)) ==
         Requantization::float32);
   CHECK_REFUSED("head: tflite-micro takes 4-bit weights in a dense layer only with one scale",
-                RuntimeAccess::requantization(
-                    micro, "head", LayerKind::dense, bytes,
+                rules_of(micro).requantization("head", LayerKind::dense, bytes,
                     QParams(symmetric(qint4, per_channel(0)), {1.0F, 2.0F}), bytes, 8));
   CHECK_REFUSED(
       "no dense kernel for 16-bit activations, 8-bit weights and a 32-bit bias",
-      RuntimeAccess::requantization(micro, "head", LayerKind::dense, words, weight, words, 8, 32));
+      rules_of(micro).requantization("head", LayerKind::dense, words, weight, words, 8, 32));
   CHECK_REFUSED("skip: tflite-micro has no add kernel",
-                RuntimeAccess::addition(micro, "skip", words, words, words, 16));
+                rules_of(micro).addition("skip", words, words, words, 16));
   CHECK_REFUSED(
       "the last 1 of 17 elements",
-      RuntimeAccess::addition(xnnpack, "skip", bytes, bytes, QParams(affine(qint8), 2048.0F), 17));
+      rules_of(xnnpack).addition("skip", bytes, bytes, QParams(affine(qint8), 2048.0F), 17));
   CHECK_REFUSED(
       "pool: xnnpack needs the same format, scale and zero point",
-      RuntimeAccess::averaging(xnnpack, "pool", LayerKind::average_pool, bytes,
+      rules_of(xnnpack).averaging("pool", LayerKind::average_pool, bytes,
                                QParams(affine(qint8), 1.0F, 4), {1, 4, 4, 2}, {{1, 2, 2, 1}}));
   CHECK_REFUSED("a mean only over each whole image",
-                RuntimeAccess::averaging(micro, "mean", LayerKind::mean, bytes, bytes, {1, 4, 4, 2},
+                rules_of(micro).averaging("mean", LayerKind::mean, bytes, bytes, {1, 4, 4, 2},
                                          {{1, 4, 4, 2}}));
   CHECK_REFUSED("join: onnxruntime needs the same", onnx.check_same_qparams("join", bytes, words));
 }

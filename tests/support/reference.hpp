@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "fakequant/core/scheme.hpp"
+#include "fakequant/scheme/scheme.hpp"
 
 namespace fakequant::test {
 

@@ -8,7 +8,7 @@
 #include <utility>
 #include <vector>
 
-#include "fakequant/core/scheme_state.hpp"
+#include "fakequant/scheme/state.hpp"
 #include "fakequant/ops/op.hpp"
 
 #if defined(FAKEQUANT_KERNELS)

@@ -4,7 +4,7 @@
 #include <cstdint>
 
 #include "fakequant/core/any_view.hpp"
-#include "fakequant/core/format.hpp"
+#include "fakequant/scheme/format.hpp"
 #include "fakequant/cuda/strip.hpp"
 #include "fakequant/simd/float16.hpp"
 

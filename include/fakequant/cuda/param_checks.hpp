@@ -1,4 +1,4 @@
-// The checks of core/parameter_checks.hpp, for values that only a kernel can see. A bad scale or
+// The checks of scheme/parameter_checks.hpp, for values that only a kernel can see. A bad scale or
 // zero point becomes a scale of NaN.
 #pragma once
 

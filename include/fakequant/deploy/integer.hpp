@@ -80,7 +80,7 @@ namespace deploy {
 FAKEQUANT_LAZY IntegerRuntime integer_runtime(const std::string& name) {
   std::string known;
   for (const detail::RuntimeRow& row : detail::kRuntimes) {
-    if (name == row.name) return detail::RuntimeAccess::of(row);
+    if (name == row.name) return IntegerRuntime(row);
     detail::append(known, {known.empty() ? "" : ", ", row.name});
   }
   detail::fail("integer_runtime", {"'", name, "' is none of ", known});

@@ -9,8 +9,8 @@
 #include <utility>
 #include <vector>
 
-#include "fakequant/core/parse_scheme.hpp"
-#include "fakequant/core/scheme_names.hpp"
+#include "fakequant/scheme/parse.hpp"
+#include "fakequant/scheme/names.hpp"
 #include "fakequant/ops/pack.hpp"
 
 namespace fakequant {

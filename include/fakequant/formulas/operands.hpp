@@ -5,7 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "fakequant/core/qparams.hpp"
+#include "fakequant/scheme/qparams.hpp"
 #include "fakequant/formulas/formula.hpp"
 
 namespace fakequant::detail {

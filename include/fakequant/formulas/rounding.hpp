@@ -1,7 +1,7 @@
 // Rounding to a whole number, in each mode.
 #pragma once
 
-#include "fakequant/core/scheme.hpp"
+#include "fakequant/scheme/scheme.hpp"
 #include "fakequant/formulas/lane_math.hpp"
 
 namespace fakequant::detail::FAKEQUANT_ABI {

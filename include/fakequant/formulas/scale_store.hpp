@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <cfloat>
 
-#include "fakequant/core/parameter_checks.hpp"
+#include "fakequant/scheme/parameter_checks.hpp"
 #include "fakequant/formulas/small_float.hpp"
 
 namespace fakequant::detail::FAKEQUANT_ABI {

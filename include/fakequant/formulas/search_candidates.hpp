@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "fakequant/core/scheme.hpp"
+#include "fakequant/scheme/scheme.hpp"
 #include "fakequant/simd/scalar.hpp"
 
 namespace fakequant::detail::FAKEQUANT_ABI {

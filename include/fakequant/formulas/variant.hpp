@@ -4,7 +4,7 @@
 
 #include <type_traits>
 
-#include "fakequant/core/scheme.hpp"
+#include "fakequant/scheme/scheme.hpp"
 
 namespace fakequant::detail {
 

@@ -6,7 +6,7 @@
 #include <initializer_list>
 
 #include "fakequant/core/arena.hpp"
-#include "fakequant/core/granularity.hpp"
+#include "fakequant/scheme/granularity.hpp"
 #include "fakequant/core/overlap.hpp"
 
 namespace fakequant::detail {

@@ -4,7 +4,7 @@
 #include <nlohmann/json.hpp>
 #include <string>
 
-#include "fakequant/quantizers/health_report.hpp"
+#include "fakequant/model/health_report.hpp"
 
 namespace fakequant::detail::FAKEQUANT_ABI {
 

@@ -9,9 +9,9 @@
 #include <string>
 #include <vector>
 
-#include "fakequant/core/parse_scheme.hpp"
+#include "fakequant/scheme/parse.hpp"
 #include "fakequant/io/safetensors_header.hpp"
-#include "fakequant/quantizers/rules.hpp"
+#include "fakequant/model/rules.hpp"
 
 namespace fakequant::detail::FAKEQUANT_ABI {
 

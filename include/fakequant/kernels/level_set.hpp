@@ -10,7 +10,7 @@
 
 #include "fakequant/core/arena.hpp"
 #include "fakequant/core/overlap.hpp"
-#include "fakequant/core/scheme.hpp"
+#include "fakequant/scheme/scheme.hpp"
 #include "fakequant/formulas/lane_math.hpp"
 #include "fakequant/kernels/elements.hpp"
 #include "fakequant/kernels/plan.hpp"

@@ -6,7 +6,7 @@
 #include <numeric>
 
 #include "fakequant/core/arena.hpp"
-#include "fakequant/core/granularity.hpp"
+#include "fakequant/scheme/granularity.hpp"
 #include "fakequant/kernels/elements.hpp"
 #include "fakequant/kernels/group_map.hpp"
 

@@ -7,7 +7,7 @@
 
 #include "fakequant/core/erasure.hpp"
 #include "fakequant/core/options.hpp"
-#include "fakequant/core/qparams.hpp"
+#include "fakequant/scheme/qparams.hpp"
 #include "fakequant/core/state.hpp"
 #include "fakequant/core/undo.hpp"
 #include "fakequant/observers/traits.hpp"

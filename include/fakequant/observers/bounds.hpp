@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "fakequant/core/scheme_state.hpp"
+#include "fakequant/scheme/state.hpp"
 #include "fakequant/core/undo.hpp"
 #include "fakequant/ops/op.hpp"
 

@@ -7,7 +7,7 @@
 #include <cstdint>
 
 #include "fakequant/core/environment.hpp"
-#include "fakequant/core/scheme.hpp"
+#include "fakequant/scheme/scheme.hpp"
 #include "fakequant/observers/histogram_bins.hpp"
 
 #if defined(FAKEQUANT_KERNELS)

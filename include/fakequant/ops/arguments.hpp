@@ -4,8 +4,8 @@
 #include <cstdint>
 #include <cstring>
 
-#include "fakequant/core/format.hpp"
-#include "fakequant/core/granularity.hpp"
+#include "fakequant/scheme/format.hpp"
+#include "fakequant/scheme/granularity.hpp"
 #include "fakequant/core/options.hpp"
 #include "fakequant/core/overlap.hpp"
 #include "fakequant/formulas/noise.hpp"

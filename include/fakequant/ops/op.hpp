@@ -12,7 +12,7 @@
 
 #include "fakequant/core/arena.hpp"
 #include "fakequant/core/instruction_set.hpp"
-#include "fakequant/core/qparams.hpp"
+#include "fakequant/scheme/qparams.hpp"
 #include "fakequant/formulas/fake_quant.hpp"
 #include "fakequant/formulas/operands.hpp"
 #include "fakequant/formulas/scale.hpp"

@@ -9,7 +9,7 @@
 #include <optional>
 #include <vector>
 
-#include "fakequant/core/qparams.hpp"
+#include "fakequant/scheme/qparams.hpp"
 #include "fakequant/core/undo.hpp"
 #include "fakequant/formulas/noise.hpp"
 

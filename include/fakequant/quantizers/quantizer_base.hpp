@@ -6,7 +6,7 @@
 #include <optional>
 #include <vector>
 
-#include "fakequant/core/scheme_state.hpp"
+#include "fakequant/scheme/state.hpp"
 #include "fakequant/ops/fake_quant.hpp"
 #include "fakequant/quantizers/context.hpp"
 

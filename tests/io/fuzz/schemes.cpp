@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include <fakequant/core/scheme_reader.hpp>
+#include <fakequant/scheme/reader.hpp>
 
 // NOLINTNEXTLINE(readability-identifier-naming)
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {

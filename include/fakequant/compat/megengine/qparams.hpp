@@ -9,7 +9,7 @@
 #include <utility>
 #include <vector>
 
-#include "fakequant/core/qparams.hpp"
+#include "fakequant/scheme/qparams.hpp"
 
 namespace fakequant::compat::megengine {
 

@@ -3,7 +3,7 @@
 
 #include <iterator>
 
-#include "fakequant/core/qparams.hpp"
+#include "fakequant/scheme/qparams.hpp"
 
 namespace fakequant::compat::pytorch {
 

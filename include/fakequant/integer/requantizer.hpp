@@ -5,11 +5,11 @@
 #include <cstdint>
 #include <vector>
 
-#include "fakequant/formulas/requantize.hpp"
+#include "fakequant/integer/multiplier.hpp"
 #include "fakequant/ops/op.hpp"
 
 #if defined(FAKEQUANT_KERNELS)
-#include "fakequant/kernels/requantize.hpp"
+#include "fakequant/integer/requantize_loop.hpp"
 #endif
 
 namespace fakequant {

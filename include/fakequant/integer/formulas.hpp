@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "fakequant/formulas/requantize.hpp"
+#include "fakequant/integer/multiplier.hpp"
 
 namespace fakequant::detail::FAKEQUANT_ABI {
 

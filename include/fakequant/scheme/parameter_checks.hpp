@@ -6,7 +6,7 @@
 #include <cstdint>
 
 #include "fakequant/core/element.hpp"
-#include "fakequant/core/nested_scales.hpp"
+#include "fakequant/scheme/nested_scales.hpp"
 
 namespace fakequant::detail::FAKEQUANT_ABI {
 

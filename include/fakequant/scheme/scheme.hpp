@@ -1,7 +1,7 @@
 // The usual schemes, made and checked in one call.
 #pragma once
 
-#include "fakequant/core/scheme_checks.hpp"
+#include "fakequant/scheme/checks.hpp"
 
 namespace fakequant {
 namespace detail {

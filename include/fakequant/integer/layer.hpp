@@ -8,8 +8,8 @@
 #include <utility>
 #include <vector>
 
-#include "fakequant/ops/real_layers.hpp"
-#include "fakequant/quantizers/integer_runtime.hpp"
+#include "fakequant/integer/real_layers.hpp"
+#include "fakequant/integer/runtime.hpp"
 #include "fakequant/quantizers/quantizer_base.hpp"
 
 namespace fakequant::detail {
@@ -72,7 +72,7 @@ class IntegerLayer {
  protected:
   FAKEQUANT_LAZY IntegerLayer(std::string name, const IntegerRuntime& runtime, LayerKind kind,
                               std::pair<LayerKind, LayerKind> kinds, FusedActivation activation)
-      : name_(std::move(name)), runtime_(runtime), kind_(kind), activation_(activation) {
+      : name_(std::move(name)), runtime_(rules_of(runtime)), kind_(kind), activation_(activation) {
     check_known(op(), "activation", activation, kActivations);
     if (kind < kinds.first || kind > kinds.second)
       fail(op(),
@@ -134,7 +134,7 @@ class IntegerLayer {
   }
 
   std::string name_;
-  IntegerRuntime runtime_;
+  RuntimeRules runtime_;
   LayerKind kind_;
   FusedActivation activation_;
   Context context_;

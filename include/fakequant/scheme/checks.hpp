@@ -3,7 +3,7 @@
 
 #include <cfloat>
 
-#include "fakequant/core/scheme_settings.hpp"
+#include "fakequant/scheme/settings.hpp"
 
 namespace fakequant::detail {
 

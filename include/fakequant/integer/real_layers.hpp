@@ -7,7 +7,7 @@
 #include <cstdint>
 
 #include "fakequant/ops/channel_call.hpp"
-#include "fakequant/ops/integer.hpp"
+#include "fakequant/integer/ops.hpp"
 
 namespace fakequant::detail {
 namespace FAKEQUANT_ABI {

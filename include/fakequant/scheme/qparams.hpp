@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "fakequant/core/any_view.hpp"
-#include "fakequant/core/parameter_checks.hpp"
+#include "fakequant/scheme/parameter_checks.hpp"
 #include "fakequant/core/strided.hpp"
 
 namespace fakequant {

@@ -10,9 +10,9 @@
 #include <string_view>
 #include <vector>
 
-#include "fakequant/core/scheme.hpp"
-#include "fakequant/core/scheme_names.hpp"
-#include "fakequant/core/words.hpp"
+#include "fakequant/scheme/scheme.hpp"
+#include "fakequant/scheme/names.hpp"
+#include "fakequant/scheme/words.hpp"
 
 namespace fakequant::detail::FAKEQUANT_ABI {
 

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "fakequant/core/scheme.hpp"
+#include "fakequant/scheme/scheme.hpp"
 #include "fakequant/core/state.hpp"
 
 namespace fakequant::detail {

@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "fakequant/ops/integer.hpp"
+#include "fakequant/integer/ops.hpp"
 
 namespace fakequant::detail {
 

@@ -4,10 +4,10 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "fakequant/core/windows.hpp"
-#include "fakequant/formulas/integer_ops.hpp"
+#include "fakequant/integer/windows.hpp"
+#include "fakequant/integer/formulas.hpp"
 #include "fakequant/ops/quantize.hpp"
-#include "fakequant/ops/requantizer.hpp"
+#include "fakequant/integer/requantizer.hpp"
 
 namespace fakequant {
 namespace detail {

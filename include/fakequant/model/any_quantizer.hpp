@@ -10,8 +10,8 @@
 #include <vector>
 
 #include "fakequant/core/error_subject.hpp"
-#include "fakequant/quantizers/health_meter.hpp"
-#include "fakequant/quantizers/quantizer_core.hpp"
+#include "fakequant/model/health_meter.hpp"
+#include "fakequant/model/quantizer_core.hpp"
 
 namespace fakequant {
 

@@ -9,7 +9,7 @@
 #include <numeric>
 
 #include "fakequant/core/overlap.hpp"
-#include "fakequant/formulas/requantize.hpp"
+#include "fakequant/integer/multiplier.hpp"
 #include "fakequant/kernels/run.hpp"
 #include "fakequant/simd/wholes.hpp"
 

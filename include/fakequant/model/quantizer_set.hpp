@@ -12,9 +12,9 @@
 #include <utility>
 #include <vector>
 
-#include "fakequant/quantizers/any_quantizer.hpp"
-#include "fakequant/quantizers/health_report.hpp"
-#include "fakequant/quantizers/rules.hpp"
+#include "fakequant/model/any_quantizer.hpp"
+#include "fakequant/model/health_report.hpp"
+#include "fakequant/model/rules.hpp"
 
 namespace fakequant {
 

@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "fakequant/core/error_subject.hpp"
-#include "fakequant/core/glob.hpp"
-#include "fakequant/quantizers/quantizer_core.hpp"
+#include "fakequant/model/glob.hpp"
+#include "fakequant/model/quantizer_core.hpp"
 
 namespace fakequant {
 

@@ -10,7 +10,7 @@
 #include <utility>
 #include <vector>
 
-#include "fakequant/quantizers/methods.hpp"
+#include "fakequant/model/methods.hpp"
 
 namespace fakequant::detail {
 

@@ -12,13 +12,13 @@
 #include <utility>
 #include <vector>
 
-#include "fakequant/core/words.hpp"
+#include "fakequant/scheme/words.hpp"
 #include "fakequant/observers/abs_max.hpp"
 #include "fakequant/observers/fixed_range.hpp"
 #include "fakequant/observers/histogram.hpp"
 #include "fakequant/observers/min_max.hpp"
 #include "fakequant/observers/sliding_window.hpp"
-#include "fakequant/quantizers/held_quantizer.hpp"
+#include "fakequant/model/held_quantizer.hpp"
 #include "fakequant/quantizers/learned.hpp"
 #include "fakequant/quantizers/stateless.hpp"
 

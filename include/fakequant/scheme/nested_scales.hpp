@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <optional>
 
-#include "fakequant/core/scheme.hpp"
+#include "fakequant/scheme/scheme.hpp"
 
 namespace fakequant::detail::FAKEQUANT_ABI {
 

@@ -5,7 +5,7 @@
 #include <string>
 #include <utility>
 
-#include "fakequant/quantizers/integer_layer.hpp"
+#include "fakequant/integer/layer.hpp"
 
 namespace fakequant {
 
@@ -36,13 +36,13 @@ class IntegerElementwise : public detail::IntegerLayer {
       const detail::Coded second{codes[1], inputs_[1]};
       if (multiplies()) {
         const Requantization rounding =
-            detail::RuntimeAccess::multiplication(runtime_, name_, first.q, second.q, q);
+            runtime_.multiplication(name_, first.q, second.q, q);
         return detail::integer_multiply_op(op(), first, second, {result, q}, rounding, activation_,
                                            options);
       }
       const std::int64_t sample = result.size() / (result.shape.rank() > 1 ? result.shape[0] : 1);
       const Addition rounding =
-          detail::RuntimeAccess::addition(runtime_, name_, first.q, second.q, q, sample);
+          runtime_.addition(name_, first.q, second.q, q, sample);
       return detail::integer_add_op(op(), first, second, {result, q}, rounding, activation_,
                                     options);
     });

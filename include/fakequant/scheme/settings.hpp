@@ -7,9 +7,9 @@
 #include <optional>
 #include <string>
 
-#include "fakequant/core/convention.hpp"
-#include "fakequant/core/granularity.hpp"
-#include "fakequant/core/scale_rule.hpp"
+#include "fakequant/scheme/convention.hpp"
+#include "fakequant/scheme/granularity.hpp"
+#include "fakequant/scheme/scale_rule.hpp"
 
 namespace fakequant {
 

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "fakequant/observers/buffer.hpp"
-#include "fakequant/quantizers/quantizer_set.hpp"
+#include "fakequant/model/quantizer_set.hpp"
 
 namespace fakequant {
 namespace detail {

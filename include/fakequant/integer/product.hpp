@@ -9,8 +9,8 @@
 #include <type_traits>
 #include <utility>
 
-#include "fakequant/ops/accumulator.hpp"
-#include "fakequant/quantizers/integer_layer.hpp"
+#include "fakequant/integer/accumulator.hpp"
+#include "fakequant/integer/layer.hpp"
 
 namespace fakequant {
 
@@ -158,13 +158,12 @@ class IntegerProduct : public detail::IntegerLayer {
 
   FAKEQUANT_LAZY void fit_accumulator(const Granularity& channels, const detail::Layout& bias,
                                       const Options& options) {
-    using Access = detail::RuntimeAccess;
     const QParams& q = weight_context_.qparams();
     const int bits =
-        Access::kernel(runtime_, op(), kind_, input_, q, settings_.bias_bits).bias_bits;
+        runtime_.product_kernel(op(), kind_, input_, q, settings_.bias_bits).bias_bits;
     detail::accumulator_op(op(), detail::Layout(weight_.view()), q, channels, bias, input_,
                            {bits, settings_.widen_scales}, sums_, options);
-    if (sums_.above_64 > 0 && Access::saturates_pairs(runtime_, kind_, input_, q)) {
+    if (sums_.above_64 > 0 && runtime_.saturates_pairs(kind_, input_, q)) {
       detail::fail(op(), {"without VNNI, ", runtime_.name(), " saturates pairs of unsigned inputs ",
                           "times signed weights beyond 64, and this has ", sums_.above_64,
                           " such weights; use its weight_scheme(), or int[-64,64]"});
@@ -190,11 +189,10 @@ class IntegerProduct : public detail::IntegerLayer {
   FAKEQUANT_LAZY bool plan(const QParams& output) {
     const std::int64_t terms =
         weight_.shape().elements() / static_cast<std::int64_t>(sums_.bias.size());
-    const Requantization rounding = detail::RuntimeAccess::requantization(
-        runtime_, name_, kind_, input_, sums_.weight, output, terms, settings_.bias_bits);
+    const Requantization rounding = runtime_.requantization(name_, kind_, input_, sums_.weight, output, terms, settings_.bias_bits);
     detail::plan_rescaling(op(), input_, sums_.weight, output, rounding, activation_, rescaling_);
     const bool shifts =
-        detail::RuntimeAccess::overflows(runtime_) && !detail::info(rounding).is_float();
+        !runtime_.is_any() && !detail::info(rounding).is_float();
     bool fits = true;
     for (std::size_t i = 0; i < sums_.bias.size(); ++i) {
       const int exponent = rescaling_.channels[rescaling_.channels.size() == 1 ? 0 : i].exponent;

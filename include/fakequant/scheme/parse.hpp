@@ -5,10 +5,10 @@
 #include <string>
 #include <string_view>
 
-#include "fakequant/core/scheme.hpp"
+#include "fakequant/scheme/scheme.hpp"
 
 #if defined(FAKEQUANT_KERNELS)
-#include "fakequant/core/scheme_reader.hpp"
+#include "fakequant/scheme/reader.hpp"
 #endif
 
 namespace fakequant {

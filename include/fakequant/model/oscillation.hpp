@@ -9,7 +9,7 @@
 #include <utility>
 #include <vector>
 
-#include "fakequant/core/scheme_state.hpp"
+#include "fakequant/scheme/state.hpp"
 #include "fakequant/core/strided.hpp"
 #include "fakequant/ops/quantize.hpp"
 

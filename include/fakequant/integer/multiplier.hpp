@@ -1,12 +1,12 @@
 // An integer runtime's way from a sum to a code. Doubles hold every sum and multiplier exactly, so
-// one formula serves every width. kernels/requantize.hpp is its fast variant for 32-bit sums.
+// one formula serves every width. integer/requantize_loop.hpp is its fast variant for 32-bit sums.
 #pragma once
 
 #include <algorithm>
 #include <cfloat>
 #include <cstdint>
 
-#include "fakequant/core/integer_arithmetic.hpp"
+#include "fakequant/integer/arithmetic.hpp"
 #include "fakequant/formulas/formula.hpp"
 
 namespace fakequant::detail {

@@ -4,7 +4,7 @@
 
 #include <cstddef>
 
-#include "fakequant/core/format.hpp"
+#include "fakequant/scheme/format.hpp"
 
 namespace fakequant {
 
