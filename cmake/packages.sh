@@ -32,7 +32,7 @@ install_package() {
   local root
   root=$(dirname "${BASH_SOURCE[0]}")/..
   command -v "${CXX:-c++}" >/dev/null || apt_install g++
-  apt_install libeigen3-dev
+  apt_install libeigen3-dev nlohmann-json3-dev
   pip install --quiet --disable-pip-version-check 'scikit-build-core>=1.2' cmake ninja
   pip install --quiet --disable-pip-version-check --no-build-isolation "$root" \
     --config-settings=build-dir="$VIRTUAL_ENV/fakequant-build"

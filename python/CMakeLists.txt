@@ -42,6 +42,8 @@ function(add_ops name)
 endfunction()
 
 add_ops(_cpu src/cpu.cpp src/parameters.cpp src/algorithms.cpp src/deploy.cpp)
+fakequant_require_json()
+target_link_libraries(_cpu PRIVATE nlohmann_json::nlohmann_json)
 install(TARGETS _cpu DESTINATION fakequant_torch/ops)
 
 if(CMAKE_CUDA_COMPILER_LOADED)

@@ -3,8 +3,8 @@
 
 #include <cstdint>
 #include <cstdio>
-#include <fakequant/scheme/parse.hpp>
 #include <fakequant/cuda.cuh>
+#include <fakequant/scheme/parse.hpp>
 #include <functional>
 #include <memory>
 #include <random>

@@ -5,8 +5,8 @@
 #include <cmath>
 #include <cstdint>
 #include <cstdio>
-#include <fakequant/scheme/parse.hpp>
 #include <fakequant/cuda.cuh>
+#include <fakequant/scheme/parse.hpp>
 #include <memory>
 #include <random>
 #include <stdexcept>

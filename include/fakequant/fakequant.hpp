@@ -2,9 +2,9 @@
 #pragma once
 
 #include "fakequant/algorithms/gptq.hpp"
-#include "fakequant/scheme/parse.hpp"
 #include "fakequant/functional/float_functional.hpp"
 #include "fakequant/functional/qfunctional.hpp"
+#include "fakequant/integer/requantizer.hpp"
 #include "fakequant/observers/abs_max.hpp"
 #include "fakequant/observers/buffer.hpp"
 #include "fakequant/observers/fixed_range.hpp"
@@ -26,9 +26,9 @@
 #include "fakequant/ops/pact.hpp"
 #include "fakequant/ops/pareto.hpp"
 #include "fakequant/ops/quantize.hpp"
-#include "fakequant/integer/requantizer.hpp"
 #include "fakequant/ops/slope.hpp"
 #include "fakequant/ops/span.hpp"
 #include "fakequant/ops/tqt.hpp"
 #include "fakequant/quantizers/fake_quantize.hpp"
 #include "fakequant/quantizers/learned.hpp"
+#include "fakequant/scheme/parse.hpp"

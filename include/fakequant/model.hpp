@@ -3,10 +3,10 @@
 #pragma once
 
 #include "fakequant/fakequant.hpp"
-#include "fakequant/ops/dampening.hpp"
 #include "fakequant/integer/average.hpp"
 #include "fakequant/integer/elementwise.hpp"
 #include "fakequant/integer/product.hpp"
 #include "fakequant/model/oscillation.hpp"
 #include "fakequant/model/quantizer_set.hpp"
 #include "fakequant/model/set_buffers.hpp"
+#include "fakequant/ops/dampening.hpp"

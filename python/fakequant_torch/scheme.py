@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from enum import Enum
 from typing import Sequence
 
-# These two are those of scheme_code.hpp, which describes the list that `Scheme.encode` makes.
-_MORE = -(2**40)
-_UNSET = _MORE - 1
+# As in scheme_code.hpp, which describes the list that `Scheme.encode` makes.
+_UNSET = -(2**40)
+_SETTINGS = 19
 
 
 class Symmetry(Enum):
@@ -184,21 +184,21 @@ class Scheme:
     _code: tuple[int, ...] = field(default=(), init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
-        nested = self.nested
-        more = [
+        nested, groups = self.nested, self.granularity
+        choices = self.symmetry, self.scale_rule, self.rounding, self.convention
+        numbers = [
+            *self.format.encode(),
+            *(each.value for each in choices),
             self.format.bias if isinstance(self.format, FloatFormat) else None,
             None if self.least_scale is None else _bits(self.least_scale),
             None if self.scale_type is None else self.scale_type.value,
-            1 if self.signed_scales else None,
+            int(self.signed_scales),
             *([nested.groups, nested.codes.qmin, nested.codes.qmax] if nested else [None] * 3),
             None if self.tensor_scale is None else _bits(self.tensor_scale),
+            *(groups.kind.value, groups.axis, len(groups.block), *groups.block),
             *(map(_bits, self.format.levels) if isinstance(self.format, Codebook) else ()),
         ]
-        groups = self.granularity
-        settings = self.symmetry, self.scale_rule, self.rounding, self.convention, groups.kind
-        code = [*self.format.encode(), *(s.value for s in settings), groups.axis, *groups.block]
-        if any(number is not None for number in more):
-            code += [_MORE, *(_UNSET if n is None else n for n in more)]
+        code = (_UNSET if number is None else number for number in numbers)
         object.__setattr__(self, "_code", tuple(code))
 
     def encode(self) -> list[int]:
@@ -233,7 +233,8 @@ def nvfp4() -> Scheme:
 
 
 def decode_granularity(code: Sequence[int]) -> Granularity:
-    kind, axis, *block = code[8 : code.index(_MORE) if _MORE in code else None]
+    kind, axis, extents = code[_SETTINGS - 3 : _SETTINGS]
+    block = code[_SETTINGS : _SETTINGS + extents]
     if GranularityKind(kind) is GranularityKind.block:
         return per_block(block)
     return Granularity(GranularityKind(kind), axis, tuple(block))
@@ -242,14 +243,13 @@ def decode_granularity(code: Sequence[int]) -> Granularity:
 def _decode_scheme(code: Sequence[int]) -> Scheme:
     """The scheme of a list that the C++ library made."""
     kind, first, second, specials, symmetry, rule, rounding, convention = code[:8]
-    more = code[code.index(_MORE) + 1 :]
     bias, least, scale_type, signed, groups, _, _, tensor_scale = (
-        None if number == _UNSET else number for number in more[:8]
+        None if number == _UNSET else number for number in code[8:16]
     )
     formats: list[IntFormat | FloatFormat | Codebook] = [
         IntFormat(first, second),
         FloatFormat(first, second, FloatSpecials(specials), bias),
-        Codebook(tuple(map(_float, more[8:]))),
+        Codebook(tuple(map(_float, code[_SETTINGS + code[_SETTINGS - 1] :]))),
     ]
     return Scheme(
         formats[kind],
@@ -260,7 +260,7 @@ def _decode_scheme(code: Sequence[int]) -> Scheme:
         Convention(convention),
         least_scale=None if least is None else _float(least),
         scale_type=None if scale_type is None else ScaleType(scale_type),
-        signed_scales=signed is not None,
-        nested=None if groups is None else NestedScales(groups, IntFormat(*more[5:7])),
+        signed_scales=bool(signed),
+        nested=None if groups is None else NestedScales(groups, IntFormat(*code[13:15])),
         tensor_scale=None if tensor_scale is None else _float(tensor_scale),
     )

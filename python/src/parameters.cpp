@@ -1,4 +1,5 @@
 // The ops that find schemes, and the first and last values of what is learned. None has a gradient.
+#include <fakequant/io/rules.hpp>
 #include <fakequant/model.hpp>
 #include <string>
 
@@ -19,6 +20,8 @@ double bits_per_weight(const Integers& scheme, const Integers& shape) {
 void check_method(const std::string& method, const std::string& start) {
   const fq::AnyQuantizer trial(fq::detail::trial_scheme(), method, start);
 }
+
+void check_rules(const std::string& path) { fq::io::load_rules(path); }
 
 /// A row of the layer's "reach", and one for each array that it learns, in the op's order.
 /// They come from the scales and zero points, if those are given, and else from x.
@@ -99,6 +102,7 @@ STABLE_TORCH_LIBRARY_FRAGMENT(fakequant, m) {
   m.def("_scheme_text(int[] scheme) -> str");
   m.def("_bits_per_weight(int[] scheme, int[] shape) -> float");
   m.def("_check_method(str method, str start) -> ()");
+  m.def("_check_rules(str path) -> ()");
   m.def(
       "_first_parameters(Tensor x, str estimator, str start, int[] scheme, "
       "Tensor? scale=None, Tensor? zero_point=None) -> Tensor");
@@ -112,6 +116,7 @@ STABLE_TORCH_LIBRARY_FRAGMENT(fakequant, m) {
 STABLE_TORCH_LIBRARY_IMPL(fakequant, CompositeExplicitAutograd, m) {
   m.impl("_parse_scheme", &boxed<&parse_scheme>);
   m.impl("_check_method", &boxed<&check_method>);
+  m.impl("_check_rules", &boxed<&check_rules>);
   m.impl("_scheme_text", &boxed<&scheme_text>);
   m.impl("_bits_per_weight", &boxed<&bits_per_weight>);
 }

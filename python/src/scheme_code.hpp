@@ -15,24 +15,20 @@ namespace fakequant_torch {
 namespace fq = fakequant;
 using Integers = std::vector<std::int64_t>;
 
-// The list starts with these, and then has the extents of a group.
-enum { kFormat, kFirst, kSecond, kSpecials, kSymmetry, kRule, kRounding, kOrder, kKind, kAxis };
-
-// It may go on with kMore and these, and then with the levels of a codebook. Floats are given by
-// their bits, and kUnset stands for a setting that is left out.
+// The list has these, then the extents of a group, and then the levels of a codebook. Floats are
+// given by their bits, and kUnset stands for a setting that is left out.
+enum { kFormat, kFirst, kSecond, kSpecials, kSymmetry, kRule, kRounding, kOrder };
 enum {
-  kBias,
+  kBias = kOrder + 1,
   kLeastScale,
   kScaleType,
   kSigned,
   kNestedGroups,
   kNestedMin,
-  kNestedMax,
-  kTensorScale,
-  kLevels
+  kNestedMax
 };
-inline constexpr std::int64_t kMore = -(std::int64_t{1} << 40);
-inline constexpr std::int64_t kUnset = kMore - 1;
+enum { kTensorScale = kNestedMax + 1, kKind, kAxis, kExtents, kSettings };
+inline constexpr std::int64_t kUnset = -(std::int64_t{1} << 40);
 
 inline float float_of(std::int64_t bits) {
   const auto narrow = static_cast<std::uint32_t>(bits);
@@ -47,44 +43,43 @@ inline std::int64_t bits_of(float value) {
   return bits;
 }
 
-inline fq::Format decode_format(const Integers& code, const Integers& more) {
+inline fq::Format decode_format(const Integers& code, const Integers& bits) {
   const auto kind = static_cast<fq::FormatKind>(code[kFormat]);
   if (kind == fq::FormatKind::integer) return fq::IntFormat{code[kFirst], code[kSecond]};
   if (kind == fq::FormatKind::codebook) {
-    std::vector<float> levels(more.size() - kLevels);
-    std::transform(more.begin() + kLevels, more.end(), levels.begin(), float_of);
+    std::vector<float> levels(bits.size());
+    std::transform(bits.begin(), bits.end(), levels.begin(), float_of);
     return fq::Codebook(levels);
   }
   fq::FloatFormat format{static_cast<int>(code[kFirst]), static_cast<int>(code[kSecond]),
                          static_cast<fq::FloatSpecials>(code[kSpecials])};
-  if (more[kBias] != kUnset) format.bias = static_cast<int>(more[kBias]);
+  if (code[kBias] != kUnset) format.bias = static_cast<int>(code[kBias]);
   return format;
 }
 
 /// The library checks the settings.
 inline fq::Scheme decode_anew(const Integers& code) {
-  const auto end = std::find(code.begin(), code.end(), kMore);
-  const Integers more =
-      end == code.end() ? Integers(kLevels, kUnset) : Integers(end + 1, code.end());
-  STD_TORCH_CHECK(end - code.begin() > kAxis && more.size() >= kLevels,
+  const std::int64_t rest = std::ssize(code) - kSettings;
+  STD_TORCH_CHECK(rest >= 0 && code[kExtents] >= 0 && code[kExtents] <= rest,
                   "fakequant: the scheme must come from Scheme.encode()");
+  const auto end = code.begin() + kSettings + code[kExtents];
   fq::Scheme scheme;
-  scheme.format = decode_format(code, more);
+  scheme.format = decode_format(code, Integers(end, code.end()));
   scheme.symmetry = static_cast<fq::Symmetry>(code[kSymmetry]);
   scheme.scale_rule = static_cast<fq::ScaleRule>(code[kRule]);
   scheme.rounding = static_cast<fq::Rounding>(code[kRounding]);
   scheme.convention = static_cast<fq::Convention>(code[kOrder]);
   scheme.granularity = {static_cast<fq::GranularityKind>(code[kKind]),
-                        static_cast<int>(code[kAxis]), Integers(code.begin() + kAxis + 1, end)};
+                        static_cast<int>(code[kAxis]), Integers(code.begin() + kSettings, end)};
   if (scheme.granularity.kind == fq::GranularityKind::block) scheme.granularity.axis = 0;
-  if (more[kLeastScale] != kUnset) scheme.least_scale = float_of(more[kLeastScale]);
-  if (more[kScaleType] != kUnset) scheme.scale_type = static_cast<fq::ScaleType>(more[kScaleType]);
-  scheme.signed_scales = more[kSigned] != kUnset;
-  if (more[kNestedGroups] != kUnset) {
-    scheme.nested = fq::NestedScales{static_cast<int>(more[kNestedGroups]),
-                                     {more[kNestedMin], more[kNestedMax]}};
+  if (code[kLeastScale] != kUnset) scheme.least_scale = float_of(code[kLeastScale]);
+  if (code[kScaleType] != kUnset) scheme.scale_type = static_cast<fq::ScaleType>(code[kScaleType]);
+  scheme.signed_scales = code[kSigned] != 0;
+  if (code[kNestedGroups] != kUnset) {
+    scheme.nested = fq::NestedScales{static_cast<int>(code[kNestedGroups]),
+                                     {code[kNestedMin], code[kNestedMax]}};
   }
-  if (more[kTensorScale] != kUnset) scheme.tensor_scale = float_of(more[kTensorScale]);
+  if (code[kTensorScale] != kUnset) scheme.tensor_scale = float_of(code[kTensorScale]);
   return scheme;
 }
 
@@ -109,24 +104,22 @@ inline Integers encode(const fq::Scheme& scheme) {
                 number(scheme.symmetry),
                 number(scheme.scale_rule),
                 number(scheme.rounding),
-                number(scheme.convention),
-                number(scheme.granularity.kind),
-                scheme.granularity.axis};
-  code.insert(code.end(), scheme.granularity.block.begin(), scheme.granularity.block.end());
-  code.push_back(kMore);
-  Integers more(kLevels, kUnset);
+                number(scheme.convention)};
+  const fq::Granularity& groups = scheme.granularity;
+  code.resize(kKind, kUnset);
+  code.insert(code.end(), {number(groups.kind), groups.axis, groups.block.rank()});
+  code.insert(code.end(), groups.block.begin(), groups.block.end());
   if (small.bias != fq::FloatFormat{small.exponent_bits, small.mantissa_bits, small.specials}.bias)
-    more[kBias] = small.bias;
-  if (scheme.least_scale) more[kLeastScale] = bits_of(*scheme.least_scale);
-  if (scheme.scale_type) more[kScaleType] = number(*scheme.scale_type);
-  if (scheme.signed_scales) more[kSigned] = 1;
+    code[kBias] = small.bias;
+  if (scheme.least_scale) code[kLeastScale] = bits_of(*scheme.least_scale);
+  if (scheme.scale_type) code[kScaleType] = number(*scheme.scale_type);
+  code[kSigned] = number(scheme.signed_scales);
   if (scheme.nested) {
-    more[kNestedGroups] = scheme.nested->groups;
-    more[kNestedMin] = scheme.nested->codes.qmin;
-    more[kNestedMax] = scheme.nested->codes.qmax;
+    code[kNestedGroups] = scheme.nested->groups;
+    code[kNestedMin] = scheme.nested->codes.qmin;
+    code[kNestedMax] = scheme.nested->codes.qmax;
   }
-  if (scheme.tensor_scale) more[kTensorScale] = bits_of(*scheme.tensor_scale);
-  code.insert(code.end(), more.begin(), more.end());
+  if (scheme.tensor_scale) code[kTensorScale] = bits_of(*scheme.tensor_scale);
   for (const float level : format.codebook_levels()) code.push_back(bits_of(level));
   return code;
 }

@@ -319,6 +319,18 @@ def test_the_commands_file_beats_llama_imatrix_at_the_same_size(tmp_path, capsys
     assert ours < 0.8 * min(nearest, weighted) and len(set(sizes)) == 1
 
 
+@needs_llama_cpp
+def test_a_size_is_scored_beside_the_next_of_llama_cpps_mixtures(tmp_path, capsys):
+    source = tiny_llama.save(tmp_path / "in", "llama-bpe", intermediate_size=256)
+    (text := tmp_path / "text.txt").write_text(tiny_llama.TEXT[:4000], encoding="utf-8")
+    flags = "--windows", "8", "--context", "256", "--bits", "4", "--score", str(text)
+    cli.main([source, str(tmp_path / "out.gguf"), *flags])
+    rows = re.findall(r" (\d\.\d{4}) +([\d.]+) MB\n", printed := capsys.readouterr().out)
+    (_, their_size), (_, our_size) = rows
+    assert re.search(r"\n  I?Q[34]_\w+ with llama-imatrix", printed)
+    assert float(our_size) <= float(their_size)
+
+
 @pytest.mark.parametrize("factor", [-30, math.nan])
 def test_the_command_drops_a_result_that_is_worse(folder, tmp_path, monkeypatch, capsys, factor):
     def spoil(part, *others):

@@ -63,7 +63,7 @@ def test_the_patterns_that_cpp_is_tested_on_are_those_of_fnmatch():
     ("text", "message"),
     [
         *CASES["refused"],
-        pytest.param("[" * 100_000, "not JSON", id="deep"),
+        pytest.param("[" * 100_000, "got a list", id="deep"),
         pytest.param('{"rules": []}'.ljust(2**20 + 1), "over the limit of 1 MiB", id="large"),
     ],
 )

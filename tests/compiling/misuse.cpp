@@ -16,7 +16,7 @@ struct Backward : LevelFormula<float> {
   enum Sum{kSums = kMaxOperands + 1};
 #endif
   enum Output { kDx, kOutputs };
-  static constexpr int kCommonWidth = 8;
+  static constexpr int kStagedWidth = 8;
 
   template <class Io>
   FAKEQUANT_FORMULA void apply(Io& io) const noexcept {

@@ -188,7 +188,8 @@ TEST_CASE("A preset names the layer that breaks a constraint, and the remedy", "
   CHECK(conv(xnnpack, bytes, weight, QParams(affine(qint8), 0x1.01p-8F)) ==
         Requantization::float32);
   CHECK_REFUSED("head: tflite-micro takes 4-bit weights in a dense layer only with one scale",
-                rules_of(micro).requantization("head", LayerKind::dense, bytes,
+                rules_of(micro).requantization(
+                    "head", LayerKind::dense, bytes,
                     QParams(symmetric(qint4, per_channel(0)), {1.0F, 2.0F}), bytes, 8));
   CHECK_REFUSED(
       "no dense kernel for 16-bit activations, 8-bit weights and a 32-bit bias",
@@ -201,10 +202,10 @@ TEST_CASE("A preset names the layer that breaks a constraint, and the remedy", "
   CHECK_REFUSED(
       "pool: xnnpack needs the same format, scale and zero point",
       rules_of(xnnpack).averaging("pool", LayerKind::average_pool, bytes,
-                               QParams(affine(qint8), 1.0F, 4), {1, 4, 4, 2}, {{1, 2, 2, 1}}));
+                                  QParams(affine(qint8), 1.0F, 4), {1, 4, 4, 2}, {{1, 2, 2, 1}}));
   CHECK_REFUSED("a mean only over each whole image",
                 rules_of(micro).averaging("mean", LayerKind::mean, bytes, bytes, {1, 4, 4, 2},
-                                         {{1, 4, 4, 2}}));
+                                          {{1, 4, 4, 2}}));
   CHECK_REFUSED("join: onnxruntime needs the same", onnx.check_same_qparams("join", bytes, words));
 }
 

@@ -9,7 +9,7 @@ namespace {
 
 using Forward = detail::FakeQuantForward<float>;
 
-enum Loop { kGeneral, kCommon, kPlain, kPlainForShortRuns };
+enum Loop { kGeneral, kStaged, kPlain, kPlainForShortRuns };
 
 /// The forward, except that it writes which loop it was run by.
 struct WhichLoop : Forward {
@@ -23,7 +23,7 @@ struct WhichLoop : Forward {
     using Params = std::decay_t<decltype(io.params)>;
     const bool short_runs = std::is_same_v<Params, detail::ShortRunParams<V>>;
     io.output(
-        kY, V(static_cast<float>(int{Variant::kCommon} + int{Variant::kPlain} + int{short_runs})));
+        kY, V(static_cast<float>(int{Variant::kStaged} + int{Variant::kPlain} + int{short_runs})));
   }
 };
 
@@ -56,9 +56,10 @@ TEST_CASE("the usual schemes are run by the loops with no branch") {
   CHECK(loop_of(symmetric(float8_e4m3fn, per_group(-1, 32))) == kPlain);
   CHECK(loop_of(symmetric(qint4, per_group(-1, 8))) == kPlainForShortRuns);
   CHECK(loop_of(nvfp4(), 1, 0.37F) == kPlainForShortRuns);
-  CHECK(loop_of(symmetric(float8_e4m3fnuz)) == kCommon);
-  CHECK(loop_of(symmetric(qint8), 1e37F) == kCommon);
-  CHECK(loop_of(symmetric(nf4)) == kGeneral);
+  CHECK(loop_of(symmetric(float8_e4m3fnuz)) == kStaged);
+  CHECK(loop_of(symmetric(qint8), 1e37F) == kStaged);
+  CHECK(loop_of(symmetric(nf4)) == kStaged);
+  CHECK(loop_of(symmetric(qint32)) == kGeneral);
 }
 
 TEST_CASE("each rounding of the forward, and each learned backward, has a loop of its own") {

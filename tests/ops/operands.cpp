@@ -14,7 +14,7 @@ struct SoftRoundingBackward : detail::Formula {
   enum Param { kScale, kParams };
   enum Output { kDx, kDh, kOutputs };
   enum Sum { kOfScale, kSums };
-  static constexpr int kCommonWidth = 16;
+  static constexpr int kStagedWidth = 16;
 
   template <class Io>
   FAKEQUANT_FORMULA void apply(Io& io) const noexcept {

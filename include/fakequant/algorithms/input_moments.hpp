@@ -8,8 +8,8 @@
 #include <utility>
 #include <vector>
 
-#include "fakequant/scheme/state.hpp"
 #include "fakequant/ops/op.hpp"
+#include "fakequant/scheme/state.hpp"
 
 #if defined(FAKEQUANT_KERNELS)
 #include "fakequant/kernels/moments.hpp"

@@ -57,7 +57,7 @@ FAKEQUANT_TAGGED inline QParamsView onnx_params(const char* op, const AnyView& s
 /// Rounds x, and then x / s, to the 16-bit type of the scale.
 template <class T>
 struct EncodeNarrowQuotient : Encode<T> {
-  static constexpr int kCommonWidth = 0;
+  static constexpr int kStagedWidth = 0;
   SmallFloat<T> precision;
   T largest;
 

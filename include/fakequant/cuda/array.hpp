@@ -4,8 +4,8 @@
 #include <cstdint>
 
 #include "fakequant/core/any_view.hpp"
-#include "fakequant/scheme/format.hpp"
 #include "fakequant/cuda/strip.hpp"
+#include "fakequant/scheme/format.hpp"
 #include "fakequant/simd/float16.hpp"
 
 namespace fakequant::detail::gpu::FAKEQUANT_ABI {

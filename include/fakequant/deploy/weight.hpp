@@ -9,9 +9,9 @@
 #include <utility>
 #include <vector>
 
-#include "fakequant/scheme/parse.hpp"
-#include "fakequant/scheme/names.hpp"
 #include "fakequant/ops/pack.hpp"
+#include "fakequant/scheme/names.hpp"
+#include "fakequant/scheme/parse.hpp"
 
 namespace fakequant {
 namespace deploy {

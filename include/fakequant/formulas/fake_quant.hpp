@@ -11,7 +11,7 @@ struct FakeQuantForward : LevelFormula<T> {
   template <Rounding Mode>
   using Rare = Aligned<PlainInteger<Mode>>;
   static constexpr bool kOnlyRounds = true;
-  static constexpr int kCommonWidth = 32;
+  static constexpr int kStagedWidth = 32;
   using PlainVariants =
       VariantList<PlainInteger<>, PlainFloat, ReciprocalInteger, PlainOffset, PlainCodebook,
                   PlainInteger<Rounding::stochastic>, Rare<Rounding::half_away>,
@@ -35,7 +35,7 @@ struct ClippedBackward : LevelFormula<T> {
   enum Input { kX, kDy, kInputs };
   enum Output { kDx, kOutputs };
   static constexpr bool kOnlyRounds = true;
-  static constexpr int kCommonWidth = 16;
+  static constexpr int kStagedWidth = 16;
   using PlainVariants = AlignedFormats<Aligned<ReciprocalInteger>>;
 
   template <class Io>
@@ -47,7 +47,7 @@ struct ClippedBackward : LevelFormula<T> {
 
 /// Copies x; or, if the call has a mask, the part of x that the mask lets through.
 struct Copy : Formula {
-  static constexpr int kCommonWidth = 32;
+  static constexpr int kStagedWidth = 32;
 
   template <class Io>
   FAKEQUANT_FORMULA void apply(Io& io) const noexcept {
@@ -60,7 +60,7 @@ struct Encode : LevelFormula<T> {
   enum Output { kCode, kOutputs };
   enum Count { kNans, kClipped, kCounts };
   static constexpr bool kOnlyRounds = true;
-  static constexpr int kCommonWidth = 16;
+  static constexpr int kStagedWidth = 16;
   using PlainVariants = AlignedFormats<Aligned<ReciprocalInteger>>;
 
   T code_of_nan = 0;  // of a small float or a codebook
@@ -91,7 +91,7 @@ struct Encode : LevelFormula<T> {
     io.count(kClipped, at.clipped());
     V code = at.q;
     if (map.template has_kind<Variant>(FormatKind::floating)) {
-      code = map.small_float.template encode<Variant::kCommon>(at.q);
+      code = map.small_float.template encode<Variant::kStaged>(at.q);
     } else if constexpr (Variant::kStaged) {
       code = at.number();
     }
@@ -104,7 +104,7 @@ struct Encode : LevelFormula<T> {
   FAKEQUANT_FORMULA V stand_in(const Level<Variant, V>& at) const noexcept {
     const LevelMap<T>& map = at.map;
     if (!map.template has_kind<Variant>(FormatKind::integer)) return V(code_of_nan);
-    const Division<V> parts = map.template division<Variant>(V(0), at.group);
+    const Division<V> parts = division<Variant>(map, V(0), at.group);
     const V zero = map.template reads_offset<Variant>() ? parts.x / parts.s : parts.z;
     return clamp(round_half_even(zero), V(map.lowest), V(map.highest));
   }
@@ -114,13 +114,13 @@ template <class T>
 struct Decode : LevelFormula<T> {
   using LevelFormula<T>::LevelFormula;
   enum Input { kCode, kInputs };
-  static constexpr int kCommonWidth = 16;
+  static constexpr int kStagedWidth = 16;
   using PlainVariants = AlignedFormats<>;
 
   template <class Io>
   FAKEQUANT_FORMULA void apply(Io& io) const noexcept {
-    io.output(Formula::kY, this->levels.template value_of_code<typename Io::Variant>(
-                               io.input(kCode), this->group(io)));
+    io.output(Formula::kY,
+              value_of_code<typename Io::Variant>(this->levels, io.input(kCode), this->group(io)));
   }
 };
 

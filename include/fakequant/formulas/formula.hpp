@@ -34,13 +34,12 @@ struct Formula {
   enum Sum { kSums };
   enum Count { kCounts };
 
-  /// How many floats the `Common` variant takes at a time: 8, 16 or 32; or 0 to have no such
+  /// How many floats the `Staged` variant takes at a time: 8, 16 or 32; or 0 to have no such
   /// variant. The `General` variant takes 64 bytes at a time.
-  static constexpr int kCommonWidth = 0;
-  static bool is_common() noexcept { return true; }
+  static constexpr int kStagedWidth = 0;
+  static bool has_stages() noexcept { return true; }
 
-  /// One of these is used if `plain_variant()` is its key. All but `PlainCodebook` need
-  /// `is_common()`.
+  /// One of these is used if `plain_variant()` is its key.
   using PlainVariants = VariantList<>;
   static int plain_variant() noexcept { return -1; }
 
@@ -78,7 +77,7 @@ struct LevelFormula : Formula {
 
   explicit LevelFormula(const LevelMap<T>& map) : levels(map) {}
 
-  bool is_common() const noexcept { return levels.is_common(); }
+  bool has_stages() const noexcept { return levels.has_stages(); }
   int plain_variant() const noexcept { return levels.plain_variant(); }
 
   /// See CodebookSearch.

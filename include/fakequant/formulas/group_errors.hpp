@@ -74,7 +74,7 @@ class GroupErrors {
       if constexpr (std::is_same_v<Variant, PlainCodebook>) {
         q = levels_.codebook.nearest(scaled);
       } else if constexpr (Variant::kStaged) {
-        q = levels_.round_scaled<Variant>(scaled, z, GivenNoise<V>()).q;
+        q = round_stage<Variant>(levels_, scaled, z, GivenNoise<V>()).q;
       } else {
         const Group<V> own = is_directed_ ? group : Group<V>{V(1), z};
         q = level_of<Variant>(levels_, is_directed_ ? V(x) : V(scaled), own, GivenNoise<V>())

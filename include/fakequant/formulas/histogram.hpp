@@ -41,7 +41,7 @@ FAKEQUANT_FORMULA V dyadic_bin(const V& x, const V& inverse_width) noexcept {
 
 struct DyadicBins : Formula {
   enum Param { kInverseWidth, kOrigin, kParams };
-  static constexpr int kCommonWidth = 32;
+  static constexpr int kStagedWidth = 32;
 
   template <class Io>
   FAKEQUANT_FORMULA void apply(Io& io) const noexcept {

@@ -13,7 +13,7 @@ struct LsqBackward : LevelFormula<T> {
   enum Output { kDx, kOutputs };
   enum Sum { kScaleGradient, kClippedDy, kSums };
   static constexpr bool kOnlyRounds = true;
-  static constexpr int kCommonWidth = 16;
+  static constexpr int kStagedWidth = 16;
   using PlainVariants =
       VariantList<PlainInteger<>, PlainOffset, Aligned<PlainFloat>, Aligned<PlainCodebook>>;
 
@@ -53,7 +53,7 @@ struct DsqBackward : LevelFormula<T> {
   enum Output { kDx, kOutputs };
   enum Sum { kOfScale, kOfZeroPoint, kOfAlpha, kSums };
   static constexpr bool kHasPrelude = true;
-  static constexpr int kCommonWidth = 16;
+  static constexpr int kStagedWidth = 16;
   using PlainVariants = VariantList<PlainInteger<>>;
 
   template <class Io>

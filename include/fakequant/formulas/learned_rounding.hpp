@@ -69,7 +69,7 @@ struct Bracket {
 
 template <class T>
 struct RoundingFormula : LevelFormula<T> {
-  static constexpr int kCommonWidth = 16;
+  static constexpr int kStagedWidth = 16;
   using PlainVariants = AlignedFormats<>;
 
   LevelMap<T> unscaled;
@@ -114,14 +114,14 @@ struct RoundingFormula : LevelFormula<T> {
       const V wanted = position + v * gap;
       const auto close = (wanted > below - gap * V(0.5)) & (wanted < above + gap * V(0.5));
       const auto level = level_at<Variant>(select(close, clamp(wanted, below, above), wanted), z);
-      return {map.template value<Variant>(level.q, at.group), position, level.steps(),
+      return {value_of<Variant>(map, level.q, at.group), position, level.steps(),
               keep(level.inside(), gap), level.inside()};
     }
     const auto open = below < above;
     if (method == LearnedRounding::hard_ada_round) {
       const V wanted = select(missing, quiet_nan<V>(), select(v >= V(0), above, below));
       const auto level = level_at<Variant>(wanted, z);
-      return {map.template value<Variant>(level.q, at.group), position, level.steps(), V(0),
+      return {value_of<Variant>(map, level.q, at.group), position, level.steps(), V(0),
               level.inside() & open};
     }
     const SoftChoice<V> choice(v);
@@ -137,9 +137,9 @@ struct RoundingFormula : LevelFormula<T> {
   template <class Variant, class V>
   FAKEQUANT_FORMULA Level<Variant, V> level_at(const V& steps, const V& z) const noexcept {
     const Group<V> unit{V(1), z};
-    if constexpr (Variant::kCommon) {
+    if constexpr (Variant::kStaged) {
       // These variants can leave out the division by 1.
-      const Rounded<V> rounded = unscaled.template round_scaled<Variant>(steps, z, GivenNoise<V>());
+      const Rounded<V> rounded = round_stage<Variant>(unscaled, steps, z, GivenNoise<V>());
       return {rounded, unscaled, steps, unit};
     } else {
       return level_of<Variant>(unscaled, steps, unit, GivenNoise<V>());
@@ -195,7 +195,7 @@ struct RoundingGradients {
 template <class T>
 struct AdaRoundStart : LevelFormula<T> {
   using LevelFormula<T>::LevelFormula;
-  static constexpr int kCommonWidth = 16;
+  static constexpr int kStagedWidth = 16;
   using PlainVariants = VariantList<Aligned<PlainCodebook>>;
 
   template <class Io>

@@ -1,9 +1,44 @@
 // One value under a LevelMap: its level, and all that formulas ask about it.
 #pragma once
 
-#include "fakequant/formulas/level_map.hpp"
+#include "fakequant/formulas/general.hpp"
 
 namespace fakequant::detail::FAKEQUANT_ABI {
+
+/// Decodes q, as the variant counts it.
+template <class Variant, class T, class V>
+FAKEQUANT_FORMULA V value_of(const LevelMap<T>& map, const V& q, const Group<V>& group) noexcept {
+  if constexpr (Variant::kStaged) {
+    return decode_stage<Variant>(map, q, group);
+  } else {
+    return GeneralStages<T>{map}.decode(q, group);
+  }
+}
+
+/// Decodes an integer code, a small float, or the index in a codebook.
+template <class Variant, class T, class V>
+FAKEQUANT_FORMULA V value_of_level(const LevelMap<T>& map, const V& level,
+                                   const Group<V>& group) noexcept {
+  V q = level;
+  if constexpr (Variant::kStaged) {
+    if (map.template has_kind<Variant>(FormatKind::codebook)) {
+      q = map.codebook.level(level);
+    } else if (map.template has_kind<Variant>(FormatKind::integer) &&
+               !map.template reads_offset<Variant>()) {
+      q = level - group.zero_point;
+    }
+  }
+  return value_of<Variant>(map, q, group);
+}
+
+/// Decodes what `quantize` wrote.
+template <class Variant, class T, class V>
+FAKEQUANT_FORMULA V value_of_code(const LevelMap<T>& map, const V& code,
+                                  const Group<V>& group) noexcept {
+  const bool floating = map.template has_kind<Variant>(FormatKind::floating);
+  return value_of_level<Variant>(
+      map, floating ? map.small_float.template decode<Variant::kStaged>(code) : code, group);
+}
 
 template <class Variant, class V>
 struct Level : Rounded<V> {
@@ -14,12 +49,15 @@ struct Level : Rounded<V> {
   Group<V> group;
 
   /// The fake-quantized value, y.
-  FAKEQUANT_FORMULA V value() const noexcept { return map.template value<Variant>(this->q, group); }
+  FAKEQUANT_FORMULA V value() const noexcept { return value_of<Variant>(map, this->q, group); }
 
   /// y / s, where y is taken less any offset.
   FAKEQUANT_FORMULA V steps() const noexcept {
-    if (map.template reads_offset<Variant>()) return this->q;
-    return map.template steps<Variant>(this->q, group.zero_point);
+    if constexpr (!Variant::kStaged) {
+      using Stages = GeneralStages<typename V::Element>;
+      if (!rarely(map.has_offset)) return Stages{map}.steps(this->q, group.zero_point);
+    }
+    return this->q;
   }
 
   /// x / s, likewise.
@@ -33,7 +71,7 @@ struct Level : Rounded<V> {
     if constexpr (kComparesEnds<Variant>) {
       return (this->unclamped >= end(map.least_passing)) &
              (this->unclamped < end(map.least_clipped));
-    } else if constexpr (Variant::kCommon) {
+    } else if constexpr (Variant::kStaged) {
       return this->unclamped == this->q;
     } else {
       const V lowest(map.lowest);
@@ -51,7 +89,7 @@ struct Level : Rounded<V> {
 
   /// Where the gradient stops, NaNs aside.
   FAKEQUANT_FORMULA typename V::Mask clipped() const noexcept {
-    if constexpr (Variant::kCommon) {
+    if constexpr (Variant::kStaged) {
       return clipped_low() | clipped_high();
     } else {
       return keep(inside() | is_nan(this->q), V(1)) == V(0);
@@ -61,12 +99,12 @@ struct Level : Rounded<V> {
   /// Where it stops at the lowest level, and where at the highest.
   FAKEQUANT_FORMULA typename V::Mask clipped_low() const noexcept {
     if constexpr (kComparesEnds<Variant>) return this->unclamped < end(map.least_passing);
-    if constexpr (Variant::kCommon) return this->unclamped < this->q;
+    if constexpr (Variant::kStaged) return this->unclamped < this->q;
     return select(inside(), quiet_nan<V>(), this->q) <= V(map.lowest);
   }
   FAKEQUANT_FORMULA typename V::Mask clipped_high() const noexcept {
     if constexpr (kComparesEnds<Variant>) return this->unclamped >= end(map.least_clipped);
-    if constexpr (Variant::kCommon) return this->unclamped > this->q;
+    if constexpr (Variant::kStaged) return this->unclamped > this->q;
     return select(inside(), quiet_nan<V>(), this->q) >= V(map.highest);
   }
 
@@ -75,7 +113,7 @@ struct Level : Rounded<V> {
   FAKEQUANT_FORMULA V scale_slope(const typename V::Mask& inside) const noexcept {
     const V whole = steps();
     if (map.template multiplies_by_reciprocal<Variant>()) {
-      const Division<V> parts = map.template division<Variant>(x, group);
+      const Division<V> parts = division<Variant>(map, x, group);
       return select(inside, (whole * parts.s - parts.x) * inverse_of(parts.s), whole);
     }
     if (map.template adds_zero_point_first<Variant>())
@@ -86,7 +124,7 @@ struct Level : Rounded<V> {
   /// A whole number that rises by one from each level to the next, in any format.
   FAKEQUANT_FORMULA V number() const noexcept {
     if (map.template has_kind<Variant>(FormatKind::floating))
-      return with_sign_of(map.small_float.template encode_magnitude<Variant::kCommon>(this->q),
+      return with_sign_of(map.small_float.template encode_magnitude<Variant::kStaged>(this->q),
                           this->q);
     if constexpr (Variant::kStaged) {
       if constexpr (kMayBe<Variant, FormatKind::codebook>) {
@@ -110,7 +148,13 @@ struct Level : Rounded<V> {
 template <class Variant, class T, class V, class Source>
 FAKEQUANT_FORMULA Level<Variant, V> level_of(const LevelMap<T>& map, const V& x,
                                              const Group<V>& group, const Source& source) noexcept {
-  return {map.template round<Variant>(x, group, source), map, x, group};
+  if constexpr (Variant::kStaged) {
+    const Division<V> parts = division<Variant>(map, x, group);
+    const V scaled = scale_stage<Variant>(map, parts.x, parts.s);
+    return {round_stage<Variant>(map, scaled, parts.z, source), map, x, group};
+  } else {
+    return {GeneralStages<T>{map}.round(x, group, source), map, x, group};
+  }
 }
 
 }  // namespace fakequant::detail::FAKEQUANT_ABI

@@ -1,5 +1,5 @@
-// From a value to its level and back, for fake_quant, quantize, dequantize and every estimator. It
-// holds a scheme's constants, and the variants that take the schemes which stages.hpp leaves out.
+// A scheme as the constants that its arithmetic reads. That arithmetic is in stages.hpp and
+// general.hpp.
 #pragma once
 
 #include <algorithm>
@@ -9,19 +9,23 @@
 #include <type_traits>
 
 #include "fakequant/formulas/codebook.hpp"
-#include "fakequant/formulas/frameworks.hpp"
 #include "fakequant/formulas/small_float.hpp"
-#include "fakequant/formulas/stages.hpp"
+#include "fakequant/formulas/variant.hpp"
 
 namespace fakequant::detail::FAKEQUANT_ABI {
 
-/// A value and its group, made ready to be rounded as x / s + z.
+/// The parameters of a group, which decode level q as (q - zero_point) * scale. In a scheme with
+/// offsets, `zero_point` is the offset, and the value is q * scale + zero_point.
 template <class V>
-struct Division {
-  V x;  // less any offset
-  V s;  // never zero
-  V z;
+struct Group {
+  V scale;
+  V zero_point;
 };
+
+/// A step is inverted only from this size on. The rest x - q * s is then exact unless x / s is less
+/// than `kLeastExactQuotient`.
+inline constexpr float kLeastInverted = 0x1p-60F;
+inline constexpr float kLeastExactQuotient = 0x1p-40F;
 
 /// A whole number as T. If T cannot hold it, this is the next float away from zero or toward it.
 template <class T>
@@ -50,10 +54,6 @@ struct LevelMap {
   bool is_short_float = false;      // a short small float that has -0, and half_even
   bool has_exact_inverses = false;  // whether every step is known to be a power of two
   bool saturates = false;           // whether values stop at `largest_value`
-  bool is_amended = has_signs;  // whether it has signs or saturates, so that one test serves both
-  // Whether x / s needs more than a division, in a simple convention.
-  bool is_not_divided = has_signs || convention.scaling == Row::kReciprocal;
-  T zero_point_share = has_offset ? 0 : 1;  // an offset is not added to the level
   T largest_value = 0;
   T least_overflowing = std::numeric_limits<T>::max();  // no smaller step or offset comes near that
   T most_inverted;  // the largest step that `scale_stage` inverts
@@ -138,7 +138,7 @@ struct LevelMap {
 
   /// Makes the values stop at the largest that their output can hold.
   LevelMap& saturate_at(double largest) noexcept {
-    saturates = is_amended = true;
+    saturates = true;
     largest_value = static_cast<T>(reachable(largest));
     least_overflowing = static_cast<T>(reachable(largest) / 2 / std::max(reach(), 1.0));
     return *this;
@@ -151,37 +151,29 @@ struct LevelMap {
     return reach() * tensor_scale * scale >= reachable(largest) / 2;
   }
 
-  /// Whether the stages take this scheme.
+  /// Whether stages.hpp takes this scheme.
   bool has_stages() const noexcept {
     if (kind == FormatKind::codebook) return is_short_search;
-    return is_common() && (kind == FormatKind::floating || is_small_integer());
+    if (!convention.is_simple()) return false;
+    if (kind == FormatKind::floating) return small_float.is_narrow();
+    return highest < T(0x1p22) && lowest > T(-0x1p22);
   }
 
-  /// Whether the `Common` variant takes this scheme.
-  bool is_common() const noexcept {
-    const bool exact_ends =
-        highest - lowest < T(0x1p24) && highest < T(0x1p24) && lowest > T(-0x1p24);
-    return convention.is_simple() &&
-           (kind == FormatKind::integer ? exact_ends
-                                        : kind == FormatKind::floating && small_float.is_narrow());
-  }
-
-  /// The key of the plain variant that takes a scheme that is common or has a codebook, or -1.
+  /// The key of the plain variant that takes it, or -1.
   FAKEQUANT_NOINLINE int plain_variant() const noexcept {
-    const bool small = kind == FormatKind::integer    ? is_small_integer()
-                       : kind == FormatKind::floating ? small_float.is_short() && !adds_zero_point
-                                                      : codebook.is_short();
     const bool offset = has_signs && kind != FormatKind::codebook;
     const int key = plain_key(kind, rounding, convention.scaling, offset);
-    if (!small || saturates || (offset && !is_centred)) return -1;
+    if (!has_stages() || saturates || (offset && !is_centred)) return -1;
+    if (kind == FormatKind::floating && !is_short_float) return -1;
     return tensor_scale == 1 || key == ScaledFloat::kKey ? key : -1;
   }
+
+  // A plain variant knows the answers to these when it is compiled.
 
   template <class Variant>
   FAKEQUANT_FORMULA bool has_kind(FormatKind wanted) const noexcept {
     if constexpr (Variant::kPlain) return Variant::kKind == wanted;
-    return kind == wanted &&
-           (Variant::kStaged || !Variant::kCommon || wanted != FormatKind::codebook);
+    return kind == wanted;
   }
 
   template <class Variant>
@@ -192,7 +184,7 @@ struct LevelMap {
 
   template <class Variant>
   FAKEQUANT_FORMULA bool adds_zero_point_first() const noexcept {
-    return !Variant::kCommon && convention.order != Row::kRoundAddClamp;
+    return !Variant::kStaged && convention.order != Row::kRoundAddClamp;
   }
 
   template <class Variant>
@@ -201,52 +193,11 @@ struct LevelMap {
     return rarely(has_offset);
   }
 
-  template <class Variant, class V>
-  FAKEQUANT_FORMULA Division<V> division(const V& x, const Group<V>& group) const noexcept {
-    const auto& [s, z] = group;
-    if constexpr (Variant::kPlain) {
-      if (!Variant::kOffset && Variant::kKind != FormatKind::codebook) return {x, s, z};
-    } else if (!rarely(has_signs)) {
-      return {x, s, z};
-    }
-    const V divisor = select(s == V(0), V(zero_divisor), s);
-    if (reads_offset<Variant>()) return {x - z, divisor, V(0)};
-    return {x, divisor, z};
-  }
-
-  /// `source` gives the noise of stochastic rounding.
-  template <class Variant, class V, class Source>
-  FAKEQUANT_FORMULA Rounded<V> round(const V& input, const Group<V>& group,
-                                     const Source& source) const noexcept {
-    if constexpr (!Variant::kCommon) {
-      const auto& [s, z] = group;
-      const auto [scaled, unclamped] = round_general(input, s, z, source);
-      return with_clamp(scaled, unclamped);
-    } else if constexpr (!Variant::kStaged) {
-      // The usual case has one test, and can keep the parameters in registers from batch to batch.
-      V scaled;
-      if (rarely(is_not_divided)) {
-        const auto [x, s, z] = division<Variant>(input, group);
-        scaled = scale_down<Variant>(x, s, z);
-      } else {
-        scaled = divided(input, group.scale);
-      }
-      return round_scaled<Variant>(scaled, group.zero_point * V(zero_point_share), source);
-    } else {
-      const auto [x, s, z] = division<Variant>(input, group);
-      return round_stage<Variant>(*this, scale_stage<Variant>(*this, x, s), z, source);
-    }
-  }
-
-  /// What any variant but the general one does with x / s.
-  template <class Variant, class V, class Source>
-  FAKEQUANT_FORMULA Rounded<V> round_scaled(const V& scaled, const V& z,
-                                            const Source& source) const noexcept {
-    if constexpr (Variant::kStaged) {
-      return round_stage<Variant>(*this, scaled, z, source);
-    } else {
-      return with_clamp(scaled, round_common(scaled, z, source));
-    }
+  template <class Variant>
+  FAKEQUANT_FORMULA bool may_have_signs() const noexcept {
+    if constexpr (Variant::kPlain)
+      return Variant::kOffset || Variant::kKind == FormatKind::codebook;
+    return rarely(has_signs);
   }
 
   /// A group's zero point, which is 0 if it has an offset.
@@ -255,208 +206,13 @@ struct LevelMap {
     return reads_offset<Variant>() ? V(0) : group.zero_point;
   }
 
-  /// The value of level q in units of the scale, if `z` is no offset.
-  template <class Variant, class V>
-  FAKEQUANT_FORMULA V steps(const V& q, const V& z) const noexcept {
-    if constexpr (Variant::kStaged) return q;
-    if constexpr (!Variant::kCommon) {
-      if (kind == FormatKind::codebook) return select(is_nan(q), q, codebook.level(max(q, V(0))));
-      if (adds_zero_point_first<Variant>() && convention.quirk != Row::kNegativeZero) {
-        return (q + V(0)) - z;  // never -0
-      }
-    }
-    return q - z;
-  }
-
-  /// Decodes level q.
-  template <class Variant, class V>
-  FAKEQUANT_FORMULA V value(const V& q, const Group<V>& group) const noexcept {
-    if constexpr (Variant::kStaged) {
-      return decode_stage<Variant>(*this, q, group);
-    } else {
-      const V usual = unbounded_value<Variant>(q, group);
-      if (!rarely(is_amended)) return usual;
-      V y = usual;
-      if (has_signs && kind == FormatKind::integer)
-        y = has_offset ? narrowed(offset_value(q, group)) : usual + V(0);
-      return saturates ? saturated(*this, q, y) : y;
-    }
-  }
-
-  /// Decodes what `quantize` wrote.
-  template <class Variant, class V>
-  FAKEQUANT_FORMULA V value_of_code(const V& code, const Group<V>& group) const noexcept {
-    V q = code;
-    if (has_kind<Variant>(FormatKind::floating)) {
-      q = small_float.template decode<Variant::kCommon>(code);
-    } else if constexpr (Variant::kStaged) {
-      if (has_kind<Variant>(FormatKind::codebook)) {
-        q = codebook.level(code);
-      } else if (!reads_offset<Variant>()) {
-        q = code - group.zero_point;
-      }
-    }
-    return value<Variant>(q, group);
-  }
-
  private:
-  bool is_small_integer() const noexcept { return highest < T(0x1p22) && lowest > T(-0x1p22); }
-
   /// No level is so many steps from zero.
   double reach() const noexcept {
     if (kind == FormatKind::codebook)
       return std::max(-codebook.padded[1], codebook.padded[codebook.size]);
     return has_offset ? std::max<double>(-lowest, highest) + 1
                       : static_cast<double>(highest) - lowest;
-  }
-
-  template <class Variant, class V>
-  FAKEQUANT_FORMULA V unbounded_value(const V& q, const Group<V>& group) const noexcept {
-    const auto& [s, z] = group;
-    const V level = steps<Variant>(q, z);
-    if constexpr (!Variant::kCommon) {
-      if (convention.scaling == Row::kFused) return value_in_double(q, s, z);
-      if (convention.scaling == Row::kPaddle)
-        return unless_overflowed(paddle_value(level, s * V(highest), V(highest)), level * s);
-    }
-    return narrowed(level * (s * V(tensor_scale)));
-  }
-
-  template <class V>
-  FAKEQUANT_FORMULA V narrowed(const V& y) const noexcept {
-    if constexpr (std::is_same_v<T, double>) {
-      if (rounds_to_float) return round_to_float(y);
-    }
-    return y;
-  }
-
-  /// A convention's own order of operations may overflow on the way to a result that does not.
-  template <class V>
-  FAKEQUANT_FORMULA static V unless_overflowed(const V& own, const V& direct) noexcept {
-    return select(is_not_finite(own), direct, own);
-  }
-
-  /// The same for x / s, which is worth not computing.
-  template <class V>
-  FAKEQUANT_FORMULA static V unless_overflowed(const V& own, const V& x, const V& s) noexcept {
-    return rarely(bitset(is_not_finite(own)) != 0) ? unless_overflowed(own, x / s) : own;
-  }
-
-  template <class V>
-  struct Unclamped {
-    V scaled;
-    V unclamped;
-  };
-
-  /// Rounding under any scheme is too long to inline into each formula, so they share one copy. A
-  /// call sends every register through memory, so registers of floats need it only for rare
-  /// formats.
-  template <class V, class Source>
-  FAKEQUANT_FORMULA Unclamped<V> round_general(const V& x, const V& s, const V& z,
-                                               const Source& source) const noexcept {
-    if constexpr (V::kWidth > 1 && std::is_same_v<T, float> && !FAKEQUANT_SANITIZED) {
-      if (kind == FormatKind::integer || is_short_search)
-        return RoundAny<false>::run(*this, x, s, z, source);
-    } else if (is_usual) {
-      const V scaled = scale_down<Common>(x, s, z);
-      return {scaled, round_half_even(scaled) + z};
-    }
-    // The call gets and gives copies, or the other cases would go through memory too.
-    const auto any = V::template outlined<RoundAny<true>>(*this, V(x), V(s), V(z), source);
-    return {any.scaled, any.unclamped};
-  }
-
-  template <bool AnyFormat>
-  struct RoundAny {
-    template <class V, class Source>
-    FAKEQUANT_FORMULA static Unclamped<V> run(const LevelMap& levels, const V& input,
-                                              const V& scale, const V& zero_point,
-                                              const Source& source) noexcept {
-      const auto [x, s, z] = levels.template division<General>(input, Group<V>{scale, zero_point});
-      const V scaled = levels.template scale_down<General>(x, s, z);
-      return {scaled, levels.template round_any<AnyFormat>(scaled, z, source)};
-    }
-  };
-
-  /// (q - z) * s with one rounding to T, which shows where z has a fraction. It is never -0.
-  template <class V>
-  FAKEQUANT_FORMULA static V value_in_double(const V& q, const V& s, const V& z) noexcept {
-    using D = typename V::Doubles;
-    T lanes[3][V::kWidth];
-    double products[V::kWidth];
-    (q + V(0)).store(lanes[0]);
-    z.store(lanes[1]);
-    s.store(lanes[2]);
-    FAKEQUANT_UNROLLED
-    for (int i = 0; i < V::kWidth; i += D::kWidth)
-      ((D::load(lanes[0] + i) - D::load(lanes[1] + i)) * D::load(lanes[2] + i)).store(products + i);
-    return V::load(products);
-  }
-
-  template <class V>
-  FAKEQUANT_FORMULA Rounded<V> with_clamp(const V& scaled, const V& unclamped) const noexcept {
-    return {scaled, unclamped, clamp(unclamped, V(lowest), V(highest))};
-  }
-
-  /// Gives `Rounded::scaled`.
-  template <class Variant, class V>
-  FAKEQUANT_FORMULA V scale_down(const V& x, const V& s, const V& z) const noexcept {
-    if (multiplies_by_reciprocal<Variant>()) return x * round_to_float(V(inverse_tensor_scale) / s);
-    if constexpr (!Variant::kCommon) {
-      if (convention.scaling == Row::kFused)
-        return round_to_float(fma(x, round_to_float(V(1) / s), z));
-      if (convention.scaling == Row::kPaddle) {
-        const V threshold = nan_unless_finite(s * V(highest));
-        return unless_overflowed(paddle_multiplier(threshold, V(highest)) * x, x, s);
-      }
-      if (convention.scaling == Row::kTensorFlow)
-        return unless_overflowed(NudgedRange<V>::of(s, z, V(lowest), V(highest)).scaled(x, s), x,
-                                 s);
-      if (adds_zero_point_first<Variant>()) return x / s + z;
-    }
-    return divided(x, s);
-  }
-
-  template <class V>
-  FAKEQUANT_FORMULA V divided(const V& x, const V& s) const noexcept {
-    return x / (s * V(tensor_scale));
-  }
-
-  /// These two give `Rounded::unclamped`. In each, integers and small floats share one call of
-  /// `round_whole`, because that is most of the code.
-  template <class V, class Source>
-  FAKEQUANT_FORMULA V round_common(const V& scaled, const V& z,
-                                   const Source& source) const noexcept {
-    const bool floating = kind == FormatKind::floating;
-    const V whole = round_whole(
-        rarely(floating) ? small_float.template to_steps<true>(scaled, small_float.binade(scaled))
-                         : scaled,
-        rounding, source);
-    if (!rarely(floating)) return whole + z;
-    const V rounded = small_float.template from_steps<true>(whole, small_float.binade(scaled));
-    return adds_zero_point ? rounded + z : rounded;
-  }
-
-  template <bool AnyFormat, class V, class Source>
-  FAKEQUANT_FORMULA V round_any(const V& scaled, const V& z, const Source& source) const noexcept {
-    if constexpr (AnyFormat) {
-      if (kind == FormatKind::codebook) return codebook.round(scaled, rounding, source);
-    } else if (is_short_search) {
-      return codebook.round_short(scaled);
-    }
-    const bool floating = AnyFormat && kind == FormatKind::floating;
-    if (convention.scaling == Row::kTensorFlow && rounding == Rounding::half_up)
-      return NudgedRange<V>::round(scaled) + z;
-    V rounded = scaled;
-    if (floating && !small_float.has_mantissa && rounding == Rounding::half_even) {
-      rounded = small_float.round_to_even_exponent(scaled);
-    } else {
-      if (floating) rounded = small_float.to_steps(scaled, small_float.binade(scaled));
-      if (convention.order == Row::kAddClampRound) rounded = clamp(scaled, V(lowest), V(highest));
-      rounded = round_whole(rounded, rounding, source);
-      if (floating) rounded = small_float.from_steps(rounded, small_float.binade(scaled));
-    }
-    return adds_zero_point && !adds_zero_point_first<General>() ? rounded + z : rounded;
   }
 };
 

@@ -5,8 +5,8 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "fakequant/scheme/qparams.hpp"
 #include "fakequant/formulas/formula.hpp"
+#include "fakequant/scheme/qparams.hpp"
 
 namespace fakequant::detail {
 

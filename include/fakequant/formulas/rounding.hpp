@@ -1,8 +1,8 @@
 // Rounding to a whole number, in each mode.
 #pragma once
 
-#include "fakequant/scheme/scheme.hpp"
 #include "fakequant/formulas/lane_math.hpp"
+#include "fakequant/scheme/scheme.hpp"
 
 namespace fakequant::detail::FAKEQUANT_ABI {
 

@@ -4,8 +4,8 @@
 #include <algorithm>
 #include <cfloat>
 
-#include "fakequant/scheme/parameter_checks.hpp"
 #include "fakequant/formulas/small_float.hpp"
+#include "fakequant/scheme/parameter_checks.hpp"
 
 namespace fakequant::detail::FAKEQUANT_ABI {
 

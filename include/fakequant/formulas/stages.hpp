@@ -9,32 +9,35 @@
 // when it is compiled, and `Staged` asks its LevelMap, once for all of its lanes.
 #pragma once
 
-#include "fakequant/formulas/rounding.hpp"
-#include "fakequant/formulas/variant.hpp"
+#include "fakequant/formulas/level_map.hpp"
 
 namespace fakequant::detail::FAKEQUANT_ABI {
 
-/// The parameters of a group, which decode level q as (q - zero_point) * scale. In a scheme with
-/// offsets, `zero_point` is the offset, and the value is q * scale + zero_point.
+/// A value and its group, made ready to be rounded as x / s + z.
 template <class V>
-struct Group {
-  V scale;
-  V zero_point;
+struct Division {
+  V x;  // less any offset
+  V s;  // never zero
+  V z;
 };
 
-/// What rounding a value gives. Variants that are not staged count their levels in their own way,
-/// so only the LevelMap knows what `q` means.
+template <class Variant, class T, class V>
+FAKEQUANT_FORMULA Division<V> division(const LevelMap<T>& map, const V& x,
+                                       const Group<V>& group) noexcept {
+  const auto& [s, z] = group;
+  if (!map.template may_have_signs<Variant>()) return {x, s, z};
+  const V divisor = select(s == V(0), V(map.zero_divisor), s);
+  if (map.template reads_offset<Variant>()) return {x - z, divisor, V(0)};
+  return {x, divisor, z};
+}
+
+/// What rounding a value gives. general.hpp counts its levels in another way.
 template <class V>
 struct Rounded {
   V scaled;     // x / s, plus z where the convention adds it before rounding
   V unclamped;  // the level that `scaled` rounds to, were there no ends; or `scaled`, if not known
-  V q;          // that level, clamped: an integer, a small float, or a codebook index
+  V q;          // that level, clamped
 };
-
-/// A step is inverted only from this size on. The rest x - q * s is then exact unless x / s is less
-/// than `kLeastExactQuotient`.
-inline constexpr float kLeastInverted = 0x1p-60F;
-inline constexpr float kLeastExactQuotient = 0x1p-40F;
 
 /// A parameter of the group. Lanes that are sure to share one may give it as a single value, so
 /// that what follows from it is computed once.
@@ -54,15 +57,15 @@ FAKEQUANT_FORMULA V level_from(const V& z, typename V::Element level) noexcept {
   return V(decltype(of_group(z))(level) - of_group(z));
 }
 
-template <class Variant, class Map, class V>
-FAKEQUANT_FORMULA V step_of(const Map& map, const V& scale) noexcept {
+template <class Variant, class T, class V>
+FAKEQUANT_FORMULA V step_of(const LevelMap<T>& map, const V& scale) noexcept {
   if constexpr (Variant::kHasTensorScale) return scale * V(map.tensor_scale);
   return scale;
 }
 
 /// x is taken less any offset, and s is not zero.
-template <class Variant, class Map, class V>
-FAKEQUANT_FORMULA V scale_stage(const Map& map, const V& x, const V& s) noexcept {
+template <class Variant, class T, class V>
+FAKEQUANT_FORMULA V scale_stage(const LevelMap<T>& map, const V& x, const V& s) noexcept {
   using G = decltype(of_group(s));
   if (map.template multiplies_by_reciprocal<Variant>())
     return x * V(G(Variant::kHasTensorScale ? map.inverse_tensor_scale : 1) / of_group(s));
@@ -87,8 +90,8 @@ FAKEQUANT_FORMULA V scale_stage(const Map& map, const V& x, const V& s) noexcept
 }
 
 /// `source` gives the noise of stochastic rounding.
-template <class Variant, class Map, class V, class Source>
-FAKEQUANT_FORMULA Rounded<V> round_stage(const Map& map, const V& scaled, const V& z,
+template <class Variant, class T, class V, class Source>
+FAKEQUANT_FORMULA Rounded<V> round_stage(const LevelMap<T>& map, const V& scaled, const V& z,
                                          const Source& source) noexcept {
   if constexpr (kMayBe<Variant, FormatKind::codebook>) {
     if (map.template has_kind<Variant>(FormatKind::codebook))
@@ -102,14 +105,13 @@ FAKEQUANT_FORMULA Rounded<V> round_stage(const Map& map, const V& scaled, const 
   }
   V steps;
   if constexpr (!Variant::kPlain) {
-    if (floating) {
-      const V binade =
-          at_most(at_least(power_below(scaled), V(format.least_normal)), V(format.top_binade));
-      steps = format.from_steps(round_whole(format.to_steps(scaled, binade), map.rounding, source),
-                                binade);
+    // Integers and small floats share one call of `round_whole`, which is most of the code.
+    steps =
+        rarely(floating) ? format.template to_steps<true>(scaled, format.binade(scaled)) : scaled;
+    steps = round_whole(steps, map.rounding, source);
+    if (rarely(floating)) {
+      steps = format.template from_steps<true>(steps, format.binade(scaled));
       if (map.adds_zero_point) steps = steps + V(0);
-    } else {
-      steps = round_whole(scaled, map.rounding, source);
     }
   } else if constexpr (Variant::kRounding == Rounding::half_up) {
     steps = round_small_half_up(scaled);
@@ -125,8 +127,8 @@ FAKEQUANT_FORMULA Rounded<V> round_stage(const Map& map, const V& scaled, const 
 
 /// Makes a value stop at the largest that its output holds. An infinite q is the code of an
 /// infinity, which `dequantize` may be given.
-template <class Map, class V>
-FAKEQUANT_FORMULA V saturated(const Map& map, const V& q, const V& y) noexcept {
+template <class T, class V>
+FAKEQUANT_FORMULA V saturated(const LevelMap<T>& map, const V& q, const V& y) noexcept {
   const V largest(map.largest_value);
   return select(is_not_finite(q), y, clamp(y, V(0) - largest, largest));
 }
@@ -138,8 +140,9 @@ FAKEQUANT_FORMULA V offset_value(const V& q, const Group<V>& group) noexcept {
   return q * group.scale + V(offset + decltype(offset)(0));
 }
 
-template <class Variant, class Map, class V>
-FAKEQUANT_FORMULA V decode_stage(const Map& map, const V& q, const Group<V>& group) noexcept {
+template <class Variant, class T, class V>
+FAKEQUANT_FORMULA V decode_stage(const LevelMap<T>& map, const V& q,
+                                 const Group<V>& group) noexcept {
   const bool integer = map.template has_kind<Variant>(FormatKind::integer);
   using G = decltype(of_group(q));
   const G step = step_of<Variant>(map, of_group(group.scale));
@@ -154,7 +157,8 @@ FAKEQUANT_FORMULA V decode_stage(const Map& map, const V& q, const Group<V>& gro
     // Adding +0 keeps an integer from being -0, and adding -0 changes nothing.
     y = fma(q, V(step), V::from_bits(integer ? 0 : LayoutOf<V>::kSign));
   }
-  if (Variant::kPlain || !rarely(any_lane(size >= G(map.least_overflowing)))) return y;
+  if (Variant::kPlain || !map.saturates || !rarely(any_lane(size >= G(map.least_overflowing))))
+    return y;
   return saturated(map, q, y);
 }
 

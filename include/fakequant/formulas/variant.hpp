@@ -8,26 +8,16 @@
 
 namespace fakequant::detail {
 
-/// Takes any scheme.
+/// Takes any scheme, through formulas/general.hpp.
 struct General {
-  static constexpr bool kCommon = false;
   static constexpr bool kStaged = false;
   static constexpr bool kPlain = false;
 };
 
-/// Leaves out codebooks, very wide formats and the conventions that are not simple.
-struct Common {
-  static constexpr bool kCommon = true;
-  static constexpr bool kStaged = false;
-  static constexpr bool kPlain = false;
-};
-
-/// Runs the three stages of formulas/stages.hpp, and chooses each when it gets there. A GPU's
-/// kernels use it. If it `Inverts`, a tiny x / s may be a last place off, but rounds to the same
-/// level.
+/// Runs the three stages of formulas/stages.hpp, and chooses each when it gets there. If it
+/// `Inverts`, as on a GPU, a tiny x / s may be a last place off, but rounds to the same level.
 template <bool Inverts>
 struct Staged {
-  static constexpr bool kCommon = true;
   static constexpr bool kStaged = true;
   static constexpr bool kPlain = false;
   static constexpr bool kInverts = Inverts;
@@ -47,7 +37,6 @@ constexpr int plain_key(FormatKind kind, Rounding mode, ConventionRow::Scaling s
 /// sign or zero, and its second parameter is an offset.
 template <FormatKind Kind, Rounding Mode, ConventionRow::Scaling Scaling, bool Offset = false>
 struct Plain {
-  static constexpr bool kCommon = true;
   static constexpr bool kStaged = true;
   static constexpr bool kPlain = true;
   static constexpr bool kInverts = false;
@@ -87,7 +76,7 @@ inline constexpr bool kComparesEnds = Variant::kStaged && (kMayBe<Variant, Forma
                                                            kMayBe<Variant, FormatKind::codebook>);
 
 /// A plain variant only for tiles in which no batch has two groups. It is a third of the code, and
-/// leaves other tiles to `Common`, or to `General` for a codebook.
+/// leaves other tiles to `Staged`.
 template <class Variant>
 struct Aligned : Variant {};
 

@@ -17,36 +17,52 @@ struct CodeReader {
   LevelMap<float> levels;
   float scale;
   float zero_point;
-  bool fused;  // fma(s, q, -z * s), as in PyTorch's sums
+  // Where it `is_linear`, the value is fma(s, q - before, after).
+  bool is_linear;
+  float before;
+  float after;
 
-  CodeReader(const QParams& q, bool in_one_operation)
-      : levels(LevelMap<float>(q.scheme(), q.tensor_scale()).saturate_at(FLT_MAX)),
+  /// If it is `fused`, that is fma(s, q, -z * s), as in PyTorch's sums.
+  CodeReader(const QParams& q, bool fused)
+      : levels(q.scheme(), q.tensor_scale()),
         scale(q.scale()[0]),
         zero_point(q.zero_point()[0]),
-        fused(in_one_operation) {}
+        is_linear(fused || (levels.kind == FormatKind::integer && levels.has_stages() &&
+                            levels.tensor_scale == 1 && !levels.may_overflow(scale, FLT_MAX))),
+        before(fused ? 0 : zero_point),
+        after(fused ? (One<float>(-zero_point) * One<float>(scale)).value : 0) {
+    levels.saturate_at(FLT_MAX);
+  }
 
-  template <class V>
-  FAKEQUANT_FORMULA V operator()(const V& code) const noexcept {
-    if (fused) return fma(V(scale), code, V(-zero_point) * V(scale));
-    return levels.value_of_code<General>(code, Group<V>{V(scale), V(zero_point)});
+  template <class Variant, class V>
+  FAKEQUANT_FORMULA V value(const V& code) const noexcept {
+    if constexpr (!Variant::kStaged) {
+      if (!is_linear)
+        return value_of_code<General>(levels, code, Group<V>{V(scale), V(zero_point)});
+    }
+    return fma(V(scale), code - V(before), V(after));
   }
 };
 
 /// The codes of operation(a, b) * multiplier.
 struct Recode : Encode<float> {
   enum Input { kA, kB, kInputs };
-  static constexpr int kCommonWidth = 0;
+  using PlainVariants = VariantList<Aligned<PlainInteger<>>, Aligned<ReciprocalInteger>>;
 
   Operation operation;
   CodeReader a;
   CodeReader b;
   float multiplier;
 
+  bool has_stages() const noexcept { return a.is_linear && b.is_linear && levels.has_stages(); }
+
   template <class Io>
   FAKEQUANT_FORMULA void apply(Io& io) const noexcept {
     using V = typename Io::V;
-    const V result = operate(operation, a(io.input(kA)), b(io.input(kB))) * V(multiplier);
-    write_code(level_of<General>(levels, result, group(io), io.noise_source()), io);
+    using Variant = typename Io::Variant;
+    const V result =
+        operate(operation, a.value<Variant>(io.input(kA)), b.value<Variant>(io.input(kB)));
+    write_code(level_of<Variant>(levels, result * V(multiplier), group(io), io.noise_source()), io);
   }
 };
 

@@ -6,8 +6,8 @@
 #include <initializer_list>
 
 #include "fakequant/core/arena.hpp"
-#include "fakequant/scheme/granularity.hpp"
 #include "fakequant/core/overlap.hpp"
+#include "fakequant/scheme/granularity.hpp"
 
 namespace fakequant::detail {
 

@@ -33,7 +33,8 @@ class IntegerAverage : public detail::IntegerLayer {
     if (input.quantized()) codes = input_codes(x, input_ = input.qparams(), room_, options);
     finish(quantizer, input.quantized(), y, options,
            [&](const detail::Layout& result, const QParams& q) {
-             const Averaging rounding = runtime_.averaging(name_, kind_, input_, q, shape_, windows_);
+             const Averaging rounding =
+                 runtime_.averaging(name_, kind_, input_, q, shape_, windows_);
              detail::integer_average_op(op(), {codes, input_}, windows_, {result, q}, rounding);
              return q.scheme().format.codes();
            });

@@ -35,14 +35,12 @@ class IntegerElementwise : public detail::IntegerLayer {
       const detail::Coded first{codes[0], inputs_[0]};
       const detail::Coded second{codes[1], inputs_[1]};
       if (multiplies()) {
-        const Requantization rounding =
-            runtime_.multiplication(name_, first.q, second.q, q);
+        const Requantization rounding = runtime_.multiplication(name_, first.q, second.q, q);
         return detail::integer_multiply_op(op(), first, second, {result, q}, rounding, activation_,
                                            options);
       }
       const std::int64_t sample = result.size() / (result.shape.rank() > 1 ? result.shape[0] : 1);
-      const Addition rounding =
-          runtime_.addition(name_, first.q, second.q, q, sample);
+      const Addition rounding = runtime_.addition(name_, first.q, second.q, q, sample);
       return detail::integer_add_op(op(), first, second, {result, q}, rounding, activation_,
                                     options);
     });

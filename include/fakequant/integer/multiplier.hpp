@@ -6,8 +6,8 @@
 #include <cfloat>
 #include <cstdint>
 
-#include "fakequant/integer/arithmetic.hpp"
 #include "fakequant/formulas/formula.hpp"
+#include "fakequant/integer/arithmetic.hpp"
 
 namespace fakequant::detail {
 

@@ -4,10 +4,10 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "fakequant/integer/windows.hpp"
 #include "fakequant/integer/formulas.hpp"
-#include "fakequant/ops/quantize.hpp"
 #include "fakequant/integer/requantizer.hpp"
+#include "fakequant/integer/windows.hpp"
+#include "fakequant/ops/quantize.hpp"
 
 namespace fakequant {
 namespace detail {
@@ -155,7 +155,7 @@ struct LevelsFormula : CodeFormula {
 
 struct NearestLevel : LevelsFormula {
   enum Count { kNans, kCounts };
-  static constexpr int kCommonWidth = 16;
+  static constexpr int kStagedWidth = 16;
 
   bool as_code;
 

@@ -159,8 +159,7 @@ class IntegerProduct : public detail::IntegerLayer {
   FAKEQUANT_LAZY void fit_accumulator(const Granularity& channels, const detail::Layout& bias,
                                       const Options& options) {
     const QParams& q = weight_context_.qparams();
-    const int bits =
-        runtime_.product_kernel(op(), kind_, input_, q, settings_.bias_bits).bias_bits;
+    const int bits = runtime_.product_kernel(op(), kind_, input_, q, settings_.bias_bits).bias_bits;
     detail::accumulator_op(op(), detail::Layout(weight_.view()), q, channels, bias, input_,
                            {bits, settings_.widen_scales}, sums_, options);
     if (sums_.above_64 > 0 && runtime_.saturates_pairs(kind_, input_, q)) {
@@ -189,10 +188,10 @@ class IntegerProduct : public detail::IntegerLayer {
   FAKEQUANT_LAZY bool plan(const QParams& output) {
     const std::int64_t terms =
         weight_.shape().elements() / static_cast<std::int64_t>(sums_.bias.size());
-    const Requantization rounding = runtime_.requantization(name_, kind_, input_, sums_.weight, output, terms, settings_.bias_bits);
+    const Requantization rounding = runtime_.requantization(name_, kind_, input_, sums_.weight,
+                                                            output, terms, settings_.bias_bits);
     detail::plan_rescaling(op(), input_, sums_.weight, output, rounding, activation_, rescaling_);
-    const bool shifts =
-        !runtime_.is_any() && !detail::info(rounding).is_float();
+    const bool shifts = !runtime_.is_any() && !detail::info(rounding).is_float();
     bool fits = true;
     for (std::size_t i = 0; i < sums_.bias.size(); ++i) {
       const int exponent = rescaling_.channels[rescaling_.channels.size() == 1 ? 0 : i].exponent;

@@ -6,8 +6,8 @@
 #include <cfloat>
 #include <cstdint>
 
-#include "fakequant/ops/channel_call.hpp"
 #include "fakequant/integer/ops.hpp"
+#include "fakequant/ops/channel_call.hpp"
 
 namespace fakequant::detail {
 namespace FAKEQUANT_ABI {

@@ -14,7 +14,8 @@ class IntegerRuntime {
   /// A runtime of your own, which takes any integer formats. Products and multiplications share
   /// one rounding, and so do poolings and means.
   FAKEQUANT_LAZY IntegerRuntime(Requantization products, Addition addition, Averaging averaging)
-      : rules_{{"the runtime", Row::kAny, {}, addition, products, averaging, averaging, averaging}} {
+      : rules_{
+            {"the runtime", Row::kAny, {}, addition, products, averaging, averaging, averaging}} {
     constexpr const char* kOp = "IntegerRuntime";
     detail::check_known(kOp, "requantization", products, detail::kRequantizations);
     detail::check_known(kOp, "addition", addition, detail::kAdditions);
@@ -29,10 +30,11 @@ class IntegerRuntime {
   FAKEQUANT_LAZY Scheme activation_scheme(int bits = 8) const {
     const auto has = [&](const Kernel& kernel) { return kernel.activation_bits == bits; };
     if (rules_.is_any() ? bits < 2 || bits > 16
-                 : std::none_of(rules_.row.products.begin(), rules_.row.products.end(), has))
+                        : std::none_of(rules_.row.products.begin(), rules_.row.products.end(), has))
       detail::fail(name(), {"it has no kernels for activations of ", bits, " bits"});
     const IntFormat format{-(std::int64_t{1} << (bits - 1)), (std::int64_t{1} << (bits - 1)) - 1};
-    return bits > 8 ? symmetric(format) : affine(rules_.row.codes == Row::kUnsigned ? quint8 : format);
+    return bits > 8 ? symmetric(format)
+                    : affine(rules_.row.codes == Row::kUnsigned ? quint8 : format);
   }
 
   /// The scheme of a layer's weight, with a scale for each output channel if the runtime takes
@@ -54,7 +56,9 @@ class IntegerRuntime {
     rules_.check_same_qparams(layer, input, output);
   }
 
-  friend const detail::RuntimeRules& rules_of(const IntegerRuntime& runtime) { return runtime.rules_; }
+  friend const detail::RuntimeRules& rules_of(const IntegerRuntime& runtime) {
+    return runtime.rules_;
+  }
 
  private:
   using Row = detail::RuntimeRow;

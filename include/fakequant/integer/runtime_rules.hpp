@@ -7,8 +7,8 @@
 #include <optional>
 #include <string>
 
-#include "fakequant/scheme/scheme.hpp"
 #include "fakequant/integer/ops.hpp"
+#include "fakequant/scheme/scheme.hpp"
 
 namespace fakequant {
 
@@ -27,6 +27,12 @@ namespace detail {
 
 inline constexpr NamedRow kLayerKinds[] = {{"conv"}, {"depthwise"}, {"transposed_conv"}, {"dense"},
                                            {"add"},  {"multiply"},  {"average_pool"},    {"mean"}};
+
+}  // namespace detail
+
+inline std::string to_string(LayerKind kind) { return detail::name_of(kind, detail::kLayerKinds); }
+
+namespace detail {
 
 /// A kernel that sums products. Its weights have a scale for each channel, or one for all.
 struct ProductKernel {
@@ -85,9 +91,9 @@ struct RuntimeRules {
     const Coding to = coding_of(op, "the output", output);
     if (same_coding(input, output)) return;
     fail(op, {name(), " needs the same format, scale and zero point on both sides, got ",
-                      input.scheme().format, ", ", from.scale, " and ", from.zero_point,
-                      " against ", output.scheme().format, ", ", to.scale, " and ", to.zero_point,
-                      "; give the output the input's parameters"});
+              input.scheme().format, ", ", from.scale, " and ", from.zero_point, " against ",
+              output.scheme().format, ", ", to.scale, " and ", to.zero_point,
+              "; give the output the input's parameters"});
   }
 
   /// The rounding of a convolution or dense layer, each of whose sums has so many `terms`. Its bias
@@ -119,7 +125,7 @@ struct RuntimeRules {
         ratio_of(first, second, activation(op, LayerKind::multiply, "the output", output, a).scale);
     check_ratio(op, ratio, kMostRatio);
     return row.multiplication_ratios.hold(ratio) ? row.multiplication
-                                                  : Requantization::double_rounding;
+                                                 : Requantization::double_rounding;
   }
 
   /// `sample_size` is the number of elements that the runtime adds for one sample of a batch.
@@ -137,8 +143,8 @@ struct RuntimeRules {
     if (usual) return row.addition;
     if (sample_size % 16 != 0) {
       fail(op, {name(), " leaves scales this far apart to a kernel that rounds the last ",
-                        sample_size % 16, " of ", sample_size, " elements in another way; bring ",
-                        "each input's scale within 1/1024 and 256 times the output's"});
+                sample_size % 16, " of ", sample_size, " elements in another way; bring ",
+                "each input's scale within 1/1024 and 256 times the output's"});
     }
     return Addition::single_rounding;
   }
@@ -157,26 +163,24 @@ struct RuntimeRules {
     const bool global = WindowWalk<>(op, shape, windows).is_global();
     if (kind == LayerKind::mean && !global && !is_any()) {
       fail(op, {name(), " has a mean only over each whole image, but not a ", windows.size,
-                        " window of a ", shape, " tensor; use an average_pool"});
+                " window of a ", shape, " tensor; use an average_pool"});
     }
     const Averaging rounding = kind == LayerKind::mean ? row.mean
                                : global                ? row.global_pooling
                                                        : row.pooling;
     if (rounding == Averaging::raw_codes) check_same_qparams(layer, input, output);
     const V count(windows.size.elements());
-    check_ratio(
-        op, ratio,
-        rounding == Averaging::float32_levels ? (V(256) * count).value : kMostRatio);
+    check_ratio(op, ratio,
+                rounding == Averaging::float32_levels ? (V(256) * count).value : kMostRatio);
     return rounding;
   }
 
   /// Weights of up to 4 bits are stored in 4, and others in 8.
-  FAKEQUANT_LAZY ProductKernel kernel(const char* op, LayerKind kind, int activation_bits, int weight_bits,
-                               int bias_bits) const {
+  FAKEQUANT_LAZY ProductKernel kernel(const char* op, LayerKind kind, int activation_bits,
+                                      int weight_bits, int bias_bits) const {
     if (kind < LayerKind::conv || kind > LayerKind::dense)
       fail(op, {"a layer with weights is a convolution or a dense one, got ", kind});
-    if (bias_bits != 32 && bias_bits != 64)
-      fail(op, {"a bias has 32 or 64 bits, got ", bias_bits});
+    if (bias_bits != 32 && bias_bits != 64) fail(op, {"a bias has 32 or 64 bits, got ", bias_bits});
     const int stored = weight_bits <= 4 ? 4 : 8;
     if (is_any()) return {kind, activation_bits, stored, bias_bits, row.multiplication};
     for (const ProductKernel& each : row.products) {
@@ -188,15 +192,15 @@ struct RuntimeRules {
     const auto alike = [&](const ProductKernel& each) { return each.kind == kind; };
     if (std::none_of(row.products.begin(), row.products.end(), alike))
       fail(op, {"the preset ", name(), " has no ", kind,
-                        " kernel; give an IntegerRuntime its rounding yourself"});
-    fail(op,
-                 {name(), " has no ", kind, " kernel for ", activation_bits, "-bit activations, ",
-                  stored, "-bit weights and a ", bias_bits,
-                  "-bit bias; give this layer 8-bit activations and weights, and a 32-bit bias"});
+                " kernel; give an IntegerRuntime its rounding yourself"});
+    fail(op, {name(), " has no ", kind, " kernel for ", activation_bits, "-bit activations, ",
+              stored, "-bit weights and a ", bias_bits,
+              "-bit bias; give this layer 8-bit activations and weights, and a 32-bit bias"});
   }
 
   FAKEQUANT_LAZY ProductKernel product_kernel(const char* op, LayerKind kind, const QParams& input,
-                                       const QParams& weight, std::optional<int> bias_bits) const {
+                                              const QParams& weight,
+                                              std::optional<int> bias_bits) const {
     activation(op, kind, "the input", input, input);
     const Scheme& scheme = check_integer(op, "the weight", weight).scheme();
     const int bits = input.scheme().format.bits();
@@ -209,13 +213,13 @@ struct RuntimeRules {
     const bool is_unsigned = qmin >= 0 && qmax <= 255 && input.scheme().format == quint8;
     if (scheme.symmetry != Symmetry::symmetric || !(is_signed || is_unsigned)) {
       fail(op, {name(), " needs symmetric weights within [-127,127], or unsigned ones for ",
-                        "an unsigned input, got ", scheme.symmetry, " ", scheme.format,
-                        "; use its weight_scheme()"});
+                "an unsigned input, got ", scheme.symmetry, " ", scheme.format,
+                "; use its weight_scheme()"});
     }
     if (found.needs_one_scale && scheme.granularity.kind != GranularityKind::tensor) {
       fail(op, {name(), " takes ", found.weight_bits, "-bit weights in a ", kind,
-                        " layer only with one scale, got ", scheme.granularity,
-                        "; use per_tensor(), or 8 bits"});
+                " layer only with one scale, got ", scheme.granularity,
+                "; use per_tensor(), or 8 bits"});
     }
     return found;
   }
@@ -234,7 +238,7 @@ struct RuntimeRules {
   FAKEQUANT_LAZY void check_ratio(const char* op, double ratio, double most) const {
     if (is_any() || ratio < most) return;
     fail(op, {name(), " needs a multiplier below ", most, " from the input's scale to the ",
-                      "output's, got ", ratio, "; widen the output's range"});
+              "output's, got ", ratio, "; widen the output's range"});
   }
 
   /// Checks one of a layer's tensors, which has the format of the layer's `first`.
@@ -247,22 +251,19 @@ struct RuntimeRules {
     if (!wide && !(format == qint8 && row.codes != RuntimeRow::kUnsigned) &&
         !(format == quint8 && row.codes != RuntimeRow::kSigned)) {
       fail(op, {name(), " has no ", kind, " kernel with ", format, " for ", which,
-                        "; use its activation_scheme()"});
+                "; use its activation_scheme()"});
     }
     if (format != first.scheme().format) {
-      fail(op, {name(), " needs one format for a layer's activations, got ",
-                        first.scheme().format, " and ", format, "; use its activation_scheme()"});
+      fail(op, {name(), " needs one format for a layer's activations, got ", first.scheme().format,
+                " and ", format, "; use its activation_scheme()"});
     }
     if (wide && coding.zero_point != 0) {
       fail(op, {name(), " needs a zero point of 0 at 16 bits, but ", which, " has ",
-                        coding.zero_point, "; use a symmetric scheme"});
+                coding.zero_point, "; use a symmetric scheme"});
     }
     return coding;
   }
 };
 
 }  // namespace detail
-
-inline std::string to_string(LayerKind kind) { return detail::name_of(kind, detail::kLayerKinds); }
-
 }  // namespace fakequant

@@ -9,9 +9,9 @@
 #include <string>
 #include <vector>
 
-#include "fakequant/scheme/parse.hpp"
 #include "fakequant/io/safetensors_header.hpp"
 #include "fakequant/model/rules.hpp"
+#include "fakequant/scheme/parse.hpp"
 
 namespace fakequant::detail::FAKEQUANT_ABI {
 

@@ -134,7 +134,7 @@ struct LaneIo {
     return V::load(tile.terms[k] + at);
   }
   FAKEQUANT_FORMULA void count(typename F::Count k, const Mask& mask) const noexcept {
-    if constexpr (!Variant::kCommon) {
+    if constexpr (!Variant::kStaged) {
       if (rarely(tile.is_padded()))
         return tallies.lanes[k].tally(mask & Mask::from_bitset(tile.valid >> lane));
     }

@@ -8,8 +8,8 @@
 #include <utility>
 
 #include "fakequant/core/element.hpp"
-#include "fakequant/scheme/scheme.hpp"
 #include "fakequant/kernels/dispatch.hpp"
+#include "fakequant/scheme/scheme.hpp"
 #include "fakequant/simd/float16.hpp"
 #include "fakequant/simd/wholes.hpp"
 

@@ -10,10 +10,10 @@
 
 #include "fakequant/core/arena.hpp"
 #include "fakequant/core/overlap.hpp"
-#include "fakequant/scheme/scheme.hpp"
 #include "fakequant/formulas/lane_math.hpp"
 #include "fakequant/kernels/elements.hpp"
 #include "fakequant/kernels/plan.hpp"
+#include "fakequant/scheme/scheme.hpp"
 
 namespace fakequant::detail::FAKEQUANT_ABI {
 

@@ -33,14 +33,14 @@ struct MapLoop {
     if constexpr (Variant::kPlain && F::kHasPrelude && !Prelude) {
       Isa::template enter<MapLoop<T, F, Variant, true>>(erased, shared);
     }
-    if constexpr (Variant::kCommon && F::kCounts > 0) {
+    if constexpr (Variant::kStaged && F::kCounts > 0) {
       if (shared->is_padded()) return Isa::template enter<MapLoop<T, F, General>>(erased, shared);
     }
     // Where each operation waits for the one before, four registers at a time keep the CPU busier.
     constexpr bool kLongChain = Prelude || kIsOneOf<Variant, PlainOffset, PlainCodebook>;
     constexpr int kPlainWidth = kLongChain ? 32 : F::kHasPrelude ? 8 : 16;
     constexpr int kWidth = Variant::kPlain       ? kPlainWidth
-                           : Variant::kCommon    ? F::kCommonWidth
+                           : Variant::kStaged    ? F::kStagedWidth
                            : FAKEQUANT_SANITIZED ? 8
                                                  : 64 / sizeof(T);
     using V = typename Isa::template Lanes<T, kWidth>;
@@ -65,7 +65,7 @@ struct MapLoop {
     for (std::int64_t start = 0; start < tile.size;) {
       // Batches within one cell. A variant that seldom gets any is not worth a second copy of the
       // formula, and leaves them to the code below.
-      if constexpr (Variant::kCommon && !kHasAlignedFormats<typename F::PlainVariants>) {
+      if constexpr (Variant::kStaged && !kHasAlignedFormats<typename F::PlainVariants>) {
         while (cursor.left >= kBatch) {
           const UniformParams<V, F::kParams> params(tile, cursor.cell);
           do {
@@ -102,10 +102,9 @@ struct MapLoop<float, F, Aligned<Variant>> {
   template <class Isa>
   FAKEQUANT_FORMULA static void run(const void* erased, const Tile<float>* shared) noexcept {
     using V = typename Isa::template Lanes<float, 16>;
-    using Wider = std::conditional_t<Variant::kKind == FormatKind::codebook, General, Common>;
     CellCursor cursor = shared->cursor;
     if (cursor.left < shared->size && (cursor.run | cursor.left) % kBatch != 0)
-      return Isa::template enter<MapLoop<float, F, Wider>>(erased, shared);
+      return Isa::template enter<MapLoop<float, F, Staged<false>>>(erased, shared);
     const F formula = *static_cast<const F*>(erased);
     const Tile<float> tile = *shared;
     Tallies<Isa, float, F::kCounts> tallies(tile.counts);
@@ -163,16 +162,13 @@ void choose_plain([[maybe_unused]] int key, VariantList<Variants...> /*variants*
 /// Replaces the general kernel with the fastest one that takes the job.
 template <class Isa, class F>
 void choose_variant(Job<float>& job, const F& formula) {
-  const int key = formula.plain_variant();
-  if (formula.is_common()) {
-    job.kernel = kKernel<Isa, MapLoop<float, F, Common>>;
-  } else if (key != PlainCodebook::kKey) {
-    return;
-  }
+  if (!formula.has_stages()) return;
+  job.kernel = kKernel<Isa, MapLoop<float, F, Staged<false>>>;
   if (job.mask != nullptr) return;
   for (int k = 0; k < F::kOutputs; ++k) {
     if (job.outputs[k].accumulates) return;
   }
+  const int key = formula.plain_variant();
   choose_plain<Isa, FloatLoop, F>(key, typename F::PlainVariants(), job.kernel);
   choose_plain<Isa, ShortRunLoop, F>(key, typename F::ShortRunVariants(), job.short_run_kernel);
 }
@@ -186,7 +182,7 @@ FAKEQUANT_NOINLINE void set_formula(Job<T>& job, const F& formula) {
   job.formula = &formula;
   job.short_run_kernel = nullptr;
   job.kernel = wide_entry<T, MapLoop<T, F, General>, const void*, const Tile<T>*>();
-  if constexpr (F::kCommonWidth > 0 && std::is_same_v<T, float> &&
+  if constexpr (F::kStagedWidth > 0 && std::is_same_v<T, float> &&
                 !std::is_same_v<SimdIsa, ScalarIsa>) {
     if (use_simd()) with_widest([&](auto isa) { choose_variant<decltype(isa)>(job, formula); });
   }

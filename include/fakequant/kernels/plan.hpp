@@ -6,9 +6,9 @@
 #include <numeric>
 
 #include "fakequant/core/arena.hpp"
-#include "fakequant/scheme/granularity.hpp"
 #include "fakequant/kernels/elements.hpp"
 #include "fakequant/kernels/group_map.hpp"
+#include "fakequant/scheme/granularity.hpp"
 
 namespace fakequant::detail {
 

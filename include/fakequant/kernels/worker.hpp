@@ -23,7 +23,7 @@ class Worker {
     const bool has_ring = tiles_.ring() > 0 && totals.count > 0;
     if (has_ring) clear(ring_, totals, ring_length, ring_length);
     for (tiles_.seek(begin, end, first_param, stop); tiles_.next();) {
-      const TileCells& source = tiles_.cells;
+      const TileCells& source = tiles_.cells();
       const bool staged = source.kind == TileCells::staged && totals.count > 0;
       if (staged)
         clear(staged_, totals, tiles_.staged_capacity(),

@@ -12,15 +12,15 @@
 #include <utility>
 #include <vector>
 
-#include "fakequant/scheme/words.hpp"
+#include "fakequant/model/held_quantizer.hpp"
 #include "fakequant/observers/abs_max.hpp"
 #include "fakequant/observers/fixed_range.hpp"
 #include "fakequant/observers/histogram.hpp"
 #include "fakequant/observers/min_max.hpp"
 #include "fakequant/observers/sliding_window.hpp"
-#include "fakequant/model/held_quantizer.hpp"
 #include "fakequant/quantizers/learned.hpp"
 #include "fakequant/quantizers/stateless.hpp"
+#include "fakequant/scheme/words.hpp"
 
 namespace fakequant::detail {
 

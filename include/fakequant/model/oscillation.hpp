@@ -9,9 +9,9 @@
 #include <utility>
 #include <vector>
 
-#include "fakequant/scheme/state.hpp"
 #include "fakequant/core/strided.hpp"
 #include "fakequant/ops/quantize.hpp"
+#include "fakequant/scheme/state.hpp"
 
 namespace fakequant {
 namespace detail {

@@ -8,8 +8,8 @@
 #include <utility>
 #include <vector>
 
-#include "fakequant/observers/buffer.hpp"
 #include "fakequant/model/quantizer_set.hpp"
+#include "fakequant/observers/buffer.hpp"
 
 namespace fakequant {
 namespace detail {

@@ -7,10 +7,10 @@
 
 #include "fakequant/core/erasure.hpp"
 #include "fakequant/core/options.hpp"
-#include "fakequant/scheme/qparams.hpp"
 #include "fakequant/core/state.hpp"
 #include "fakequant/core/undo.hpp"
 #include "fakequant/observers/traits.hpp"
+#include "fakequant/scheme/qparams.hpp"
 
 namespace fakequant::detail {
 

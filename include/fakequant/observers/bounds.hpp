@@ -7,9 +7,9 @@
 #include <string>
 #include <vector>
 
-#include "fakequant/scheme/state.hpp"
 #include "fakequant/core/undo.hpp"
 #include "fakequant/ops/op.hpp"
+#include "fakequant/scheme/state.hpp"
 
 namespace fakequant::detail {
 

@@ -7,8 +7,8 @@
 #include <cstdint>
 
 #include "fakequant/core/environment.hpp"
-#include "fakequant/scheme/scheme.hpp"
 #include "fakequant/observers/histogram_bins.hpp"
+#include "fakequant/scheme/scheme.hpp"
 
 #if defined(FAKEQUANT_KERNELS)
 #include "fakequant/observers/range_search.hpp"

@@ -4,11 +4,11 @@
 #include <cstdint>
 #include <cstring>
 
-#include "fakequant/scheme/format.hpp"
-#include "fakequant/scheme/granularity.hpp"
 #include "fakequant/core/options.hpp"
 #include "fakequant/core/overlap.hpp"
 #include "fakequant/formulas/noise.hpp"
+#include "fakequant/scheme/format.hpp"
+#include "fakequant/scheme/granularity.hpp"
 
 namespace fakequant::detail::FAKEQUANT_ABI {
 

@@ -17,10 +17,22 @@ struct BatchStatistics {
 
 namespace detail {
 
+struct Total : Formula {
+  enum Output { kOutputs };
+  enum Sum { kTotal, kSums };
+  static constexpr int kStagedWidth = 32;
+
+  template <class Io>
+  FAKEQUANT_FORMULA void apply(Io& io) const noexcept {
+    io.add(kTotal, io.input(kX));
+  }
+};
+
 struct Moments : Formula {
   enum Param { kCentre, kParams };
   enum Output { kOutputs };
   enum Sum { kDistances, kSquares, kSums };
+  static constexpr int kStagedWidth = 32;
 
   template <class Io>
   FAKEQUANT_FORMULA void apply(Io& io) const noexcept {
@@ -33,6 +45,7 @@ struct Moments : Formula {
 struct MomentsBackward : Formula {
   enum Param { kMean, kSlope, kOffset, kParams };
   enum Output { kDx, kOutputs };
+  static constexpr int kStagedWidth = 32;
 
   template <class Io>
   FAKEQUANT_FORMULA void apply(Io& io) const noexcept {
@@ -57,8 +70,7 @@ FAKEQUANT_BOUNDARY void batch_statistics_op(const Layout& x, int axis, const Lay
   const V count = values_per_channel(first);
   first.expect(mean, "means");
   first.expect(variance, "variances");
-  const T zero = 0;
-  const double* total = first.run(Moments(), first.param(&zero, true)).sums[Moments::kDistances];
+  const double* total = first.run(Total()).sums[Total::kTotal];
   const T* centre = first.computed([&](std::int64_t i) { return V(total[i]) / count; });
 
   ChannelCall<T> second(kOp, x, per_channel(axis), options, "x");

@@ -13,7 +13,7 @@ template <class T>
 struct Dampening : LevelFormula<T> {
   enum Output { kGradient, kOutputs };
   enum Sum { kSquares, kSums };
-  static constexpr int kCommonWidth = 16;
+  static constexpr int kStagedWidth = 16;
 
   T twice_strength;
 
@@ -24,8 +24,8 @@ struct Dampening : LevelFormula<T> {
     using V = typename Io::V;
     using Variant = typename Io::Variant;
     const auto at = this->level(io);
-    const V first = this->levels.template value<Variant>(V(this->levels.lowest), at.group);
-    const V last = this->levels.template value<Variant>(V(this->levels.highest), at.group);
+    const V first = value_of_level<Variant>(this->levels, V(this->levels.lowest), at.group);
+    const V last = value_of_level<Variant>(this->levels, V(this->levels.highest), at.group);
     // Beyond the ends, Q(w) and clip(w) are the same. A negative scale swaps the ends.
     const V gap =
         keep(within(at.x, min(first, last), max(first, last)) | is_nan(at.x), at.x - at.value());

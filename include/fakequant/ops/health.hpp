@@ -45,7 +45,7 @@ struct HealthTerms : LevelFormula<T> {
   // wanted.
   enum Sum { kSignal, kNoise, kFirstCount, kSums = kFirstCount + int{kCounts} };
 
-  static constexpr int kCommonWidth = 16;
+  static constexpr int kStagedWidth = 16;
   using PlainVariants = AlignedFormats<>;
 
   bool all_finite;  // the plain variants need that

@@ -12,11 +12,11 @@
 
 #include "fakequant/core/arena.hpp"
 #include "fakequant/core/instruction_set.hpp"
-#include "fakequant/scheme/qparams.hpp"
 #include "fakequant/formulas/fake_quant.hpp"
 #include "fakequant/formulas/operands.hpp"
 #include "fakequant/formulas/scale.hpp"
 #include "fakequant/ops/arguments.hpp"
+#include "fakequant/scheme/qparams.hpp"
 
 namespace fakequant::detail {
 

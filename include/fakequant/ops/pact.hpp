@@ -31,7 +31,7 @@ struct PactBackward : Formula {
   enum Param { kUpper, kLower, kParams };
   enum Output { kDx, kOutputs };
   enum Sum { kBelow, kAbove, kSums };
-  static constexpr int kCommonWidth = 16;
+  static constexpr int kStagedWidth = 16;
   bool mirrored;
 
   template <class Io>

@@ -56,7 +56,7 @@ struct ParetoBackward : LevelFormula<T> {
   enum Param { kScale, kZeroPoint, kAlpha, kParams };
   enum Output { kDx, kOutputs };
   enum Sum { kAlphaGradient, kSums };
-  static constexpr int kCommonWidth = 16;
+  static constexpr int kStagedWidth = 16;
 
   bool is_binary;
   T step;

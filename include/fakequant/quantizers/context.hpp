@@ -9,9 +9,9 @@
 #include <optional>
 #include <vector>
 
-#include "fakequant/scheme/qparams.hpp"
 #include "fakequant/core/undo.hpp"
 #include "fakequant/formulas/noise.hpp"
+#include "fakequant/scheme/qparams.hpp"
 
 namespace fakequant {
 namespace detail {

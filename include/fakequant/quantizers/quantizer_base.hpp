@@ -6,9 +6,9 @@
 #include <optional>
 #include <vector>
 
-#include "fakequant/scheme/state.hpp"
 #include "fakequant/ops/fake_quant.hpp"
 #include "fakequant/quantizers/context.hpp"
+#include "fakequant/scheme/state.hpp"
 
 namespace fakequant::detail {
 

@@ -1,5 +1,5 @@
 // Conventions: the frameworks agree on what quantization means, but not on the order of its float
-// operations. Each convention is one row of a table, and formulas/level_map.hpp follows the row.
+// operations. Each convention is one row of a table, and formulas/general.hpp follows the row.
 #pragma once
 
 #include <cstdint>

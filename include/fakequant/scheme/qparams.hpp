@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "fakequant/core/any_view.hpp"
-#include "fakequant/scheme/parameter_checks.hpp"
 #include "fakequant/core/strided.hpp"
+#include "fakequant/scheme/parameter_checks.hpp"
 
 namespace fakequant {
 namespace detail {

@@ -10,8 +10,8 @@
 #include <string_view>
 #include <vector>
 
-#include "fakequant/scheme/scheme.hpp"
 #include "fakequant/scheme/names.hpp"
+#include "fakequant/scheme/scheme.hpp"
 #include "fakequant/scheme/words.hpp"
 
 namespace fakequant::detail::FAKEQUANT_ABI {

@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "fakequant/scheme/scheme.hpp"
 #include "fakequant/core/state.hpp"
+#include "fakequant/scheme/scheme.hpp"
 
 namespace fakequant::detail {
 

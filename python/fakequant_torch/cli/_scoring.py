@@ -33,7 +33,7 @@ def read_scored(path: Path, vocabulary: Vocabulary, arguments: Namespace) -> Tex
 
 
 def _rivals(llama: LlamaCpp, half: Path, matrix: Path, arguments: Namespace) -> dict[str, Path]:
-    """The same types; or under --bits, the first mixture that is no smaller than our file."""
+    """The same types; or under --bits, the first mixture that has no fewer bits."""
     nearest, weighted = (half.with_name(f"{name}.gguf") for name in ("nearest", "weighted"))
     if arguments.bits is None:
         types = arguments.type, arguments.embedding_type
@@ -41,9 +41,9 @@ def _rivals(llama: LlamaCpp, half: Path, matrix: Path, arguments: Namespace) -> 
         llama.quantize(half, weighted, *types, "--imatrix", matrix)
         return {"llama-quantize": nearest, "The same with llama-imatrix": weighted}
     for name in _MIXTURES:
-        llama.run("quantize", "--imatrix", matrix, half, weighted, name)
-        if weighted.stat().st_size >= arguments.output.stat().st_size:
+        if llama.bits_per_weight(half, name) >= arguments.bits:
             break
+    llama.run("quantize", "--imatrix", matrix, half, weighted, name)
     return {f"{name} with llama-imatrix": weighted}
 
 

@@ -26,7 +26,7 @@ namespace FAKEQUANT_ABI {
 /// 1 where the gradient passes: everywhere, unless `clips`.
 template <class T>
 struct TorchMask : LevelFormula<T> {
-  static constexpr int kCommonWidth = 16;
+  static constexpr int kStagedWidth = 16;
   bool clips;
 
   template <class Io>

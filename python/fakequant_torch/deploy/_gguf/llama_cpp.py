@@ -43,6 +43,10 @@ class LlamaCpp:
         ends = "--token-embedding-type", embedding, "--output-tensor-type", embedding
         self.run("quantize", "--pure", *ends, *flags, source, to, kind)
 
+    def bits_per_weight(self, source: Path, mixture: str) -> float:
+        log = self.run("quantize", "--dry-run", source, mixture)
+        return float(re.findall(r"([0-9.]+) BPW", log)[-1])
+
     def read(self, name: str, model: Path, text: Path, windows: Tensor, *flags: object) -> str:
         """Runs a program on as many windows of the text, of the same length, each in one batch."""
         count, length = windows.shape
