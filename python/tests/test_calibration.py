@@ -14,6 +14,8 @@ import transformers as hf
 from fakequant_torch import cli
 from fakequant_torch.calibration import (
     _pipeline,
+    _precision,
+    _sampling,
     distil,
     mean_divergence,
     round_weights,
@@ -24,6 +26,7 @@ from fakequant_torch.cli import _post_training
 from fakequant_torch.nn._layers import quantized_layers
 from test_gguf import needs_llama_cpp
 from torch.testing import assert_close
+from torch.utils._python_dispatch import TorchDispatchMode
 from transformers import AutoModelForCausalLM, GPT2Config, GPT2LMHeadModel
 
 SMALL = {"hidden_size": 64, "intermediate_size": 96, "initializer_range": 0.1}
@@ -59,6 +62,25 @@ def test_windows_are_drawn_from_the_models_own_predictions(teacher, windows):
     assert surprise.mean() == pytest.approx(entropy.mean().item(), abs=0.06)
     assert entropy.mean() < math.log(608) - 0.25
     assert sample_windows(teacher, 2, 4, seed=1, bos_token_id=0)[:, 0].tolist() == [0, 0]
+
+
+@pytest.mark.parametrize("kind", [hf.LlamaForCausalLM, hf.GraniteMoeForCausalLM, GPT2LMHeadModel])
+def test_a_cpu_without_bfloat16_multiplies_in_float32_as_it_writes(kind, monkeypatch):
+    class Products(TorchDispatchMode):
+        def __torch_dispatch__(self, run, types, args=(), kwargs=None):
+            if run.overloadpacket.__name__ in ("mm", "addmm", "_grouped_mm"):
+                seen.add(args[1].dtype)
+            return run(*args, **(kwargs or {}))
+
+    torch.manual_seed(0)
+    sizes = {"num_hidden_layers": 2, "num_attention_heads": 2, "vocab_size": 64, **SMALL}
+    model, seen = kind(kind.config_class(eos_token_id=0, **sizes)).bfloat16().eval(), set()
+    monkeypatch.setattr(_sampling, "has_bfloat16", lambda _: False)
+    monkeypatch.setattr(_precision, "_PIECE", 1000)
+    with Products():
+        written = sample_windows(model, 64, 2)
+    assert seen == {torch.float32}
+    assert (written == sample_windows(model.float(), 64, 2))[:, 1].float().mean() > 0.8
 
 
 @pytest.mark.parametrize(

@@ -34,8 +34,8 @@ struct Formula {
   enum Sum { kSums };
   enum Count { kCounts };
 
-  /// How many floats the `Staged` variant takes at a time: 8, 16 or 32; or 0 to have no such
-  /// variant. The `General` variant takes 64 bytes at a time.
+  /// How many floats the `Staged` and `Aligned` variants take at a time: 8, 16 or 32; or 0 to have
+  /// no such variant. The `General` variant takes 64 bytes at a time.
   static constexpr int kStagedWidth = 0;
   static bool has_stages() noexcept { return true; }
 

@@ -69,7 +69,7 @@ struct Bracket {
 
 template <class T>
 struct RoundingFormula : LevelFormula<T> {
-  static constexpr int kStagedWidth = 16;
+  static constexpr int kStagedWidth = 32;
   using PlainVariants = AlignedFormats<>;
 
   LevelMap<T> unscaled;
@@ -195,7 +195,7 @@ struct RoundingGradients {
 template <class T>
 struct AdaRoundStart : LevelFormula<T> {
   using LevelFormula<T>::LevelFormula;
-  static constexpr int kStagedWidth = 16;
+  static constexpr int kStagedWidth = 32;
   using PlainVariants = VariantList<Aligned<PlainCodebook>>;
 
   template <class Io>
@@ -213,6 +213,7 @@ template <class T>
 struct AdaRoundPenalty : Formula {
   enum Output { kGradient, kOutputs };
   enum Sum { kPenalty, kSums };
+  static constexpr int kStagedWidth = 32;
 
   T beta;
   T strength;

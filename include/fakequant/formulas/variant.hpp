@@ -83,7 +83,7 @@ struct Aligned : Variant {};
 template <class... Variants>
 struct VariantList {};
 
-/// For a formula that takes every kind of format, and is not the forward.
+/// The hot schemes, for a formula that takes every kind of format and is not the forward.
 template <class... More>
 using AlignedFormats = VariantList<Aligned<PlainInteger<>>, Aligned<PlainOffset>,
                                    Aligned<PlainFloat>, Aligned<PlainCodebook>, More...>;

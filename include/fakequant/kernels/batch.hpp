@@ -71,6 +71,17 @@ struct LaneParams {
   }
 };
 
+/// The parameters of a batch that is two cells, for lanes that are half a batch wide.
+template <class V>
+struct HalfBatchParams {
+  const float* const* arrays;
+  std::int64_t cell;
+
+  FAKEQUANT_FORMULA V at(int k, int lane) const noexcept {
+    return V(arrays[k][cell + lane / V::kWidth]);
+  }
+};
+
 /// The parameters of a batch that has several cells, each of `kLeastShortRun` elements or more.
 template <class V>
 struct ShortRunParams {

@@ -70,33 +70,29 @@ class Elements {
                       : in_one_row(first, count);
   }
 
+  /// Where positions [first, first + count) lie side by side in a band, or else null. Values that
+  /// are written there must still be given to `copy`.
+  FAKEQUANT_NOINLINE void* in_band(Way way, std::int64_t first, std::int64_t count, Arena& arena) {
+    const Band* band = band_at(way, first, arena);
+    return band != nullptr && first + count <= band->end ? place(*band, first) : nullptr;
+  }
+
   /// Copies positions [first, first + count) to or from `dense`.
   FAKEQUANT_NOINLINE void copy(Way way, std::int64_t first, std::int64_t count, void* dense,
                                Arena& arena) {
-    const int size = bytes();
-    const std::int64_t capacity = first < stop_ ? band_size() : 0;
-    if (capacity == 0) return copy_positions(walk_, way, tensor_->data, size, first, count, dense);
     const bool gathers = way == Way::gather;
-    Band& band = gathers ? read_ : written_;
-    if (band.elements == nullptr) band.elements = arena.take<char>(capacity * size);
-    const auto exchange = [&] {
-      copy_positions(walk_, way, tensor_->data, size, band.begin, band.end - band.begin,
-                     band.elements);
-    };
     auto* own = static_cast<char*>(dense);
     for (const std::int64_t end = first + count; first < end;) {
-      if (first < band.begin || first >= band.end) {
-        band.begin = first;
-        band.end = std::min(stop_, (first / capacity + 1) * capacity);
-        if (gathers) exchange();
-      }
-      char* const held = band.elements + (first - band.begin) * size;
-      const std::int64_t length = std::min(end, band.end) - first;
-      std::memcpy(gathers ? own : held, gathers ? held : own,
-                  static_cast<std::size_t>(length * size));
-      own += length * size;
+      const Band* band = band_at(way, first, arena);
+      if (band == nullptr)
+        return copy_positions(walk_, way, tensor_->data, bytes(), first, end - first, own);
+      char* const held = place(*band, first);
+      const std::int64_t length = std::min(end, band->end) - first;
+      const auto size = static_cast<std::size_t>(length * bytes());
+      if (held != own) std::memcpy(gathers ? own : held, gathers ? held : own, size);
+      own += size;
       first += length;
-      if (!gathers && first == band.end) exchange();
+      if (!gathers && first == band->end) exchange(way, *band);
     }
   }
 
@@ -106,6 +102,28 @@ class Elements {
     std::int64_t begin;
     std::int64_t end;
   };
+
+  char* place(const Band& band, std::int64_t position) const {
+    return band.elements + (position - band.begin) * bytes();
+  }
+
+  void exchange(Way way, const Band& band) const {
+    copy_positions(walk_, way, tensor_->data, bytes(), band.begin, band.end - band.begin,
+                   band.elements);
+  }
+
+  /// The band that has this position, or null if the tensor takes none.
+  FAKEQUANT_NOINLINE const Band* band_at(Way way, std::int64_t position, Arena& arena) {
+    Band& band = way == Way::gather ? read_ : written_;
+    if (position >= band.begin && position < band.end) return &band;
+    const std::int64_t capacity = position < stop_ ? band_size() : 0;
+    if (capacity == 0) return nullptr;
+    if (band.elements == nullptr) band.elements = arena.take<char>(capacity * bytes());
+    band.begin = position;
+    band.end = std::min(stop_, (position / capacity + 1) * capacity);
+    if (way == Way::gather) exchange(way, band);
+    return &band;
+  }
 
   FAKEQUANT_NOINLINE void* in_one_row(std::int64_t first, std::int64_t count) const {
     const std::int64_t length = dense_length();

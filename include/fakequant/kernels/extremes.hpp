@@ -64,11 +64,14 @@ class Extremes {
   static constexpr bool kQuick = kWidth > 1;
   static constexpr std::int64_t kMostShortRun = 128;
 
-  /// The extremes and the sum of four registers that lie `step` apart.
+  /// The extremes and the sum of two registers, or of four that lie `step` apart.
   struct Summary {
     V low;
     V high;
     V sum;
+
+    FAKEQUANT_FORMULA Summary(const V& a, const V& b) noexcept
+        : low(min(a, b)), high(max(a, b)), sum(a + b) {}
 
     FAKEQUANT_FORMULA Summary(const T* x, std::int64_t step) noexcept {
       const V a = V::load(x);
@@ -145,13 +148,17 @@ class Extremes {
     V sum(0);
     const T* x = x_;
     int at = 0;
-    for (; run == 4 * kWidth && at < kWidth * kWidth; at += kWidth, x += 4 * kWidth) {
+    const auto note = [&](const Summary& cell) FAKEQUANT_INLINE_LAMBDA {
       prefetch_.request(x - begin_);
-      const Summary cell(x, kWidth);
       cell.low.store(lows + at);
       cell.high.store(highs + at);
       sum = sum + cell.sum;
-    }
+      at += kWidth;
+      x += run;
+    };
+    while (run == 4 * kWidth && at < kWidth * kWidth) note(Summary(x, kWidth));
+    while (run == 2 * kWidth && at < kWidth * kWidth)
+      note(Summary(V::load(x), V::load(x + kWidth)));
     for (; at < kWidth * kWidth; at += kWidth, x += run) {
       prefetch_.request(x - begin_);
       V low = V::load(x + run - kWidth);

@@ -101,7 +101,7 @@ template <class F, class Variant>
 struct MapLoop<float, F, Aligned<Variant>> {
   template <class Isa>
   FAKEQUANT_FORMULA static void run(const void* erased, const Tile<float>* shared) noexcept {
-    using V = typename Isa::template Lanes<float, 16>;
+    using V = typename Isa::template Lanes<float, F::kStagedWidth>;
     CellCursor cursor = shared->cursor;
     if (cursor.left < shared->size && (cursor.run | cursor.left) % kBatch != 0)
       return Isa::template enter<MapLoop<float, F, Staged<false>>>(erased, shared);
@@ -127,6 +127,12 @@ struct ShortRunLoop {
     const F formula = *static_cast<const F*>(erased);
     const Tile<float> tile = *shared;
     Tallies<Isa, float, F::kCounts> tallies(tile.counts);
+    if (tile.cursor.run == V::kWidth && tile.cursor.left == V::kWidth) {
+      HalfBatchParams<V> halves{tile.params, 0};
+      for (std::int64_t start = 0; start < tile.size; start = next_batch(start), halves.cell += 2)
+        map_batch<V, Variant, false>(formula, tile, halves, tallies, start);
+      return;
+    }
     std::int32_t cells_on[2 * kBatch];
     std::int32_t phases[2 * kBatch];
     for (std::int32_t i = 0, cells = 0, phase = 0; i < 2 * kBatch; ++i) {

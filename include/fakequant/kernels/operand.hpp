@@ -36,24 +36,26 @@ class Operand : private Elements {
   /// Positions [first, first + count). Past the last, a short batch holds zeros.
   FAKEQUANT_INLINE T* read(std::int64_t first, std::int64_t count, Arena& arena) {
     T* const own = in_place(first, count);
-    return own != nullptr ? own : stage(first, count, arena);
+    return own != nullptr ? own : held_ = stage(first, count, arena);
   }
 
   /// Where to put those positions before calling `write`.
   FAKEQUANT_INLINE T* room(std::int64_t first, std::int64_t count, Arena& arena) {
     T* const own = in_place(first, count);
-    return own != nullptr ? own : tile(arena);
+    return own != nullptr ? own : held_ = stand_in(first, count, arena);
   }
 
   FAKEQUANT_INLINE void write(std::int64_t first, std::int64_t count, const IntFormat& codes,
                               Arena& arena) {
-    if (in_place(first, count) == nullptr) store(tile_, first, count, codes, arena);
+    if (in_place(first, count) == nullptr) store(held_, first, count, codes, arena);
   }
 
   FAKEQUANT_NOINLINE void store(T* values, std::int64_t first, std::int64_t count,
                                 const IntFormat& codes, Arena& arena) {
     void* const own = is_native() ? nullptr : address(first, count);
-    void* const dense = is_native() ? values : own != nullptr ? own : raw(arena);
+    void* dense = is_native() ? values : own;
+    if (dense == nullptr) dense = in_band(Way::scatter, first, count, arena);
+    if (dense == nullptr) dense = raw(arena);
     if (!is_native()) narrow(type(), values, count, dense, codes);
     if (own == nullptr) copy(Way::scatter, first, count, dense, arena);
   }
@@ -68,17 +70,28 @@ class Operand : private Elements {
   T* tile(Arena& arena) { return tile_ != nullptr ? tile_ : tile_ = arena.take<T>(capacity_); }
   void* raw(Arena& arena) { return raw_ != nullptr ? raw_ : raw_ = arena.take<double>(capacity_); }
 
+  FAKEQUANT_NOINLINE T* stand_in(std::int64_t first, std::int64_t count, Arena& arena) {
+    const bool fits = is_native() && count % kBatch == 0;
+    void* const band = fits ? in_band(Way::scatter, first, count, arena) : nullptr;
+    return band != nullptr ? static_cast<T*>(band) : tile(arena);
+  }
+
   FAKEQUANT_NOINLINE T* stage(std::int64_t first, std::int64_t count, Arena& arena) {
+    void* dense = nullptr;
+    if (!is_native()) dense = address(first, count);
+    if (dense == nullptr && (!is_native() || count % kBatch == 0))
+      dense = in_band(Way::gather, first, count, arena);
+    if (dense != nullptr && is_native()) return static_cast<T*>(dense);
     T* values = tile(arena);
-    void* const own = is_native() ? nullptr : address(first, count);
-    void* const dense = is_native() ? values : own != nullptr ? own : raw(arena);
-    if (own == nullptr) copy(Way::gather, first, count, dense, arena);
+    if (dense == nullptr)
+      copy(Way::gather, first, count, dense = is_native() ? values : raw(arena), arena);
     if (!is_native()) widen(type(), dense, count, values);
     if (count % kBatch != 0) std::fill_n(values + count, kBatch, T(0));
     return values;
   }
 
   std::int64_t capacity_;
+  T* held_;  // what `read` or `room` last gave, if not the tensor's own memory
   T* tile_;
   void* raw_;
 };

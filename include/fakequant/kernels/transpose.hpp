@@ -93,11 +93,12 @@ FAKEQUANT_SIMD FAKEQUANT_NOINLINE void transpose_square(Spaced from, Spaced to, 
 #endif
 
 /// Transposes at most a square of cache lines.
-inline void transpose_block(Spaced from, Spaced to, int bytes, int rows, int columns) {
+inline void transpose_block(Spaced from, Spaced to, int bytes, int rows, int columns,
+                            [[maybe_unused]] bool in_registers) {
   int rows_done = 0;
   int columns_done = 0;
 #if defined(FAKEQUANT_SIMD)
-  if (bytes <= 4 && use_simd()) {
+  if (in_registers) {
     const int shift = bytes / 2;
     rows_done = rows & -(kRegisterBytes >> shift);
     columns_done = columns & -(16 >> shift);
@@ -130,6 +131,7 @@ FAKEQUANT_NOINLINE inline void transpose(Spaced from, Spaced to, int bytes, std:
     return;
   }
   const std::int64_t side = kLineBytes / bytes;
+  const bool in_registers = bytes <= 4 && use_simd();
   for (std::int64_t along = 0; along < length; along += side) {
     for (std::int64_t across = 0; across < width; across += side) {
 #if defined(__GNUC__)
@@ -140,7 +142,7 @@ FAKEQUANT_NOINLINE inline void transpose(Spaced from, Spaced to, int bytes, std:
       const std::int64_t column = tall ? across : along;
       transpose_block(from.from(row, column * bytes), to.from(column, row * bytes), bytes,
                       static_cast<int>(std::min(side, rows - row)),
-                      static_cast<int>(std::min(side, columns - column)));
+                      static_cast<int>(std::min(side, columns - column)), in_registers);
     }
   }
 }

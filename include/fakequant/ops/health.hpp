@@ -40,10 +40,10 @@ template <class T>
 struct HealthTerms : LevelFormula<T> {
   enum Param { kScale, kZeroPoint, kUnit, kParams };
   enum Output { kLevelNumber, kOutputs };
-  enum Count { kFinite, kClippedLow, kClippedHigh, kFlushed, kCounts };
+  enum Count { kClippedLow, kClippedHigh, kFlushed, kCounts };
   // The counts of the tensor come cheaply. Those of each group are further sums, if they are
   // wanted.
-  enum Sum { kSignal, kNoise, kFirstCount, kSums = kFirstCount + int{kCounts} };
+  enum Sum { kSignal, kNoise, kFinite, kFirstCount, kSums = kFirstCount + int{kCounts} };
 
   static constexpr int kStagedWidth = 16;
   using PlainVariants = AlignedFormats<>;
@@ -54,13 +54,6 @@ struct HealthTerms : LevelFormula<T> {
       : LevelFormula<T>(map), all_finite(is_finite) {}
 
   int plain_variant() const noexcept { return all_finite ? this->levels.plain_variant() : -1; }
-
-  template <class Io, class Mask>
-  FAKEQUANT_FORMULA static void count(Io& io, Count k, const Mask& where) noexcept {
-    const auto sum = static_cast<Sum>(kFirstCount + int{k});
-    io.count(k, where);
-    if (io.wants(sum)) io.add(sum, keep(where, typename Io::V(1)));
-  }
 
   template <class Io>
   FAKEQUANT_FORMULA void apply(Io& io) const noexcept {
@@ -77,10 +70,16 @@ struct HealthTerms : LevelFormula<T> {
         return finite & terms;
       }
     };
-    count(io, kFinite, finite);
-    count(io, kClippedLow, if_finite(at.clipped_low()));
-    count(io, kClippedHigh, if_finite(at.clipped_high()));
-    count(io, kFlushed, if_finite((magnitude(at.x) > V(0)) & (y == V(0))));
+    const typename V::Mask counted[] = {if_finite(at.clipped_low()), if_finite(at.clipped_high()),
+                                        if_finite((magnitude(at.x) > V(0)) & (y == V(0)))};
+    FAKEQUANT_UNROLLED
+    for (int k = 0; k < kCounts; ++k) io.count(static_cast<Count>(k), counted[k]);
+    if (rarely(io.wants(kFinite))) {
+      io.add(kFinite, keep(finite, V(1)));
+      FAKEQUANT_UNROLLED
+      for (int k = 0; k < kCounts; ++k)
+        io.add(static_cast<Sum>(kFirstCount + k), keep(counted[k], V(1)));
+    }
     const V signal = at.x * io.param(kUnit);
     const V noise = y * io.param(kUnit) - signal;
     io.add(kSignal, if_finite(signal * signal));
@@ -113,11 +112,6 @@ struct HealthSums {
 
   FAKEQUANT_LAZY void add(const HealthSums& other) {
     const StandardFloats floats;
-    take(other);
-  }
-
-  /// The same, for a caller that has set the standard mode.
-  FAKEQUANT_LAZY void take(const HealthSums& other) {
     using V = One<double>;
     const V least = min(V(unit), V(other.unit));
     const V own = least / V(unit);
@@ -173,27 +167,30 @@ FAKEQUANT_BOUNDARY HealthSums health_op(const char* op, const Layout& x, const A
     levels_out = call.output(levels, "the levels");
     groups->reserve(static_cast<std::size_t>(call.groups()));
   } else {
-    call.want_sums(Terms::kFirstCount);
+    call.want_sums(Terms::kFinite);
   }
   const Results results = call.run(formula, group, call.param(unit), levels_out);
 
+  using Number = One<double>;
   HealthSums whole;
   if (call.groups() > 0) whole.unit = *std::min_element(unit, unit + call.groups());
   for (std::int64_t i = 0; i < call.groups(); ++i) {
-    const auto count = [&](int k) {
-      if (groups == nullptr) return i == 0 ? results.counts.values[k] : 0;
-      return static_cast<std::int64_t>(results.sums[Terms::kFirstCount + k][i]);
-    };
-    const HealthSums sums{unit[i],
-                          results.sums[Terms::kSignal][i],
-                          results.sums[Terms::kNoise][i],
-                          count(Terms::kFinite),
-                          count(Terms::kClippedLow),
-                          count(Terms::kClippedHigh),
-                          count(Terms::kFlushed)};
-    whole.take(sums);
-    if (groups != nullptr) groups->push_back(sums);
+    const Number ratio = Number(whole.unit) / Number(unit[i]);
+    whole.signal =
+        (Number(whole.signal) + Number(results.sums[Terms::kSignal][i]) * ratio * ratio).value;
+    whole.noise =
+        (Number(whole.noise) + Number(results.sums[Terms::kNoise][i]) * ratio * ratio).value;
+    if (groups == nullptr) continue;
+    const auto count = [&](int k) { return static_cast<std::int64_t>(results.sums[k][i]); };
+    groups->push_back({unit[i], results.sums[Terms::kSignal][i], results.sums[Terms::kNoise][i],
+                       count(Terms::kFinite), count(Terms::kFirstCount + int{Terms::kClippedLow}),
+                       count(Terms::kFirstCount + int{Terms::kClippedHigh}),
+                       count(Terms::kFirstCount + int{Terms::kFlushed})});
   }
+  whole.finite = x.size() - ranges.non_finite;
+  whole.clipped_low = results.counts.values[Terms::kClippedLow];
+  whole.clipped_high = results.counts.values[Terms::kClippedHigh];
+  whole.flushed = results.counts.values[Terms::kFlushed];
   whole.non_finite = ranges.non_finite;
   whole.levels_used = used.count();
   if (groups != nullptr && !call.empty()) {

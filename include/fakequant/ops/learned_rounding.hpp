@@ -42,9 +42,8 @@ void run_with_gradients(LearnedCall<T>& call, const F& formula, const GroupOpera
   const Results results = call.run(formula, group, operands...);
   for (int k = 0; k < 2; ++k) {
     call.write(*targets[k], [&](std::int64_t i) {
-      GroupSums known{{Number(scale[i]), Number(0)}, Number(1), {}, {}};
-      known.sums[k] = Number(results.sums[k][i]);
-      return rule.gradient(k, known);
+      const Number sum(results.sums[k][i]);
+      return rule.gradient(k, {{Number(scale[i]), Number(0)}, Number(1), {sum, sum}, {}});
     });
   }
 }
