@@ -49,6 +49,16 @@ TEST_CASE("LSQ learns an offset, whose gradient is that of the clipped values") 
   }
 }
 
+TEST_CASE("an LSQ layer takes searched nested scales exactly") {
+  const Scheme scheme =
+      parse_scheme(GENERATE("gguf:q2_k", "gguf:q4_k", "gguf:q6_k", "gguf:iq4_xs"));
+  const Floats x = Dice(1).normals(64 * 256);
+  const QParams searched = search_qparams(x, scheme);
+  LsqQuantizer layer(scheme);
+  layer.initialize(searched);
+  CHECK(layer.forward(x) == fake_quant(x, searched));
+}
+
 TEST_CASE("an LSQ layer starts from the fit, and its parameters stay storable as it learns") {
   const Floats x = wave(512);
   for (const char* text :

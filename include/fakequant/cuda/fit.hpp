@@ -78,7 +78,7 @@ struct NestWork {
   Staging staged;
   Array scale;
   Array offset;  // may be left out
-  NestCheck check;
+  NestStore nest;
   int groups;
 
   FAKEQUANT_FORMULA void operator()(std::int64_t unit) const {
@@ -93,10 +93,10 @@ struct NestWork {
       staged.scale[first + i] = One<float>(s.value).value;
       staged.zero_point[first + i] = One<float>(z.value).value;
     }
-    if (good && check.has([&](int i) { return staged.scale[first + i]; }) &&
-        check.has([&](int i) { return staged.zero_point[first + i]; })) {
-      return;
-    }
+    const auto is_stored = [&](const float* values) {
+      return !is_nan_value(nest.exact_outer([=](int i) { return values[i]; }));
+    };
+    if (good && is_stored(staged.scale + first) && is_stored(staged.zero_point + first)) return;
     FAKEQUANT_ROLLED
     for (int i = 0; i < groups; ++i) staged.scale[first + i] = quiet_nan<One<float>>().value;
   }

@@ -40,7 +40,7 @@ template <class T, class Source>
 struct Groups {
   LevelMap<T> levels;
   Source source;
-  std::optional<NestCheck> nests = {};  // of given parameters
+  std::optional<NestStore> nests = {};  // of given parameters
 };
 
 template <class T, class Queue>
@@ -181,7 +181,7 @@ class MapCall : public CallChecks {
   /// Calls `use(source, window)` for all the groups. Nested scales are first checked and staged.
   template <class Source, class Use>
   void for_windows(const Launcher<T, Queue>& on, const Source& source,
-                   const std::optional<NestCheck>& nests, bool stages, const Use& use) const {
+                   const std::optional<NestStore>& nests, bool stages, const Use& use) const {
     on.for_windows(stages || nests.has_value(), together_, [&](const Window& window) {
       if constexpr (std::is_same_v<Source, GivenParams<T>>) {
         if (nests && !empty()) {
@@ -232,7 +232,7 @@ class MapCall : public CallChecks {
   }
 
   template <class F, class Source>
-  void run_on(const Pass<F>& pass, const Source& source, const std::optional<NestCheck>& nests,
+  void run_on(const Pass<F>& pass, const Source& source, const std::optional<NestStore>& nests,
               double factor) {
     const auto on = launcher();
     if constexpr (Pass<F>::kTotals == 0) {

@@ -100,43 +100,4 @@ class ParamCheck {
   bool takes_fractions_ = false;
 };
 
-/// Whether a nest's values are codes times one outer scale, as `outer_scale` finds on the CPU.
-class NestCheck {
- public:
-  explicit NestCheck(const Scheme& scheme, const NestedScales& nested)
-      : outer_(storage_of(scheme)),
-        groups_(nested.groups),
-        lowest_(static_cast<int>(nested.codes.qmin)),
-        highest_(static_cast<int>(nested.codes.qmax)) {}
-
-  /// `value(i)` gives each, as a float.
-  template <class Read>
-  FAKEQUANT_FORMULA bool has(const Read& value) const {
-    using V = One<float>;
-    const V peak(peak_among(groups_, value));
-    bool found = (peak == V(0)).set;
-    FAKEQUANT_ROLLED
-    for (int k = 2 * (-lowest_ > highest_ ? -lowest_ : highest_) + 1; !found && k > 1; --k) {
-      const int code = k % 2 == 1 ? k / 2 : -(k / 2);
-      const V outer = peak / V(code);
-      const double size = One<double>(magnitude(outer).value).value;
-      found = code >= lowest_ && code <= highest_ && is_positive_finite(size) && outer_.has(size);
-      FAKEQUANT_ROLLED
-      for (int i = 0; found && i < groups_; ++i) {
-        const V own = round_half_even(V(value(i)) / outer);
-        found =
-            (within(own, V(lowest_), V(highest_)) & (fma(own, outer, V(0) - V(value(i))) == V(0)))
-                .set;
-      }
-    }
-    return found;
-  }
-
- private:
-  StoredSizes outer_;
-  int groups_;
-  int lowest_;
-  int highest_;
-};
-
 }  // namespace fakequant::detail::gpu::FAKEQUANT_ABI

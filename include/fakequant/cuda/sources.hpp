@@ -172,7 +172,7 @@ struct RawParams {
     const std::int64_t first = nest_size.quotient(number) * nest.groups();
     FAKEQUANT_ROLLED
     for (int k = 0; k < (has_offset ? 2 : 1); ++k) {
-      const One<float> outer(nest.outer([&](int i) {
+      const One<float> outer(nest.learned_outer([&](int i) {
         const Group<One<T>> other = unstored(first + i).group;
         return range_end(k == 0 ? other.scale.value : other.zero_point.value);
       }));

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cfloat>
+#include <cstdint>
 
 #include "fakequant/formulas/small_float.hpp"
 #include "fakequant/scheme/parameter_checks.hpp"
@@ -142,6 +143,41 @@ class NestStore {
     return outer_.nearest(with_sign_of(size, share)).value;
   }
 
+  /// An outer scale of which each value is exactly a code times, or else NaN.
+  template <class Read>
+  FAKEQUANT_HOST_DEVICE FAKEQUANT_HOST_NOINLINE float exact_outer(
+      const Read& value) const noexcept {
+    using V = One<float>;
+    constexpr std::uint32_t kSpareBits = 31;  // that a byte times a half leaves of a float
+    bool may_be = true;
+    FAKEQUANT_ROLLED
+    for (int i = 0; may_be && i < groups_; ++i) may_be = (bits_of(value(i)) & kSpareBits) == 0;
+    if (!may_be) return quiet_nan<V>().value;
+    const V peak(peak_among(groups_, value));
+    if ((peak == V(0)).set) return 0;
+    FAKEQUANT_ROLLED
+    for (int k = 2 * static_cast<int>(magnitude(V(farthest_)).value) + 1; k > 1; --k) {
+      const V outer = peak / V(k % 2 == 1 ? k / 2 : -(k / 2));
+      bool divides = (outer_.nearest(outer) == outer).set;
+      FAKEQUANT_ROLLED
+      for (int i = 0; divides && i < groups_; ++i) {
+        const V own(value(i));
+        const V code = round_half_even(own / outer);
+        divides =
+            (within(code, V(lowest_), V(highest_)) & (fma(code, outer, V(0) - own) == V(0))).set;
+      }
+      if (divides) return outer.value;
+    }
+    return quiet_nan<V>().value;
+  }
+
+  /// Learned values may be stored ones already, as a search's are, and those must not move.
+  template <class Read>
+  FAKEQUANT_FORMULA float learned_outer(const Read& wanted) const noexcept {
+    const float exact = exact_outer(wanted);
+    return is_nan_value(exact) ? outer(wanted) : exact;
+  }
+
   /// The stored value that is nearest to the wanted one, or so many codes further on.
   template <class V>
   FAKEQUANT_FORMULA V operator()(const V& wanted, const V& outer, float further) const noexcept {
@@ -150,11 +186,12 @@ class NestStore {
   }
 
   /// Replaces the wanted values of whole nests with the stored ones.
-  FAKEQUANT_HOST_DEVICE FAKEQUANT_HOST_NOINLINE void store(float* values,
-                                                           std::int64_t count) const noexcept {
+  FAKEQUANT_HOST_DEVICE FAKEQUANT_HOST_NOINLINE void store(
+      float* values, std::int64_t count, bool are_learned = false) const noexcept {
     using V = One<float>;
     for (float* nest = values; nest < values + count; nest += groups_) {
-      const V shared(outer([=](int i) { return nest[i]; }));
+      const auto wanted = [=](int i) { return nest[i]; };
+      const V shared(are_learned ? learned_outer(wanted) : outer(wanted));
       for (int i = 0; i < groups_; ++i) nest[i] = (*this)(V(nest[i]), shared, 0).value;
     }
   }

@@ -91,11 +91,11 @@ Fitted fit_scheme(const Scheme& scheme, const T* least, const T* most, std::int6
 
 /// Stores the scales and offsets of a nested scheme, which are floats until then.
 FAKEQUANT_LAZY void store_nested(const Scheme& scheme, const Group<float*>& groups,
-                                 std::int64_t count) {
+                                 std::int64_t count, bool are_learned = false) {
   if (!scheme.nested) return;
   const NestStore nest(scheme);
-  nest.store(groups.scale, count);
-  if (has_offset(scheme)) nest.store(groups.zero_point, count);
+  nest.store(groups.scale, count, are_learned);
+  if (has_offset(scheme)) nest.store(groups.zero_point, count, are_learned);
 }
 
 /// Rounds scales, and offsets unless they are null. The arrays need an arena's spare room.
@@ -118,7 +118,7 @@ template <class T>
 void store_learned(const Scheme& scheme, const Group<T*>& groups, std::int64_t count,
                    Arena& arena) {
   if constexpr (std::is_same_v<T, float>) {
-    if (scheme.nested) return store_nested(scheme, groups, count);
+    if (scheme.nested) return store_nested(scheme, groups, count, true);
     const ScaleStore store(scheme, storage_of(scheme));
     const Group<float*> stored{groups.scale, has_offset(scheme) ? groups.zero_point : nullptr};
     wide_entry<T, StoreLoop, const ScaleStore*, Group<float*>, std::int64_t>()(&store, stored,

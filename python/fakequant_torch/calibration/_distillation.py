@@ -133,7 +133,6 @@ def distil(
             optimizer.zero_grad()
             for each, values in zip(parameters, best):
                 each.detach().copy_(values)
-            # Nested scales would move if they were stored again.
             for key, layer in {id(each.weight): each for each in layers if least < first}.items():
                 layer.assign(learners[key].commit(layer.rows()))
     return first, least
