@@ -9,7 +9,7 @@ namespace {
 
 using Forward = detail::FakeQuantForward<float>;
 
-enum Loop { kGeneral, kStaged, kPlain, kPlainForShortRuns };
+enum Loop { kGeneral, kStaged, kPlain, kPlainForShortRuns, kPlainForHalfBatches };
 
 /// The forward, except that it writes which loop it was run by.
 struct WhichLoop : Forward {
@@ -22,8 +22,10 @@ struct WhichLoop : Forward {
     using Variant = typename Io::Variant;
     using Params = std::decay_t<decltype(io.params)>;
     const bool short_runs = std::is_same_v<Params, detail::ShortRunParams<V>>;
-    io.output(
-        kY, V(static_cast<float>(int{Variant::kStaged} + int{Variant::kPlain} + int{short_runs})));
+    const bool halves = std::is_same_v<Params, detail::HalfBatchParams<V>>;
+    const int loop =
+        int{Variant::kStaged} + int{Variant::kPlain} + int{short_runs} + 2 * int{halves};
+    io.output(kY, V(static_cast<float>(loop)));
   }
 };
 
@@ -55,7 +57,7 @@ TEST_CASE("the usual schemes are run by the loops with no branch") {
   CHECK(loop_of(affine(quint8, per_channel(1))) == kPlain);
   CHECK(loop_of(symmetric(float8_e4m3fn, per_group(-1, 32))) == kPlain);
   CHECK(loop_of(symmetric(qint4, per_group(-1, 8))) == kPlainForShortRuns);
-  CHECK(loop_of(nvfp4(), 1, 0.37F) == kPlainForShortRuns);
+  CHECK(loop_of(nvfp4(), 1, 0.37F) == kPlainForHalfBatches);
   CHECK(loop_of(symmetric(float8_e4m3fnuz)) == kStaged);
   CHECK(loop_of(symmetric(qint8), 1e37F) == kStaged);
   CHECK(loop_of(symmetric(nf4)) == kStaged);

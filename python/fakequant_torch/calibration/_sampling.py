@@ -120,7 +120,9 @@ def continued(
     keyword = "cache" if "cache" in signature(model.forward).parameters else "past_key_values"
     size = sum(each.nbytes for each in model.parameters())
     writer = _writer(model, place, size)
-    is_native = model.dtype == torch.float32 or (model.dtype == torch.bfloat16 and has_bfloat16(place))
+    is_native = model.dtype == torch.float32 or (
+        model.dtype == torch.bfloat16 and has_bfloat16(place)
+    )
     widens = place.type == "cpu" and not is_native
     for experts in filter(can_unfuse, writer.modules()) if widens else ():
         Unfused(experts)
