@@ -201,6 +201,11 @@ class Scheme:
         code = (_UNSET if number is None else number for number in numbers)
         object.__setattr__(self, "_code", tuple(code))
 
+    def __setstate__(self, state: dict[str, object]) -> None:
+        """A pickle's list of numbers may be that of another version."""
+        vars(self).update(state)
+        self.__post_init__()
+
     def encode(self) -> list[int]:
         """The scheme as an op takes it, and as a traced graph holds it."""
         return list(self._code)

@@ -1,5 +1,6 @@
 """Schemes as text, and the settings that only text or the newer fields reach."""
 
+import pickle
 from dataclasses import replace
 
 import fakequant_torch as fq
@@ -111,3 +112,11 @@ def test_an_op_says_how_to_make_a_scheme(wrong):
     ):
         with pytest.raises(TypeError, match="call parse_scheme"):
             call()
+
+
+def test_a_pickled_scheme_does_not_depend_on_its_list_of_numbers():
+    stale = fq.parse_scheme("gguf:q4_k")
+    vars(stale)["_code"] = (0, -8, 7)
+    assert fq.to_string(pickle.loads(pickle.dumps(stale))) == fq.to_string(
+        fq.parse_scheme("gguf:q4_k")
+    )
