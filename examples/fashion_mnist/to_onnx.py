@@ -33,7 +33,7 @@ def layer_nodes(layer: str, x: str) -> list[onnx.NodeProto]:
 
 
 def read_tensors(path: Path) -> dict[str, TensorProto]:
-    """Codes are packed as ONNX packs them, so their bytes are passed on as they are."""
+    """Codes are packed as ONNX packs them, so they need no unpacking."""
     tensors = {}
     with safe_open(path, "numpy") as file:
         packed = json.loads((file.metadata() or {})["packed"])
@@ -41,6 +41,10 @@ def read_tensors(path: Path) -> dict[str, TensorProto]:
             array = file.get_tensor(name)
             if name in packed:
                 code_type, shape = CODE_TYPES[packed[name]["format"]], packed[name]["shape"]
+                if code_type == TensorProto.INT8:
+                    # Without VNNI, ONNX Runtime's products of uint8 and int8 can saturate. Adding
+                    # 128 to the codes and to their zero points changes no value.
+                    code_type, array = TensorProto.UINT8, array.view("uint8") ^ 128
                 tensors[name] = helper.make_tensor(name, code_type, shape, array.tobytes(), True)
             else:
                 tensors[name] = numpy_helper.from_array(array, name)

@@ -10,6 +10,10 @@
 
 namespace fakequant::detail {
 
+/// What becomes of a level whose value is too large for the output's type. Only `compat/` asks for
+/// the infinity, where the framework gives one.
+enum class Overflow { saturate, infinite };
+
 struct InputOperand {
   const Layout* tensor;
 };

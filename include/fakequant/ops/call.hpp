@@ -10,6 +10,7 @@
 #include "fakequant/kernels/histogram.hpp"
 #include "fakequant/kernels/search.hpp"
 #include "fakequant/ops/map_call.hpp"
+#include "fakequant/ops/op.hpp"
 
 namespace fakequant::detail::FAKEQUANT_ABI {
 

@@ -6,11 +6,12 @@
 #include <cstring>
 #include <type_traits>
 
+#include "fakequant/formulas/fake_quant.hpp"
 #include "fakequant/kernels/map.hpp"
 #include "fakequant/kernels/run.hpp"
 #include "fakequant/kernels/sum.hpp"
+#include "fakequant/kernels/values.hpp"
 #include "fakequant/ops/call_checks.hpp"
-#include "fakequant/ops/op.hpp"
 
 namespace fakequant::detail::FAKEQUANT_ABI {
 

@@ -31,10 +31,6 @@ struct RealTensor {
 template <class X>
 using RealOf = typename RealTensor<X>::Compute;
 
-/// What becomes of a level whose value is too large for the output's type. Only `compat/` asks for
-/// the infinity, where the framework gives one.
-enum class Overflow { saturate, infinite };
-
 namespace FAKEQUANT_ABI {
 
 template <class T>
