@@ -19,16 +19,18 @@ FAKEQUANT_FORMULA V value_of(const LevelMap<T>& map, const V& q, const Group<V>&
 template <class Variant, class T, class V>
 FAKEQUANT_FORMULA V value_of_level(const LevelMap<T>& map, const V& level,
                                    const Group<V>& group) noexcept {
-  V q = level;
   if constexpr (Variant::kStaged) {
+    V q = level;
     if (map.template has_kind<Variant>(FormatKind::codebook)) {
       q = map.codebook.level(level);
     } else if (map.template has_kind<Variant>(FormatKind::integer) &&
                !map.template reads_offset<Variant>()) {
       q = level - group.zero_point;
     }
+    return value_of<Variant>(map, q, group);
+  } else {
+    return value_of<Variant>(map, level, group);
   }
-  return value_of<Variant>(map, q, group);
 }
 
 /// Decodes what `quantize` wrote.
