@@ -17,17 +17,28 @@ using Integers = std::vector<std::int64_t>;
 
 // The list has these, then the extents of a group, and then the levels of a codebook. Floats are
 // given by their bits, and kUnset stands for a setting that is left out.
-enum { kFormat, kFirst, kSecond, kSpecials, kSymmetry, kRule, kRounding, kOrder };
 enum {
-  kBias = kOrder + 1,
+  kFormat,
+  kFirst,
+  kSecond,
+  kSpecials,
+  kSymmetry,
+  kRule,
+  kRounding,
+  kOrder,
+  kBias,
   kLeastScale,
   kScaleType,
   kSigned,
   kNestedGroups,
   kNestedMin,
-  kNestedMax
+  kNestedMax,
+  kTensorScale,
+  kKind,
+  kAxis,
+  kExtents,
+  kSettings
 };
-enum { kTensorScale = kNestedMax + 1, kKind, kAxis, kExtents, kSettings };
 inline constexpr std::int64_t kUnset = -(std::int64_t{1} << 40);
 
 inline float float_of(std::int64_t bits) {

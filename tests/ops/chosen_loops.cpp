@@ -9,12 +9,14 @@ namespace {
 
 using Forward = detail::FakeQuantForward<float>;
 
-enum Loop { kGeneral, kStaged, kPlain, kPlainForShortRuns, kPlainForHalfBatches };
+enum Loop { kGeneral, kStaged, kPlain, kPlainForShortRuns, kPlainForHalfBatches, kInverted };
 
 /// The forward, except that it writes which loop it was run by.
 struct WhichLoop : Forward {
   using Forward::Forward;
-  using PlainVariants = detail::VariantList<detail::PlainInteger<>, detail::PlainFloat>;
+  using PlainVariants = detail::VariantList<detail::PlainInteger<>, detail::PlainFloat,
+                                            detail::Aligned<detail::InvertedInteger>>;
+  using ConvertedTypes = detail::VariantList<>;
 
   template <class Io>
   FAKEQUANT_FORMULA void apply(Io& io) const noexcept {
@@ -23,8 +25,8 @@ struct WhichLoop : Forward {
     using Params = std::decay_t<decltype(io.params)>;
     const bool short_runs = std::is_same_v<Params, detail::ShortRunParams<V>>;
     const bool halves = std::is_same_v<Params, detail::HalfBatchParams<V>>;
-    const int loop =
-        int{Variant::kStaged} + int{Variant::kPlain} + int{short_runs} + 2 * int{halves};
+    const int loop = int{Variant::kStaged} + int{Variant::kPlain} + int{short_runs} +
+                     2 * int{halves} + 3 * int{Variant::kInverts};
     io.output(kY, V(static_cast<float>(loop)));
   }
 };
@@ -53,7 +55,8 @@ detail::Kernel<float> kernel_of(const Scheme& scheme, bool accumulates = false) 
 
 TEST_CASE("the usual schemes are run by the loops with no branch") {
   if (instruction_set() == InstructionSet::scalar) return;
-  CHECK(loop_of(symmetric(qint8)) == kPlain);
+  CHECK(loop_of(symmetric(qint8)) == kInverted);
+  CHECK(loop_of(symmetric(qint8), 1e-30F) == kPlain);
   CHECK(loop_of(affine(quint8, per_channel(1))) == kPlain);
   CHECK(loop_of(symmetric(float8_e4m3fn, per_group(-1, 32))) == kPlain);
   CHECK(loop_of(symmetric(qint4, per_group(-1, 8))) == kPlainForShortRuns);
@@ -84,6 +87,31 @@ TEST_CASE("each rounding of the forward, and each learned backward, has a loop o
   scheme.convention = Convention::pytorch;
   kernels.insert(kernel_of<Forward>(scheme));
   CHECK(kernels.size() == 3 + 7 + 3 * 3 + 1);
+}
+
+template <class F, class From, class To>
+bool converts(const F& formula) {
+  std::vector<From> from(1);
+  std::vector<To> to(1);
+  const detail::Layout input(from);
+  const detail::Layout output(to);
+  detail::Job<float> job;
+  job.bind(detail::InputOperand{&input});
+  job.bind(detail::OutputOperand{&output, false, {}});
+  detail::set_formula(job, formula);
+  return job.converting_kernel != nullptr;
+}
+
+TEST_CASE("16-bit floats and codes have loops that convert them in registers") {
+  if (instruction_set() == InstructionSet::scalar) return;
+  using Decode = detail::Decode<float>;
+  using Encode = detail::Encode<float>;
+  const detail::LevelMap<float> levels(symmetric(qint8));
+  CHECK(converts<Forward, Eigen::bfloat16, Eigen::bfloat16>(Forward(levels)));
+  CHECK(converts<Forward, Eigen::half, Eigen::half>(Forward(levels)));
+  CHECK_FALSE(converts<Forward, Eigen::half, Eigen::bfloat16>(Forward(levels)));
+  CHECK(converts<Encode, float, std::int8_t>(Encode(levels, qint8)));
+  CHECK(converts<Decode, std::int8_t, float>(Decode(levels)));
 }
 
 TEST_CASE("codes, gradients and health have a loop of their own for each kind of format") {

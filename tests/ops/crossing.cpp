@@ -15,11 +15,12 @@ struct Crossed {
   Shape strides;
 };
 
-/// Whole and partial squares and bands, very short rows and columns, padding and reversed axes.
-const Crossed kCrossed[] = {{{128, 64}, {1, 128}},      {{301, 331}, {1, 304}},
-                            {{3, 1000}, {1, 3}},        {{3000, 3}, {1, 3000}},
-                            {{70, 90}, {1, -70}},       {{2, 37, 9, 10}, {3330, 1, 370, 37}},
-                            {{33, 20, 7}, {1, 280, 40}}};
+/// Whole and partial patches and bands, very short rows and columns, padding, reversed axes, and
+/// rows that get gaps in a band.
+const Crossed kCrossed[] = {
+    {{128, 64}, {1, 128}},       {{301, 331}, {1, 304}}, {{3, 1000}, {1, 3}},
+    {{3000, 3}, {1, 3000}},      {{70, 90}, {1, -70}},   {{2, 37, 9, 10}, {3330, 1, 370, 37}},
+    {{33, 20, 7}, {1, 280, 40}}, {{75, 1280}, {1, 75}},  {{2, 19, 16, 16}, {4864, 1, 304, 19}}};
 
 /// Whole numbers that every real type holds, with no period that a shape has.
 Values counting(const Shape& shape, int lowest, int count) {

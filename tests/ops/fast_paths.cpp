@@ -75,6 +75,28 @@ TEST_CASE("each fixed rounding is exact beside the ties of every binade") {
   }
 }
 
+TEST_CASE("long runs are exact beside every tie, under scales of any size") {
+  Dice dice(1);
+  for (const int exponent : {-125, -61, -59, -7, 0, 59, 61}) {
+    for (const int bits : {4, 8, 20, 22}) {
+      Problem problem = dense_problem(dice, affine(quint(bits), per_channel(0)), {24, 256});
+      Values x;
+      for (reference::Group& group : problem.params) {
+        group.scale = static_cast<float>(std::ldexp(dice.uniform(1, 2), exponent));
+        x.insert(x.end(), {kNaN, kInf, -kInf, 3e38, -3e38, -0.0, -1e-42});
+        for (std::int64_t i = 0; i < 83; ++i) {
+          const std::int64_t level = i < 4 ? (1 << bits) - i : dice.between(-2, 1 << bits);
+          const auto tie = static_cast<float>(
+              (static_cast<double>(level) - group.zero_point - 0.5) * group.scale);
+          x.insert(x.end(), {std::nextafter(tie, -kInf), tie, std::nextafter(tie, kInf)});
+        }
+      }
+      problem.x.assign(x);
+      check_forward(problem);
+    }
+  }
+}
+
 TEST_CASE("a small float of any precision is exact beside its levels and their ties") {
   for (int mantissa = 1; mantissa <= 12; ++mantissa) {
     const FloatFormat format{2, mantissa, FloatSpecials::none};

@@ -170,6 +170,9 @@ TEST_CASE("every forward counts the values that are not finite") {
         fake_quant_backward(in(problem.dy), x, q, overwrite(y), options);
         REQUIRE(count == 7 + 2 * want);
       });
+      Buffer overwritten = problem.x;
+      with_reals(overwritten, [&](auto x) { fake_quant(x, q, x, options); });
+      REQUIRE(count == 7 + 3 * want);
     });
   });
 }

@@ -57,7 +57,10 @@ FAKEQUANT_TAGGED inline QParamsView onnx_params(const char* op, const AnyView& s
 /// Rounds x, and then x / s, to the 16-bit type of the scale.
 template <class T>
 struct EncodeNarrowQuotient : Encode<T> {
-  static constexpr int kStagedWidth = 0;
+  using PlainVariants = VariantList<Aligned<PlainInteger<>>>;
+  using ShortRunVariants = VariantList<>;
+  using ConvertedTypes = VariantList<>;
+
   SmallFloat<T> precision;
   T largest;
 
@@ -78,9 +81,10 @@ struct EncodeNarrowQuotient : Encode<T> {
     using V = typename Io::V;
     const Group<V> given = this->group(io);
     const V quotient = narrowed(narrowed(io.input(Formula::kX)) / given.scale);
-    this->write_code(level_of<General>(this->levels, quotient, Group<V>{V(1), given.zero_point},
+    this->write_code(
+        level_of<typename Io::Variant>(this->levels, quotient, Group<V>{V(1), given.zero_point},
                                        io.noise_source()),
-                     io);
+        io);
   }
 };
 

@@ -79,9 +79,9 @@ struct NestWork {
   Array scale;
   Array offset;  // may be left out
   NestStore nest;
-  int groups;
 
   FAKEQUANT_FORMULA void operator()(std::int64_t unit) const {
+    const int groups = nest.groups();
     const std::int64_t first = unit * groups;
     bool good = true;
     FAKEQUANT_ROLLED

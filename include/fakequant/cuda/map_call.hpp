@@ -191,7 +191,7 @@ class MapCall : public CallChecks {
           if (offsets.data != nullptr)
             checked.zero_point = {on.workspace().zero_point, window.first};
           on.each(window.count / together_,
-                  NestWork{staging(on, window), source.scale, offsets, *nests, together_});
+                  NestWork{staging(on, window), source.scale, offsets, *nests});
           return use(checked, window);
         }
       }

@@ -12,12 +12,12 @@ struct FakeQuantForward : LevelFormula<T> {
   using Rare = Aligned<PlainInteger<Mode>>;
   static constexpr bool kOnlyRounds = true;
   static constexpr int kStagedWidth = 32;
-  using PlainVariants =
-      VariantList<PlainInteger<>, PlainFloat, ReciprocalInteger, PlainOffset, PlainCodebook,
-                  PlainInteger<Rounding::stochastic>, Rare<Rounding::half_away>,
-                  Rare<Rounding::half_up>, Rare<Rounding::floor>, Rare<Rounding::ceil>,
-                  Rare<Rounding::toward_zero>>;
-  using ShortRunVariants = VariantList<PlainInteger<>, ScaledFloat, PlainOffset>;
+  using PlainVariants = HotSchemes<AnyTile, ReciprocalInteger, Aligned<InvertedInteger>,
+                                   PlainInteger<Rounding::stochastic>, Rare<Rounding::half_away>,
+                                   Rare<Rounding::half_up>, Rare<Rounding::floor>,
+                                   Rare<Rounding::ceil>, Rare<Rounding::toward_zero>>;
+  using ShortRunVariants = ShortGroupSchemes;
+  using ConvertedTypes = ShortReals;
 
   template <class Io>
   FAKEQUANT_FORMULA void apply(Io& io) const noexcept {
@@ -37,6 +37,8 @@ struct ClippedBackward : LevelFormula<T> {
   static constexpr bool kOnlyRounds = true;
   static constexpr int kStagedWidth = 16;
   using PlainVariants = AlignedFormats<Aligned<ReciprocalInteger>>;
+  using ShortRunVariants = ShortGroupSchemes;
+  using ConvertedTypes = ShortReals;
 
   template <class Io>
   FAKEQUANT_FORMULA void apply(Io& io) const noexcept {
@@ -62,6 +64,9 @@ struct Encode : LevelFormula<T> {
   static constexpr bool kOnlyRounds = true;
   static constexpr int kStagedWidth = 16;
   using PlainVariants = AlignedFormats<Aligned<ReciprocalInteger>>;
+  using ShortRunVariants = ShortGroupSchemes;
+  using ConvertedTypes = VariantList<Types<float, std::uint8_t>, Types<float, std::uint16_t>,
+                                     Types<float, std::int32_t>>;
 
   T code_of_nan = 0;  // of a small float or a codebook
 
@@ -87,7 +92,6 @@ struct Encode : LevelFormula<T> {
   FAKEQUANT_FORMULA void write_code(const Level<Variant, V>& at, Io& io) const noexcept {
     const LevelMap<T>& map = at.map;
     const auto missing = is_nan(Variant::kStaged ? at.scaled : at.q);
-    io.count(kNans, missing);
     io.count(kClipped, at.clipped());
     V code = at.q;
     if (map.template has_kind<Variant>(FormatKind::floating)) {
@@ -95,7 +99,10 @@ struct Encode : LevelFormula<T> {
     } else if constexpr (Variant::kStaged) {
       code = at.number();
     }
-    if (Variant::kPlain || rarely(any_lane(missing))) code = select(missing, stand_in(at), code);
+    if (rarely(any_lane(missing))) {
+      io.count(kNans, missing);
+      code = select(missing, stand_in(at), code);
+    }
     io.output(kCode, code);
   }
 
@@ -116,6 +123,9 @@ struct Decode : LevelFormula<T> {
   enum Input { kCode, kInputs };
   static constexpr int kStagedWidth = 16;
   using PlainVariants = AlignedFormats<>;
+  using ShortRunVariants = ShortGroupSchemes;
+  using ConvertedTypes = VariantList<Types<std::int8_t, float>, Types<std::uint8_t, float>,
+                                     Types<std::int16_t, float>, Types<std::int32_t, float>>;
 
   template <class Io>
   FAKEQUANT_FORMULA void apply(Io& io) const noexcept {

@@ -53,6 +53,9 @@ struct Formula {
 
   /// The plain variants that get a loop for groups that are shorter than a batch.
   using ShortRunVariants = VariantList<>;
+
+  /// The `Types` for which its plain variants get a loop that converts in registers.
+  using ConvertedTypes = VariantList<>;
 };
 
 template <class Names, class Count>

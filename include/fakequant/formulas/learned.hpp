@@ -16,6 +16,7 @@ struct LsqBackward : LevelFormula<T> {
   static constexpr int kStagedWidth = 16;
   using PlainVariants =
       VariantList<PlainInteger<>, PlainOffset, Aligned<PlainFloat>, Aligned<PlainCodebook>>;
+  using ConvertedTypes = VariantList<Types<BFloat16>>;
 
   template <class Io>
   FAKEQUANT_FORMULA void apply(Io& io) const noexcept {

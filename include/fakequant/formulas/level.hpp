@@ -73,7 +73,7 @@ struct Level : Rounded<V> {
     if constexpr (kComparesEnds<Variant>) {
       return (this->unclamped >= end(map.least_passing)) &
              (this->unclamped < end(map.least_clipped));
-    } else if constexpr (Variant::kStaged) {
+    } else if constexpr (Variant::kPlain) {
       return this->unclamped == this->q;
     } else {
       const V lowest(map.lowest);
@@ -101,12 +101,12 @@ struct Level : Rounded<V> {
   /// Where it stops at the lowest level, and where at the highest.
   FAKEQUANT_FORMULA typename V::Mask clipped_low() const noexcept {
     if constexpr (kComparesEnds<Variant>) return this->unclamped < end(map.least_passing);
-    if constexpr (Variant::kStaged) return this->unclamped < this->q;
+    if constexpr (Variant::kPlain) return this->unclamped < this->q;
     return select(inside(), quiet_nan<V>(), this->q) <= V(map.lowest);
   }
   FAKEQUANT_FORMULA typename V::Mask clipped_high() const noexcept {
     if constexpr (kComparesEnds<Variant>) return this->unclamped >= end(map.least_clipped);
-    if constexpr (Variant::kStaged) return this->unclamped > this->q;
+    if constexpr (Variant::kPlain) return this->unclamped > this->q;
     return select(inside(), quiet_nan<V>(), this->q) >= V(map.highest);
   }
 
@@ -150,7 +150,9 @@ struct Level : Rounded<V> {
 template <class Variant, class T, class V, class Source>
 FAKEQUANT_FORMULA Level<Variant, V> level_of(const LevelMap<T>& map, const V& x,
                                              const Group<V>& group, const Source& source) noexcept {
-  if constexpr (Variant::kStaged) {
+  if constexpr (Variant::kPlain && Variant::kInverts) {
+    return {round_inverted(map, x, group), map, x, group};
+  } else if constexpr (Variant::kStaged) {
     const Division<V> parts = division<Variant>(map, x, group);
     const V scaled = scale_stage<Variant>(map, parts.x, parts.s);
     return {round_stage<Variant>(map, scaled, parts.z, source), map, x, group};

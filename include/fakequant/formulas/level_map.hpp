@@ -168,6 +168,15 @@ struct LevelMap {
     return tensor_scale == 1 || key == ScaledFloat::kKey ? key : -1;
   }
 
+  /// Whether `InvertedInteger` may stand in for `PlainInteger<>`, under these scales. With more
+  /// levels, the rounded value of an end could be half a step off.
+  bool can_invert(const T* scales, std::int64_t count) const noexcept {
+    bool can = highest - lowest <= T(0x1p20);
+    for (std::int64_t i = 0; i < count; ++i)
+      can = can && scales[i] >= kLeastInverted && scales[i] <= most_inverted;
+    return can;
+  }
+
   // A plain variant knows the answers to these when it is compiled.
 
   template <class Variant>

@@ -63,6 +63,12 @@ FAKEQUANT_FORMULA V step_of(const LevelMap<T>& map, const V& scale) noexcept {
   return scale;
 }
 
+/// One correction of x * (1 / s) is the correctly rounded x / s, unless something overflows.
+template <class V, class G>
+FAKEQUANT_FORMULA V corrected(const V& rough, const V& x, const G& s, const V& inverse) noexcept {
+  return fma(fma(rough, V(G(0) - s), x), inverse, rough);
+}
+
 /// x is taken less any offset, and s is not zero.
 template <class Variant, class T, class V>
 FAKEQUANT_FORMULA V scale_stage(const LevelMap<T>& map, const V& x, const V& s) noexcept {
@@ -71,14 +77,13 @@ FAKEQUANT_FORMULA V scale_stage(const LevelMap<T>& map, const V& x, const V& s) 
     return x * V(G(Variant::kHasTensorScale ? map.inverse_tensor_scale : 1) / of_group(s));
   const G step = step_of<Variant>(map, of_group(s));
   if constexpr (Variant::kInverts) {
-    // One correction of x * (1 / s) is the correctly rounded quotient, unless it overflows.
     const bool floating = map.template has_kind<Variant>(FormatKind::floating);
     const G size = floating ? G(step) : magnitude(step);
     if (!rarely(any_lane((size < G(kLeastInverted)) | (size > G(map.most_inverted))))) {
       const V inverse = inverse_of(V(step));
       const V rough = x * inverse;
       if (map.has_exact_inverses) return rough;
-      const V quotient = fma(fma(rough, V(G(0) - step), x), inverse, rough);
+      const V quotient = corrected(rough, x, step, inverse);
       if (!rarely(may_be_not_finite(quotient))) {
         // The correction turns -0 into +0, which only a small float would show.
         if (!floating) return quotient;
@@ -123,6 +128,19 @@ FAKEQUANT_FORMULA Rounded<V> round_stage(const LevelMap<T>& map, const V& scaled
                                                                    : level_from(z, level);
   };
   return {scaled, steps, at_most(at_least(steps, end(map.lowest)), end(map.highest))};
+}
+
+/// Both of those stages, for `InvertedInteger`. It clamps x and not the level, so nothing
+/// overflows.
+template <class T, class V>
+FAKEQUANT_FORMULA Rounded<V> round_inverted(const LevelMap<T>& map, const V& x,
+                                            const Group<V>& group) noexcept {
+  const auto& [s, z] = group;
+  const V bounded = clamp(x, level_from(z, map.lowest) * s, level_from(z, map.highest) * s);
+  const V inverse = inverse_of(s);
+  const V scaled = corrected(bounded * inverse, bounded, s, inverse);
+  const V q = round_half_even(scaled);
+  return {scaled, q, q};
 }
 
 /// Makes a value stop at the largest that its output holds. An infinite q is the code of an

@@ -5,6 +5,7 @@
 #include <type_traits>
 
 #include "fakequant/scheme/scheme.hpp"
+#include "fakequant/simd/float16.hpp"
 
 namespace fakequant::detail {
 
@@ -12,6 +13,7 @@ namespace fakequant::detail {
 struct General {
   static constexpr bool kStaged = false;
   static constexpr bool kPlain = false;
+  static constexpr bool kInverts = false;
 };
 
 /// Runs the three stages of formulas/stages.hpp, and chooses each when it gets there. If it
@@ -47,11 +49,19 @@ struct Plain {
   static constexpr ConventionRow::Scaling kScaling = Scaling;
   static constexpr bool kOffset = Offset;
   static constexpr int kKey = plain_key(Kind, Mode, Scaling, Offset);
+  using Bare = Plain;
 };
 
 template <Rounding Mode = Rounding::half_even,
           ConventionRow::Scaling Scaling = ConventionRow::kDivide>
 using PlainInteger = Plain<FormatKind::integer, Mode, Scaling>;
+
+/// The forward of `PlainInteger<>` with no division, where one inverse serves many values.
+struct InvertedInteger : PlainInteger<> {
+  static constexpr bool kInverts = true;
+  static constexpr int kFlag = 1 << 25;
+  static constexpr int kKey = PlainInteger<>::kKey | kFlag;
+};
 
 /// For the `pytorch` convention.
 using ReciprocalInteger = PlainInteger<Rounding::half_even, ConventionRow::kReciprocal>;
@@ -83,10 +93,27 @@ struct Aligned : Variant {};
 template <class... Variants>
 struct VariantList {};
 
-/// The hot schemes, for a formula that takes every kind of format and is not the forward.
+template <class Variant>
+using AnyTile = Variant;
+
+/// The hot schemes, each as an `Each`, and any more.
+template <template <class> class Each, class... More>
+using HotSchemes = VariantList<Each<PlainInteger<>>, Each<PlainOffset>, Each<PlainFloat>,
+                               Each<PlainCodebook>, More...>;
+
+/// Those, for a formula that takes every kind of format and is not the forward.
 template <class... More>
-using AlignedFormats = VariantList<Aligned<PlainInteger<>>, Aligned<PlainOffset>,
-                                   Aligned<PlainFloat>, Aligned<PlainCodebook>, More...>;
+using AlignedFormats = HotSchemes<Aligned, More...>;
+
+/// Those whose groups are often shorter than a batch: 3x3 filters, Q6_K and NVFP4.
+using ShortGroupSchemes = VariantList<PlainInteger<>, ScaledFloat, PlainOffset>;
+
+/// The element types of all of a formula's inputs, and of its one output. An integer output stands
+/// for any of its size.
+template <class From, class To = From>
+struct Types {};
+
+using ShortReals = VariantList<Types<BFloat16>, Types<Half>>;
 
 template <class List>
 inline constexpr bool kHasAlignedFormats = false;

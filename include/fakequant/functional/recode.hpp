@@ -48,6 +48,8 @@ struct CodeReader {
 struct Recode : Encode<float> {
   enum Input { kA, kB, kInputs };
   using PlainVariants = VariantList<Aligned<PlainInteger<>>, Aligned<ReciprocalInteger>>;
+  using ShortRunVariants = VariantList<>;
+  using ConvertedTypes = VariantList<Types<std::int8_t, std::uint8_t>, Types<std::uint8_t>>;
 
   Operation operation;
   CodeReader a;

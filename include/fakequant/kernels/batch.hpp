@@ -3,7 +3,9 @@
 
 #include <cstdint>
 #include <cstring>
+#include <type_traits>
 
+#include "fakequant/kernels/convert.hpp"
 #include "fakequant/kernels/tile.hpp"
 
 namespace fakequant::detail::FAKEQUANT_ABI {
@@ -108,7 +110,7 @@ struct LaneNoise {
 };
 
 /// A formula's view of a few lanes of a batch: see formulas/formula.hpp.
-template <class Lanes, class F, class Params, class Chosen, class Counted>
+template <class Lanes, class F, class Params, class Chosen, class Counted, class From>
 struct LaneIo {
   using V = Lanes;
   using Declared = F;
@@ -124,7 +126,7 @@ struct LaneIo {
   V* held;  // a plain variant's first output, which is stored with the rest of its batch
 
   FAKEQUANT_FORMULA V input(typename F::Input k) const noexcept {
-    return V::load(tile.inputs[k] + at);
+    return V::load(reinterpret_cast<const From*>(tile.inputs[k]) + at);
   }
   FAKEQUANT_FORMULA V param(typename F::Param k) const noexcept { return params.at(k, lane); }
   FAKEQUANT_FORMULA LaneNoise<V> noise_source() const noexcept { return {tile.noise, at}; }
@@ -171,27 +173,37 @@ FAKEQUANT_FORMULA void prefetch_inputs(const Tile<T>& tile, std::int64_t start) 
 }
 
 /// Stores a plain variant's first output. A tensor that is in the cache costs one test.
-template <class F, class V, int Parts>
+template <class F, class To, class V, int Parts>
 FAKEQUANT_FORMULA void store_batch(const V (&held)[Parts], const Tile<float>& tile,
                                    std::int64_t start) noexcept {
-  float* const to = tile.outputs[0] + start;
+  To* const to = reinterpret_cast<To*>(tile.outputs[0]) + start;
   if (rarely(tile.is_uncached)) {
     prefetch_inputs<F::kInputs>(tile, start);
-    if (tile.stores[0] == Store::streamed) {
-      FAKEQUANT_UNROLLED
-      for (int part = 0; part < Parts; ++part) stream(held[part], to + part * V::kWidth);
-      return;
+    if constexpr (std::is_same_v<To, float>) {
+      if (tile.stores[0] == Store::streamed) {
+        FAKEQUANT_UNROLLED
+        for (int part = 0; part < Parts; ++part) stream(held[part], to + part * V::kWidth);
+        return;
+      }
     }
   }
-  FAKEQUANT_UNROLLED
-  for (int part = 0; part < Parts; ++part) held[part].store(to + part * V::kWidth);
+  if constexpr (sizeof(To) == 1) {
+    float wholes[kBatch];
+    FAKEQUANT_UNROLLED
+    for (int part = 0; part < Parts; ++part) held[part].store(wholes + part * V::kWidth);
+    to_low_bytes(wholes, kBatch, to);
+  } else {
+    FAKEQUANT_UNROLLED
+    for (int part = 0; part < Parts; ++part) held[part].store(to + part * V::kWidth);
+  }
 }
 
-template <class V, class Variant, bool Prelude, class F, class Params, class Counted>
+template <class V, class Variant, bool Prelude, class From = typename V::Element, class To = From,
+          class F, class Params, class Counted>
 FAKEQUANT_FORMULA void map_batch(const F& formula, const Tile<typename V::Element>& tile,
                                  const Params& params, Counted& tallies,
                                  std::int64_t start) noexcept {
-  using Io = LaneIo<V, F, Params, Variant, Counted>;
+  using Io = LaneIo<V, F, Params, Variant, Counted, From>;
   std::uint32_t bits = 0;
   if constexpr (Prelude) {
     static_assert(V::kWidth == kBatch);
@@ -206,7 +218,7 @@ FAKEQUANT_FORMULA void map_batch(const F& formula, const Tile<typename V::Elemen
         Io io{tile, params, tallies, bits, start + lane, lane, held + lane / V::kWidth};
         formula.apply(io);
       }
-      if constexpr (F::kOutputs > 0) store_batch<F>(held, tile, start);
+      if constexpr (F::kOutputs > 0) store_batch<F, To>(held, tile, start);
     } else {
       prefetch_inputs<F::kInputs>(tile, start);
       for (int lane = 0; lane < kBatch; lane += V::kWidth) {

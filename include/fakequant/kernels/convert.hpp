@@ -23,7 +23,8 @@ struct ConvertLoop {
   template <class Isa>
   FAKEQUANT_FORMULA static void run(const void* source, std::int64_t count, void* target) noexcept {
     constexpr bool kDoubles = std::is_same_v<From, double> || std::is_same_v<To, double>;
-    using V = typename Isa::template Lanes<std::conditional_t<kDoubles, double, float>, 1>;
+    using V = typename Isa::template Lanes<std::conditional_t<kDoubles, double, float>,
+                                           std::is_same_v<To, BFloat16> ? 16 : 1>;
     const auto* from = static_cast<const From*>(source);
     auto* to = static_cast<To*>(target);
     for (std::int64_t start = 0; start < count; start += 32) {

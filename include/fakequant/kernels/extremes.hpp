@@ -64,11 +64,13 @@ class Extremes {
   static constexpr bool kQuick = kWidth > 1;
   static constexpr std::int64_t kMostShortRun = 128;
 
-  /// The extremes and the sum of two registers, or of four that lie `step` apart.
+  /// The extremes and the sum of one or two registers, or of four that lie `step` apart.
   struct Summary {
     V low;
     V high;
     V sum;
+
+    FAKEQUANT_FORMULA explicit Summary(const V& a) noexcept : low(a), high(a), sum(a) {}
 
     FAKEQUANT_FORMULA Summary(const V& a, const V& b) noexcept
         : low(min(a, b)), high(max(a, b)), sum(a + b) {}
@@ -159,20 +161,10 @@ class Extremes {
     while (run == 4 * kWidth && at < kWidth * kWidth) note(Summary(x, kWidth));
     while (run == 2 * kWidth && at < kWidth * kWidth)
       note(Summary(V::load(x), V::load(x + kWidth)));
-    for (; at < kWidth * kWidth; at += kWidth, x += run) {
-      prefetch_.request(x - begin_);
-      V low = V::load(x + run - kWidth);
-      V high = low;
-      V own_sum = low;
-      for (std::int64_t i = 0; i < run - kWidth; i += kWidth) {
-        const V value = V::load(x + i);
-        low = min(low, value);
-        high = max(high, value);
-        own_sum = own_sum + value;
-      }
-      low.store(lows + at);
-      high.store(highs + at);
-      sum = sum + own_sum;
+    while (at < kWidth * kWidth) {
+      Summary cell(V::load(x + run - kWidth));
+      for (std::int64_t i = 0; i < run - kWidth; i += kWidth) cell.add(Summary(V::load(x + i)));
+      note(cell);
     }
     if (rarely(!all_finite(sum))) return false;
     widen(cursor_.cell, V::template extreme_of_each<false>(lows),

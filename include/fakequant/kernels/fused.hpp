@@ -79,6 +79,7 @@ void run_fused(const Plan& plan, const Job<T>& job, const Saturating<T>& saturat
       mapping.formula = chosen.formula;
       mapping.kernel = chosen.kernel;
       mapping.short_run_kernel = chosen.short_run_kernel;
+      mapping.converting_kernel = chosen.converting_kernel;
       mapper.run(begin, end, Totals(), ranges.first_group, stop);
       if (kept.scale == nullptr) continue;
       std::copy_n(scale, groups, kept.scale + ranges.first_group);

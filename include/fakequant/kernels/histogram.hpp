@@ -9,7 +9,7 @@
 
 #include "fakequant/core/overlap.hpp"
 #include "fakequant/formulas/histogram.hpp"
-#include "fakequant/kernels/map.hpp"
+#include "fakequant/kernels/choose.hpp"
 #include "fakequant/kernels/run.hpp"
 
 namespace fakequant::detail::FAKEQUANT_ABI {

@@ -1,4 +1,4 @@
-// The loop that runs a formula over a tile.
+// The loops that run a formula over a tile.
 #pragma once
 
 #include <cstdint>
@@ -97,26 +97,36 @@ struct MapLoop {
   }
 };
 
-template <class F, class Variant>
-struct MapLoop<float, F, Aligned<Variant>> {
+template <class F, class Variant, class From = float, class To = float>
+struct AlignedLoop {
   template <class Isa>
   FAKEQUANT_FORMULA static void run(const void* erased, const Tile<float>* shared) noexcept {
     using V = typename Isa::template Lanes<float, F::kStagedWidth>;
+    // A batch has one group, so only sums depend on the order of its lanes.
+    constexpr bool kMixes =
+        V::kPairsBFloat16 && F::kSums == 0 && std::is_same_v<Types<From, To>, Types<BFloat16>>;
+    using Input = std::conditional_t<kMixes, MixedBFloat16, From>;
+    using Output = std::conditional_t<kMixes, MixedBFloat16, To>;
     CellCursor cursor = shared->cursor;
-    if (cursor.left < shared->size && (cursor.run | cursor.left) % kBatch != 0)
-      return Isa::template enter<MapLoop<float, F, Staged<false>>>(erased, shared);
+    if constexpr (std::is_same_v<Types<From, To>, Types<float>>) {
+      if (cursor.left < shared->size && (cursor.run | cursor.left) % kBatch != 0)
+        return Isa::template enter<MapLoop<float, F, Staged<false>>>(erased, shared);
+    }
     const F formula = *static_cast<const F*>(erased);
     const Tile<float> tile = *shared;
     Tallies<Isa, float, F::kCounts> tallies(tile.counts);
     for (std::int64_t start = 0;; cursor.leave_if_done()) {
       const UniformParams<V, F::kParams> params(tile, cursor.cell);
       do {
-        map_batch<V, Variant, false>(formula, tile, params, tallies, start);
+        map_batch<V, Variant, false, Input, Output>(formula, tile, params, tallies, start);
         if ((start = next_batch(start)) == tile.size) return;
       } while ((cursor.left -= kBatch) > 0);
     }
   }
 };
+
+template <class F, class Variant>
+struct MapLoop<float, F, Aligned<Variant>> : AlignedLoop<F, Variant> {};
 
 /// For cells that are shorter than a batch, whose parameters would otherwise be spread into a tile.
 template <class F, class Variant>
@@ -150,48 +160,5 @@ struct ShortRunLoop {
     }
   }
 };
-
-template <class F, class Variant>
-using FloatLoop = MapLoop<float, F, Variant>;
-
-template <class Isa, class Loop>
-inline constexpr Kernel<float> kKernel =
-    &Isa::template enter<Loop, const void*, const Tile<float>*>;
-
-/// Replaces the kernel with that of the plain variant with this key, if there is one.
-template <class Isa, template <class, class> class Loop, class F, class... Variants>
-void choose_plain([[maybe_unused]] int key, VariantList<Variants...> /*variants*/,
-                  [[maybe_unused]] Kernel<float>& kernel) {
-  ((kernel = key == Variants::kKey ? kKernel<Isa, Loop<F, Variants>> : kernel), ...);
-}
-
-/// Replaces the general kernel with the fastest one that takes the job.
-template <class Isa, class F>
-void choose_variant(Job<float>& job, const F& formula) {
-  if (!formula.has_stages()) return;
-  job.kernel = kKernel<Isa, MapLoop<float, F, Staged<false>>>;
-  if (job.mask != nullptr) return;
-  for (int k = 0; k < F::kOutputs; ++k) {
-    if (job.outputs[k].accumulates) return;
-  }
-  const int key = formula.plain_variant();
-  choose_plain<Isa, FloatLoop, F>(key, typename F::PlainVariants(), job.kernel);
-  choose_plain<Isa, ShortRunLoop, F>(key, typename F::ShortRunVariants(), job.short_run_kernel);
-}
-
-/// Gives the job this formula, and its kernels for this machine. Bind the job's operands first.
-template <class T, class F>
-FAKEQUANT_NOINLINE void set_formula(Job<T>& job, const F& formula) {
-  static_assert(kDeclaresOperands<F>,
-                "fakequant: each enum of a formula's operands must end with its count, such as "
-                "kInputs, which is at most kMaxOperands");
-  job.formula = &formula;
-  job.short_run_kernel = nullptr;
-  job.kernel = wide_entry<T, MapLoop<T, F, General>, const void*, const Tile<T>*>();
-  if constexpr (F::kStagedWidth > 0 && std::is_same_v<T, float> &&
-                !std::is_same_v<SimdIsa, ScalarIsa>) {
-    if (use_simd()) with_widest([&](auto isa) { choose_variant<decltype(isa)>(job, formula); });
-  }
-}
 
 }  // namespace fakequant::detail::FAKEQUANT_ABI

@@ -24,6 +24,7 @@ class Operand : private Elements {
   using Elements::bytes;
   using Elements::continue_to;
   using Elements::dense_length;
+  using Elements::is_dense;
 
   bool is_direct() const { return is_native() && is_dense(); }
 
@@ -38,6 +39,9 @@ class Operand : private Elements {
     T* const own = in_place(first, count);
     return own != nullptr ? own : held_ = stage(first, count, arena);
   }
+
+  /// A dense tensor from this position on, for a kernel that knows its element type.
+  T* unconverted(std::int64_t first) const { return static_cast<T*>(address(first, 0)); }
 
   /// Where to put those positions before calling `write`.
   FAKEQUANT_INLINE T* room(std::int64_t first, std::int64_t count, Arena& arena) {

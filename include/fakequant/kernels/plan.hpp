@@ -19,6 +19,10 @@ inline constexpr int kBatch = 32;
 /// elements belong to at most four runs, whose parameters one shuffle can put in place.
 inline constexpr int kLeastShortRun = 5;
 
+/// The shortest run that pays for inverting its scale. In the L2 cache the forward then takes a
+/// sixth less time.
+inline constexpr int kLeastInvertedRun = 256;
+
 /// How many elements, or parameters, are staged at a time.
 inline constexpr std::int64_t kTile = 1024;
 
@@ -62,6 +66,9 @@ struct Plan {
     }
     cut_cells(kBatch);
   }
+
+  /// Whether no batch has two groups.
+  bool has_aligned_cells() const { return run % kBatch == 0 || groups == 1; }
 
   /// The plan for a kernel that takes runs of any length, where that beats a cell for each element.
   Plan with_short_runs() const {

@@ -32,19 +32,20 @@ struct ErrorLoop {
 
 using ErrorKernel = Entry<const GroupErrors*, GroupColumns, int, const BatchParams*, BatchSums*>;
 
+template <class Isa, class... Variants>
+ErrorKernel error_kernel_among(int key, VariantList<Variants...> /*variants*/) {
+  ErrorKernel kernel = &Isa::template enter<ErrorLoop<General>>;
+  ((key == Variants::kKey ? void(kernel = &Isa::template enter<ErrorLoop<Variants>>) : void()),
+   ...);
+  return kernel;
+}
+
 /// It is a template so that only the files that may search compile the kernels.
 template <class Vector = SimdIsa>
-ErrorKernel error_kernel(int plain_variant) {
+ErrorKernel error_kernel(int key) {
   if constexpr (!std::is_same_v<Vector, ScalarIsa>) {
-    const auto choose = [=](auto isa) -> ErrorKernel {
-      using Isa = decltype(isa);
-      if (plain_variant == PlainInteger<>::kKey)
-        return &Isa::template enter<ErrorLoop<PlainInteger<>>>;
-      if (plain_variant == PlainOffset::kKey) return &Isa::template enter<ErrorLoop<PlainOffset>>;
-      if (plain_variant == PlainFloat::kKey) return &Isa::template enter<ErrorLoop<PlainFloat>>;
-      if (plain_variant == PlainCodebook::kKey)
-        return &Isa::template enter<ErrorLoop<PlainCodebook>>;
-      return &Isa::template enter<ErrorLoop<General>>;
+    const auto choose = [=](auto isa) {
+      return error_kernel_among<decltype(isa)>(key, HotSchemes<AnyTile>());
     };
     if (use_simd()) return with_widest(choose);
   }

@@ -85,7 +85,8 @@ using Kernel = void (*)(const void* formula, const Tile<T>* tile) noexcept;
 template <class T>
 struct Job {
   Kernel<T> kernel = nullptr;
-  Kernel<T> short_run_kernel = nullptr;            // for cells shorter than a batch; optional
+  Kernel<T> short_run_kernel = nullptr;   // for cells shorter than a batch; optional
+  Kernel<T> converting_kernel = nullptr;  // for aligned tiles in their own element types; optional
   Entry<const Tile<T>*, int> add_terms = nullptr;  // adds the terms of one sum to its totals
   void (*watch)(void* watcher, const Tile<T>& tile) = nullptr;  // sees each tile after the kernel
   void* watcher = nullptr;
@@ -103,6 +104,17 @@ struct Job {
   unsigned char* mask = nullptr;
   std::atomic<std::int64_t>* non_finite = nullptr;  // counts those of the first input, if it is set
   bool keeps_infinities = false;  // copies those to the first output; it needs `non_finite`
+  bool may_invert = false;        // whether `InvertedInteger` is safe, and worth it
+
+  /// Whether those are the types of all its inputs, and of its first output or one of that size.
+  bool has_types(ElementType from, ElementType to) const {
+    const Layout* output = outputs[0].tensor;
+    bool has = output != nullptr &&
+               (is_real(to) || is_real(output->type) ? output->type == to
+                                                     : info(output->type).bytes == info(to).bytes);
+    for (int k = 0; k < input_count; ++k) has = has && inputs[k]->type == from;
+    return has;
+  }
 
   void bind(const InputOperand& input) { inputs[input_count++] = input.tensor; }
   void bind(const ParamOperand<T>& param) { params[param_count++] = param; }

@@ -34,8 +34,10 @@ class TileCutter {
   explicit TileCutter(const Plan& plan) : ring(plan.period > 0 ? plan.ring() : 0), plan_(plan) {}
 
   /// If no operand goes through a buffer, only the number of its cells limits a tile.
-  void allow_long_tiles() {
-    is_in_place_ = true;
+  void allow_long_tiles(bool is_in_place) {
+    is_in_place_ = is_in_place;
+    longest_ = kTile;
+    if (!is_in_place) return;
     if (plan_.run > 1) longest_ = std::min<std::int64_t>(plan_.run, kBatch) * (kTile - 1);
     if (ring > 0) longest_ = std::int64_t{1} << 30;  // a tile counts in 32 bits
   }

@@ -21,12 +21,14 @@ class TileIterator {
   FAKEQUANT_NOINLINE TileIterator(const Plan& plan, const Job<T>& job, Arena& arena)
       : plan_(plan), job_(job), arena_(arena), cut_(plan) {
     const std::int64_t capacity = staged_capacity();
-    bool direct = job.noise == nullptr && job.term_count == 0 && job.non_finite == nullptr;
+    bool direct = true;
+    may_convert_ = job.non_finite == nullptr && plan.has_aligned_cells();
     for (int k = 0; k < job.term_count; ++k) tile.terms[k] = arena.take<T>(capacity);
     for (int k = 0; k < job.input_count; ++k) {
       inputs_[k].open(*job.inputs[k], plan.order, capacity);
       tile.prefetch[k] = {};
       direct = direct && inputs_[k].is_direct();
+      may_convert_ = may_convert_ && inputs_[k].is_dense();
     }
     for (int k = 0; k < job.output_count; ++k) {
       if (is_kept(k)) {
@@ -36,15 +38,23 @@ class TileIterator {
       }
       tile.stores[k] = is_kept(k) && job.outputs[k].accumulates ? Store::accumulated : Store::plain;
       direct = direct && is_kept(k) && outputs_[k].is_direct();
+      may_convert_ = may_convert_ && is_kept(k) && outputs_[k].is_dense();
     }
+    is_direct_ = direct;
+    for (int k = 0; k < job.output_count && job.non_finite != nullptr; ++k)
+      looks_first_ =
+          looks_first_ || (is_kept(k) && job.outputs[k].tensor->data == job.inputs[0]->data);
     if (job.later_output != nullptr) outputs_[0].open(*job.later_output, plan.order, capacity);
     tile.other_prefetch = {};
     tile.is_uncached = plan.size >= kLeastUncached;
     if (tile.is_uncached) choose_streaming();
-    if (direct) cut_.allow_long_tiles();
     // Where tiles end is part of the order of a sum.
-    if (!direct && job.term_count == 0 && job.input_count > 0)
-      cut_.end_with_rows(inputs_[0].dense_length());
+    if (!direct && job.term_count == 0) {
+      for (int k = 0; k < job.output_count; ++k) {
+        if (is_kept(k)) cut_.end_with_rows(outputs_[k].dense_length());
+      }
+      for (int k = 0; k < job.input_count; ++k) cut_.end_with_rows(inputs_[k].dense_length());
+    }
     tile.noise = noise_ = job.noise != nullptr ? arena.take<T>(capacity) : nullptr;
     tile.counts = counts.values;
     for (int k = 0; k < job.param_count; ++k) params_[k].open(job.params[k], plan, ring(), arena);
@@ -60,15 +70,19 @@ class TileIterator {
             std::int64_t stop = 0) {
     for (int k = 0; k < job_.input_count; ++k) inputs_[k].continue_to(std::max(end, stop));
     for (int k = 0; k < job_.output_count; ++k) outputs_[k].continue_to(std::max(end, stop));
+    // A fused job changes its kernels between walks.
+    converts_ = may_convert_ && job_.converting_kernel != nullptr;
+    cut_.allow_long_tiles((is_direct_ || converts_) && !has_buffers());
     cut_.seek(begin, end);
     first_group_ = first_group;
-    is_measured_ = stop > 0 || job_.non_finite != nullptr;
+    is_measured_ = stop > 0 || looks_first_;
   }
 
   /// Stores the last tile's outputs and readies the next tile, if there is one.
   FAKEQUANT_NOINLINE bool next() {
+    if (job_.non_finite != nullptr && !looks_first_ && cut_.count > 0) look_for_non_finite();
     if (rarely(has_odd_values_)) restore_odd_values();
-    for (int k = 0; cut_.count > 0 && k < job_.output_count; ++k) {
+    for (int k = 0; cut_.count > 0 && !is_unconverted() && k < job_.output_count; ++k) {
       if (is_kept(k)) outputs_[k].write(cut_.first, cut_.count, job_.outputs[k].codes, arena_);
     }
     if (!cut_.advance()) return false;
@@ -78,14 +92,13 @@ class TileIterator {
     tile.cursor = cut_.cursor;
     for (int k = 0; k < job_.param_count; ++k)
       tile.params[k] = params_[k].read(cut_, first_group_, staged_capacity(), arena_);
-    for (int k = 0; k < job_.input_count; ++k)
-      tile.inputs[k] = inputs_[k].read(cut_.first, cut_.count, arena_);
-    if (job_.non_finite != nullptr) look_for_non_finite();
-    for (int k = 0; k < job_.output_count; ++k) {
-      if (!is_kept(k)) continue;
-      tile.outputs[k] = tile.stores[k] == Store::accumulated
-                            ? outputs_[k].read(cut_.first, cut_.count, arena_)
-                            : outputs_[k].room(cut_.first, cut_.count, arena_);
+    if (is_unconverted()) {
+      kernel = job_.converting_kernel;
+      for (int k = 0; k < job_.input_count; ++k)
+        tile.inputs[k] = inputs_[k].unconverted(cut_.first);
+      tile.outputs[0] = outputs_[0].unconverted(cut_.first);
+    } else {
+      stage();
     }
     if (tile.is_uncached) look_ahead();
     if (noise_ != nullptr)
@@ -101,6 +114,25 @@ class TileIterator {
 
  private:
   bool is_kept(int output) const { return job_.outputs[output].tensor != nullptr; }
+
+  bool has_buffers() const {
+    return job_.noise != nullptr || job_.term_count > 0 || job_.non_finite != nullptr;
+  }
+
+  /// Whether the tile is for the kernel that converts. A short batch needs padding.
+  bool is_unconverted() const { return converts_ && cut_.count >= kBatch; }
+
+  FAKEQUANT_INLINE void stage() {
+    for (int k = 0; k < job_.input_count; ++k)
+      tile.inputs[k] = inputs_[k].read(cut_.first, cut_.count, arena_);
+    if (looks_first_) look_for_non_finite();
+    for (int k = 0; k < job_.output_count; ++k) {
+      if (!is_kept(k)) continue;
+      tile.outputs[k] = tile.stores[k] == Store::accumulated
+                            ? outputs_[k].read(cut_.first, cut_.count, arena_)
+                            : outputs_[k].room(cut_.first, cut_.count, arena_);
+    }
+  }
 
   /// A tile whose infinities are to be kept is copied, since the output may be the input.
   void look_for_non_finite() {
@@ -159,6 +191,12 @@ class TileIterator {
   const Job<T>& job_;
   Arena& arena_;
   TileCutter cut_;
+  bool is_direct_;    // whether all operands are dense, and of type T
+  bool may_convert_;  // whether they suit a kernel that converts
+  bool converts_ = false;
+  // Values that are not finite cost less to find once the kernel has fetched them, unless it
+  // overwrites them.
+  bool looks_first_ = false;
   bool streams_ = false;      // the first output, or the later one
   bool is_measured_ = false;  // whether the kernel is not the first to read its input
   std::int64_t first_group_ = 0;

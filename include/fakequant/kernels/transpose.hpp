@@ -49,102 +49,106 @@ FAKEQUANT_NOINLINE inline void copy_spaced(Spaced from, Spaced to, int bytes, st
 
 inline constexpr int kLineBytes = 64;
 
-#if defined(FAKEQUANT_SIMD)
+/// Rows that lie a multiple of this apart compete for a few sets of the cache.
+inline constexpr int kCrowdedBytes = 512;
 
-/// Transposes a square whose rows are cache lines, or a part of one. Rows that lie a power of two
-/// apart compete for one set of the cache, so each line is used whole and at once, on both sides.
-template <int Bytes>
-FAKEQUANT_SIMD FAKEQUANT_NOINLINE void transpose_square(Spaced from, Spaced to, int rows,
-                                                        int columns) noexcept {
-  using R = WholeRegister;
-  constexpr int kPart = 16 / Bytes;
-  R::Type square[kLineBytes / Bytes][kLineBytes / kRegisterBytes];
-  const int registers = rows * Bytes / kRegisterBytes;
-  for (int k = 0; k < registers; ++k, from = from.from(kRegisterBytes / Bytes)) {
-    for (int column = 0; column < columns; column += kPart) {
-      R::Type turns[2][kPart];
-      FAKEQUANT_UNROLLED
-      for (int i = 0; i < kPart; ++i)
-        turns[0][i] = R::load_parts(from.from(i, column * Bytes).start, kPart * from.step);
-      int now = 0;
-      FAKEQUANT_UNROLLED
-      for (int mixed = 1; mixed < kPart; mixed *= 2, now = 1 - now) {
-        FAKEQUANT_UNROLLED
-        for (int i = 0; i < kPart / 2; ++i) {
-          turns[1 - now][2 * i] =
-              R::interleave<Bytes, false>(turns[now][i], turns[now][i + kPart / 2]);
-          turns[1 - now][2 * i + 1] =
-              R::interleave<Bytes, true>(turns[now][i], turns[now][i + kPart / 2]);
-        }
-      }
-      FAKEQUANT_UNROLLED
-      for (int i = 0; i < kPart; ++i) square[column + i][k] = turns[now][i];
-    }
-  }
-  for (int column = 0; column < columns; ++column, to = to.from(1)) {
-    FAKEQUANT_UNROLLED
-    for (int k = 0; k < kLineBytes / kRegisterBytes; ++k) {
-      const R::Type values = square[column][k < registers ? k : 0];
-      if (k < registers) std::memcpy(to.start + k * kRegisterBytes, &values, sizeof values);
-    }
-  }
-}
-
-#endif
-
-/// Transposes at most a square of cache lines.
-inline void transpose_block(Spaced from, Spaced to, int bytes, int rows, int columns,
-                            [[maybe_unused]] bool in_registers) {
-  int rows_done = 0;
-  int columns_done = 0;
-#if defined(FAKEQUANT_SIMD)
-  if (in_registers) {
-    const int shift = bytes / 2;
-    rows_done = rows & -(kRegisterBytes >> shift);
-    columns_done = columns & -(16 >> shift);
-    const auto square = bytes == 4   ? &transpose_square<4>
-                        : bytes == 2 ? &transpose_square<2>
-                                     : &transpose_square<1>;
-    if (rows_done > 0) square(from, to, rows_done, columns_done);
-  }
-#endif
-  for (int row = rows_done; row < rows; ++row)
-    copy_spaced({from.from(row).start, bytes}, to.from(0, row * bytes), bytes, columns);
-  for (int column = columns_done; rows_done > 0 && column < columns; ++column)
-    copy_spaced(from.from(0, column * bytes), {to.from(column).start, bytes}, bytes, rows_done);
-}
-
-/// `from` has so many rows and columns, of elements of so many bytes.
-FAKEQUANT_NOINLINE inline void transpose(Spaced from, Spaced to, int bytes, std::int64_t rows,
-                                         std::int64_t columns) {
+/// One element at a time, along the longer side.
+FAKEQUANT_NOINLINE inline void transpose_elements(Spaced from, Spaced to, int bytes,
+                                                  std::int64_t rows, std::int64_t columns) {
   const bool tall = rows > columns;
   const std::int64_t length = tall ? rows : columns;
   const std::int64_t width = tall ? columns : rows;
-  const Spaced& lines = tall ? from : to;  // the side with many short rows
-  if (width * bytes < 16) {
-    const Spaced& other = tall ? to : from;
+  const std::int64_t piece = width * bytes < kLineBytes ? 256 : kLineBytes / bytes;
+  for (std::int64_t start = 0; start < length; start += piece) {
     for (std::int64_t i = 0; i < width; ++i) {
-      const Spaced across = lines.from(0, i * bytes);
-      const Spaced along{other.from(i).start, bytes};
-      copy_spaced(tall ? across : along, tall ? along : across, bytes, length);
+      const Spaced across = (tall ? from : to).from(start, i * bytes);
+      const Spaced along{(tall ? to : from).from(i, start * bytes).start, bytes};
+      copy_spaced(tall ? across : along, tall ? along : across, bytes,
+                  std::min(piece, length - start));
     }
-    return;
   }
-  const std::int64_t side = kLineBytes / bytes;
-  const bool in_registers = bytes <= 4 && use_simd();
-  for (std::int64_t along = 0; along < length; along += side) {
-    for (std::int64_t across = 0; across < width; across += side) {
-#if defined(__GNUC__)
-      for (std::int64_t i = along + side; i < std::min(length, along + 2 * side); ++i)
-        __builtin_prefetch(lines.from(i, across * bytes).start, 0, 2);
+}
+
+#if defined(FAKEQUANT_SIMD)
+
+/// Transposes as many rows as a register has elements, by 16 bytes of columns.
+template <int Bytes>
+FAKEQUANT_SIMD FAKEQUANT_INLINE void transpose_patch(Spaced from, Spaced to) noexcept {
+  using R = WholeRegister;
+  constexpr int kPart = 16 / Bytes;
+  R::Type turns[2][kPart];
+  FAKEQUANT_UNROLLED
+  for (int i = 0; i < kPart; ++i)
+    turns[0][i] = R::load_parts(from.from(i).start, kPart * from.step);
+  int now = 0;
+  FAKEQUANT_UNROLLED
+  for (int mixed = 1; mixed < kPart; mixed *= 2, now = 1 - now) {
+    FAKEQUANT_UNROLLED
+    for (int i = 0; i < kPart / 2; ++i) {
+      turns[1 - now][2 * i] = R::interleave<Bytes, false>(turns[now][i], turns[now][i + kPart / 2]);
+      turns[1 - now][2 * i + 1] =
+          R::interleave<Bytes, true>(turns[now][i], turns[now][i + kPart / 2]);
+    }
+  }
+  FAKEQUANT_UNROLLED
+  for (int i = 0; i < kPart; ++i) {
+    const R::Type column = turns[now][i];
+    std::memcpy(to.from(i).start, &column, sizeof column);
+  }
+}
+
+/// Whole patches. It goes along a few rows of one side at a time, while a piece of the other side
+/// stays in L1.
+template <int Bytes>
+FAKEQUANT_SIMD FAKEQUANT_NOINLINE void transpose_patches(Spaced from, Spaced to, std::int64_t rows,
+                                                         std::int64_t columns,
+                                                         bool along_source) noexcept {
+  constexpr std::int64_t kPiece = 256;
+  constexpr int kRows = kRegisterBytes / Bytes;
+  constexpr int kColumns = 16 / Bytes;
+  const std::int64_t length = along_source ? columns : rows;
+  const std::int64_t width = along_source ? rows : columns;
+  for (std::int64_t start = 0; start < length; start += kPiece) {
+    const std::int64_t patches =
+        std::min(kPiece, length - start) / (along_source ? kColumns : kRows);
+    for (std::int64_t across = 0; across < width; across += along_source ? kRows : kColumns) {
+      const std::int64_t row = along_source ? across : start;
+      const std::int64_t column = along_source ? start : across;
+      Spaced source = from.from(row, column * Bytes);
+      Spaced target = to.from(column, row * Bytes);
+      for (std::int64_t i = 0; i < patches; ++i) {
+        transpose_patch<Bytes>(source, target);
+        source.start += along_source ? 16 : kRows * from.step;
+        target.start += along_source ? kColumns * to.step : kRegisterBytes;
+      }
+    }
+  }
+}
+
 #endif
-      const std::int64_t row = tall ? along : across;
-      const std::int64_t column = tall ? across : along;
-      transpose_block(from.from(row, column * bytes), to.from(column, row * bytes), bytes,
-                      static_cast<int>(std::min(side, rows - row)),
-                      static_cast<int>(std::min(side, columns - column)), in_registers);
-    }
+
+/// `from` has so many rows and columns, of elements of so many bytes. The side that is less likely
+/// to be in the cache is best gone along, unless only the other one's rows are crowded.
+FAKEQUANT_NOINLINE inline void transpose(Spaced from, Spaced to, int bytes, std::int64_t rows,
+                                         std::int64_t columns, [[maybe_unused]] bool along_source) {
+#if defined(FAKEQUANT_SIMD)
+  const std::int64_t whole_rows = rows & -(kRegisterBytes / bytes);
+  const std::int64_t whole_columns = columns & -(16 / bytes);
+  if (bytes <= 4 && whole_rows > 0 && whole_columns > 0 && use_simd()) {
+    const bool crowded = from.step % kCrowdedBytes == 0;
+    if (crowded != (to.step % kCrowdedBytes == 0)) along_source = crowded;
+    const auto patches = bytes == 4   ? &transpose_patches<4>
+                         : bytes == 2 ? &transpose_patches<2>
+                                      : &transpose_patches<1>;
+    patches(from, to, whole_rows, whole_columns, along_source);
+    transpose_elements(from.from(0, whole_columns * bytes), to.from(whole_columns), bytes,
+                       whole_rows, columns - whole_columns);
+    from = from.from(whole_rows);
+    to = to.from(0, whole_rows * bytes);
+    rows -= whole_rows;
   }
+#endif
+  transpose_elements(from, to, bytes, rows, columns);
 }
 
 }  // namespace fakequant::detail::FAKEQUANT_ABI

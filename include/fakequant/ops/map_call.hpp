@@ -7,7 +7,7 @@
 #include <type_traits>
 
 #include "fakequant/formulas/fake_quant.hpp"
-#include "fakequant/kernels/map.hpp"
+#include "fakequant/kernels/choose.hpp"
 #include "fakequant/kernels/run.hpp"
 #include "fakequant/kernels/sum.hpp"
 #include "fakequant/kernels/values.hpp"
@@ -159,6 +159,8 @@ class MapCall : public CallChecks {
   Results run_forward(const GroupOperands<T>& group, const OutputOperand& y,
                       Overflow overflow = Overflow::saturate) {
     act_as_forward();
+    job_.may_invert = plan_.run >= kLeastInvertedRun && plan_.has_aligned_cells() &&
+                      group.levels.can_invert(group.scale.values, groups());
     return run_decoding<F>(group, y, overflow);
   }
 

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <cstring>
+#include <type_traits>
 
 #include "fakequant/simd/float16.hpp"
 #include "fakequant/simd/x86.hpp"
@@ -157,10 +158,29 @@ struct Register<float> {
   FAKEQUANT_REGISTER Type load(const BFloat16* from) noexcept {
     return real(widen_words(load_half_register(from)) << 16);
   }
-  FAKEQUANT_REGISTER void store(BFloat16* to, Type a) noexcept {
-    const Bits safe = bits(select(unordered(a, a), from_bits(0x7FC00000U), a));
-    const Type words = narrow_to_words((safe + 0x7FFFU + (safe >> 16 & 1U)) >> 16);
-    std::memcpy(to, &words, 16);
+  /// The first or the second of the two registers that 16 values fill.
+  FAKEQUANT_REGISTER Type load_of_two(const MixedBFloat16* from, bool second) noexcept {
+    const Type words = *reinterpret_cast<const Unaligned*>(from);
+    return second ? last_words(Type{}, words) : first_words(Type{}, words);
+  }
+  /// Rounding works on words, and so on two registers at once. A NaN becomes 0x7FC0.
+  template <class Target>
+  FAKEQUANT_REGISTER void store_two(Target* to, Type a, Type b) noexcept {
+    using Words = std::int16_t __attribute__((vector_size(32)));
+    if (rarely(bitset(unordered(a, b)) != 0)) {
+      a = select(unordered(a, a), from_bits(0x7FC00000U), a);
+      b = select(unordered(b, b), from_bits(0x7FC00000U), b);
+    }
+    const Type lows_first = real(Bits{0x05040100, 0x0D0C0908, 0x07060302, 0x0F0E0B0A, 0x05040100,
+                                      0x0D0C0908, 0x07060302, 0x0F0E0B0A});
+    a = permute_bytes(a, lows_first);
+    b = permute_bytes(b, lows_first);
+    const auto low = reinterpret_cast<Words>(first_pairs(a, b));
+    const auto high = reinterpret_cast<Words>(second_pairs(a, b));
+    const Words goes_up = ((low | (high & 1)) ^ std::int16_t{INT16_MIN}) > 0;
+    Type words = subtract_words(reinterpret_cast<Type>(high), reinterpret_cast<Type>(goes_up));
+    if constexpr (std::is_same_v<Target, BFloat16>) words = in_order(words);
+    std::memcpy(to, &words, sizeof words);
   }
   template <class Byte, std::enable_if_t<sizeof(Byte) == 1, int> = 0>
   FAKEQUANT_REGISTER Type load(const Byte* from) noexcept {
@@ -188,7 +208,8 @@ struct Register<float> {
   }
   /// Stores the low 16 bits of each whole number.
   FAKEQUANT_REGISTER void store(std::uint16_t* to, Type a) noexcept {
-    const Type words = narrow_to_words(bits(to_integers(a)) & 0xFFFFU);
+    const Type low = real(bits(to_integers(a)) & 0xFFFFU);
+    const Type words = in_order(pack_integers(low, low));
     std::memcpy(to, &words, 16);
   }
   /// Stores whole numbers, which saturate.
@@ -208,23 +229,24 @@ struct Register<float> {
   FAKEQUANT_X86_UNARY(Bits, widen_signed_bytes, HalfRegister, "vpmovsxbd")
   FAKEQUANT_X86_UNARY_WITH(HalfRegister, to_halves, "vcvtps2ph", "0")
   FAKEQUANT_X86_UNARY_WITH(Type, swap_neighbours, "vpermilps", "0xB1")
-  FAKEQUANT_X86_UNARY_WITH(Type, even_quarters, "vpermq", "0x08")
+  FAKEQUANT_X86_UNARY_WITH(Type, in_order, "vpermq", "0xD8")
   FAKEQUANT_X86_BINARY_WITH(even_lanes, "vshufps", "0x88")
   FAKEQUANT_X86_BINARY_WITH(odd_lanes, "vshufps", "0xDD")
   FAKEQUANT_X86_BINARY_WITH(low_halves, "vperm2f128", "0x20")
   FAKEQUANT_X86_BINARY_WITH(high_halves, "vperm2f128", "0x31")
   FAKEQUANT_X86_BINARY(permute, "vpermps")
   FAKEQUANT_X86_BINARY(permute_halves, "vpermilps")
+  FAKEQUANT_X86_BINARY(permute_bytes, "vpshufb")
+  FAKEQUANT_X86_BINARY(first_words, "vpunpcklwd")
+  FAKEQUANT_X86_BINARY(last_words, "vpunpckhwd")
+  FAKEQUANT_X86_BINARY(first_pairs, "vunpcklpd")
+  FAKEQUANT_X86_BINARY(second_pairs, "vunpckhpd")
+  FAKEQUANT_X86_BINARY(subtract_words, "vpsubw")
   FAKEQUANT_X86_BINARY(pack_integers, "vpackusdw")
 
   template <bool Highest>
   FAKEQUANT_REGISTER Type pair_up(Type a, Type b) noexcept {
     return extreme<Highest>(even_lanes(a, b), odd_lanes(a, b));
-  }
-
-  /// Packs eight values that fit in 16 bits into the low half of the register.
-  FAKEQUANT_REGISTER Type narrow_to_words(Bits a) noexcept {
-    return even_quarters(pack_integers(real(a), real(a)));
   }
 };
 

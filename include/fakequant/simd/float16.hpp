@@ -10,6 +10,8 @@ namespace fakequant::detail {
 /// Their bits, as types that choose a register's `load` and `store`.
 enum class Half : std::uint16_t {};
 enum class BFloat16 : std::uint16_t {};
+/// The same, where lanes may hold each 16 in any order that `load` and `store` agree on.
+enum class MixedBFloat16 : std::uint16_t {};
 
 FAKEQUANT_FORMULA std::uint32_t shift_right_to_even(std::uint32_t value, int places) noexcept {
   return (value + (1U << (places - 1)) - 1 + ((value >> places) & 1U)) >> places;

@@ -66,6 +66,8 @@ struct Pack : VectorLanes {
   using R = Register<T>;
   static constexpr int kStep = kRegisterBytes / sizeof(T);
   static constexpr int kWidth = kStep * sizeof...(I);
+  static constexpr bool kPairsBFloat16 =
+      kRegisterBytes == 32;  // AVX2 takes two registers of them at a time
 
   FAKEQUANT_HOLDS(Pack, Type)
 
@@ -74,11 +76,20 @@ struct Pack : VectorLanes {
   /// They also load and store some other reals and integers.
   template <class Source>
   FAKEQUANT_TARGET static Pack load(const Source* from) noexcept {
-    return {kRaw, R::load(from + I * kStep)...};
+    if constexpr (std::is_same_v<Source, MixedBFloat16>) {
+      return {kRaw, R::load_of_two(from + I / 2 * 2 * kStep, I % 2 == 1)...};
+    } else {
+      return {kRaw, R::load(from + I * kStep)...};
+    }
   }
   template <class Target>
   FAKEQUANT_TARGET void store(Target* to) const noexcept {
-    (R::store(to + I * kStep, r[I]), ...);
+    if constexpr (kPairsBFloat16 &&
+                  (std::is_same_v<Target, BFloat16> || std::is_same_v<Target, MixedBFloat16>)) {
+      ((I % 2 == 0 ? R::store_two(to + I * kStep, r[I], r[I | 1]) : void()), ...);
+    } else {
+      (R::store(to + I * kStep, r[I]), ...);
+    }
   }
 #if defined(FAKEQUANT_STREAMS)
   FAKEQUANT_TARGET void stream(T* to) const noexcept { (R::stream(to + I * kStep, r[I]), ...); }
