@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <chrono>
 #include <cstddef>
-#include <cstdint>
 #include <vector>
 
 #include "case.hpp"
@@ -12,13 +11,22 @@
 namespace bench {
 namespace {
 
+/// The fastest call of a 10 ms burst of at least two, as in bench/peers/timing.py. A call is so
+/// many `repeats` of the work.
 double seconds_of(const Work& work, int repeats) {
-  const auto start = std::chrono::steady_clock::now();
-  for (int i = 0; i < repeats; ++i) {
-    work();
-    benchmark::ClobberMemory();
+  double best = 1e9;
+  double spent = 0;
+  for (int calls = 0; spent < (calls > 1 ? 0.01 : 0.05); ++calls) {
+    const auto start = std::chrono::steady_clock::now();
+    for (int i = 0; i < repeats; ++i) {
+      work();
+      benchmark::ClobberMemory();
+    }
+    const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
+    best = std::min(best, taken.count());
+    spent += taken.count();
   }
-  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count() / repeats;
+  return best / repeats;
 }
 
 double median(std::vector<double> values) {
@@ -27,29 +35,29 @@ double median(std::vector<double> values) {
   return *middle;
 }
 
-/// Runs the step and its baseline in turn, and reports the ratio of their median times.
+/// Runs the step and its baseline in turn, and reports the median ratio of their times.
 void time_beside_baseline(benchmark::State& state, const Case& timed) {
   Tensors tensors(timed);
   const Job job = timed.ready(tensors.buffers());
   const Work baseline = job.baseline();
   std::vector<double> ours;
-  std::vector<double> theirs;
+  std::vector<double> ratios;
   job.step();
   for ([[maybe_unused]] const auto iteration : state) {
-    theirs.push_back(seconds_of(baseline, timed.batch()));
+    const double theirs = seconds_of(baseline, timed.batch());
     ours.push_back(seconds_of(job.step, timed.batch()));
+    ratios.push_back(ours.back() / theirs);
     state.SetIterationTime(ours.back());
   }
-  state.counters[timed.counter] = median(ours) / median(theirs);
+  state.counters[timed.counter] = median(ratios);
   state.counters["ns_each"] = median(ours) * 1e9 / static_cast<double>(timed.elements);
 }
 
-/// Registers a benchmark that runs for about 100 million elements, or at least 9 times.
 void add(const Case& timed) {
-  const std::int64_t iterations = std::clamp<std::int64_t>(100'000'000 / timed.elements, 9, 201);
+  constexpr int kTurns = 9;
   benchmark::RegisterBenchmark(timed.name.c_str(), time_beside_baseline, timed)
       ->UseManualTime()
-      ->Iterations(iterations)
+      ->Iterations(kTurns)
       ->Unit(benchmark::kMicrosecond);
 }
 

@@ -1,4 +1,4 @@
-"""Turns the raw figures into the tables of performance.md, its chart and the README's headline."""
+"""Turns the raw figures into the table of performance.md, its chart and the README's headline."""
 
 from __future__ import annotations
 
@@ -19,18 +19,21 @@ def paragraph(words: str, indent: str = "") -> str:
     )
 
 
-def table(rows: list[Standing], peers: list[str]) -> str:
-    lines = [["Kernel", "fakequant", *peers, "Closest peer / fakequant"]]
-    lines.append(["---", *["---:"] * (len(peers) + 2)])
-    for row in rows:
+def lead(row: Standing) -> str:
+    return figure(row.closest.lead.median) + ("" if row.verdict == "ahead" else f" ({row.verdict})")
+
+
+def table(standings: Standings) -> str:
+    """Each library's time at 4 MiB, and the lead at every size."""
+    peers = list(standings.versions)
+    lines = [["Kernel", "fakequant", *peers, *(f"Lead, {size}" for size in standings.sizes)]]
+    lines.append(["---", *["---:"] * (len(lines[0]) - 1)])
+    for name, row in standings.sizes["4 MiB"].items():
         times = {peer: figure(cell.theirs.median) for peer, cell in row.cells.items()}
         times[row.closest.peer] = f"**{times[row.closest.peer]}**"
-        low, middle, high = map(figure, row.closest.lead)
-        lead = f"{middle} ({low} to {high})" + (
-            "" if row.verdict == "ahead" else f", {row.verdict}"
-        )
+        leads = [lead(rows[name]) for rows in standings.sizes.values()]
         ours = figure(row.closest.ours.median)
-        lines.append([row.label, ours, *(times.get(peer, "-") for peer in peers), lead])
+        lines.append([row.label, ours, *(times.get(peer, "-") for peer in peers), *leads])
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
@@ -38,40 +41,23 @@ def clear_leads(rows: Iterable[Standing]) -> int:
     return sum(row.closest.lead.median >= CLEAR for row in rows)
 
 
-def verdicts(rows: list[Standing]) -> str:
-    sentences = [f"{clear_leads(rows)} of the {len(rows)} rows lead by {CLEAR} or more."]
-    for verdict in ("lost", "level"):
-        names = [f"{row.label} ({row.closest.peer})" for row in rows if row.verdict == verdict]
-        listed = f"Rows {verdict}: {'; '.join(names)}."
-        sentences.append(listed if names else f"No row is {verdict}.")
-    return " ".join(sentences)
-
-
-def noise(rows: list[Standing]) -> str:
-    cells = [cell for row in rows for cell in row.cells.values()]
-    spreads = [ratio.spread for cell in cells for ratio in (cell.ours, cell.theirs)]
-    copies = [cell.copy_seconds * 1e6 for cell in cells]
+def noise(standings: Standings) -> str:
+    rows = [row for named in standings.sizes.values() for row in named.values()]
+    spreads = [row.closest.lead.spread for row in rows]
     return (
-        f"The middle half of a cell's repeats span {median(spreads):.0%} of its figure in the"
-        f" median cell, and {max(spreads):.0%} in the worst. A copy took {median(copies):,.0f} µs"
-        f" ({min(copies):,.0f} to {max(copies):,.0f} over the cells)."
+        f"The middle half of a lead's repeats span {median(spreads):.0%} of it in the median row,"
+        f" and {max(spreads):.0%} in the worst."
     )
 
 
 def tables(standings: Standings) -> str:
     versions = ", ".join(f"{peer} {version}" for peer, version in standings.versions.items())
-    parts = [
-        paragraph(
-            f"The processor is {standings.processor}, and fakequant runs its"
-            f" `{standings.instruction_set}` kernels. The peers are {versions}. A row is lost if"
-            f" its ratio is under {LOST}, and otherwise level if it is under {AHEAD}."
-        )
-    ]
-    for size, named in standings.sizes.items():
-        rows = list(named.values())
-        parts += [f"### {size}", table(rows, list(standings.versions))]
-        parts += [paragraph(verdicts(rows)), paragraph(noise(rows))]
-    return "\n\n".join(parts)
+    setting = (
+        f"The processor is {standings.processor}, and fakequant runs its"
+        f" `{standings.instruction_set}` kernels. The peers are {versions}. A row is lost if its"
+        f" lead is under {LOST}, and otherwise level if it is under {AHEAD}. {noise(standings)}"
+    )
+    return f"{table(standings)}\n\n{paragraph(setting)}"
 
 
 def headline(standings: Standings) -> str:
@@ -80,8 +66,8 @@ def headline(standings: Standings) -> str:
     counts = [f"{clear_leads(each.values())} at {size}" for size, each in standings.sizes.items()]
     return paragraph(
         f"On {standings.processor}, the forward of 4 MiB takes {figure(forward.ours.median)} times"
-        f" as long as a copy. Of [{len(rows)} kernels](docs/performance.md), so many are at least"
-        f" {CLEAR} times as fast as the best of {len(standings.versions)} other libraries:"
+        f" as long as a copy. Of [{len(rows)} kernels](docs/performance.md), the number that are at"
+        f" least {CLEAR} times as fast as the best of {len(standings.versions)} other libraries is"
         f" {', '.join(counts[:-1])} and {counts[-1]}.",
         indent="  ",
     )

@@ -24,7 +24,6 @@ class Cell(NamedTuple):
     theirs: Ratio  # in copies
     ours: Ratio  # in copies
     lead: Ratio  # their time over ours
-    copy_seconds: float
 
 
 class Standing(NamedTuple):
@@ -52,7 +51,7 @@ def cell(peer: str, seconds: dict[str, Any]) -> Cell:
     """Ways that fell far behind have fewer repeats, and are left out."""
     copy, ours = seconds["copy"], seconds["fakequant"]
     theirs = min((way for way in seconds["ways"].values() if len(way) == len(ours)), key=median)
-    return Cell(peer, ratio(theirs, copy), ratio(ours, copy), ratio(theirs, ours), median(copy))
+    return Cell(peer, ratio(theirs, copy), ratio(ours, copy), ratio(theirs, ours))
 
 
 def standing(records: list[Any], size: str, row: str) -> Standing:

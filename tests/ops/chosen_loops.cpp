@@ -96,6 +96,7 @@ bool converts(const F& formula) {
   const detail::Layout input(from);
   const detail::Layout output(to);
   detail::Job<float> job;
+  job.is_aligned = true;
   job.bind(detail::InputOperand{&input});
   job.bind(detail::OutputOperand{&output, false, {}});
   detail::set_formula(job, formula);

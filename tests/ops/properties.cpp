@@ -170,8 +170,8 @@ TEST_CASE("every forward counts the values that are not finite") {
         fake_quant_backward(in(problem.dy), x, q, overwrite(y), options);
         REQUIRE(count == 7 + 2 * want);
       });
-      Buffer overwritten = problem.x;
-      with_reals(overwritten, [&](auto x) { fake_quant(x, q, x, options); });
+      y.assign(problem.x.values());
+      with_reals(y, [&](auto x) { fake_quant(x, q, x, options); });
       REQUIRE(count == 7 + 3 * want);
     });
   });

@@ -58,6 +58,7 @@ FAKEQUANT_TAGGED inline QParamsView onnx_params(const char* op, const AnyView& s
 template <class T>
 struct EncodeNarrowQuotient : Encode<T> {
   using PlainVariants = VariantList<Aligned<PlainInteger<>>>;
+  static constexpr bool kHasConventionLoops = false;
   using ShortRunVariants = VariantList<>;
   using ConvertedTypes = VariantList<>;
 

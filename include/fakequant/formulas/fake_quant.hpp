@@ -16,6 +16,7 @@ struct FakeQuantForward : LevelFormula<T> {
                                    PlainInteger<Rounding::stochastic>, Rare<Rounding::half_away>,
                                    Rare<Rounding::half_up>, Rare<Rounding::floor>,
                                    Rare<Rounding::ceil>, Rare<Rounding::toward_zero>>;
+  static constexpr bool kHasConventionLoops = true;
   using ShortRunVariants = ShortGroupSchemes;
   using ConvertedTypes = ShortReals;
 
@@ -37,6 +38,7 @@ struct ClippedBackward : LevelFormula<T> {
   static constexpr bool kOnlyRounds = true;
   static constexpr int kStagedWidth = 16;
   using PlainVariants = AlignedFormats<Aligned<ReciprocalInteger>>;
+  static constexpr bool kHasConventionLoops = true;
   using ShortRunVariants = ShortGroupSchemes;
   using ConvertedTypes = ShortReals;
 
@@ -64,6 +66,7 @@ struct Encode : LevelFormula<T> {
   static constexpr bool kOnlyRounds = true;
   static constexpr int kStagedWidth = 16;
   using PlainVariants = AlignedFormats<Aligned<ReciprocalInteger>>;
+  static constexpr bool kHasConventionLoops = true;
   using ShortRunVariants = ShortGroupSchemes;
   using ConvertedTypes = VariantList<Types<float, std::uint8_t>, Types<float, std::uint16_t>,
                                      Types<float, std::int32_t>>;
@@ -123,6 +126,7 @@ struct Decode : LevelFormula<T> {
   enum Input { kCode, kInputs };
   static constexpr int kStagedWidth = 16;
   using PlainVariants = AlignedFormats<>;
+  static constexpr bool kHasConventionLoops = true;
   using ShortRunVariants = ShortGroupSchemes;
   using ConvertedTypes = VariantList<Types<std::int8_t, float>, Types<std::uint8_t, float>,
                                      Types<std::int16_t, float>, Types<std::int32_t, float>>;

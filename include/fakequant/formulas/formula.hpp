@@ -56,6 +56,9 @@ struct Formula {
 
   /// The `Types` for which its plain variants get a loop that converts in registers.
   using ConvertedTypes = VariantList<>;
+
+  /// Whether it gets the variant `InConvention` for each convention.
+  static constexpr bool kHasConventionLoops = false;
 };
 
 template <class Names, class Count>

@@ -18,10 +18,10 @@ struct GeneralStages {
   const LevelMap<T>& map;
 
   /// Scales x, and rounds it.
-  template <class V, class Source>
+  template <bool AnyFormat, class V, class Source>
   FAKEQUANT_FORMULA Rounded<V> round(const V& x, const Group<V>& group,
                                      const Source& source) const noexcept {
-    const auto [scaled, level] = unclamped(x, group.scale, group.zero_point, source);
+    const auto [scaled, level] = unclamped<AnyFormat>(x, group.scale, group.zero_point, source);
     return {scaled, level, clamp(level, V(map.lowest), V(map.highest))};
   }
 
@@ -57,11 +57,11 @@ struct GeneralStages {
   /// Rounding under any scheme is too long to inline into each formula, so they share one copy. A
   /// call sends every register through memory, so registers of floats need it only for rare
   /// formats.
-  template <class V, class Source>
+  template <bool AnyFormat, class V, class Source>
   FAKEQUANT_FORMULA Unclamped<V> unclamped(const V& x, const V& s, const V& z,
                                            const Source& source) const noexcept {
     if constexpr (V::kWidth > 1 && std::is_same_v<T, float> && !FAKEQUANT_SANITIZED) {
-      if (map.kind == FormatKind::integer || map.is_short_search)
+      if (!AnyFormat || map.kind == FormatKind::integer || map.is_short_search)
         return RoundAny<false>::run(map, x, s, z, source);
     } else if (map.is_usual) {
       const V scaled =

@@ -16,6 +16,7 @@ struct LsqBackward : LevelFormula<T> {
   static constexpr int kStagedWidth = 16;
   using PlainVariants =
       VariantList<PlainInteger<>, PlainOffset, Aligned<PlainFloat>, Aligned<PlainCodebook>>;
+  static constexpr bool kHasConventionLoops = true;
   using ConvertedTypes = VariantList<Types<BFloat16>>;
 
   template <class Io>
@@ -55,6 +56,7 @@ struct DsqBackward : LevelFormula<T> {
   enum Sum { kOfScale, kOfZeroPoint, kOfAlpha, kSums };
   static constexpr bool kHasPrelude = true;
   static constexpr int kStagedWidth = 16;
+  static constexpr bool kHasConventionLoops = true;
   using PlainVariants = VariantList<PlainInteger<>>;
 
   template <class Io>

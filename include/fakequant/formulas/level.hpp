@@ -157,7 +157,8 @@ FAKEQUANT_FORMULA Level<Variant, V> level_of(const LevelMap<T>& map, const V& x,
     const V scaled = scale_stage<Variant>(map, parts.x, parts.s);
     return {round_stage<Variant>(map, scaled, parts.z, source), map, x, group};
   } else {
-    return {GeneralStages<T>{map}.round(x, group, source), map, x, group};
+    return {GeneralStages<T>{map}.template round<Variant::kTakesAnyFormat>(x, group, source), map,
+            x, group};
   }
 }
 

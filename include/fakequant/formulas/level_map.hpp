@@ -43,6 +43,7 @@ struct LevelMap {
 
   FormatKind kind;
   Rounding rounding;
+  Convention convention_name;
   Row convention;
   bool adds_zero_point;  // if not, the sign of a zero survives
   bool rounds_to_float;  // PyTorch's per-tensor op does, for double tensors
@@ -73,6 +74,7 @@ struct LevelMap {
   FAKEQUANT_NOINLINE explicit LevelMap(const Scheme& scheme, T whole_tensor_scale = 1)
       : kind(scheme.format.kind()),
         rounding(scheme.rounding),
+        convention_name(scheme.convention),
         convention(info(scheme.convention)),
         adds_zero_point(kind == FormatKind::integer ? convention.zero_point != Row::kNone
                                                     : scheme.format.floating().specials ==
@@ -157,6 +159,20 @@ struct LevelMap {
     if (!convention.is_simple()) return false;
     if (kind == FormatKind::floating) return small_float.is_narrow();
     return highest < T(0x1p22) && lowest > T(-0x1p22);
+  }
+
+  /// Whether `InConvention` takes this scheme.
+  bool is_integer_with_zero_point() const noexcept {
+    return kind == FormatKind::integer && !has_signs;
+  }
+
+  /// Writes what is true of such a scheme already, so that the compiler knows it.
+  template <Convention Assumed>
+  FAKEQUANT_INLINE void assume() noexcept {
+    constexpr Row kRow = info(Assumed);
+    convention = kRow;
+    kind = FormatKind::integer;
+    has_offset = has_signs = is_short_search = false;
   }
 
   /// The key of the plain variant that takes it, or -1.

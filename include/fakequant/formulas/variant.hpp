@@ -14,6 +14,15 @@ struct General {
   static constexpr bool kStaged = false;
   static constexpr bool kPlain = false;
   static constexpr bool kInverts = false;
+  static constexpr bool kTakesAnyFormat = true;
+};
+
+/// The same code for integers in one convention. Its loop calls `LevelMap::assume`, from which the
+/// compiler drops the branches, and finds each group's constants once.
+template <Convention Assumed>
+struct InConvention : General {
+  static constexpr bool kTakesAnyFormat = false;
+  static constexpr Convention kConvention = Assumed;
 };
 
 /// Runs the three stages of formulas/stages.hpp, and chooses each when it gets there. If it

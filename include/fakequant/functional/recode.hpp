@@ -48,6 +48,7 @@ struct CodeReader {
 struct Recode : Encode<float> {
   enum Input { kA, kB, kInputs };
   using PlainVariants = VariantList<Aligned<PlainInteger<>>, Aligned<ReciprocalInteger>>;
+  static constexpr bool kHasConventionLoops = false;
   using ShortRunVariants = VariantList<>;
   using ConvertedTypes = VariantList<Types<std::int8_t, std::uint8_t>, Types<std::uint8_t>>;
 

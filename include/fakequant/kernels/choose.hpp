@@ -1,7 +1,10 @@
 // Choosing the loop that runs a formula.
 #pragma once
 
+#include <cstddef>
+#include <iterator>
 #include <type_traits>
+#include <utility>
 
 #include "fakequant/kernels/map.hpp"
 
@@ -21,14 +24,17 @@ void choose_plain([[maybe_unused]] int key, VariantList<Variants...> /*variants*
   ((kernel = key == Variants::kKey ? kKernel<Isa, Loop<F, Variants>> : kernel), ...);
 }
 
-/// Each loop costs every header-only file a twentieth of a second, so those convert only integers.
+/// Each loop costs a twentieth of a second to compile, which only compiled mode pays just once.
+#if defined(FAKEQUANT_BUILDING) && !FAKEQUANT_SANITIZED
+inline constexpr bool kBuildsRareLoops = true;
+#else
+inline constexpr bool kBuildsRareLoops = false;
+#endif
+
 template <class Variant>
 inline constexpr bool kGetsConvertingLoops =
-#if defined(FAKEQUANT_BUILDING)
-    Variant::kRounding == Rounding::half_even && !Variant::kInverts;
-#else
-    Variant::kKey == PlainInteger<>::kKey;
-#endif
+    kBuildsRareLoops ? Variant::kRounding == Rounding::half_even && !Variant::kInverts
+                     : Variant::kKey == PlainInteger<>::kKey;
 
 template <class Stored>
 constexpr ElementType stored_type() {
@@ -55,22 +61,36 @@ void choose_converting(Job<float>& job, int key, Types<From, To> /*types*/,
   (choose(Variants()), ...);
 }
 
-/// Replaces the general kernel with the fastest one that takes the job.
+/// They are built for one instruction set, since there are many.
+template <class F, std::size_t... Rows>
+Kernel<float> convention_kernel(Convention convention, std::index_sequence<Rows...> /*rows*/) {
+  constexpr Kernel<float> kKernels[] = {
+      kKernel<SimdIsa, AlignedLoop<F, InConvention<static_cast<Convention>(Rows)>>>...};
+  return kKernels[static_cast<int>(convention)];
+}
+
+/// Replaces the general kernel with the fastest one that takes the job. Each choice beats those
+/// before it.
 template <class Isa, class F, class... Converted>
 void choose_variant(Job<float>& job, const F& formula, VariantList<Converted...> /*types*/) {
-  if (!formula.has_stages()) return;
-  job.kernel = kKernel<Isa, MapLoop<float, F, Staged<false>>>;
-  if (job.mask != nullptr) return;
-  for (int k = 0; k < F::kOutputs; ++k) {
-    if (job.outputs[k].accumulates) return;
+  bool overwrites = job.mask == nullptr;
+  for (int k = 0; k < F::kOutputs; ++k) overwrites = overwrites && !job.outputs[k].accumulates;
+  if (formula.has_stages()) job.kernel = kKernel<Isa, MapLoop<float, F, Staged<false>>>;
+  if constexpr (kBuildsRareLoops && F::kHasConventionLoops) {
+    constexpr auto kRows = std::make_index_sequence<std::size(ConventionRow::kRows)>();
+    if (job.is_aligned && formula.levels.is_integer_with_zero_point() &&
+        (overwrites || !formula.has_stages()))
+      job.kernel = convention_kernel<F>(formula.levels.convention_name, kRows);
   }
+  if (!formula.has_stages() || !overwrites) return;
   const int key = formula.plain_variant();
-  choose_plain<Isa, FloatLoop, F>(key, typename F::PlainVariants(), job.kernel);
+  const typename F::PlainVariants plain{};
+  choose_plain<Isa, FloatLoop, F>(key, plain, job.kernel);
   choose_plain<Isa, ShortRunLoop, F>(key, typename F::ShortRunVariants(), job.short_run_kernel);
+  if (!job.is_aligned) return;
   if (job.may_invert)
-    choose_plain<Isa, FloatLoop, F>(key | InvertedInteger::kFlag, typename F::PlainVariants(),
-                                    job.kernel);
-  (choose_converting<Isa, F>(job, key, Converted(), typename F::PlainVariants()), ...);
+    choose_plain<Isa, FloatLoop, F>(key | InvertedInteger::kFlag, plain, job.kernel);
+  (choose_converting<Isa, F>(job, key, Converted(), plain), ...);
 }
 
 /// Gives the job this formula, and its kernels for this machine. Bind the job's operands first.

@@ -107,12 +107,14 @@ struct AlignedLoop {
         V::kPairsBFloat16 && F::kSums == 0 && std::is_same_v<Types<From, To>, Types<BFloat16>>;
     using Input = std::conditional_t<kMixes, MixedBFloat16, From>;
     using Output = std::conditional_t<kMixes, MixedBFloat16, To>;
+    using Fallback = std::conditional_t<Variant::kStaged, Staged<false>, General>;
     CellCursor cursor = shared->cursor;
     if constexpr (std::is_same_v<Types<From, To>, Types<float>>) {
       if (cursor.left < shared->size && (cursor.run | cursor.left) % kBatch != 0)
-        return Isa::template enter<MapLoop<float, F, Staged<false>>>(erased, shared);
+        return Isa::template enter<MapLoop<float, F, Fallback>>(erased, shared);
     }
-    const F formula = *static_cast<const F*>(erased);
+    F formula = *static_cast<const F*>(erased);
+    if constexpr (!Variant::kStaged) formula.levels.template assume<Variant::kConvention>();
     const Tile<float> tile = *shared;
     Tallies<Isa, float, F::kCounts> tallies(tile.counts);
     for (std::int64_t start = 0;; cursor.leave_if_done()) {

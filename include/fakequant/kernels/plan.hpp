@@ -67,9 +67,6 @@ struct Plan {
     cut_cells(kBatch);
   }
 
-  /// Whether no batch has two groups.
-  bool has_aligned_cells() const { return run % kBatch == 0 || groups == 1; }
-
   /// The plan for a kernel that takes runs of any length, where that beats a cell for each element.
   Plan with_short_runs() const {
     Plan plan = *this;

@@ -104,6 +104,7 @@ struct Job {
   unsigned char* mask = nullptr;
   std::atomic<std::int64_t>* non_finite = nullptr;  // counts those of the first input, if it is set
   bool keeps_infinities = false;  // copies those to the first output; it needs `non_finite`
+  bool is_aligned = false;        // whether no batch has two groups
   bool may_invert = false;        // whether `InvertedInteger` is safe, and worth it
 
   /// Whether those are the types of all its inputs, and of its first output or one of that size.

@@ -22,7 +22,7 @@ class TileIterator {
       : plan_(plan), job_(job), arena_(arena), cut_(plan) {
     const std::int64_t capacity = staged_capacity();
     bool direct = true;
-    may_convert_ = job.non_finite == nullptr && plan.has_aligned_cells();
+    may_convert_ = job.non_finite == nullptr;
     for (int k = 0; k < job.term_count; ++k) tile.terms[k] = arena.take<T>(capacity);
     for (int k = 0; k < job.input_count; ++k) {
       inputs_[k].open(*job.inputs[k], plan.order, capacity);

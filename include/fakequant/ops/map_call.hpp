@@ -25,6 +25,7 @@ class MapCall : public CallChecks {
       : CallChecks(op, x, granularity, options, x_name, std::is_same_v<T, double>),
         plan_(x.shape, block_, grid_, order != nullptr ? *order : memory_order(x)) {
     job_.executor = &options.executor;
+    job_.is_aligned = plan_.run % kBatch == 0 || plan_.groups == 1;
     job_.bind(InputOperand{&x});
   }
 
@@ -159,8 +160,8 @@ class MapCall : public CallChecks {
   Results run_forward(const GroupOperands<T>& group, const OutputOperand& y,
                       Overflow overflow = Overflow::saturate) {
     act_as_forward();
-    job_.may_invert = plan_.run >= kLeastInvertedRun && plan_.has_aligned_cells() &&
-                      group.levels.can_invert(group.scale.values, groups());
+    job_.may_invert =
+        plan_.run >= kLeastInvertedRun && group.levels.can_invert(group.scale.values, groups());
     return run_decoding<F>(group, y, overflow);
   }
 
