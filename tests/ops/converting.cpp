@@ -53,6 +53,35 @@ TEST_CASE("16-bit floats get the results of floats, narrowed once") {
   }
 }
 
+template <class Real>
+void check_kept_infinities(const char* words, std::size_t place) {
+  const Floats normals = Dice(1).normals(70000);
+  std::vector<Real> x(normals.begin(), normals.end());
+  const QParams q = dynamic_qparams(x, parse_scheme(words));
+  Values want = values_of(fake_quant(x, q));
+  for (const std::size_t at : {place, place + 9}) {
+    x[at] = Real(-kInf);
+    want[at] = -kInf;
+  }
+  for_each_runner({x.size()}, [&](Options options) {
+    std::int64_t count = 0;
+    options.non_finite = &count;
+    options.keeps_infinities = true;
+    CHECK(same_bits(values_of(fake_quant(x, q, options)), want));
+    CHECK(count == 2);
+  });
+}
+
+TEST_CASE("an infinity is kept and counted once, wherever it lies in a long tensor") {
+  for (const char* words : {"int8", "int4 group:16", "e4m3fn group:32", "int8 paddle"}) {
+    for (const std::size_t place : {0, 40000, 69990}) {
+      INFO(words << " at " << place);
+      check_kept_infinities<float>(words, place);
+      check_kept_infinities<Eigen::bfloat16>(words, place);
+    }
+  }
+}
+
 TEST_CASE("a learned step of bfloat16 has the sums of floats") {
   const Floats normals = Dice(1).normals(4096);
   const std::vector<Eigen::bfloat16> x(normals.begin(), normals.end());

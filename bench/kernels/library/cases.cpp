@@ -124,7 +124,7 @@ void add_sizes(Cases& all) {
 
 /// bench/against_release also compiles this file with headers that have no such schemes.
 void add_gguf([[maybe_unused]] Cases& all) {
-#if __has_include(<fakequant/scheme/parse.hpp>)
+#if __has_include(<fakequant/deploy/gguf.hpp>)
   const fq::Shape shape{1024, 1024};
   for (const std::string name : {"q4_0", "q4_1", "q5_0", "q5_1", "q8_0", "tq2_0", "mxfp4", "iq4_nl",
                                  "iq4_xs", "q2_k", "q3_k", "q4_k", "q5_k", "q6_k"}) {
@@ -136,7 +136,7 @@ void add_gguf([[maybe_unused]] Cases& all) {
 #endif
 }
 
-#if __has_include(<fakequant/integer/requantizer.hpp>)
+#if __has_include(<fakequant/deploy/integer.hpp>)
 /// From normal sums to codes, beside a copy of the sums.
 template <class Sum, class Code>
 Case requantize(const std::string& name, const fq::Shape& shape, int axis,

@@ -16,6 +16,8 @@ struct FakeQuantForward : LevelFormula<T> {
                                    PlainInteger<Rounding::stochastic>, Rare<Rounding::half_away>,
                                    Rare<Rounding::half_up>, Rare<Rounding::floor>,
                                    Rare<Rounding::ceil>, Rare<Rounding::toward_zero>>;
+  static constexpr bool kHasMaskLoops = true;
+  static constexpr bool kScreensInput = true;
   static constexpr bool kHasConventionLoops = true;
   using ShortRunVariants = ShortGroupSchemes;
   using ConvertedTypes = ShortReals;
@@ -23,8 +25,8 @@ struct FakeQuantForward : LevelFormula<T> {
   template <class Io>
   FAKEQUANT_FORMULA void apply(Io& io) const noexcept {
     const auto at = this->level(io);
-    if constexpr (!Io::Variant::kPlain) {
-      if (io.has_mask()) io.save(at.inside());
+    if constexpr (!Io::Variant::kPlain || kIsWithMask<typename Io::Variant>) {
+      if (Io::Variant::kPlain || io.has_mask()) io.save(at.inside());
     }
     io.output(Formula::kY, at.value());
   }

@@ -57,6 +57,13 @@ struct Formula {
   /// The `Types` for which its plain variants get a loop that converts in registers.
   using ConvertedTypes = VariantList<>;
 
+  /// Whether its hot variants get a loop that saves an SteMask.
+  static constexpr bool kHasMaskLoops = false;
+
+  /// Whether its loops can tell that all of the first input was finite, which saves a pass over it.
+  /// If it was not, the tile is run again.
+  static constexpr bool kScreensInput = false;
+
   /// Whether it gets the variant `InConvention` for each convention.
   static constexpr bool kHasConventionLoops = false;
 };

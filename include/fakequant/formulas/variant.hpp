@@ -99,6 +99,15 @@ inline constexpr bool kComparesEnds = Variant::kStaged && (kMayBe<Variant, Forma
 template <class Variant>
 struct Aligned : Variant {};
 
+/// A plain variant that also saves an SteMask.
+template <class Variant>
+struct WithMask : Variant {};
+
+template <class Variant>
+inline constexpr bool kIsWithMask = false;
+template <class Variant>
+inline constexpr bool kIsWithMask<WithMask<Variant>> = true;
+
 template <class... Variants>
 struct VariantList {};
 

@@ -166,19 +166,30 @@ struct LaneIo {
   }
 };
 
-template <int Inputs, class T>
-FAKEQUANT_FORMULA void prefetch_inputs(const Tile<T>& tile, std::int64_t start) noexcept {
+template <class F, class V, class From>
+FAKEQUANT_FORMULA void prefetch_and_screen(const Tile<typename V::Element>& tile,
+                                           std::int64_t start) noexcept {
   FAKEQUANT_UNROLLED
-  for (int k = 0; k < Inputs; ++k) tile.prefetch[k].request(start);
+  for (int k = 0; k < F::kInputs; ++k) tile.prefetch[k].request(start);
+  if constexpr (F::kScreensInput) {
+    if (tile.screen == nullptr) return;
+    // The fence makes it load again. Registers for x or for the sums would slow the other calls.
+    const From* const x = reinterpret_cast<const From*>(tile.inputs[0]) + fenced(start);
+    auto* const sums = tile.screen + (start & kBatch);
+    V sum = V::load(x);
+    FAKEQUANT_UNROLLED
+    for (int lane = V::kWidth; lane < kBatch; lane += V::kWidth) sum = sum + V::load(x + lane);
+    (V::load(sums) + sum).store(sums);
+  }
 }
 
-/// Stores a plain variant's first output. A tensor that is in the cache costs one test.
-template <class F, class To, class V, int Parts>
+/// Stores a plain variant's first output. A tile with no extras costs one test.
+template <class F, class From, class To, class V, int Parts>
 FAKEQUANT_FORMULA void store_batch(const V (&held)[Parts], const Tile<float>& tile,
                                    std::int64_t start) noexcept {
   To* const to = reinterpret_cast<To*>(tile.outputs[0]) + start;
-  if (rarely(tile.is_uncached)) {
-    prefetch_inputs<F::kInputs>(tile, start);
+  if (rarely(tile.has_extras)) {
+    prefetch_and_screen<F, V, From>(tile, start);
     if constexpr (std::is_same_v<To, float>) {
       if (tile.stores[0] == Store::streamed) {
         FAKEQUANT_UNROLLED
@@ -218,9 +229,9 @@ FAKEQUANT_FORMULA void map_batch(const F& formula, const Tile<typename V::Elemen
         Io io{tile, params, tallies, bits, start + lane, lane, held + lane / V::kWidth};
         formula.apply(io);
       }
-      if constexpr (F::kOutputs > 0) store_batch<F, To>(held, tile, start);
+      if constexpr (F::kOutputs > 0) store_batch<F, From, To>(held, tile, start);
     } else {
-      prefetch_inputs<F::kInputs>(tile, start);
+      if (rarely(tile.has_extras)) prefetch_and_screen<F, V, From>(tile, start);
       for (int lane = 0; lane < kBatch; lane += V::kWidth) {
         Io io{tile, params, tallies, bits, start + lane, lane, nullptr};
         formula.apply(io);

@@ -31,8 +31,9 @@ inline constexpr bool kBuildsRareLoops = true;
 inline constexpr bool kBuildsRareLoops = false;
 #endif
 
+/// Whether a plain variant gets loops that convert, or save a mask.
 template <class Variant>
-inline constexpr bool kGetsConvertingLoops =
+inline constexpr bool kGetsMoreLoops =
     kBuildsRareLoops ? Variant::kRounding == Rounding::half_even && !Variant::kInverts
                      : Variant::kKey == PlainInteger<>::kKey;
 
@@ -45,20 +46,27 @@ constexpr ElementType stored_type() {
   }
 }
 
-template <class Widest, class F, class From, class To, class... Variants>
-void choose_converting(Job<float>& job, int key, Types<From, To> /*types*/,
-                       VariantList<Variants...> /*variants*/) {
+/// Calls `use(variant)` for the one of those with this key, if there is one.
+template <class Use, class... Variants>
+void with_hot_variant([[maybe_unused]] int key, VariantList<Variants...> /*variants*/,
+                      const Use& use) {
+  [[maybe_unused]] const auto try_one = [&](auto variant) {
+    using Variant = decltype(variant);
+    if constexpr (kGetsMoreLoops<Variant>) {
+      if (key == Variant::kKey) use(typename Variant::Bare());
+    }
+  };
+  (try_one(Variants()), ...);
+}
+
+template <class Widest, class F, class From, class To>
+void choose_converting(Job<float>& job, int key, Types<From, To> /*types*/) {
   // The registers of AVX-512 load and store no codes.
   using Isa = std::conditional_t<std::is_enum_v<From>, Widest, SimdIsa>;
   if (!job.has_types(stored_type<From>(), stored_type<To>())) return;
-  const auto choose = [&](auto variant) {
-    using Variant = decltype(variant);
-    if constexpr (kGetsConvertingLoops<Variant>) {
-      if (key == Variant::kKey)
-        job.converting_kernel = kKernel<Isa, AlignedLoop<F, typename Variant::Bare, From, To>>;
-    }
-  };
-  (choose(Variants()), ...);
+  with_hot_variant(key, typename F::PlainVariants(), [&](auto variant) {
+    job.converting_kernel = kKernel<Isa, AlignedLoop<F, decltype(variant), From, To>>;
+  });
 }
 
 /// They are built for one instruction set, since there are many.
@@ -82,15 +90,22 @@ void choose_variant(Job<float>& job, const F& formula, VariantList<Converted...>
         (overwrites || !formula.has_stages()))
       job.kernel = convention_kernel<F>(formula.levels.convention_name, kRows);
   }
-  if (!formula.has_stages() || !overwrites) return;
   const int key = formula.plain_variant();
   const typename F::PlainVariants plain{};
+  if constexpr (F::kHasMaskLoops) {
+    if (job.mask != nullptr && job.is_aligned) {
+      with_hot_variant(key, plain, [&](auto variant) {
+        job.kernel = kKernel<Isa, AlignedLoop<F, WithMask<decltype(variant)>>>;
+      });
+    }
+  }
+  if (!formula.has_stages() || !overwrites) return;
   choose_plain<Isa, FloatLoop, F>(key, plain, job.kernel);
   choose_plain<Isa, ShortRunLoop, F>(key, typename F::ShortRunVariants(), job.short_run_kernel);
   if (!job.is_aligned) return;
   if (job.may_invert)
     choose_plain<Isa, FloatLoop, F>(key | InvertedInteger::kFlag, plain, job.kernel);
-  (choose_converting<Isa, F>(job, key, Converted(), plain), ...);
+  (choose_converting<Isa, F>(job, key, Converted()), ...);
 }
 
 /// Gives the job this formula, and its kernels for this machine. Bind the job's operands first.
@@ -100,6 +115,7 @@ FAKEQUANT_NOINLINE void set_formula(Job<T>& job, const F& formula) {
                 "fakequant: each enum of a formula's operands must end with its count, such as "
                 "kInputs, which is at most kMaxOperands");
   job.formula = &formula;
+  job.screens = F::kScreensInput;
   job.short_run_kernel = job.converting_kernel = nullptr;
   job.kernel = wide_entry<T, MapLoop<T, F, General>, const void*, const Tile<T>*>();
   if constexpr (F::kStagedWidth > 0 && std::is_same_v<T, float> &&

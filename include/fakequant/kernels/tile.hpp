@@ -61,7 +61,9 @@ struct Tile {
   std::int64_t size;
   std::uint32_t valid;  // the lanes of a batch that are real; the rest hold zeros
   CellCursor cursor;
-  bool is_uncached;                 // if not, nothing is prefetched or streamed
+  bool is_uncached;  // if not, nothing is prefetched or streamed
+  bool has_extras;   // whether it is uncached, or is to be screened
+  T* screen;         // two batches of sums of the input, which stay finite only if it is; or null
   Prefetch prefetch[kMaxOperands];  // of the inputs, for the map loop
   Prefetch other_prefetch;          // for the other loops
   const T* inputs[kMaxOperands];
@@ -104,6 +106,7 @@ struct Job {
   unsigned char* mask = nullptr;
   std::atomic<std::int64_t>* non_finite = nullptr;  // counts those of the first input, if it is set
   bool keeps_infinities = false;  // copies those to the first output; it needs `non_finite`
+  bool screens = false;           // whether its formula has `kScreensInput`
   bool is_aligned = false;        // whether no batch has two groups
   bool may_invert = false;        // whether `InvertedInteger` is safe, and worth it
 

@@ -53,6 +53,9 @@ class TileCutter {
     end_ = end;
   }
 
+  /// Makes the next tile start where the present one does.
+  void rewind() { count = 0; }
+
   /// Moves past the present tile, and tells whether there is more to cut.
   bool advance() { return (first += count) < end_; }
 

@@ -21,35 +21,34 @@ class TileIterator {
   FAKEQUANT_NOINLINE TileIterator(const Plan& plan, const Job<T>& job, Arena& arena)
       : plan_(plan), job_(job), arena_(arena), cut_(plan) {
     const std::int64_t capacity = staged_capacity();
-    bool direct = true;
-    may_convert_ = job.non_finite == nullptr;
+    bool in_place = false;
     for (int k = 0; k < job.term_count; ++k) tile.terms[k] = arena.take<T>(capacity);
     for (int k = 0; k < job.input_count; ++k) {
       inputs_[k].open(*job.inputs[k], plan.order, capacity);
       tile.prefetch[k] = {};
-      direct = direct && inputs_[k].is_direct();
-      may_convert_ = may_convert_ && inputs_[k].is_dense();
+      take_note_of(inputs_[k]);
     }
     for (int k = 0; k < job.output_count; ++k) {
       if (is_kept(k)) {
         outputs_[k].open(*job.outputs[k].tensor, plan.order, capacity);
+        take_note_of(outputs_[k]);
+        in_place = in_place || job.outputs[k].tensor->data == job.inputs[0]->data;
       } else {
         tile.outputs[k] = arena.take<T>(capacity);
+        are_dense_ = are_direct_ = false;
       }
       tile.stores[k] = is_kept(k) && job.outputs[k].accumulates ? Store::accumulated : Store::plain;
-      direct = direct && is_kept(k) && outputs_[k].is_direct();
-      may_convert_ = may_convert_ && is_kept(k) && outputs_[k].is_dense();
     }
-    is_direct_ = direct;
-    for (int k = 0; k < job.output_count && job.non_finite != nullptr; ++k)
-      looks_first_ =
-          looks_first_ || (is_kept(k) && job.outputs[k].tensor->data == job.inputs[0]->data);
+    const bool screens = job.non_finite != nullptr && job.screens && !in_place;
+    tile.screen = screens ? arena.take<T>(2 * kBatch) : nullptr;
+    if (screens) std::fill_n(tile.screen, 2 * kBatch, T(0));
     if (job.later_output != nullptr) outputs_[0].open(*job.later_output, plan.order, capacity);
     tile.other_prefetch = {};
     tile.is_uncached = plan.size >= kLeastUncached;
+    tile.has_extras = tile.is_uncached || screens;
     if (tile.is_uncached) choose_streaming();
     // Where tiles end is part of the order of a sum.
-    if (!direct && job.term_count == 0) {
+    if (!are_dense_ && job.term_count == 0) {
       for (int k = 0; k < job.output_count; ++k) {
         if (is_kept(k)) cut_.end_with_rows(outputs_[k].dense_length());
       }
@@ -70,17 +69,15 @@ class TileIterator {
             std::int64_t stop = 0) {
     for (int k = 0; k < job_.input_count; ++k) inputs_[k].continue_to(std::max(end, stop));
     for (int k = 0; k < job_.output_count; ++k) outputs_[k].continue_to(std::max(end, stop));
-    // A fused job changes its kernels between walks.
-    converts_ = may_convert_ && job_.converting_kernel != nullptr;
-    cut_.allow_long_tiles((is_direct_ || converts_) && !has_buffers());
     cut_.seek(begin, end);
     first_group_ = first_group;
-    is_measured_ = stop > 0 || looks_first_;
+    is_fused_ = stop > 0;
+    choose_tiles();  // a fused job changes its kernels between walks
   }
 
   /// Stores the last tile's outputs and readies the next tile, if there is one.
   FAKEQUANT_NOINLINE bool next() {
-    if (job_.non_finite != nullptr && !looks_first_ && cut_.count > 0) look_for_non_finite();
+    if (tile.screen != nullptr && count_non_finite(tile.screen, 2 * kBatch) > 0) stop_screening();
     if (rarely(has_odd_values_)) restore_odd_values();
     for (int k = 0; cut_.count > 0 && !is_unconverted() && k < job_.output_count; ++k) {
       if (is_kept(k)) outputs_[k].write(cut_.first, cut_.count, job_.outputs[k].codes, arena_);
@@ -115,8 +112,25 @@ class TileIterator {
  private:
   bool is_kept(int output) const { return job_.outputs[output].tensor != nullptr; }
 
-  bool has_buffers() const {
-    return job_.noise != nullptr || job_.term_count > 0 || job_.non_finite != nullptr;
+  void take_note_of(const Operand<T>& operand) {
+    are_dense_ = are_dense_ && operand.is_dense();
+    are_direct_ = are_direct_ && operand.is_direct();
+  }
+
+  /// Whether each tile is searched for values that are not finite, before the kernel runs.
+  bool looks_first() const { return job_.non_finite != nullptr && tile.screen == nullptr; }
+
+  void choose_tiles() {
+    converts_ = are_dense_ && job_.converting_kernel != nullptr && !looks_first();
+    cut_.allow_long_tiles((are_direct_ || converts_) && job_.noise == nullptr &&
+                          job_.term_count == 0 && !looks_first());
+  }
+
+  /// Runs the last tile again, and all that follow, in the slower way.
+  FAKEQUANT_COLD void stop_screening() {
+    tile.screen = nullptr;
+    cut_.rewind();
+    choose_tiles();
   }
 
   /// Whether the tile is for the kernel that converts. A short batch needs padding.
@@ -125,7 +139,7 @@ class TileIterator {
   FAKEQUANT_INLINE void stage() {
     for (int k = 0; k < job_.input_count; ++k)
       tile.inputs[k] = inputs_[k].read(cut_.first, cut_.count, arena_);
-    if (looks_first_) look_for_non_finite();
+    if (looks_first()) look_for_non_finite();
     for (int k = 0; k < job_.output_count; ++k) {
       if (!is_kept(k)) continue;
       tile.outputs[k] = tile.stores[k] == Store::accumulated
@@ -136,9 +150,7 @@ class TileIterator {
 
   /// A tile whose infinities are to be kept is copied, since the output may be the input.
   void look_for_non_finite() {
-    std::int64_t found = 0;
-    wide_entry<T, NonFiniteLoop, const T*, std::int64_t, std::int64_t*>()(tile.inputs[0], tile.size,
-                                                                          &found);
+    const std::int64_t found = count_non_finite(tile.inputs[0], tile.size);
     if (found == 0) return;
     *job_.non_finite += found;
     has_odd_values_ = job_.keeps_infinities;
@@ -173,7 +185,7 @@ class TileIterator {
       if (!streams_ || !inputs_[k].is_direct()) continue;
       // Beside streaming stores a short lead is fastest. If another loop reads the input first, the
       // lead must be a whole tile, and then two streams are faster than one.
-      if (!is_measured_) {
+      if (!is_fused_ && !looks_first()) {
         tile.prefetch[k] = inputs_[k].prefetch(cut_.first + kTile / 2);
       } else if (cut_.count == kMostCached) {
         tile.prefetch[k] = tile.prefetch[k].in_halves(cut_.count);
@@ -191,14 +203,11 @@ class TileIterator {
   const Job<T>& job_;
   Arena& arena_;
   TileCutter cut_;
-  bool is_direct_;    // whether all operands are dense, and of type T
-  bool may_convert_;  // whether they suit a kernel that converts
+  bool are_dense_ = true;   // all the operands
+  bool are_direct_ = true;  // and of type T
   bool converts_ = false;
-  // Values that are not finite cost less to find once the kernel has fetched them, unless it
-  // overwrites them.
-  bool looks_first_ = false;
-  bool streams_ = false;      // the first output, or the later one
-  bool is_measured_ = false;  // whether the kernel is not the first to read its input
+  bool streams_ = false;   // the first output, or the later one
+  bool is_fused_ = false;  // whether another loop has just measured the input
   std::int64_t first_group_ = 0;
   Operand<T> inputs_[kMaxOperands];
   TileParam<T> params_[kMaxOperands];

@@ -196,4 +196,11 @@ struct NonFiniteLoop {
   }
 };
 
+template <class T>
+std::int64_t count_non_finite(const T* batches, std::int64_t count) {
+  std::int64_t found = 0;
+  wide_entry<T, NonFiniteLoop, const T*, std::int64_t, std::int64_t*>()(batches, count, &found);
+  return found;
+}
+
 }  // namespace fakequant::detail::FAKEQUANT_ABI
