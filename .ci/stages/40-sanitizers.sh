@@ -13,7 +13,7 @@ libraries=$PWD/build/conda
 kernel_flags='-O1;SHELL:-mllvm -optimize-regalloc=0'
 cmake -S . -B build/sanitizers -G Ninja -DCMAKE_PREFIX_PATH="$libraries" \
   -DCMAKE_CXX_COMPILER=clang++ -DCMAKE_EXE_LINKER_FLAGS=-fuse-ld=lld \
-  -DCMAKE_CXX_FLAGS="-fsanitize=address,undefined -fno-sanitize-recover=all" \
+  -DCMAKE_CXX_FLAGS="-fsanitize=address,undefined -fno-sanitize-recover=all $runnable_kernels" \
   -DFAKEQUANT_BUILD_TESTS=ON -DFAKEQUANT_WERROR=ON -DFAKEQUANT_KERNEL_OPTIMIZATION="$kernel_flags"
 cmake --build build/sanitizers -j "$(nproc)"
 cd build/sanitizers

@@ -12,7 +12,7 @@ export CUDACXX=$toolkit/bin/nvcc
 build=$PWD/build/cuda-compile
 mkdir -p "$build/kept"
 cmake -S bench/cuda -B "$build" -G Ninja -DCMAKE_CUDA_ARCHITECTURES=75-real -DFAKEQUANT_WERROR=ON \
-  -DFAKEQUANT_KERNEL_OPTIMIZATION=-O0 -DCUDAToolkit_ROOT="$toolkit" \
+  -DFAKEQUANT_KERNEL_OPTIMIZATION='-O0;-DFAKEQUANT_NO_AVX512' -DCUDAToolkit_ROOT="$toolkit" \
   -DCMAKE_CUDA_FLAGS="--use_fast_math -Xptxas=--warn-on-local-memory-usage --keep --keep-dir $build/kept"
 cmake --build "$build" -j "$(nproc)" --target all every_header
 

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <type_traits>
 #include <vector>
 
 #include "step.hpp"
@@ -85,6 +86,12 @@ template <class Quantizer>
 Kernel<float> learned(const fq::Scheme& scheme) {
   return [=](const Step<float>& s) -> Job {
     const auto layer = std::make_shared<Quantizer>(scheme);
+    if constexpr (std::is_same_v<Quantizer, fq::DsqQuantizer>) {
+      // The peers' definition has the paper's first range, and not a searched one.
+      layer->initialize(s.x());
+      const auto learned = layer->parameters();
+      fq::clip_range_initialize(s.x(), scheme, learned[2].values, learned[1].values);
+    }
     const auto step = [s, layer, context = fq::Context()]() mutable {
       layer->forward(s.x(), s.y(), context);
       layer->backward(s.dy(), s.x(), context, s.dx());

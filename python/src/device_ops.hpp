@@ -30,7 +30,7 @@ class Call {
     STD_TORCH_CHECK(seed->scalar_type() == ScalarType::Long && seed->numel() == 1,
                     "fakequant: the seed must be one int64");
     options_.noise = fq::Noise{};
-    options_.seed = static_cast<const std::uint64_t*>(beside(*seed).const_data_ptr());
+    options_.seed_offset = static_cast<const std::uint64_t*>(beside(*seed).const_data_ptr());
   }
 
   const Device& device() const { return device_; }

@@ -233,14 +233,14 @@ def on_a_rank(rank, folder):
     distributed.init_process_group("gloo", f"file://{folder}/ranks", rank=rank, world_size=2)
     alone = [distributed.new_group([each]) for each in range(2)][rank]
     for method in "moving_average", "mse", "lsq":
-        whole, half = prepared(("int8", method), group=alone), prepared(("int8", method))
+        whole, half = prepared(("int8", method), process_group=alone), prepared(("int8", method))
         fq.calibrate(whole, batches())
         fq.calibrate(half, [x.chunk(2)[rank] for x in batches()])
         whole(x := batches((7,))[0])
         half(x.chunk(2)[rank])
         assert step_of(half.a.input_quantizer) == step_of(whole.a.input_quantizer)
     if rank == 0:
-        prepared(("int8", "moving_average"), group=alone)(x)
+        prepared(("int8", "moving_average"), process_group=alone)(x)
         half.eval()(x)
     distributed.destroy_process_group()
 

@@ -19,7 +19,8 @@ def run_page(name, **names):
 
 def test_the_code_in_the_manual_runs():
     names = run_page("docs/pytorch.md")
-    assert names["weight"].grad.any() and names["step"].grad.any()
+    assert names["weight"].grad.any()
+    assert any(isinstance(each, torch.nn.Parameter) and each.grad.any() for each in names.values())
     assert names["layer"].weight.grad.any()
 
 

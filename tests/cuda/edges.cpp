@@ -215,7 +215,7 @@ TEST_CASE("the seed is read from memory, and a shard gets the noise of its place
     options.noise->seed += 41;
     dynamic_fake_quant(x, trial.scheme, out(y.want), options);
     options.noise = trial.options.noise;
-    options.seed = static_cast<const std::uint64_t*>(seed.data());
+    options.seed_offset = static_cast<const std::uint64_t*>(seed.data());
     cuda::dynamic_fake_quant(Session().queue(), x, trial.scheme, out(y.got), options);
     CHECK(y.same());
     dynamic_fake_quant(x, trial.scheme, out(y.got), options);

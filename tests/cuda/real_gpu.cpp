@@ -44,7 +44,7 @@ TEST_CASE("a CUDA graph replays each kind of fit on new values, with new noise",
     Pair y{x};
     Options options;
     options.noise = kProblemNoise;
-    options.seed = static_cast<const std::uint64_t*>(seed.data());
+    options.seed_offset = static_cast<const std::uint64_t*>(seed.data());
     cudaGraph_t graph = nullptr;
     cudaGraphExec_t replay = nullptr;
     REQUIRE(cudaStreamBeginCapture(handle, cudaStreamCaptureModeGlobal) == cudaSuccess);

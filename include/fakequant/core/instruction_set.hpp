@@ -7,10 +7,12 @@
 #include "fakequant/core/error.hpp"
 
 // On x86-64 compiled.cpp builds its loops for both vector sets. Any other file builds them for one:
-// AVX-512 if its flags allow that, and else AVX2.
+// AVX-512 if its flags allow that, and else AVX2. A checking build may save the time with
+// FAKEQUANT_NO_AVX512.
 #if defined(__GNUC__) && defined(__x86_64__) && !defined(__CUDA_ARCH__)
 #define FAKEQUANT_AVX2
-#if defined(FAKEQUANT_BUILDING) || defined(FAKEQUANT_AVX512_FLAGS)
+#if (defined(FAKEQUANT_BUILDING) || defined(FAKEQUANT_AVX512_FLAGS)) && \
+    !defined(FAKEQUANT_NO_AVX512)
 #define FAKEQUANT_AVX512
 #endif
 #elif defined(__GNUC__) && defined(__AARCH64EL__) && defined(__ARM_NEON) && !defined(__CUDACC__)
@@ -41,7 +43,7 @@ FAKEQUANT_TAGGED inline bool can_run(InstructionSet set) {
   static const bool has_avx2 =
       (__builtin_cpu_init(), __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"));
   if (set == InstructionSet::avx2) return has_avx2;
-#if defined(FAKEQUANT_COMPILED)
+#if defined(FAKEQUANT_COMPILED) && !defined(FAKEQUANT_NO_AVX512)
   if (set == InstructionSet::avx512) {
     return has_avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
            __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl");

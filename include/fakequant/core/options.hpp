@@ -109,7 +109,7 @@ struct Options {
 
   /// If set, this is added to the seed of `noise`. A GPU reads it when the op runs, so that each
   /// replay of a CUDA graph can have other noise.
-  const std::uint64_t* seed = nullptr;
+  const std::uint64_t* seed_offset = nullptr;
 };
 
 namespace detail {

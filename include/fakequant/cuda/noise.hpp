@@ -12,7 +12,7 @@ class DeviceNoise {
  public:
   DeviceNoise() = default;
   DeviceNoise(const Options& options, const Shape& shape, const Shape& order)
-      : noise_(*options.noise), key_(noise_key(noise_)), seed_(options.seed) {
+      : noise_(*options.noise), key_(noise_key(noise_)), seed_(options.seed_offset) {
     const auto [origin, walk] = noise_indices(options, shape, order);
     origin_ = origin;
     indices_ = Indexer(walk);

@@ -25,7 +25,8 @@ void choose_plain([[maybe_unused]] int key, VariantList<Variants...> /*variants*
 }
 
 /// Each loop costs a twentieth of a second to compile, which only compiled mode pays just once.
-#if defined(FAKEQUANT_BUILDING) && !FAKEQUANT_SANITIZED
+/// With no optimization it would not be fast.
+#if defined(FAKEQUANT_BUILDING) && defined(__OPTIMIZE__) && !FAKEQUANT_SANITIZED
 inline constexpr bool kBuildsRareLoops = true;
 #else
 inline constexpr bool kBuildsRareLoops = false;

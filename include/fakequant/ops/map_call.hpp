@@ -184,7 +184,7 @@ class MapCall : public CallChecks {
     if (counts_non_finite_ || keeps_infinities_) job_.non_finite = &non_finite_;
     job_.keeps_infinities = keeps_infinities_;
     if (!needs_noise_) return;
-    noise_ = {noise_key(*options_.noise, options_.seed),
+    noise_ = {noise_key(*options_.noise, options_.seed_offset),
               noise_indices(options_, shape(), plan_.order)};
     job_.noise = &noise_;
   }

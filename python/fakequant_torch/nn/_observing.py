@@ -118,7 +118,7 @@ def _(x: Tensor, ends: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
 class FakeQuantize(Stateful):
     """Follows each group's range with a moving average, in training.
 
-    With a process `group`, each step takes the range over all of its ranks.
+    With a `process_group`, each step takes the range over all of its ranks.
     """
 
     ends: Tensor
@@ -126,11 +126,12 @@ class FakeQuantize(Stateful):
     kind = "moving_average"
 
     def __init__(
-        self, scheme: Scheme | str, x: Tensor, *, decay: float = 0.9, group: Any = None
+        self, scheme: Scheme | str, x: Tensor, *, decay: float = 0.9, process_group: Any = None
     ) -> None:
         super().__init__(scheme)
         self.decay = decay
-        self._group = "" if group is None else group.group_name  # a group cannot be copied
+        # A name can be copied, as a process group cannot.
+        self._group = "" if process_group is None else process_group.group_name
         self.register_buffer("ends", ops._ranges(x.detach(), self.scheme.encode()))
         self.register_buffer("history", None)
         ops._average_ranges(self.ends.clone(), self.ends, self.scheme.encode(), decay)  # checks it

@@ -86,7 +86,7 @@ def prepare(
     *,
     default: Scheme | str | None = None,
     recompute: bool = False,
-    group: Any = None,
+    process_group: Any = None,
 ) -> Report:
     """Quantizes, in place, the weight of each layer whose name matches a pattern such as "*_proj",
     and each activation that matches one such as "*_proj.input".
@@ -100,7 +100,7 @@ def prepare(
     the name of the weight, as "*_proj.weight" does, and in a file it must.
     `default` is the scheme of a weight that gets none from a rule. With `recompute`, the backward
     quantizes each weight again, so that no quantized weight is kept for it. The ranks of the
-    process `group`, by default all, share the ranges of activations.
+    `process_group`, by default all, share the ranges of activations.
     """
     layers = list(layers_of(model))
     check_model(model, layers)
@@ -120,7 +120,8 @@ def prepare(
     for site, pattern in match_activations(given, *possible_sites(model)):
         with naming(site.name, pattern):
             if rule := rule_of(pattern, None):
-                plan.sites.append(for_activation(site, rule[0], rule[1], group_name(group)))
+                ranks = group_name(process_group)
+                plan.sites.append(for_activation(site, rule[0], rule[1], ranks))
     with plan.undo:
         if target is not None:
             target._amend(plan)
