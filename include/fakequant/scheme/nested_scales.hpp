@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cfloat>
 #include <cmath>
 #include <cstdint>
 #include <optional>
@@ -30,6 +31,7 @@ T peak_of(const T* values, int count) {
 
 /// An outer scale of which each finite value of one nest is a code times, if there is one. Several
 /// may give the same products, and this takes the one that gives the peak the farthest code.
+/// It is never subnormal, as `NestStore::exact_outer` is not, which does the same on a GPU.
 template <class T>
 FAKEQUANT_NOINLINE std::optional<float> outer_scale(const NestedScales& nested,
                                                     const ScaleStorage& storage, const T* values) {
@@ -42,7 +44,9 @@ FAKEQUANT_NOINLINE std::optional<float> outer_scale(const NestedScales& nested,
       if (code < lowest || code > highest || std::abs(peak) > 0x1p128) continue;
       // Each quotient is a guess that an exact product then confirms, so no flag can change it.
       const double outer = nearest_float(peak / code);
-      bool divides = is_positive_finite(std::abs(outer)) && storage.has(std::abs(outer));
+      const double size_of_outer = std::abs(outer);
+      bool divides = is_positive_finite(size_of_outer) && size_of_outer >= FLT_MIN &&
+                     storage.has(size_of_outer);
       const double inverse = divides ? 1 / outer : 0;
       for (int i = 0; divides && i < nested.groups; ++i) {
         constexpr double kLift = 0x1p20 + 0.5;  // so that cutting rounds negative quotients too
