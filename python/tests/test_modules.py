@@ -149,7 +149,9 @@ def test_an_observed_range_is_a_moving_average_of_finite_values():
 
 def train_rank(rank, folder):
     distributed.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
-    shared = fq.FakeQuantize(KINDS["observed"][1], batch(rank), process_group=distributed.group.WORLD)
+    shared = fq.FakeQuantize(
+        KINDS["observed"][1], batch(rank), process_group=distributed.group.WORLD
+    )
     if rank == 0:
         make("observed")(batch(9))  # one with no group waits for nobody
     model = nn.Sequential(shared, network(*KINDS))

@@ -103,6 +103,10 @@ TEST_CASE("nested scales are codes under an outer scale that puts the peak on th
   CHECK_NOTHROW(QParams(scheme, Floats{0.75F, -0.25F, 0, 1}));
   CHECK_REFUSED("scales 0 to 3", QParams(scheme, Floats{9, 1, 0, 0}));
   CHECK_REFUSED("times a half that they share", QParams(scheme, Floats(4, 0.1F)));
+  const Scheme wide =
+      parse_scheme("int4 group:1 scale_type bfloat16 signed_scales nested(2, int[-8,7])");
+  CHECK_NOTHROW(QParams(wide, Floats{0x3p-126F, 0x2p-126F}));
+  CHECK_REFUSED("that they share", QParams(wide, Floats{0x3p-127F, 0x2p-127F}));
   CHECK_REFUSED("a multiple of 4 scales, got 3", QParams(scheme, Floats(3, 1)));
   CHECK_REFUSED("rows of a multiple of 4 times 1 elements, got 6",
                 dynamic_qparams(Rows::Ones(2, 6), scheme));

@@ -27,7 +27,9 @@ class Result(NamedTuple):
     notes: dict[str, int]
 
     def __str__(self) -> str:
-        lines = [f"In {count} of the transformer blocks, {note}." for note, count in self.notes.items()]
+        lines = [
+            f"In {count} of the transformer blocks, {note}." for note, count in self.notes.items()
+        ]
         lines.append(
             f"Mean KL divergence from the float model, on text that it wrote: {self.nearest:.4f} "
             f"at the nearest levels, and {self.rounded:.4f} after rounding."

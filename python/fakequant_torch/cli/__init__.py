@@ -49,7 +49,12 @@ def make_parser() -> argparse.ArgumentParser:
     add("model", help="a language model: its name on Hugging Face, or a folder")
     add("output", type=Path, help="the .gguf file to write, which must be new")
     add("--text", type=Path, metavar="FILE", help="to calibrate or fine-tune on: at most 16 MiB")
-    add("--type", type=gguf_type, default="q4_0", help=f"of all matrices but the embedding: {_TYPES}")
+    add(
+        "--type",
+        type=gguf_type,
+        default="q4_0",
+        help=f"of all matrices but the embedding: {_TYPES}",
+    )
     add(
         "--embedding-type",
         type=gguf_type,
