@@ -31,7 +31,7 @@ T peak_of(const T* values, int count) {
 
 /// An outer scale of which each finite value of one nest is a code times, if there is one. Several
 /// may give the same products, and this takes the one that gives the peak the farthest code.
-/// It is never subnormal, as `NestStore::exact_outer` is not, which does the same on a GPU.
+/// Like `NestStore::exact_outer`, which searches on a GPU, it takes no subnormal one.
 template <class T>
 FAKEQUANT_NOINLINE std::optional<float> outer_scale(const NestedScales& nested,
                                                     const ScaleStorage& storage, const T* values) {

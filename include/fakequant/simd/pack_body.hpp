@@ -66,8 +66,8 @@ struct Pack : VectorLanes {
   using R = Register<T>;
   static constexpr int kStep = kRegisterBytes / sizeof(T);
   static constexpr int kWidth = kStep * sizeof...(I);
-  static constexpr bool kPairsBFloat16 =
-      kRegisterBytes == 32;  // AVX2 takes two registers of them at a time
+  /// AVX2 converts bfloat16 two registers at a time.
+  static constexpr bool kPairsBFloat16 = kRegisterBytes == 32;
 
   FAKEQUANT_HOLDS(Pack, Type)
 
