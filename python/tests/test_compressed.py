@@ -171,6 +171,7 @@ def test_a_large_model_is_written_in_shards(tmp_path, monkeypatch):
     fq.prepare(model := tiny(), "w4a16", CompressedTensors())
     CompressedTensors().export(model, tmp_path)
     assert len(list(tmp_path.glob("model-0000?-of-0000?.safetensors"))) > 2
+    assert len({each.stat().st_mode for each in tmp_path.iterdir()}) == 1
     loaded = hf.AutoModelForCausalLM.from_pretrained(tmp_path)
     assert torch.equal(loaded(TOKENS).logits, model(TOKENS).logits)
 

@@ -75,6 +75,20 @@ def test_an_encoder_runs_on_integer_kernels(tmp_path):
     assert_close(y, model(tokens).logits, rtol=0, atol=0.02 * y.abs().max().item())
 
 
+@pytest.mark.parametrize("shape", [(8, 32), (8, 3, 32), (8, 2, 8, 8)], ids=str)
+def test_a_head_with_biases_runs_on_integer_kernels(tmp_path, shape):
+    torch.manual_seed(0)
+    body = [nn.Conv2d(2, 2, 1), nn.ReLU(), nn.MaxPool2d(2), nn.Flatten()] if len(shape) == 4 else []
+    model = nn.Sequential(*body, nn.Linear(32, 16), nn.ReLU(), nn.Linear(16, 4)).eval()
+    target = OnnxRuntime(x := torch.randn(shape))
+    fq.prepare(model, "w8a8", target)
+    fq.calibrate(model, [x])
+    target.export(model, path := tmp_path / "model.onnx")
+    y, nodes = run(path, x)
+    assert not nodes.keys() & {"Gemm", "FusedGemm", "MatMul"}
+    assert_close(y, model(x), rtol=0, atol=0.02 * y.abs().max().item())
+
+
 class Branch(nn.Module):
     def __init__(self):
         super().__init__()

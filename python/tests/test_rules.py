@@ -77,6 +77,7 @@ def test_a_bad_file_is_refused_with_its_name_and_the_cause(tmp_path, text, messa
     ("rule", "default", "message"),
     [
         ({"match": "up"}, None, "'up' matches no layer; the first are up.weight"),
+        ({"match": "u?"}, None, r"Did you mean 'u\?.weight'"),
         ({"match": "*", "method": "lsq"}, None, r"up, by the rule '\*': the layer has no scheme"),
         ({"match": "*", "start": "mse"}, "int8", "'dynamic' learns nothing"),
     ],

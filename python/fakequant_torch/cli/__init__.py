@@ -95,7 +95,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--compare", action="store_true", help="also fine-tune in float, and run llama-quantize")
     add = parser.add_argument_group("no fine-tuning").add_argument
     add("--windows", type=int, help="to calibrate on, of which up to a quarter are the text's")
-    add("--bits", type=float, help="for each weight of the file: it chooses each tensor's type")
+    add("--bits", type=float, help="for each weight, on average: it chooses each tensor's type")
     add(
         "--score",
         type=Path,

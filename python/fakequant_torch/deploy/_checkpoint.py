@@ -83,10 +83,13 @@ def save_shards(folder: Path, blocks: Iterable[dict[str, Tensor]], most_bytes: i
     total = size = 0
 
     def save() -> None:
+        (path := folder / f"{len(shards)}.shard").touch()
+        mode = path.stat().st_mode  # safetensors would let only the owner read it
         try:
-            save_file(held, folder / f"{len(shards)}.shard", {"format": "pt"})
+            save_file(held, path, {"format": "pt"})
         except SafetensorError as error:
             raise OSError(f"cannot write to {folder}: {error}") from None
+        path.chmod(mode)
         shards.append(list(held))
         held.clear()
 

@@ -35,7 +35,9 @@ def _first(
     for pattern, own in places.items():
         if not own:
             some = ", ".join(names[:3])
-            raise ValueError(f"the rule {pattern!r} matches no layer; the first are {some}")
+            whole = f"{pattern}.weight"
+            hint = f". Did you mean {whole!r}?" if matching(dict.fromkeys(names), whole) else ""
+            raise ValueError(f"the rule {pattern!r} matches no layer; the first are {some}{hint}")
         counting = [first.setdefault(place, pattern) for place in own]
         # A catch-all may find nothing left, and a hidden rule may agree with the one before it.
         if pattern != "*" and all(rules[each] != rules[pattern] for each in counting):

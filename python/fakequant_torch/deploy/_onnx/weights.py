@@ -35,8 +35,14 @@ def _is_packed(layer: Layer) -> bool:
 
 
 def _reads_codes(node: Any) -> bool:
-    producer = node.inputs[0].producer()
-    return producer is not None and producer.op_type == "DequantizeLinear"
+    """ONNX Runtime moves codes through a reshape or a pool, if they have one fixed scale."""
+    producer, is_moved = node.inputs[0].producer(), False
+    while producer is not None and producer.op_type in ("Reshape", "MaxPool"):
+        producer, is_moved = producer.inputs[0].producer(), True
+    if producer is None or producer.op_type != "DequantizeLinear":
+        return False
+    scale = producer.inputs[1]
+    return not is_moved or (scale.is_initializer() and scale.shape == ())
 
 
 class Rewriter:
@@ -91,7 +97,13 @@ class Rewriter:
     ) -> None:
         new = [ir.node(op, [node.inputs[0], *inputs], *rest, **named)]
         if len(node.inputs) > 2 and node.inputs[2] is not None:
-            new.append(ir.node("Add", [new[0].outputs[0], node.inputs[2]]))
+            product, bias = new[0].outputs[0], node.inputs[2]
+            if op == "MatMul":
+                # ONNX Runtime would fuse it with an Add into a Gemm, and compute that in float.
+                new.append(ir.node("Neg", [bias]))
+                new.append(ir.node("Sub", [product, new[-1].outputs[0]]))
+            else:
+                new.append(ir.node("Add", [product, bias]))
         self._replace(node, new)
 
     def _constant(self, name: str, values: Any, kind: Any = None) -> Any:
