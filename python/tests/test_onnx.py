@@ -62,6 +62,7 @@ def test_a_conv_net_runs_on_integer_kernels_with_its_norms_folded(tmp_path):
 
 
 def test_an_encoder_runs_on_integer_kernels(tmp_path):
+    torch.manual_seed(0)
     config = hf.DistilBertConfig(vocab_size=999, dim=64, n_layers=1, n_heads=2, hidden_dim=128)
     model, tokens = (
         hf.DistilBertForSequenceClassification(config).eval(),
@@ -71,7 +72,8 @@ def test_an_encoder_runs_on_integer_kernels(tmp_path):
     fq.calibrate(model, [tokens])
     OnnxRuntime().export(model, tmp_path / "model.onnx")
     y, nodes = run(tmp_path / "model.onnx", tokens, torch.ones_like(tokens))
-    assert nodes["MatMulIntegerToFloat"] == 6  # those of its block
+    linears = sum(isinstance(each, nn.Linear) for each in model.modules())
+    assert nodes["MatMulIntegerToFloat"] == linears
     assert_close(y, model(tokens).logits, rtol=0, atol=0.02 * y.abs().max().item())
 
 
