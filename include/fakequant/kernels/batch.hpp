@@ -198,7 +198,7 @@ FAKEQUANT_FORMULA void store_batch(const V (&held)[Parts], const Tile<float>& ti
       }
     }
   }
-  if constexpr (sizeof(To) == 1) {
+  if constexpr (sizeof(To) == 1 && !V::kStoresBytes) {
     float wholes[kBatch];
     FAKEQUANT_UNROLLED
     for (int part = 0; part < Parts; ++part) held[part].store(wholes + part * V::kWidth);

@@ -60,21 +60,18 @@ void with_hot_variant([[maybe_unused]] int key, VariantList<Variants...> /*varia
   (try_one(Variants()), ...);
 }
 
-template <class Widest, class F, class From, class To>
+template <class Isa, class F, class From, class To>
 void choose_converting(Job<float>& job, int key, Types<From, To> /*types*/) {
-  // The registers of AVX-512 load and store no codes.
-  using Isa = std::conditional_t<std::is_enum_v<From>, Widest, SimdIsa>;
   if (!job.has_types(stored_type<From>(), stored_type<To>())) return;
   with_hot_variant(key, typename F::PlainVariants(), [&](auto variant) {
     job.converting_kernel = kKernel<Isa, AlignedLoop<F, decltype(variant), From, To>>;
   });
 }
 
-/// They are built for one instruction set, since there are many.
-template <class F, std::size_t... Rows>
+template <class Isa, class F, std::size_t... Rows>
 Kernel<float> convention_kernel(Convention convention, std::index_sequence<Rows...> /*rows*/) {
   constexpr Kernel<float> kKernels[] = {
-      kKernel<SimdIsa, AlignedLoop<F, InConvention<static_cast<Convention>(Rows)>>>...};
+      kKernel<Isa, AlignedLoop<F, InConvention<static_cast<Convention>(Rows)>>>...};
   return kKernels[static_cast<int>(convention)];
 }
 
@@ -89,7 +86,7 @@ void choose_variant(Job<float>& job, const F& formula, VariantList<Converted...>
     constexpr auto kRows = std::make_index_sequence<std::size(ConventionRow::kRows)>();
     if (job.is_aligned && formula.levels.is_integer_with_zero_point() &&
         (overwrites || !formula.has_stages()))
-      job.kernel = convention_kernel<F>(formula.levels.convention_name, kRows);
+      job.kernel = convention_kernel<Isa, F>(formula.levels.convention_name, kRows);
   }
   const int key = formula.plain_variant();
   const typename F::PlainVariants plain{};

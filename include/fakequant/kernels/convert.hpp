@@ -54,8 +54,7 @@ template <class From, class To, class Isa = SimdIsa>
 inline constexpr Conversion kConvert =
     &Isa::template enter<ConvertLoop<From, To>, const void*, std::int64_t, void*>;
 
-/// These are indexed by ElementType, and are null where there is no such loop. Only the usual types
-/// have one for the widest set.
+/// These are indexed by ElementType, and are null where there is no such loop.
 template <class Widest>
 inline constexpr Conversion kToFloats[11] = {kConvert<Half, float, Widest>,
                                              kConvert<BFloat16, float, Widest>,
@@ -63,9 +62,9 @@ inline constexpr Conversion kToFloats[11] = {kConvert<Half, float, Widest>,
                                              kConvert<double, float>,
                                              kConvert<std::int8_t, float, Widest>,
                                              kConvert<std::uint8_t, float, Widest>,
-                                             kConvert<std::int16_t, float>,
-                                             kConvert<std::uint16_t, float>,
-                                             kConvert<std::int32_t, float>};
+                                             kConvert<std::int16_t, float, Widest>,
+                                             kConvert<std::uint16_t, float, Widest>,
+                                             kConvert<std::int32_t, float, Widest>};
 template <class Widest>
 inline constexpr Conversion kFromFloats[11] = {kConvert<float, Half, Widest>,
                                                kConvert<float, BFloat16, Widest>,
@@ -73,10 +72,10 @@ inline constexpr Conversion kFromFloats[11] = {kConvert<float, Half, Widest>,
                                                kConvert<float, double>,
                                                &to_low_bytes,
                                                &to_low_bytes,
-                                               kConvert<float, std::uint16_t>,
-                                               kConvert<float, std::uint16_t>,
-                                               kConvert<float, std::int32_t>,
-                                               kConvert<float, std::int32_t>};
+                                               kConvert<float, std::uint16_t, Widest>,
+                                               kConvert<float, std::uint16_t, Widest>,
+                                               kConvert<float, std::int32_t, Widest>,
+                                               kConvert<float, std::int32_t, Widest>};
 
 /// Converts as many of the elements as registers can, and returns how many that is. Floats lie
 /// between any other two types, and must hold the values unless they are one of the two.

@@ -142,12 +142,22 @@ struct Register<float> {
     std::memcpy(to, &halves, sizeof halves);
   }
   FAKEQUANT_REGISTER Type load(const BFloat16* from) noexcept {
-    return real(widen_words(load_words(from)) << 16);
+    const Bits to_high_words = Bits{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15} << 16;
+    Type result;
+    __asm__("vpermw {%g2, %1, %0%{%3%}%{z%}|%0%{%3%}%{z%}, %1, %g2}"
+            : "=v"(result)
+            : "v"(to_high_words), "v"(load_words(from)), "Yk"(0xAAAAAAAAU));
+    return result;
   }
   /// The processor's own conversion would flush subnormals.
   FAKEQUANT_REGISTER void store(BFloat16* to, Type a) noexcept {
-    const Bits safe = bits(select(unordered(a, a), from_bits(0x7FC00000U), a));
-    const Words words = narrow_to_words((safe + 0x7FFFU + (safe >> 16 & 1U)) >> 16);
+    const Mask is_odd = share_bits(a, real(Bits{} + 0x10000U));
+    const Type half = select(is_odd, real(Bits{} + 0x8000U), real(Bits{} + 0x7FFFU));
+    const Type rounded =
+        select(unordered(a, a), from_bits(0x7FC00000U), real(bits(a) + bits(half)));
+    const Bits high_words = Bits{0, 1, 2, 3, 4, 5, 6, 7} * 0x40004U + 0x30001U;
+    Words words;
+    __asm__("vpermw {%2, %1, %g0|%g0, %1, %2}" : "=v"(words) : "v"(high_words), "v"(rounded));
     std::memcpy(to, &words, sizeof words);
   }
   template <class Byte, std::enable_if_t<sizeof(Byte) == 1, int> = 0>
@@ -162,6 +172,30 @@ struct Register<float> {
             : "=v"(both)
             : "v"(from_doubles(doubles[0])), "v"(from_doubles(doubles[1])));
     return both;
+  }
+  FAKEQUANT_REGISTER Type load(const std::int16_t* from) noexcept {
+    return from_integers(widen_signed_words(load_words(from)));
+  }
+  FAKEQUANT_REGISTER Type load(const std::uint16_t* from) noexcept {
+    return from_integers(widen_words(load_words(from)));
+  }
+  FAKEQUANT_REGISTER Type load(const std::int32_t* from) noexcept {
+    return from_integers(bits(*reinterpret_cast<const Unaligned*>(from)));
+  }
+  /// These two store the low bits of each whole number.
+  FAKEQUANT_REGISTER void store(std::uint8_t* to, Type a) noexcept {
+    const HalfRegister bytes = narrow_to_bytes(to_integers(a));
+    std::memcpy(to, &bytes, sizeof bytes);
+  }
+  FAKEQUANT_REGISTER void store(std::uint16_t* to, Type a) noexcept {
+    const Words words = narrow_to_words(to_integers(a));
+    std::memcpy(to, &words, sizeof words);
+  }
+  /// Stores whole numbers, which saturate.
+  FAKEQUANT_REGISTER void store(std::int32_t* to, Type a) noexcept {
+    const Type wholes =
+        select(less_equal(broadcast(0x1p31F), a), from_bits(INT32_MAX), to_integers(a));
+    std::memcpy(to, &wholes, sizeof wholes);
   }
 
  private:
@@ -181,9 +215,12 @@ struct Register<float> {
   FAKEQUANT_X86_UNARY(Type, from_halves, Words, "vcvtph2ps")
   FAKEQUANT_X86_UNARY(Words, from_doubles, Type, "vcvtpd2ps")
   FAKEQUANT_X86_UNARY(Bits, widen_words, Words, "vpmovzxwd")
+  FAKEQUANT_X86_UNARY(Bits, widen_signed_words, Words, "vpmovsxwd")
   FAKEQUANT_X86_UNARY(Bits, widen_bytes, HalfRegister, "vpmovzxbd")
   FAKEQUANT_X86_UNARY(Bits, widen_signed_bytes, HalfRegister, "vpmovsxbd")
-  FAKEQUANT_X86_UNARY(Words, narrow_to_words, Bits, "vpmovdw")
+  FAKEQUANT_X86_UNARY(Words, narrow_to_words, Type, "vpmovdw")
+  FAKEQUANT_X86_UNARY(HalfRegister, narrow_to_bytes, Type, "vpmovdb")
+  FAKEQUANT_TO_MASK(share_bits, Type, "vptestmd", "v")
   FAKEQUANT_X86_UNARY_WITH(Words, to_halves, "vcvtps2ph", "0")
   FAKEQUANT_X86_UNARY_WITH(Type, swap_neighbours, "vpermilps", "0xB1")
   FAKEQUANT_X86_UNARY_WITH(FourFloats, second_four, "vextractf32x4", "1")

@@ -68,6 +68,8 @@ struct Pack : VectorLanes {
   static constexpr int kWidth = kStep * sizeof...(I);
   /// AVX2 converts bfloat16 two registers at a time.
   static constexpr bool kPairsBFloat16 = kRegisterBytes == 32;
+  /// Only AVX-512 narrows one register to bytes. The others need `to_low_bytes`.
+  static constexpr bool kStoresBytes = kRegisterBytes == 64;
 
   FAKEQUANT_HOLDS(Pack, Type)
 
