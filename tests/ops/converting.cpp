@@ -1,5 +1,6 @@
 // The loops that convert elements in registers, beside the same calls on floats.
 #include <cstdint>
+#include <iterator>
 #include <limits>
 #include <string>
 #include <vector>
@@ -110,7 +111,9 @@ void check_codes_of_type(const Floats& x, const QParams& q) {
 }
 
 TEST_CASE("codes are the same in every type that holds them") {
-  for (const char* words : kHotSchemes) {
+  std::vector<const char*> schemes(std::begin(kHotSchemes), std::end(kHotSchemes));
+  schemes.insert(schemes.end(), {"int16", "uint16"});
+  for (const char* words : schemes) {
     for (const char* groups : {" tensor", " group:32", " group:16"}) {
       INFO(words << groups);
       Floats x = Dice(1).normals(2048 + (groups[1] == 't' ? 13 : 0));
