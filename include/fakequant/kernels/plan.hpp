@@ -29,7 +29,9 @@ inline constexpr std::int64_t kTile = 1024;
 /// How many elements stay in L1 between two passes.
 inline constexpr std::int64_t kMostCached = 4 * kTile;
 
-/// From this many elements on, a tensor is taken to come from main memory.
+/// From this many elements on, a tensor is taken to come from main memory. A job with more than two
+/// tensors, or with two passes, gains from prefetching at half of that. In the cache, it costs a
+/// quarter more time.
 inline constexpr std::int64_t kLeastUncached = 4096 * kTile;
 
 namespace FAKEQUANT_ABI {

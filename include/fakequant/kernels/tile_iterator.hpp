@@ -44,7 +44,8 @@ class TileIterator {
     if (screens) std::fill_n(tile.screen, 2 * kBatch, T(0));
     if (job.later_output != nullptr) outputs_[0].open(*job.later_output, plan.order, capacity);
     tile.other_prefetch = {};
-    tile.is_uncached = plan.size >= kLeastUncached;
+    const bool is_busy = job.input_count + job.output_count > 2 || job.later_output != nullptr;
+    tile.is_uncached = plan.size >= (is_busy ? kLeastUncached / 2 : kLeastUncached);
     tile.has_extras = tile.is_uncached || screens;
     if (tile.is_uncached) choose_streaming();
     // Where tiles end is part of the order of a sum.
