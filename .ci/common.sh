@@ -6,9 +6,6 @@ export CUDAARCHS=${CUDAARCHS:-80-virtual}
 # Stages share the cores, so PyTorch's idle threads must not spin.
 export OMP_WAIT_POLICY=passive
 
-# Instrumented kernels are slow to compile, and are of no use where they cannot run.
-runnable_kernels=$(grep -qw avx512f /proc/cpuinfo || echo -DFAKEQUANT_NO_AVX512)
-
 # Prints the files of the repository that match the given patterns.
 tracked() { git ls-files -- "$@"; }
 

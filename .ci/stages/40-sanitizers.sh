@@ -9,6 +9,9 @@ libraries=$PWD/build/conda
 [[ -d $libraries/include/catch2 ]] || micromamba create --quiet --yes --no-deps -p "$libraries" \
   -c conda-forge eigen=5.0.1 catch2=3.6.0 cli11=2.7.2 nlohmann_json=3.12.0
 
+# Instrumented kernels are slow to compile, and are of no use where they cannot run.
+runnable_kernels=$(grep -qw avx512f /proc/cpuinfo || echo -DFAKEQUANT_NO_AVX512)
+
 # With its usual register allocator, clang spends minutes more on the instrumented kernels.
 kernel_flags='-O1;SHELL:-mllvm -optimize-regalloc=0'
 cmake -S . -B build/sanitizers -G Ninja -DCMAKE_PREFIX_PATH="$libraries" \
