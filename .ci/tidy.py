@@ -1,6 +1,6 @@
 """Runs clang-tidy on C++ files, several to a translation unit.
 
-Most of clang-tidy's time goes to the headers of Eigen, Catch2 and the standard library, once for
+Much of clang-tidy's time goes to parsing the headers and instantiating their templates, once for
 each unit. Files share a unit when their top-level names differ, and a unit that does not compile
 is halved until it does.
 """
@@ -58,7 +58,7 @@ def lint(files: list[Path], flags: list[str]) -> bool:
         for index, path in enumerate(files):
             source.write(f'#define main main_{index}\n#include "{path.resolve()}"\n#undef main\n')
         source.flush()
-        command = ["clang-tidy", "--quiet", "--config-file=.clang-tidy", source.name, "--", *flags]
+        command = ["clang-tidy-22", "--quiet", "--config-file=.clang-tidy", source.name, "--", *flags]
         command.append("-Wno-return-type")  # a renamed main may end without a return
         result = subprocess.run(command, capture_output=True, text=True, check=False)
     if len(files) > 1 and (clash := CLASH.search(result.stdout)):

@@ -2,7 +2,7 @@
 # 7.5. The kernels use no local memory, and keep their bits under --use_fast_math. Their logic is
 # tested on the host, in the ordinary suite; `./run gpu` needs a GPU.
 source .ci/common.sh
-apt_install g++ ninja-build clang-tidy libeigen3-dev catch2 libbenchmark-dev nlohmann-json3-dev libcli11-dev
+apt_install g++ ninja-build clang-tidy-22 libeigen3-dev catch2 libbenchmark-dev nlohmann-json3-dev libcli11-dev
 
 toolkit=$PWD/build/conda-cuda-12
 [[ -x $toolkit/bin/nvcc ]] || micromamba create --quiet --yes -p "$toolkit" -c conda-forge \
@@ -24,6 +24,6 @@ if grep -hE '\.(ftz|approx|full)\.' "$build"/kept/*.ptx | grep -vE 'cvt\.rzi\.ft
 fi
 
 printf '%s\n' bench/cuda/main.cpp examples/cuda/train.cpp |
-  xargs -P "$(nproc)" -I {} clang-tidy --quiet {} -- -std=c++17 -Wall -Wextra -Iinclude \
+  xargs -P "$(nproc)" -I {} clang-tidy-22 --quiet {} -- -std=c++17 -Wall -Wextra -Iinclude \
     -isystem /usr/include/eigen3 -isystem "$toolkit"/targets/*/include -DFAKEQUANT_COMPILED \
     -DFAKEQUANT_CUDA_COMPILED

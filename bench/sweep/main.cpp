@@ -65,7 +65,7 @@ class Memory {
   Step<T> typed(const Setting& setting) {
     const Layout& layout = layouts()[setting.choices[kLayout]];
     const auto tensor = [&](std::size_t k) {
-      T* const data = static_cast<T*>(static_cast<void*>(buffers_[k].data()));
+      T* const data = reinterpret_cast<T*>(buffers_[k].data());
       if (k < 2 && filled_ != setting[kElement])
         std::transform(normal_.begin() + k, normal_.end() - 1 + k, data,
                        [](float x) { return T(x); });

@@ -27,8 +27,7 @@ struct Step {
   /// A tensor of another element type over the memory of one of the three outputs.
   template <class U>
   static fq::View<U> as(const fq::View<T>& memory, const fq::View<T>& like) {
-    return fq::view(static_cast<U*>(static_cast<void*>(memory.data())), like.shape(),
-                    like.strides());
+    return fq::view(reinterpret_cast<U*>(memory.data()), like.shape(), like.strides());
   }
 
   /// The codes of x, in its layout and in the spare memory.
@@ -78,7 +77,7 @@ class Ops : public std::vector<Op> {
 
   /// For an op with nothing to ready: `work(step)` is what is timed.
   template <class Run>
-  void call(std::string name, Relative relative, unsigned factors, Run work) {
+  void call(std::string name, Relative relative, unsigned factors, const Run& work) {
     add(std::move(name), relative, factors,
         [work](const auto& step) { return [&step, work] { work(step); }; });
   }

@@ -26,7 +26,7 @@ struct Subject {
 using Maker = std::function<Subject()>;
 
 template <class Object, class Step, class Show>
-Maker maker(const Object& fresh, Step step, Show show) {
+Maker maker(const Object& fresh, const Step& step, Show show) {
   return [=] {
     const auto object = std::make_shared<Object>(fresh);
     return Subject{[=](const Batch& x, const Options& options) { step(*object, x, options); },
@@ -35,7 +35,7 @@ Maker maker(const Object& fresh, Step step, Show show) {
 }
 
 template <class Object, class Step>
-Maker maker(const Object& fresh, Step step) {
+Maker maker(const Object& fresh, const Step& step) {
   return maker(fresh, step, [](const Object& object) { return object.state(); });
 }
 

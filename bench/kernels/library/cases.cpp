@@ -20,7 +20,7 @@ using Cases = std::vector<Case>;
 /// `baseline` readies, from the step, the work that `counter` compares the kernel with.
 template <class T, class Baseline>
 Case make_case(const std::string& name, const fq::Shape& shape, const fq::Shape& strides,
-               const Kernel<T>& kernel, const char* counter, Baseline baseline) {
+               const Kernel<T>& kernel, const char* counter, const Baseline& baseline) {
   const auto ready = [=](const Buffers& buffers) {
     const Step<T> step{buffers, shape, strides};
     Job job = kernel(step);

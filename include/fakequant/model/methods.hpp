@@ -60,7 +60,7 @@ std::int64_t whole_setting(double number) {
 
 template <class Observer, class... Settings>
 std::unique_ptr<HeldQuantizer> observing_method(const Scheme& scheme, Settings... settings) {
-  return hold_observer(AnyObserver(Observer(scheme, settings...)));
+  return hold_observer(AnyObserver(Observer(scheme, std::move(settings)...)));
 }
 
 using AnyReading = std::function<Interval(const Histogram&, const Scheme&)>;

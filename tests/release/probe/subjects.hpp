@@ -145,12 +145,12 @@ inline constexpr auto kAddCodes = [](auto& functional, Digest& add, auto& x, aut
 
 /// The object is made later, where a refusal of its arguments counts as its result.
 template <class Object, class Step, class... Arguments>
-std::function<Subject()> maker(Step step, Arguments... arguments) {
+std::function<Subject()> maker(Step step, const Arguments&... arguments) {
   return [=] { return subject_of(std::make_shared<Object>(arguments...), step); };
 }
 
 template <class Observer, class... Arguments>
-std::function<Subject()> observer_maker(Arguments... arguments) {
+std::function<Subject()> observer_maker(const Arguments&... arguments) {
   return [=] {
     const auto observer = std::make_shared<Observer>(arguments...);
     Subject subject = subject_of(observer, kAccumulate);
@@ -203,8 +203,9 @@ inline void add_pytorch_subjects(Subjects& all) {
         maker<pt::MovingAveragePerChannelMinMaxObserver>(kObserve, channels);
     all["pytorch.HistogramObserver" + name] = maker<pt::HistogramObserver>(kObserve, whole, 32);
   }
-  const auto preset = [&](const std::string& name, auto quantizer) {
-    all["pytorch." + name + "/int:preset/plain"] = maker<decltype(quantizer)>(kPass, quantizer);
+  const auto preset = [&](const std::string& name, const auto& quantizer) {
+    all["pytorch." + name + "/int:preset/plain"] =
+        maker<std::decay_t<decltype(quantizer)>>(kPass, quantizer);
   };
   preset("default_fake_quant", pt::default_fake_quant());
   preset("default_weight_fake_quant", pt::default_weight_fake_quant());
