@@ -5,6 +5,10 @@ source cmake/packages.sh
 export CUDAARCHS=${CUDAARCHS:-80-virtual}
 # Stages share the cores, so PyTorch's idle threads must not spin.
 export OMP_WAIT_POLICY=passive
+# The tests start many interpreters, and each would compile PyTorch's sources again.
+unset PYTHONDONTWRITEBYTECODE
+# With huge pages for its heap, clang is about a tenth faster.
+export GLIBC_TUNABLES=glibc.malloc.hugetlb=1
 
 # Prints the files of the repository that match the given patterns.
 tracked() { git ls-files -- "$@"; }

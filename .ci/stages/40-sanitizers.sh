@@ -12,8 +12,9 @@ libraries=$PWD/build/conda
 # Instrumented kernels are slow to compile, and are of no use where they cannot run.
 runnable_kernels=$(grep -qw avx512f /proc/cpuinfo || echo -DFAKEQUANT_NO_AVX512)
 
-# With its usual register allocator, clang spends minutes more on the instrumented kernels.
-kernel_flags='-O1;SHELL:-mllvm -optimize-regalloc=0'
+# With its usual register allocator, or with each address check inline, clang spends minutes more on
+# the instrumented kernels.
+kernel_flags='-O1;SHELL:-mllvm -optimize-regalloc=0;-fsanitize-address-outline-instrumentation'
 cmake -S . -B build/sanitizers -G Ninja -DCMAKE_PREFIX_PATH="$libraries" \
   -DCMAKE_CXX_COMPILER=clang++ -DCMAKE_EXE_LINKER_FLAGS=-fuse-ld=lld \
   -DCMAKE_CXX_FLAGS="-fsanitize=address,undefined -fno-sanitize-recover=all $runnable_kernels" \

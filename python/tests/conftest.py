@@ -1,5 +1,12 @@
+import gc
+
 import pytest
 import torch
+
+
+def pytest_collection_finish():
+    """The imported modules hold millions of objects, which each collection would visit again."""
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)
