@@ -58,8 +58,8 @@ def lint(files: list[Path], flags: list[str]) -> bool:
         for index, path in enumerate(files):
             source.write(f'#define main main_{index}\n#include "{path.resolve()}"\n#undef main\n')
         source.flush()
-        command = ["clang-tidy-22", "--quiet", "--config-file=.clang-tidy", source.name, "--", *flags]
-        command.append("-Wno-return-type")  # a renamed main may end without a return
+        command = ["clang-tidy-22", "--quiet", "--config-file=.clang-tidy", source.name, "--"]
+        command += [*flags, "-Wno-return-type"]  # a renamed main may end without a return
         result = subprocess.run(command, capture_output=True, text=True, check=False)
     if len(files) > 1 and (clash := CLASH.search(result.stdout)):
         middle = len(files) // 2
