@@ -5,7 +5,7 @@ import torch
 
 
 def pytest_collection_finish():
-    """The imported modules hold millions of objects, which each collection would visit again."""
+    """The imported modules hold many objects, which each collection would visit again."""
     gc.freeze()
 
 
